@@ -1,0 +1,1 @@
+"""The infinite network's kernel, on two engines that share only the model."""

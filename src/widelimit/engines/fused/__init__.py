@@ -1,0 +1,10 @@
+"""The fused engine: the kernel of images with up to two spatial axes, at the speed of the processor's vector units.
+
+The second moment of two images is a table whose rows are pairs of vertical positions (y, y') and whose columns are
+pairs of horizontal ones (x, x'). Every linear layer is a short sum of products of a sparse map on rows and a sparse
+map on columns. Independent weights never mix offsets y' - y or x' - x, so the table falls apart into planes, and each
+plane passes through a whole run of layers inside the cache. Each SIMD lane holds another pair of images.
+
+    graph -> layout -> schedule -> program    turn a network into index tables, in NumPy
+    lanes -> moments -> machine               are compiled once, and run any such tables
+"""

@@ -1,0 +1,51 @@
+"""The tables that a program is made of: the contract between `program`, which writes them, and `machine`.
+
+All working memory is one array, the arena, and an address is an index into it. The arena begins with a row of zeros,
+which padding reads, and then the `buffer`, which holds one row between the vertical and the horizontal pass. The
+tangent kernel mirrors all of it, `tangent` further on. What is known of one image, its pixels and then the summaries of
+its variances, is that image's `profile`.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+PIXELS, FILTER, CONTRACT = range(3)  # operations
+LINEAR, RECTIFIER, ERF, GELU = range(4)  # activations
+TAPS = 3  # taps, and terms, are read in threes; shorter lists are padded
+
+
+def _record(integers: str, reals: str = "") -> np.dtype:
+    return np.dtype([(name, np.int64) for name in integers.split()] + [(name, np.float64) for name in reals.split()])
+
+
+# `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin.
+NODE = _record("operation activation random has_skip terms column_size spans", "bias skip_gain bend")
+# A pair (y, y'). `left` and `right` place y and y' in a profile; `taps` to `taps_end` index `row_taps`.
+ROW = _record("address skip_address left right taps taps_end weights")
+# A node's share of a group of columns: where it starts in `columns` and in a row, and the source's range that it reads.
+SPAN = _record("columns count start source_start source_count")
+# A node's share of a group of rows.
+BLOCK = _record("node rows rows_end")
+# One group of rows passing through a run of nodes, a group of columns at a time.
+PASS = _record("blocks blocks_end column_groups")
+
+# An entry of `columns` describes a pair (x, x'): these three, and then its taps as addresses in the buffer.
+LEFT, RIGHT, SKIP, FIRST_TAP = range(4)
+
+
+class Program(NamedTuple):
+    passes: np.ndarray
+    blocks: np.ndarray
+    nodes: np.ndarray
+    spans: np.ndarray
+    rows: np.ndarray
+    row_taps: np.ndarray
+    row_weights: np.ndarray
+    columns: np.ndarray
+    contraction_weights: np.ndarray  # always float64
+    results: np.ndarray  # addresses of the kernel's entries
+    channels: int
+    positions: int  # of the input
+    buffer: int
+    tangent: int  # 0 for the NNGP

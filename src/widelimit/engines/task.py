@@ -1,0 +1,82 @@
+"""Which kernel is wanted, and what an engine must offer to compute it."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from widelimit.errors import InputError, one_of, shown
+from widelimit.model.correlations import Correlation
+from widelimit.model.lowering import lower
+from widelimit.model.network import Network, checked_network
+from widelimit.model.steps import Convolve, Step
+
+
+@dataclass(frozen=True)
+class Task:
+    """A kernel, apart from the images. With `readouts`, the last layer takes each of those correlations in turn."""
+
+    net: Network
+    shape: tuple[int, ...]  # of one image
+    kind: str
+    dtype: str
+    readouts: tuple[Correlation, ...] = ()
+
+    @classmethod
+    def checked(
+        cls, net: Network, shape: Sequence[int], kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
+    ) -> "Task":
+        try:
+            precision = np.dtype(np.float64 if dtype is None else dtype).name
+        except TypeError:
+            precision = str(dtype).removeprefix("torch.")
+        if precision not in ("float32", "float64"):
+            raise InputError(f"dtype: expected float32 or float64, got {shown(dtype)}")
+        return cls(checked_network(net), tuple(shape), one_of("kind", kind, ("nngp", "ntk")), precision, tuple(readouts))
+
+    @functools.cached_property
+    def steps(self) -> tuple[Step, ...]:
+        return lower(self.net.layers, self.shape[1:])
+
+    @functools.cached_property
+    def readout_steps(self) -> tuple[Convolve, ...]:
+        """The alternatives to the last step."""
+        nets = (self.net.with_readout(correlation) for correlation in self.readouts)
+        last_steps = (lower(net.layers, self.shape[1:])[-1] for net in nets)
+        return tuple(step for step in last_steps if isinstance(step, Convolve))
+
+    @property
+    def entry_shape(self) -> tuple[int, ...]:
+        """What the kernel holds for one pair of images."""
+        return (len(self.readouts),) if self.readouts else self.steps[-1].spatial * 2
+
+    @property
+    def entries(self) -> int:
+        return math.prod(self.entry_shape)
+
+    def check_finite(self, values: Any) -> None:
+        if not np.isfinite(values).all():
+            wider = ", or use dtype='float64'" if self.dtype == "float32" else ""
+            raise InputError(f"the kernel overflows {self.dtype}; scale the images or weight_var down{wider}")
+
+
+class Engine(Protocol):
+    """Work on one image (`prepare`) is done once for a panel of images, and work on pairs (`tile`) reuses it."""
+
+    name: str
+    task: Task
+    seconds_per_pair: float  # on one core, roughly
+    bytes_per_image: int  # in a prepared panel
+    bytes_per_thread: int
+    tile_shape: tuple[int, int]  # that takes a fraction of a second
+
+    def prepare(self, images: np.ndarray, threads: int) -> Any: ...
+
+    def tile(self, left: Any, rows: slice, right: Any, columns: slice, stop: np.ndarray) -> np.ndarray:
+        """Shape (rows, columns, entries). Gives up early once another thread sets stop[0]."""
+
+    def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
+        """Shape (images, entries)."""

@@ -1,0 +1,47 @@
+"""The error that bad input raises, and the checks that most arguments need."""
+
+import difflib
+import math
+import numbers
+import reprlib
+from collections.abc import Iterable
+from typing import Any
+
+
+class InputError(ValueError):
+    """Something that the caller can mend. The message gives the place, the value and the remedy."""
+
+
+def shown(value: object) -> str:
+    """A value's repr, cut to fit in a message."""
+    return reprlib.repr(value)
+
+
+def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> int:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and least <= value <= most and value == int(value)):
+        span = f"of at least {least}" if most == 10**15 else f"from {least} to {most:,}"
+        raise InputError(f"{place}: expected a whole number {span}, got {shown(value)}")
+    return int(value)
+
+
+def real_number(place: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> float:
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) < 1e308 and value >= least and value > above):
+        span = f" above {above:g}" if above > -math.inf else f" of at least {least:g}" if least > -math.inf else ""
+        raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}")
+    return float(value)
+
+
+def one_of(place: str, value: object, choices: Iterable[str]) -> str:
+    """The choice that `value` spells, whatever its letter case and separators."""
+    by_spelling = {_spelling(choice): choice for choice in choices}
+    if isinstance(value, str) and _spelling(value) in by_spelling:
+        return by_spelling[_spelling(value)]
+    nearest = difflib.get_close_matches(_spelling(shown(value).strip("'")), by_spelling, n=1)
+    hint = f"did you mean {by_spelling[nearest[0]]!r}? " if nearest else ""
+    raise InputError(f"{place}: {shown(value)} is unknown; {hint}(choices: {', '.join(by_spelling.values()) or 'none'})")
+
+
+def _spelling(name: str) -> str:
+    return name.casefold().replace("_", "").replace("-", "").replace(" ", "")

@@ -1,0 +1,1 @@
+"""Gram matrices: in memory, as differentiable tensors, and in resumable stores."""

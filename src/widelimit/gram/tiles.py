@@ -1,0 +1,115 @@
+"""Fills a Gram matrix tile by tile on threads, in memory that does not grow with the number of images."""
+
+import math
+from collections.abc import Callable, Iterator
+
+import numpy as np
+
+from widelimit.engines.task import Engine, Task
+from widelimit.runtime import map_on_threads, require_memory, thread_count, total_memory
+
+PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
+Tile = tuple[slice, slice]
+
+
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def tiles(shape: tuple[int, int], tile_shape: tuple[int, int], lower: bool) -> Iterator[Tile]:
+    """With `lower`, only those that reach the lower triangle."""
+    for columns in slices(shape[1], tile_shape[1]):
+        yield from ((rows, columns) for rows in slices(shape[0], tile_shape[0]) if not lower or rows.stop > columns.start)
+
+
+def pair_count(n1: int, n2: int | None) -> int:
+    return n1 * (n1 + 1) // 2 if n2 is None else n1 * n2
+
+
+def panel_size(engine: Engine) -> int:
+    unit = engine.tile_shape[1]
+    return max(PANEL_BYTES // engine.bytes_per_image // unit, 1) * unit
+
+
+def usable_threads(engine: Engine, threads: int | None) -> int:
+    """No more than the memory can feed."""
+    require_memory(engine.bytes_per_thread, "the kernel of one pair of these images", "use smaller images or pool earlier")
+    return min(thread_count(threads), max(total_memory() // 2 // engine.bytes_per_thread, 1))
+
+
+def working_bytes(engine: Engine, images: int, threads: int) -> int:
+    return 3 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
+
+
+def gram_matrix(
+    engine: Engine,
+    x1: np.ndarray,
+    x2: np.ndarray | None,
+    threads: int | None,
+    advance: Callable[[float], None] = lambda pairs: None,
+) -> np.ndarray:
+    """Shape (n1, n2, *entry_shape). Without x2, the lower triangle is computed and mirrored."""
+    task, threads, size = engine.task, usable_threads(engine, threads), panel_size(engine)
+    others = x1 if x2 is None else x2
+    shape = (len(x1), len(others), *task.entry_shape)
+    remedy = "use fewer images, end the network in Dense, or write it to a store (store_gram, or -o k.zarr)"
+    require_memory(math.prod(shape) * np.dtype(task.dtype).itemsize, f"a kernel of shape {shape}", remedy)
+    out = np.empty((*shape[:2], task.entries), task.dtype)
+    for rows in slices(len(x1), size):
+        left = engine.prepare(x1[rows], threads)
+        for columns in slices(rows.stop if x2 is None else len(x2), size):
+            lower = x2 is None and rows == columns
+            right = left if lower else engine.prepare(others[columns], threads)
+            _fill(engine, out[rows, columns], left, right, lower, threads, advance)
+            del right
+    if x2 is None:
+        _mirror(task, out)
+    return out.reshape(shape)
+
+
+def gram_diagonal(engine: Engine, x: np.ndarray, threads: int | None) -> np.ndarray:
+    task, threads = engine.task, usable_threads(engine, threads)
+    require_memory(len(x) * task.entries * np.dtype(task.dtype).itemsize, "the diagonal", "use fewer images")
+    out = np.empty((len(x), task.entries), task.dtype)
+    for part in slices(len(x), panel_size(engine)):
+        out[part] = engine.diagonal(x[part], threads)
+        task.check_finite(out[part])
+    return out.reshape(len(x), *task.entry_shape)
+
+
+def swapped(block: np.ndarray, positions: int) -> np.ndarray:
+    """k(x2, x1) from k(x1, x2). `positions` is 1 unless the entries are pairs of positions."""
+    if positions == 1:
+        return block.swapaxes(0, 1)
+    by_position = block.reshape(*block.shape[:2], positions, positions)
+    return by_position.transpose(1, 0, 3, 2).reshape(block.shape[1], block.shape[0], *block.shape[2:])
+
+
+def _fill(
+    engine: Engine, out: np.ndarray, left: object, right: object, lower: bool, threads: int, advance: Callable
+) -> None:
+    stop = np.zeros(1, bool)
+
+    def fill_tile(tile: Tile) -> int:
+        rows, columns = tile
+        out[tile] = block = engine.tile(left, rows, right, columns, stop)
+        engine.task.check_finite(block)
+        if lower:
+            return int(np.clip(np.arange(rows.start, rows.stop) + 1 - columns.start, 0, block.shape[1]).sum())
+        return block.shape[0] * block.shape[1]
+
+    jobs = tiles((out.shape[0], out.shape[1]), engine.tile_shape, lower)
+    for pairs in map_on_threads(fill_tile, jobs, threads, lambda: stop.fill(True)):
+        advance(pairs)
+
+
+def _mirror(task: Task, out: np.ndarray) -> None:
+    positions = task.steps[-1].positions
+    side = max(256 // positions, 1)
+    for rows, columns in tiles((len(out), len(out)), (side, side), lower=True):
+        image = swapped(out[rows, columns], positions)
+        if rows == columns:
+            index = np.arange(len(image) * positions).reshape(-1, positions)
+            above = (index[:, None, :, None] < index[None, :, None, :]).reshape(len(image), len(image), -1)
+            image = np.where(above, image, out[rows, columns])
+        out[columns, rows] = image

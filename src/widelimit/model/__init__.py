@@ -1,0 +1,1 @@
+"""What a network is: its description, and the few primitives that it lowers to."""

@@ -1,0 +1,53 @@
+"""Small helpers on the array API, so that one formula serves NumPy and PyTorch."""
+
+from typing import Any
+
+import numpy as np
+from array_api_compat import array_namespace, device, is_numpy_array, is_torch_array
+
+Array = Any  # an array of any library that follows the array API standard
+
+
+def namespace(array: Array) -> Any:
+    return np if is_numpy_array(array) else array_namespace(array)
+
+
+def like(values: Any, model: Array) -> Array:
+    """`values` in the library, precision and device of `model`. Tensors keep their gradients."""
+    if is_torch_array(values):
+        return values.to(model)
+    return namespace(model).asarray(np.array(values), dtype=model.dtype, device=device(model))
+
+
+def take(array: Array, indices: np.ndarray, axis: int) -> Array:
+    """Entries along a negative `axis`, which takes the shape of `indices`. One past the end reads as zero."""
+    xp, shape = namespace(array), tuple(array.shape)
+    before, after = shape[:axis], shape[len(shape) + axis + 1 :]
+    if indices.max() == shape[axis]:
+        zero = xp.zeros((*before, 1, *after), dtype=array.dtype, device=device(array))
+        array = xp.concat([array, zero], axis=axis)
+    flat = xp.asarray(indices.flatten(), device=device(array))
+    return xp.reshape(xp.take(array, flat, axis=len(before)), (*before, *indices.shape, *after))
+
+
+def safe_sqrt(x: Array) -> Array:
+    """sqrt(max(x, 0)), with gradient 0 at 0. The input is masked too, or the unused branch would yield NaN."""
+    xp = namespace(x)
+    positive = x > 0
+    return xp.where(positive, xp.sqrt(xp.where(positive, x, xp.ones_like(x))), xp.abs(x) * 0)
+
+
+def erf(x: Array) -> Array:
+    if is_torch_array(x):
+        return x.erf()
+    from scipy import special
+
+    return special.erf(x)
+
+
+def matrix_root(covariance: np.ndarray) -> np.ndarray:
+    """R with R R^T = covariance, one column for each direction that is not null (supplement, Lemma B.9)."""
+    values, vectors = np.linalg.eigh(covariance)
+    kept = values > values[-1] * len(values) * np.finfo(float).eps
+    kept[-1] = True
+    return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))

@@ -1,0 +1,130 @@
+"""The model format: layers as plain dictionaries, and those as TOML."""
+
+import codecs
+import dataclasses
+import itertools
+import tomllib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from widelimit.errors import InputError, one_of, shown
+from widelimit.model.activations import ACTIVATIONS, Activation
+from widelimit.model.correlations import CORRELATIONS
+from widelimit.model.layers import LAYERS
+from widelimit.model.record import Layer, Record
+from widelimit.runtime import PathLike, byte_size, replacing
+
+FORMAT = 1
+MAX_FILE_BYTES = 32_000_000
+MAX_LAYERS = 10_000
+MAX_NESTING = 32
+MAX_KEY_PARTS = 4 * MAX_NESTING  # tomllib takes quadratic time in the parts of a dotted key
+
+
+def check_extent(path: str, count: int) -> None:
+    """Refuse the `count`-th layer, at `path`, if it is one too many or too deep."""
+    if count > MAX_LAYERS:
+        raise InputError(f"{path}: a network may have at most {MAX_LAYERS:,} layers")
+    if path.count(".") > MAX_NESTING:
+        raise InputError(f"{path[:40]}...: residual blocks may nest at most {MAX_NESTING} deep")
+
+
+def _refuse_code(activation: Activation) -> Any:
+    raise InputError(
+        f"activation {activation.name!r} is a Python function, and files never hold code; build this network in Python"
+    )
+
+
+def to_dict(layers: Sequence[Layer], own_activation: Callable[[Activation], Any] = _refuse_code) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        if isinstance(value, Activation):
+            return own_activation(value)
+        if isinstance(value, Record):
+            return {"type": value.type} | {name: plain(field) for name, field in value.stated_fields().items()}
+        return [plain(entry) for entry in value] if isinstance(value, tuple) else value
+
+    return {"format": FORMAT, "layers": plain(layers)}
+
+
+def from_dict(description: Mapping[str, Any]) -> list[Layer]:
+    fields = _fields("the model", description, ("format", "layers"))
+    version = fields.get("format", FORMAT)
+    if version != FORMAT or isinstance(version, bool):
+        raise InputError(f"format: this widelimit reads format {FORMAT}, got {shown(version)}; upgrade it")
+    if "layers" not in fields:
+        raise InputError("the model has no layers; start each with a [[layers]] line")
+    return _layers("layers", fields["layers"], itertools.count(1))
+
+
+def _layers(place: str, tables: Any, counter: Iterator[int]) -> list[Any]:
+    if not isinstance(tables, list | tuple):
+        raise InputError(f"{place}: expected a list of layers ([[layers]], in double brackets), got {shown(tables)}")
+    layers = []
+    for index, table in enumerate(tables):
+        check_extent(f"{place}[{index}]", next(counter))
+        layers.append(_record(f"{place}[{index}]", table, LAYERS + ACTIVATIONS, counter))
+    return layers
+
+
+def _record(place: str, table: Any, classes: Sequence[type[Record]], counter: Iterator[int]) -> Record:
+    by_type = {cls.type: cls for cls in classes}
+    if isinstance(table, str):
+        table = {"type": table}
+    types = [table[key] for key in table if str(key).casefold() == "type"] if isinstance(table, Mapping) else []
+    if not types:
+        raise InputError(f"{place}: expected a table with a 'type' ({', '.join(by_type)}), got {shown(table)}")
+    cls = by_type[one_of(f"{place}.type", types[0], by_type)]
+    fields = _fields(place, table, ["type", *(field.name for field in dataclasses.fields(cls))])
+    del fields["type"]
+    for field in dataclasses.fields(cls):
+        if field.default is dataclasses.MISSING and field.name not in fields:
+            raise InputError(f"{place}: {cls.type} needs the field {field.name!r}")
+    for name in ("body", "shortcut"):
+        if name in fields:
+            fields[name] = _layers(f"{place}.{name}", fields[name], counter)
+    if "correlation" in fields:
+        fields["correlation"] = _record(f"{place}.correlation", fields["correlation"], CORRELATIONS, counter)
+    try:
+        return cls(**fields)
+    except InputError as error:
+        raise InputError(f"{place}.{error}") from None
+
+
+def _fields(place: str, table: Any, names: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(table, Mapping):
+        raise InputError(f"{place}: expected a table, got {shown(table)}")
+    fields = {one_of(f"{place}, field", key, names): value for key, value in table.items()}
+    if len(fields) < len(table):
+        raise InputError(f"{place}: a field is given twice, in two spellings, among {shown(list(table))}")
+    return fields
+
+
+def read_toml(path: PathLike) -> dict[str, Any]:
+    with Path(path).open("rb") as file:
+        raw = file.read(MAX_FILE_BYTES + 1)
+    if len(raw) > MAX_FILE_BYTES:
+        raise InputError(f"a model file may hold at most {byte_size(MAX_FILE_BYTES)}")
+    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    # Only comments can hold other than ASCII, so a legacy encoding does no harm.
+    text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    for number, line in enumerate(text.split("\n"), 1):
+        key = line.partition("#")[0].partition("=")[0]
+        if key.count(".") > MAX_KEY_PARTS and "," not in key:
+            raise InputError(f"line {number}: tables may nest at most {MAX_NESTING} deep")
+    try:
+        return tomllib.loads(text)
+    except RecursionError:
+        raise InputError(f"tables and lists may nest at most {MAX_NESTING} deep") from None
+    except ValueError as error:
+        raise InputError(f"not valid TOML: {error}") from None
+
+
+def write_toml(path: PathLike, description: dict[str, Any]) -> None:
+    import tomli_w
+
+    text = tomli_w.dumps(description).encode()
+    if len(text) > MAX_FILE_BYTES:
+        raise InputError(f"{path}: the model would take {byte_size(len(text))}, too much to load; use a correlation")
+    with replacing(path) as file:
+        file.write(text)

@@ -1,0 +1,45 @@
+"""Checks on the arrays of images that every interpreter takes."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+from array_api_compat import is_torch_array
+
+from widelimit.errors import InputError, shown
+
+CHANNEL_COUNTS = (1, 2, 3, 4)  # an axis of another length is taken to be spatial when a layout is judged
+
+
+def checked_images(name: str, images: Any, *, warn: bool = True) -> np.ndarray:
+    """A finite NumPy array shaped (n, channels, *spatial), in its own precision and with its own values."""
+    if is_torch_array(images):
+        images = images.detach().cpu()
+    try:
+        array = np.asarray(images)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name}: expected an array of images of one shape ({error})") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name}: expected real numbers, got {array.dtype} in {shown(images)}")
+    if array.ndim < 2 or 0 in array.shape:
+        raise InputError(f"{name}: expected a non-empty array (n, channels, *spatial), got shape {array.shape}")
+    if array.dtype.kind == "f":
+        pixels = tuple(range(1, array.ndim))
+        finite = np.isfinite(array.min(pixels)) & np.isfinite(array.max(pixels))
+        if not finite.all():
+            raise InputError(f"{name}[{np.argmin(finite)}]: this image holds NaN or infinity; mend or remove it")
+    if warn and (remedy := _layout_remedy(name, array.shape)):
+        warnings.warn(
+            f"{name} has shape {array.shape}, which reads as {array.shape[1]} channels: the layout is "
+            f"(n, channels, *spatial). {remedy}, or use load_images.",
+            stacklevel=4,
+        )
+    return array
+
+
+def _layout_remedy(name: str, shape: tuple[int, ...]) -> str | None:
+    if len(shape) == 4 and shape[1] not in CHANNEL_COUNTS and shape[3] in (1, 3, 4) and shape[2] not in CHANNEL_COUNTS:
+        return f"If the channels are last, pass {name}.transpose(0, 3, 1, 2)"
+    if len(shape) == 3 and shape[1] == shape[2] and shape[1] not in CHANNEL_COUNTS:
+        return f"If there is no channel axis, pass {name}[:, None]"
+    return None

@@ -1,0 +1,77 @@
+"""Which input positions a window reads: the patch function and the patch counter of the thesis, indexed from 0."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A window sliding along one axis, with `before` cells of padding ahead of the input."""
+
+    length: int
+    size: int
+    outputs: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    circular: bool = False
+
+    def patch_function(self) -> np.ndarray:
+        """Entry [p, q] is the position that offset p of output q reads (thesis (16)); it may lie in the padding."""
+        return self.dilation * np.arange(self.size)[:, None] + self.stride * np.arange(self.outputs) - self.before
+
+    def sources(self) -> np.ndarray:
+        """The patch function after padding: wrapped around, or -1 where it reads a zero."""
+        positions = self.patch_function()
+        if self.circular:
+            return positions % self.length
+        return np.where((positions >= 0) & (positions < self.length), positions, -1)
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window over all spatial axes. Positions and patch offsets are numbered in row-major order."""
+
+    axes: tuple[Axis, ...]
+
+    @classmethod
+    def covering(cls, spatial: tuple[int, ...]) -> "Window":
+        return cls(tuple(Axis(length, length) for length in spatial))
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(axis.size for axis in self.axes)
+
+    @property
+    def offsets(self) -> int:
+        return math.prod(self.size)
+
+    @property
+    def inputs(self) -> int:
+        return math.prod(axis.length for axis in self.axes)
+
+    @property
+    def outputs(self) -> int:
+        return math.prod(axis.outputs for axis in self.axes)
+
+    @property
+    def covers_input(self) -> bool:
+        """Whether there is one patch, which is the whole feature map."""
+        return all((a.size, a.outputs, a.dilation, a.before) == (a.length, 1, 1, 0) for a in self.axes)
+
+    @functools.cached_property
+    def patches(self) -> np.ndarray:
+        """Entry [p, q] is the position that offset p of output q reads, or `inputs` where it reads a zero."""
+        table = np.zeros((1, 1), int)
+        for axis in self.axes:
+            outer, inner = table[:, None, :, None], axis.sources()[None, :, None, :]
+            table = np.where((outer < 0) | (inner < 0), -1, outer * axis.length + inner)
+            table = table.reshape(table.shape[0] * axis.size, -1)
+        return np.where(table < 0, self.inputs, table)
+
+    def patch_counter(self) -> np.ndarray:
+        """How many patches overlap at each input position (thesis (17)). Its maximum is C_patch (18)."""
+        return np.bincount(self.patches.ravel(), minlength=self.inputs + 1)[:-1]

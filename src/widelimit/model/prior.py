@@ -1,0 +1,85 @@
+"""Sigma, the covariance of one filter, kept in the smallest form that describes it."""
+
+import functools
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from widelimit.errors import InputError
+from widelimit.model.arrays import Array, like, matrix_root, namespace, take
+from widelimit.model.correlations import Correlation, Independent
+
+SHORTEST_LENGTHSCALE = 1e-4  # below it, every correlation at distance 1 is exactly 0 in floating point
+
+
+@dataclass(frozen=True, eq=False)
+class Stationary:
+    """Sigma = weight_var * R / sum(R). The two scales are numbers, or tensors that carry gradients."""
+
+    size: tuple[int, ...]
+    weight_var: Array
+    correlation: Correlation
+    lengthscale: Array = 1.0
+
+    @property
+    def independent(self) -> bool:
+        return isinstance(self.correlation, Independent) or math.prod(self.size) == 1
+
+    def by_lag(self, model: Array) -> Array:
+        """Sigma[p, p'] indexed by |p - p'| along each axis, as an array of the kind of `model`."""
+        lags = np.indices(self.size)
+        lengthscale = self.lengthscale if self.lengthscale > SHORTEST_LENGTHSCALE else SHORTEST_LENGTHSCALE
+        values = self.correlation.profile(like(np.sqrt((lags**2).sum(0)), model) / like(lengthscale, model))
+        pairs_at_lag = math.prod((size - lag) * np.where(lag, 2, 1) for size, lag in zip(self.size, lags))
+        return like(self.weight_var, model) * values / namespace(model).sum(values * like(pairs_at_lag, model))
+
+    def matrix(self, model: Array) -> Array:
+        index = np.zeros((1, 1), np.int32)
+        for size in self.size:
+            lag = np.abs(np.subtract.outer(*2 * [np.arange(size, dtype=np.int32)]))
+            index = (index[:, None, :, None] * size + lag[None, :, None, :]).reshape(len(index) * size, -1)
+        return take(namespace(model).reshape(self.by_lag(model), (-1,)), index, -1)
+
+    @functools.cached_property
+    def root(self) -> np.ndarray:
+        """R with R R^T = Sigma."""
+        if self.independent:
+            offsets = math.prod(self.size)
+            return math.sqrt(self.weight_var / offsets) * np.eye(offsets)
+        return matrix_root(self.matrix(np.empty(0)))
+
+
+@dataclass(frozen=True, eq=False)
+class Explicit:
+    """Sigma given entry by entry."""
+
+    covariance: Array
+    independent = False
+
+    def matrix(self, model: Array) -> Array:
+        return like(self.covariance, model)
+
+    @functools.cached_property
+    def root(self) -> np.ndarray:
+        return matrix_root(self.covariance)
+
+
+Prior = Stationary | Explicit
+
+
+def check_covariance(place: str, matrix: np.ndarray, tolerance: float = 1e-10) -> None:
+    """Refuse a matrix that is not symmetric and positive semidefinite, up to `tolerance` times its size."""
+    if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
+        raise InputError(f"{place}: expected a square matrix, got shape {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        raise InputError(f"{place}: holds NaN or infinity; every entry must be finite")
+    asymmetry = np.abs(matrix - matrix.T)
+    if asymmetry.max() > tolerance * np.abs(matrix).max():
+        i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
+        raise InputError(f"{place}: not symmetric, as [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is {matrix[j, i]:g}")
+    eigenvalues = np.linalg.eigvalsh(matrix)
+    if eigenvalues[0] < -tolerance * eigenvalues[-1]:
+        raise InputError(
+            f"{place}: not positive semidefinite (it has the eigenvalue {eigenvalues[0]:.3g}); build it as A @ A.T"
+        )

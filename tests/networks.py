@@ -1,0 +1,167 @@
+"""One table of networks, which drives every comparison between interpreters. A new layer adds a row."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit import GELU, Abs, AvgPool, Conv, Dense, Erf, GlobalAvgPool, LeakyReLU, ReLU, Residual, Tanh
+from widelimit.model.lowering import lower
+
+FIXTURES = Path(__file__).parent / "fixtures"
+
+
+class Case(NamedTuple):
+    net: wl.Network
+    shape: tuple
+
+    def images(self, count=3, seed=0):
+        return np.random.default_rng(seed).normal(size=(count, *self.shape))
+
+
+def case(shape, *layers):
+    return Case(wl.Network(*layers), shape)
+
+
+def random_covariance(size, seed=0, rank=None):
+    root = np.random.default_rng(seed).normal(size=(size, rank or size))
+    return root @ root.T / root.size
+
+
+TABLE = {
+    "dense": case((4,), Dense(weight_var=2, bias_var=0.1), ReLU(), Dense(weight_var=2), Erf(), Dense(bias_var=0.2)),
+    "independent": case((2, 4, 3), Conv(3, weight_var=2, bias_var=0.1), ReLU(), Conv(2), GELU(), Dense()),
+    "correlated": case(
+        (2, 4, 3),
+        Conv(3, weight_var=3, correlation=wl.Exponential(1.0)),
+        ReLU(),
+        Conv((2, 3), bias_var=0.1, correlation=wl.RBF(0.8)),
+        LeakyReLU(0.2),
+        Dense(correlation=wl.Matern(2.0)),
+    ),
+    "strided": case(
+        (1, 5, 4),
+        Conv(2, weight_var=2, bias_var=0.05),
+        Abs(),
+        Conv(3, stride=(2, 3), correlation=wl.Matern(1.5, nu=2.5)),
+        ReLU(),
+        Dense(correlation=wl.MeanPool()),
+    ),
+    "dilated": case(
+        (2, 7),
+        Conv(2, dilation=2, padding=1, bias_var=0.1),
+        Tanh(),
+        Conv(3, dilation=2, padding_mode="circular", correlation=wl.Matern(2.0, nu=0.5)),
+        ReLU(),
+        Dense(),
+    ),
+    "pooled": case(
+        (2, 4, 4),
+        Conv(3, weight_var=2),
+        ReLU(),
+        AvgPool(2),
+        Conv(2, weight_var=2, bias_var=0.1),
+        AvgPool(2, stride=1, padding="same"),
+        ReLU(),
+        GlobalAvgPool(),
+        Dense(),
+    ),
+    "residual": case(
+        (2, 4),
+        Conv(3, bias_var=0.1),
+        Residual([ReLU(), Conv(3, weight_var=2, correlation=wl.Exponential(2.0))]),
+        Residual([Erf(), Conv(2, stride=2)], shortcut=[Conv(1, stride=2)]),
+        ReLU(),
+        Residual([Conv(2, bias_var=0.1)]),
+        Dense(correlation=wl.Exponential(1.0)),
+    ),
+    "explicit": case(
+        (2, 3, 2),
+        Conv((2, 2), covariance=random_covariance(4), bias_var=0.1),
+        ReLU(),
+        Conv((2, 1), covariance=random_covariance(2, rank=1), padding="valid"),
+        wl.Identity(),
+        Dense(covariance=random_covariance(4, seed=1)),
+    ),
+    "volume": case(
+        (1, 3, 2, 2), Conv(2, weight_var=2), ReLU(), Conv((2, 1, 2), correlation=wl.RBF(1.0)), ReLU(), Dense()
+    ),
+    "positions": case((2, 3, 2), Conv(2, bias_var=0.1), ReLU(), Conv(2, stride=(2, 1), correlation=wl.Exponential(1))),
+}
+
+every_network = pytest.mark.parametrize("case", TABLE.values(), ids=TABLE)
+
+
+def mlp(depth):
+    return wl.Network(*[Dense(weight_var=2), ReLU()] * depth, Dense(weight_var=2))
+
+
+def fixture(name):
+    return json.loads((FIXTURES / name).read_text())
+
+
+def relative_error(actual, expected):
+    assert np.shape(actual) == np.shape(expected)
+    return np.abs(np.asarray(actual) - expected).max() / (np.abs(expected).max() or 1)
+
+
+def as_matrix(kernel):
+    """(n, n, *spatial, *spatial), indexed by input * positions + position."""
+    n, positions = len(kernel), round((kernel.size / len(kernel) ** 2) ** 0.5)
+    return kernel.reshape(n, n, positions, positions).transpose(0, 2, 1, 3).reshape(n * positions, -1)
+
+
+def random_case(seed, largest=9):
+    """A network of up to two spatial axes that mixes every feature of the fused engine."""
+    rng = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[rng.integers(len(options))]
+
+    def per_axis(*options):
+        return tuple(pick(*options) for _ in spatial)
+
+    def prior(offsets):
+        if rng.random() < 0.15:
+            return {"covariance": random_covariance(offsets, seed, pick(1, None)), "bias_var": pick(0, 0.1)}
+        scale = rng.uniform(0.5, 4)
+        correlation = pick(None, None, None, wl.MeanPool(), wl.Exponential(scale), wl.Matern(scale), wl.RBF(scale))
+        return {"weight_var": rng.uniform(1, 3), "correlation": correlation, "bias_var": pick(0, 0.1)}
+
+    def conv(**fixed):
+        size = per_axis(1, 2, 3, 3, 4)
+        geometry = {"stride": per_axis(1, 1, 1, 2, 3), "padding": pick("same", "same", "valid", per_axis(0, 1, 3))}
+        geometry |= {"dilation": per_axis(1, 1, 2), "padding_mode": pick("zeros", "zeros", "circular")}
+        return Conv(size, **geometry | fixed, **prior(int(np.prod(size))))
+
+    def activation():
+        return pick(ReLU(), ReLU(), LeakyReLU(rng.uniform(-1, 2)), Abs(), Erf(), GELU(), wl.Identity())
+
+    def pool():
+        return AvgPool(per_axis(1, 2, 3), stride=per_axis(1, 2), padding=pick("same", "valid"))
+
+    def residual(depth=0):
+        stride = pick(1, 1, 2)
+        inner = [residual(1)] if depth == 0 and rng.random() < 0.3 else []
+        body = [*inner, *pick([], [activation()]), *pick([], [conv(stride=1, padding="same"), activation()])]
+        shortcut = pick([conv(stride=stride, padding="same")], [AvgPool(2, stride=stride, padding="same")])
+        return Residual([*body, conv(stride=stride, padding="same")], shortcut if stride > 1 else pick([], shortcut))
+
+    def dense():
+        return Dense(**prior(int(np.prod(spatial))))
+
+    shape = (pick(1, 2, 3), *rng.integers(3, largest + 1, size=pick(0, 1, 2, 2, 2, 2)).tolist())
+    spatial, layers, length = shape[1:], [], rng.integers(3, 10)
+    ending = [*pick([dense], [dense], [GlobalAvgPool, dense], [dense, activation, dense], [])]
+    while len(layers) < length or ending:
+        maker = pick(conv, conv, activation, activation, pool, residual) if len(layers) < length else ending.pop(0)
+        try:
+            longer = [*layers, maker()]
+            spatial = lower(wl.Network(*longer).layers, shape[1:])[-1].spatial
+            layers = longer
+        except wl.InputError:
+            continue
+    return case(shape, *layers)
