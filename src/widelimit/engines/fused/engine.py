@@ -14,7 +14,7 @@ from widelimit.engines.fused.program import Plan, profile_places
 from widelimit.engines.task import Task
 from widelimit.runtime import map_on_threads
 
-CYCLES_PER_SECOND = 3.5e9
+CYCLES_PER_SECOND = 2e9  # of useful work, as `program` counts it
 TILE_SECONDS = 0.02
 TILE_BYTES = 2**20
 CACHE_LINE = 64

@@ -42,6 +42,10 @@ class Node:
     def shape(self) -> tuple[int, int]:
         return self.axes[0].outputs, self.axes[1].outputs
 
+    @property
+    def direct(self) -> bool:
+        return not self.mixes and all(axis.size <= tables.TAPS for axis in self.axes)
+
     def taps(self, axis: int, pairs: np.ndarray) -> np.ndarray:
         """The source's pairs that each of `pairs` reads, or -1. A pair (q, q') is coded as q * length + q'."""
         if self.reads:

@@ -11,7 +11,7 @@ from widelimit.engines.fused import tables
 from widelimit.engines.fused.graph import Node
 
 VERTICAL, HORIZONTAL = 0, 1
-GROUP_COLUMNS = 96  # wide enough to repay a row's set-up, narrow enough for three rows to stay in the first-level cache
+GROUP_COLUMNS = 128  # wide enough to repay a row's set-up, narrow enough for a few rows to stay in the nearest cache
 
 
 @dataclass

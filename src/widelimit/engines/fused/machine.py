@@ -38,6 +38,7 @@ from widelimit.engines.fused.tables import (
     RECTIFIER,
     RIGHT,
     SKIP,
+    SLIDES,
     TAPS,
     Program,
 )
@@ -57,6 +58,12 @@ def _left_value_by_type(left: Any, index: Any) -> Callable:
     return lambda left, index: item(left, index)
 
 
+@inlined
+def _clear_margin(arena: Array, row: Any, tangent: int) -> None:
+    store(arena, row.address - lanes_in(arena), 0.0)
+    store(arena, tangent + row.address - lanes_in(arena), 0.0)
+
+
 @routine
 def _multiply_pixels(program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
     lanes, columns, positions, tangent = lanes_in(arena), program.columns, program.positions, program.tangent
@@ -64,6 +71,7 @@ def _multiply_pixels(program: Program, node: Any, block: Any, span: Any, arena: 
     for index in range(block.rows, block.rows_end):
         row = program.rows[index]
         address, row_left, row_right = row.address + span.start, row.left, row.right
+        _clear_margin(arena, row, tangent)
         for j in range(span.count):
             at = span.columns + j * column_size
             here, there = row_left + item(columns, at + LEFT), row_right + item(columns, at + RIGHT)
@@ -110,50 +118,58 @@ def _combine_rows_thrice(
 
 
 @inlined
-def _three_taps(columns: Array, at: int, arena: Array, shift: int) -> Vector:
-    a, b, c = item(columns, at), item(columns, at + 1), item(columns, at + 2)
+def _sum_of_three(arena: Array, shift: int, a: int, b: int, c: int) -> Vector:
     return load(arena, shift + a) + load(arena, shift + b) + load(arena, shift + c)
 
 
 @inlined
 def _combine_columns(columns: Array, at: int, size: int, arena: Array, shift: int) -> Vector:
-    """The horizontal pass, for one pair (x, x')."""
-    total, tap = _three_taps(columns, at + FIRST_TAP, arena, shift), FIRST_TAP + TAPS
-    while tap < size:
-        total, tap = total + _three_taps(columns, at + tap, arena, shift), tap + TAPS
+    """The horizontal pass: the sum of one column's taps in the buffer."""
+    total, tap = zeros_like(load(arena, 0)), at + FIRST_TAP
+    while tap < at + size:
+        total = total + _sum_of_three(arena, shift, item(columns, tap), item(columns, tap + 1), item(columns, tap + 2))
+        tap += TAPS
     return total
 
 
-@routine
-def _record_variances(columns: Array, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
-    """Pairs (y, y) and (x, x) come first in their groups, so each variance is known before any pair needs it."""
-    lanes = lanes_in(arena)
-    for j in range(span.count):
-        at = span.columns + j * node.column_size
-        there = row.right + item(columns, at + RIGHT)
-        if (row.left + item(columns, at + LEFT)) * lanes != there:
-            break
-        variance = _combine_columns(columns, at, node.column_size, arena, 0) + node.bias
-        if node.has_skip:
-            variance = fma(load(arena, row.skip_address + item(columns, at + SKIP)), node.skip_gain, variance)
-        size, inverse = moments.summarise(node.activation, variance, node.bend)
-        store(profiles, there, size)
-        store(profiles, there + lanes, inverse)
+@inlined
+def _slide(window: tuple, columns: Array, at: int, arena: Array, shift: int, sources: tuple) -> tuple:
+    """Both passes at once: the vertical sums at a column's three taps. Two are mostly those of the column before."""
+    _, first, second = window
+    if not item(columns, at + SLIDES):
+        first = _sum_of_three(arena, shift + item(columns, at + FIRST_TAP), *sources)
+        second = _sum_of_three(arena, shift + item(columns, at + FIRST_TAP + 1), *sources)
+    return first, second, _sum_of_three(arena, shift + item(columns, at + FIRST_TAP + 2), *sources)
 
 
 def _finisher(activate: Callable, with_ntk: bool) -> Callable:
     """A routine that completes one row: the horizontal pass, the bias, the shortcut and the activation."""
 
     @routine
-    def finish(columns: Array, node: Any, row: Any, span: Any, arena: Array, left: Array, right: Array, tangent: int):  # type: ignore[no-untyped-def]
+    def finish(
+        columns: Array, node: Any, row: Any, span: Any, arena: Array, left: Array, right: Array, tangent: int
+    ) -> None:
         lanes, size, at = lanes_in(arena), node.column_size, span.columns
-        bias, bend, random = node.bias, node.bend, node.random
+        direct, weight, bias, bend, random = node.direct, node.weight, node.bias, node.bend, node.random
         has_skip, skip_gain, skip_address = node.has_skip, node.skip_gain, row.skip_address
+        sources = row.source_a, row.source_b, row.source_c
         row_left, row_right, first = row.left, row.right, row.address + span.start
+        ntk = zero = zeros_like(load(arena, 0))
+        window = ntk_window = (zero, zero, zero)
         for address in range(first, first + span.count * lanes, lanes):
-            k = ntk = _combine_columns(columns, at, size, arena, 0) + bias
+            if direct:
+                window = _slide(window, columns, at, arena, 0, sources)
+                k = window[0] + window[1] + window[2]
+                if with_ntk:
+                    ntk_window = _slide(ntk_window, columns, at, arena, tangent, sources)
+                    ntk = ntk_window[0] + ntk_window[1] + ntk_window[2]
+            else:
+                k = _combine_columns(columns, at, size, arena, 0)
+                if with_ntk:
+                    ntk = _combine_columns(columns, at, size, arena, tangent)
+            k = fma(k, weight, bias)
             if with_ntk:
-                ntk = fma(k, random, _combine_columns(columns, at, size, arena, tangent))
+                ntk = fma(ntk, weight, k if random else zero)
             if has_skip:
                 skip = skip_address + item(columns, at + SKIP)
                 k = fma(load(arena, skip), skip_gain, k)
@@ -177,19 +193,34 @@ _gelu, _gelu_ntk = _finisher(moments.gelu, False), _finisher(moments.gelu, True)
 
 
 @routine
+def _record_variances(columns: Array, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
+    """Pairs (y, y) and (x, x) come first in their groups, so each variance is known before any pair needs it."""
+    lanes = lanes_in(arena)
+    for j in range(span.count):
+        at = span.columns + j * node.column_size
+        if item(columns, at + LEFT) * lanes == item(columns, at + RIGHT):
+            variance = load(arena, row.address + span.start + j * lanes)
+            size, inverse = moments.summarise(node.activation, variance, node.bend)
+            store(profiles, row.right + item(columns, at + RIGHT), size)
+            store(profiles, row.right + item(columns, at + RIGHT) + lanes, inverse)
+
+
+@routine
 def _filter(program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
     taps, weights, tangent = program.row_taps, program.row_weights, program.tangent
     for index in range(block.rows, block.rows_end):
         row = program.rows[index]
-        for part in range(2 if tangent else 1):
+        _clear_margin(arena, row, tangent)
+        for part in range(0 if node.direct else 2 if tangent else 1):
             start, buffer = part * tangent + span.source_start, part * tangent + program.buffer
             if node.terms == 1:
                 _combine_rows(taps, weights, row, arena, start, span.source_count, buffer)
             else:
                 _combine_rows_thrice(taps, weights, row, arena, start, span.source_count, buffer, node.terms)
-        if left.ndim == 2 and node.activation != LINEAR:
-            _record_variances(program.columns, node, row, span, arena, right)
         arguments = (program.columns, node, row, span, arena, left, right, tangent)
+        if left.ndim == 2 and node.activation != LINEAR and row.left * lanes_in(arena) == row.right:
+            _linear(*arguments)
+            _record_variances(program.columns, node, row, span, arena, right)
         if node.activation == RECTIFIER:
             _rectifier_ntk(*arguments) if tangent else _rectifier(*arguments)
         elif node.activation == LINEAR:
@@ -204,6 +235,7 @@ def _filter(program: Program, node: Any, block: Any, span: Any, arena: Array, le
 def _contract(program: Program, block: Any, span: Any, arena: Array) -> None:
     """Weighted sums of a whole table. They are long, so they run in float64."""
     lanes, row, weights = lanes_in(arena), program.rows[block.rows], program.contraction_weights
+    _clear_margin(arena, row, program.tangent)
     for part in range(2 if program.tangent else 1):
         shift, at = part * program.tangent, row.weights
         for output in range(span.count):

@@ -60,8 +60,8 @@ class Plan:
         self._schedule = make_schedule(runs, self._rows, self._columns)
 
         widest = _rounded_up(max(len(layout.pairs) for layout in self._columns.values()), WIDE)
-        self._buffer = widest + WIDE
-        self._start = self._buffer + widest * max(_rounded_up(len(node.weights), tables.TAPS) for node in nodes)
+        self._buffer = 1 + widest + WIDE
+        self._start = 1 + self._buffer + widest * max(_rounded_up(len(node.weights), tables.TAPS) for node in nodes)
         size = (self._start + self._schedule.size + WIDE) * self._lanes
         self.arena_size = size * (2 if task.kind == "ntk" else 1)
         self.cycles = 0.0
@@ -94,7 +94,7 @@ class Plan:
     def _row_addresses(self, node: Node, pairs: np.ndarray) -> np.ndarray:
         """For -1, the row of zeros."""
         found = self._rows[node].find(pairs)
-        return np.where(found < 0, 0, self._start + self._schedule.addresses[node][found]) * self._lanes
+        return np.where(found < 0, 1, self._start + self._schedule.addresses[node][found]) * self._lanes
 
     def _places_in_row(self, node: Node, pairs: np.ndarray) -> np.ndarray:
         layout = self._columns[node]
@@ -123,6 +123,8 @@ class Plan:
             activation=node.activation,
             random=node.random,
             has_skip=node.skip is not None,
+            direct=node.direct,
+            weight=node.weights.flat[0] * node.gain if node.direct else 1,
             terms=terms,
             column_size=column_size,
             spans=self._append("spans", spans),
@@ -145,6 +147,9 @@ class Plan:
             weights = np.zeros((*node.weights.shape[:2], len(self._columns[node.source].pairs)))
             weights[:, :, self._places_in_row(node.source, node.reads[1])] = node.weights
             rows["weights"] = self._append("contraction_weights", weights)
+        elif node.source and node.direct:
+            sources = self._row_addresses(node.source, _padded(node.taps(VERTICAL, pairs), -1))
+            rows["source_a"], rows["source_b"], rows["source_c"] = sources.T
         elif node.source:
             # Taps that read padding move to the end, where all but those that fill the last three are cut off.
             read = _padded(node.taps(VERTICAL, pairs), -1)
@@ -165,9 +170,13 @@ class Plan:
         firsts = layout.bounds[:-1]
         spans = _records(tables.SPAN, count=np.diff(layout.bounds), start=firsts * lanes * (node in self._schedule.stored))
         skip = self._places_in_row(node.skip, layout.pairs) * lanes if node.skip else 0 * layout.pairs
-        entries = np.column_stack([*self._in_profile(node, HORIZONTAL, layout.pairs), skip])
+        entries = np.column_stack([*self._in_profile(node, HORIZONTAL, layout.pairs), skip, 0 * skip])
         if node.source and node.reads:
             spans["source_count"] = len(self._columns[node.source].pairs) * lanes
+        elif node.source and node.direct:
+            read = _padded(self._places_in_row(node.source, node.taps(HORIZONTAL, layout.pairs)), -1)
+            entries[1:, tables.SLIDES] = (read[1:, :2] == read[:-1, 1:]).all(1) & (layout.within_group[1:] > 0)
+            entries = np.column_stack([entries, read * lanes])
         elif node.source:
             read = self._places_in_row(node.source, node.taps(HORIZONTAL, layout.pairs))
             low, high = np.full(len(spans), max(read.max(), 0)), np.full(len(spans), -1)

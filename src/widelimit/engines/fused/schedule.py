@@ -23,8 +23,8 @@ class Schedule(NamedTuple):
 
 
 def padded(width: int) -> int:
-    """Rows an odd number of cache lines apart do not compete for the same sets of the cache."""
-    return width | 1
+    """Room for the zero before the next row; and odd, so that rows do not compete for the same sets of the cache."""
+    return (width + 1) | 1
 
 
 def make_schedule(runs: Sequence[Sequence[Node]], rows: dict[Node, Layout], columns: dict[Node, Layout]) -> Schedule:
@@ -66,40 +66,23 @@ def _on_demand(reads: dict[Pass, set[Block]], run_of: dict[Node, int]) -> list[P
 def _place_planes(
     runs: Sequence[Sequence[Node]], rows: dict[Node, Layout], columns: dict[Node, Layout], stored: set[Node]
 ) -> tuple[dict[Node, np.ndarray], int]:
-    """A node that only its own run reads holds one plane at a time, in a slot that later nodes use again.
-
-    The last reader of a plane writes over it, a few rows behind where it reads: those rows are still in the cache.
-    """
+    """A node that only its own run reads holds one plane at a time, in a slot that later nodes use again."""
     addresses, size = {}, 0
     for run in runs:
         local = [node for node in run if node not in stored]
         if not local:
             continue
+        stride = padded(max(int(np.diff(columns[node].bounds).max()) for node in local))
+        slot_size = stride * max(int(np.diff(rows[node].bounds).max()) for node in local)
         last_reader = {other: node for node in run for other in (node.source, node.skip)}
         held: dict[Node, int] = {}
-        places: dict[Node, tuple[int, int]] = {}  # a slot, and how many rows below its top the plane starts
         for node in run:
             if node not in stored:
-                if node.source in held and last_reader[node.source] is node and node.source is not node.skip:
-                    slot, drop = places[node.source]
-                    places[node] = slot, drop + _rows_behind(node, rows[node], rows[node.source])
-                else:
-                    places[node] = min(set(range(len(held) + 1)) - set(held.values())), 0
-                held[node] = places[node][0]
+                held[node] = min(set(range(len(held) + 1)) - set(held.values()))
+                addresses[node] = held[node] * slot_size + rows[node].within_group * stride
+                size = max(size, (held[node] + 1) * slot_size)
             held = {other: slot for other, slot in held.items() if last_reader.get(other, node) is not node}
-        stride = padded(max(int(np.diff(columns[node].bounds).max()) for node in local))
-        top = max(drop for _, drop in places.values())
-        slot_rows = top + max(int(np.diff(rows[node].bounds).max()) for node in local)
-        for node, (slot, drop) in places.items():
-            addresses[node] = (slot * slot_rows + top - drop + rows[node].within_group) * stride
-            size = max(size, (slot + 1) * slot_rows * stride)
     return addresses, size
-
-
-def _rows_behind(node: Node, mine: Layout, theirs: Layout) -> int:
-    """How far, at most, a row of the source lies before a row that reads it."""
-    found = theirs.find(node.taps(VERTICAL, mine.pairs))
-    return int((mine.within_group[:, None] - theirs.within_group[found]).max(initial=0, where=found >= 0))
 
 
 def _place_stored_rows(
@@ -114,18 +97,21 @@ def _place_stored_rows(
     """A row is freed after its last reader. The latest to be freed is taken first, as it is still in the cache."""
     addresses = {node: np.zeros(len(rows[node].pairs), int) for node in stored}
     readers = Counter(block for blocks in reads.values() for block in blocks)
-    free: defaultdict[int, list[int]] = defaultdict(list)
+    free: defaultdict[int, list[int]] = defaultdict(list)  # by capacity
+    capacities: dict[int, int] = {}  # by address
     for index, group in order:
         for node in (node for node in runs[index] if node in stored):
             width = padded(len(columns[node].pairs))
             for row in range(*rows[node].bounds[group : group + 2]):
-                if not free[width]:
-                    free[width].append(size)
+                capacity = min((room for room, spare in free.items() if spare and width <= room < 2 * width), default=0)
+                if capacity:
+                    addresses[node][row] = free[capacity].pop()
+                else:
+                    addresses[node][row], capacities[size] = size, width
                     size += width
-                addresses[node][row] = free[width].pop()
         readers.subtract(reads[index, group])
         for node, theirs in reads[index, group]:
             if not readers[node, theirs]:
-                block = slice(*rows[node].bounds[theirs : theirs + 2])
-                free[padded(len(columns[node].pairs))] += addresses[node][block][::-1].tolist()
+                for address in addresses[node][slice(*rows[node].bounds[theirs : theirs + 2])][::-1].tolist():
+                    free[capacities[address]].append(address)
     return addresses, size

@@ -19,10 +19,12 @@ def _record(integers: str, reals: str = "") -> np.dtype:
     return np.dtype([(name, np.int64) for name in integers.split()] + [(name, np.float64) for name in reals.split()])
 
 
+# A `direct` node has at most 3 x 3 taps of one `weight`. It skips the buffer and reads each row's three sources, so
+# that loads overlap with arithmetic; its padding is the zero that stands before every row.
 # `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin.
-NODE = _record("operation activation random has_skip terms column_size spans", "bias skip_gain bend")
+NODE = _record("operation activation random has_skip direct terms column_size spans", "weight bias skip_gain bend")
 # A pair (y, y'). `left` and `right` place y and y' in a profile; `taps` to `taps_end` index `row_taps`.
-ROW = _record("address skip_address left right taps taps_end weights")
+ROW = _record("address skip_address left right taps taps_end weights source_a source_b source_c")
 # A node's share of a group of columns: where it starts in `columns` and in a row, and the source's range that it reads.
 SPAN = _record("columns count start source_start source_count")
 # A node's share of a group of rows.
@@ -30,8 +32,9 @@ BLOCK = _record("node rows rows_end")
 # One group of rows passing through a run of nodes, a group of columns at a time.
 PASS = _record("blocks blocks_end column_groups")
 
-# An entry of `columns` describes a pair (x, x'): these three, and then its taps as addresses in the buffer.
-LEFT, RIGHT, SKIP, FIRST_TAP = range(4)
+# An entry of `columns` describes a pair (x, x'): its places in the two profiles and in the shortcut's row, whether
+# its taps are the last entry's moved on by one, and then its taps: in the buffer, or in the source's row if `direct`.
+LEFT, RIGHT, SKIP, SLIDES, FIRST_TAP = range(5)
 
 
 class Program(NamedTuple):

@@ -1,0 +1,75 @@
+"""Times a JAX peer in its own environment: `run_jax.py PEER IMAGES.npy WORKLOAD DTYPE`. Prints one line of JSON."""
+
+import json
+import sys
+import time
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+DEPTHS = {"cnngp14": [14], "cnngp14-independent": [14], "myrtle10": [3, 3, 3]}
+
+
+def neural_tangents_kernel(workload):
+    from neural_tangents import stax
+
+    layers = []
+    for index, depth in enumerate(DEPTHS[workload]):
+        layers += [stax.AvgPool((2, 2), (2, 2))] if index else []
+        layers += [stax.Conv(1, (3, 3), padding="SAME", W_std=2**0.5), stax.Relu()] * depth
+    readout = stax.Flatten() if workload.endswith("independent") else stax.GlobalAvgPool()
+    kernel = stax.serial(*layers, readout, stax.Dense(1))[2]
+    return lambda x1, x2: kernel(x1, x2, "nngp")
+
+
+def plain_kernel(workload):
+    """The recursion with shifted adds, as one would write it in an afternoon."""
+
+    def box(k, axes):
+        for group in axes:
+            padded = jnp.pad(k, [(1, 1) if axis in group else (0, 0) for axis in range(k.ndim)])
+            windows = (
+                tuple(slice(at, at + n) if axis in group else slice(None) for axis, n in enumerate(k.shape))
+                for at in range(3)
+            )
+            k = sum(padded[window] for window in windows)
+        return k * (2 / 9)
+
+    def kernel(x1, x2):
+        diagonal = workload.endswith("independent")
+        k = jnp.einsum("ayxc,byxc->abyx" if diagonal else "ayxc,bvuc->abyxvu", x1, x2) / x1.shape[-1]
+        v1, v2 = (x1**2).mean(-1), (x2**2).mean(-1)
+        for _ in range(14):
+            k = box(k, [(2,), (3,)] if diagonal else [(2, 4), (3, 5)])
+            v1, v2 = box(v1, [(1,), (2,)]), box(v2, [(1,), (2,)])
+            product = v1[:, None] * v2 if diagonal else v1[:, None, :, :, None, None] * v2[None, :, None, None]
+            cosine = jnp.clip(k / jnp.sqrt(product), -1, 1)
+            k = jnp.sqrt(product) * (jnp.sqrt(1 - cosine**2) + (jnp.pi - jnp.arccos(cosine)) * cosine) / (2 * jnp.pi)
+            v1, v2 = v1 / 2, v2 / 2
+        return k.mean(tuple(range(2, k.ndim)))
+
+    return kernel
+
+
+def main(peer, path, workload, dtype):
+    jax.config.update("jax_enable_x64", dtype == "float64")
+    images = np.load(path).transpose(0, 2, 3, 1).astype(dtype)
+    kernel = jax.jit({"neural-tangents": neural_tangents_kernel, "jax": plain_kernel}[peer](workload))
+    timings = {}
+    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 3, 4):
+        x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
+        value, times = float(kernel(x1, x2)[0, 0]), []
+        while len(times) < 2 or sum(times) < 2:
+            start = time.perf_counter()
+            kernel(x1, x2).block_until_ready()
+            times.append(time.perf_counter() - start)
+        timings[batch] = min(times) / batch**2
+        if timings[batch] > 1.5 * min(timings.values()):
+            break
+    best = min(timings, key=timings.get)
+    print(json.dumps({"seconds": timings[best], "batch": best, "value": value}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,20 @@
+"""What the benchmarks share."""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+
+
+def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -> dict[Hashable, float]:
+    """Each job's shortest time. They take turns, so a busy spell of the machine does not favour one."""
+    best = dict.fromkeys(jobs, float("inf"))
+    for _ in range(rounds):
+        for name, job in jobs.items():
+            start = time.perf_counter()
+            job()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def report(claim: str, ratio: float, *, at_least: float = 0, at_most: float = float("inf")) -> None:
+    target = f"at least {at_least:g}" if at_least else f"at most {at_most:g}"
+    print(f"| {claim} | {ratio:.3g} | {target} | {'met' if at_least <= ratio <= at_most else 'MISSED'} |", flush=True)
