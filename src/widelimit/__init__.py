@@ -10,3 +10,56 @@ from widelimit.model.correlations import RBF, Exponential, Independent, Matern, 
 from widelimit.model.layers import AvgPool, Conv, Dense, GlobalAvgPool, Residual
 from widelimit.model.network import Network
 from widelimit.model.presets import preset
+
+if TYPE_CHECKING:
+    from widelimit import netsor
+    from widelimit.convergence.bounds import wasserstein_bound
+    from widelimit.convergence.gap import wasserstein_gap
+    from widelimit.convergence.width import required_width
+    from widelimit.data.load import load_images
+    from widelimit.data.whitening import ZCA
+    from widelimit.finite.modules import correlated_normal_, torch_module
+    from widelimit.finite.sampling import sample
+    from widelimit.gram.resume import store_gram
+    from widelimit.gram.store import open_gram
+    from widelimit.inference.classifier import GPClassifier
+    from widelimit.inference.regressor import GPRegressor
+    from widelimit.inference.selection import sweep
+
+# These need SciPy, scikit-learn, Pillow or Zarr, and are imported on first use.
+_LAZY = {
+    "GPClassifier": "inference.classifier",
+    "GPRegressor": "inference.regressor",
+    "ZCA": "data.whitening",
+    "correlated_normal_": "finite.modules",
+    "load_images": "data.load",
+    "open_gram": "gram.store",
+    "required_width": "convergence.width",
+    "sample": "finite.sampling",
+    "store_gram": "gram.resume",
+    "sweep": "inference.selection",
+    "torch_module": "finite.modules",
+    "wasserstein_bound": "convergence.bounds",
+    "wasserstein_gap": "convergence.gap",
+}
+
+__all__ = [
+    "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Conv", "Dense", "Erf", "Exponential", "GPClassifier",
+    "GPRegressor", "GlobalAvgPool", "Identity", "Independent", "InputError", "LeakyReLU", "Matern", "MeanPool",
+    "Network", "ReLU", "Residual", "Tanh", "correlated_normal_", "kernel", "kernel_diagonal", "load_images", "netsor",
+    "open_gram", "preset", "readout_kernels", "required_width", "sample", "store_gram", "sweep", "torch_module",
+    "wasserstein_bound", "wasserstein_gap",
+]  # fmt: skip
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    if name == "netsor":
+        return importlib.import_module("widelimit.netsor")
+    if name in _LAZY:
+        return getattr(importlib.import_module(f"widelimit.{_LAZY[name]}"), name)
+    raise AttributeError(f"module 'widelimit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -9,9 +9,11 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
-from widelimit.errors import InputError, whole_number
+import numpy as np
+
+from widelimit.errors import InputError, shown, whole_number
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -57,6 +59,13 @@ def map_on_threads(
             on_abort()
             pool.shutdown(cancel_futures=True)
             raise
+
+
+def random_generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(f"seed: expected None, a whole number of at least 0 or a Generator, got {shown(seed)}") from None
 
 
 def total_memory() -> int:

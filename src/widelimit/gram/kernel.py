@@ -9,14 +9,13 @@ from array_api_compat import is_torch_array
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
 from widelimit.errors import InputError
-from widelimit.gram.tiles import gram_diagonal, gram_matrix, pair_count, swapped
+from widelimit.gram.problem import checked_problem, compute_kernel
+from widelimit.gram.tiles import gram_diagonal
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.runtime import progress_counter
-
-FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
+from widelimit.runtime import optional_package
 
 
 def kernel(
@@ -83,26 +82,8 @@ def readout_kernels(
     return compute_kernel(task, x1, x2, engine, threads)
 
 
-def checked_problem(
-    net: Network, x1: Array, x2: Array | None, kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
-) -> tuple[Task, np.ndarray, np.ndarray | None]:
-    x1 = checked_images("x" if x2 is None else "x1", x1)
-    if x2 is not None:
-        x2 = checked_images("x2", x2)
-        if x1.shape[1:] != x2.shape[1:]:
-            raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree")
-    return Task.checked(net, x1.shape[1:], kind, dtype, readouts), x1, x2
-
-
-def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: str, threads: int | None) -> np.ndarray:
-    chosen = choose_engine(task, engine)
-    advance = progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
-    if x2 is not None and len(x2) < min(len(x1), FEW_IMAGES):
-        return np.ascontiguousarray(swapped(gram_matrix(chosen, x2, x1, threads, advance), task.steps[-1].positions))
-    return gram_matrix(chosen, x1, x2, threads, advance)
-
-
 def _differentiable(*arguments: Any) -> Array:
+    optional_package("torch", "torch", "params")
     from widelimit.gram.gradients import differentiable_kernel
 
     return differentiable_kernel(*arguments)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from widelimit.engines.task import Engine, Task
+from widelimit.model.arrays import Array
 from widelimit.runtime import map_on_threads, require_memory, thread_count, total_memory
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
@@ -77,12 +78,12 @@ def gram_diagonal(engine: Engine, x: np.ndarray, threads: int | None) -> np.ndar
     return out.reshape(len(x), *task.entry_shape)
 
 
-def swapped(block: np.ndarray, positions: int) -> np.ndarray:
+def swapped(block: Array, positions: int) -> Array:
     """k(x2, x1) from k(x1, x2). `positions` is 1 unless the entries are pairs of positions."""
     if positions == 1:
         return block.swapaxes(0, 1)
     by_position = block.reshape(*block.shape[:2], positions, positions)
-    return by_position.transpose(1, 0, 3, 2).reshape(block.shape[1], block.shape[0], *block.shape[2:])
+    return by_position.swapaxes(0, 1).swapaxes(2, 3).reshape(block.shape[1], block.shape[0], *block.shape[2:])
 
 
 def _fill(

@@ -1,6 +1,7 @@
 """Pointwise nonlinearities, each with its two Gaussian expectations."""
 
 import math
+import sys
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
@@ -235,14 +236,24 @@ def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Arr
     """Call a user's function, and explain the usual ways in which it fails."""
     x = arguments[0]
     try:
-        values = function(*arguments)
-    except (TypeError, ValueError, RuntimeError) as error:
+        values = _call_in_either_library(function, arguments)
+    except (TypeError, ValueError, AttributeError, RuntimeError) as error:
         raise InputError(
             f"{name} failed on a {type(x).__name__} ({error}); it must work on whole arrays, element by element"
         ) from error
     if getattr(values, "shape", None) != x.shape:
         raise InputError(f"{name} must return an array of its argument's shape {x.shape}, got {shown(values)}")
     return values if values.dtype == x.dtype else like(values, x)
+
+
+def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:
+    try:
+        return function(*arguments)
+    except (TypeError, AttributeError):
+        torch = sys.modules.get("torch")  # a function written for tensors has imported it
+        if torch is None or not isinstance(arguments[0], np.ndarray):
+            raise
+        return function(*map(torch.tensor, arguments)).numpy()
 
 
 ACTIVATIONS = (ReLU, LeakyReLU, Abs, Erf, GELU, Tanh, Identity)

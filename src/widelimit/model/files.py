@@ -36,7 +36,7 @@ def _refuse_code(activation: Activation) -> Any:
     )
 
 
-def to_dict(layers: Sequence[Layer], own_activation: Callable[[Activation], Any] = _refuse_code) -> dict[str, Any]:
+def to_dict(layers: Sequence[Record], own_activation: Callable[[Activation], Any] = _refuse_code) -> dict[str, Any]:
     def plain(value: Any) -> Any:
         if isinstance(value, Activation):
             return own_activation(value)

@@ -15,6 +15,7 @@ def checked_images(name: str, images: Any, *, warn: bool = True) -> np.ndarray:
     """A finite NumPy array shaped (n, channels, *spatial), in its own precision and with its own values."""
     if is_torch_array(images):
         images = images.detach().cpu()
+        images = images.float() if images.is_floating_point() and images.element_size() < 4 else images
     try:
         array = np.asarray(images)
     except (ValueError, TypeError) as error:

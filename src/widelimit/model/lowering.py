@@ -70,7 +70,8 @@ def _convolve(layer: RandomLayer, path: str, spatial: Shape, window: Window, ove
         lengthscale = value("correlation.lengthscale", getattr(layer.correlation, "lengthscale", 1.0))
         prior = Stationary(window.size, value("weight_var", layer.weight_var), layer.correlation, lengthscale)
     elif len(layer.covariance) == window.offsets:
-        prior = Explicit(value("covariance", np.array(layer.covariance)))
+        covariance = value("covariance", np.array(layer.covariance))
+        prior = Explicit((covariance + covariance.T) / 2)
     else:
         raise InputError(
             f"{path}.covariance: it has {len(layer.covariance)} rows, but a {shape_text(window.size)} patch needs "

@@ -10,6 +10,7 @@ from widelimit.errors import InputError
 from widelimit.model.arrays import Array, like, matrix_root, namespace, take
 from widelimit.model.correlations import Correlation, Independent
 
+ROUNDING = 1e-6  # relative; a covariance may have been built in float32
 SHORTEST_LENGTHSCALE = 1e-4  # below it, every correlation at distance 1 is exactly 0 in floating point
 
 
@@ -68,18 +69,18 @@ class Explicit:
 Prior = Stationary | Explicit
 
 
-def check_covariance(place: str, matrix: np.ndarray, tolerance: float = 1e-10) -> None:
-    """Refuse a matrix that is not symmetric and positive semidefinite, up to `tolerance` times its size."""
+def check_covariance(place: str, matrix: np.ndarray) -> None:
+    """Refuse a matrix that is not symmetric and positive semidefinite."""
     if matrix.ndim != 2 or matrix.shape[0] != matrix.shape[1]:
         raise InputError(f"{place}: expected a square matrix, got shape {matrix.shape}")
     if not np.isfinite(matrix).all():
         raise InputError(f"{place}: holds NaN or infinity; every entry must be finite")
     asymmetry = np.abs(matrix - matrix.T)
-    if asymmetry.max() > tolerance * np.abs(matrix).max():
+    if asymmetry.max() > ROUNDING * np.abs(matrix).max():
         i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
         raise InputError(f"{place}: not symmetric, as [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is {matrix[j, i]:g}")
     eigenvalues = np.linalg.eigvalsh(matrix)
-    if eigenvalues[0] < -tolerance * eigenvalues[-1]:
+    if eigenvalues[0] < -ROUNDING * eigenvalues[-1]:
         raise InputError(
             f"{place}: not positive semidefinite (it has the eigenvalue {eigenvalues[0]:.3g}); build it as A @ A.T"
         )

@@ -1,0 +1,1 @@
+"""Reading users' images, and whitening them."""

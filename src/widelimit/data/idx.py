@@ -1,0 +1,53 @@
+"""MNIST's IDX files."""
+
+import math
+import re
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from widelimit.data.contents import Contents, check_extent, opened, read_at_most
+from widelimit.errors import InputError
+from widelimit.model.lowering import shape_text
+
+TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+
+def is_idx(start: bytes) -> bool:
+    return len(start) >= 4 and start[:2] == b"\0\0" and start[2] in TYPES and 1 <= start[3] <= 5
+
+
+def read_array(file: IO[bytes]) -> np.ndarray:
+    start = file.read(4)
+    if not is_idx(start) or len(sizes := file.read(4 * start[3])) < 4 * start[3]:
+        raise InputError("its IDX header is damaged; download it again")
+    shape, dtype = np.frombuffer(sizes, ">u4").tolist(), np.dtype(TYPES[start[2]])
+    check_extent(shape, dtype.itemsize)
+    size = math.prod(shape) * dtype.itemsize
+    data = read_at_most(file, size + 1)
+    if len(data) != size:
+        found = "more" if len(data) > size else f"{len(data):,}"
+        raise InputError(f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow; download it again")
+    return np.frombuffer(data, dtype).reshape(shape)
+
+
+def read_idx(path: Path) -> Contents:
+    with opened(path) as file:
+        pixels = read_array(file)
+    contents = Contents(pixels, layout="none" if pixels.ndim == 3 else None)
+    wanted = _stem(path).replace("images", "labels")
+    beside = [other for other in sorted(path.parent.iterdir()) if _stem(other) == wanted and other.is_file()]
+    if wanted != _stem(path) and beside:
+        try:
+            with opened(beside[0]) as file:
+                contents.labels = read_array(file)
+        except InputError as error:
+            raise InputError(f"its labels, {beside[0].name}: {error}") from None
+        contents.notes.append(f"labels from {beside[0].name}")
+    return contents
+
+
+def _stem(path: Path) -> str:
+    """Without the part that differs between copies, such as "-idx3-ubyte.gz" or ".idx3-ubyte"."""
+    return re.sub(r"([-._]idx\d?([-._]ubyte)?)?(\.gz)?$", "", path.name.casefold())

@@ -1,0 +1,46 @@
+"""Regularised ZCA whitening."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widelimit.errors import InputError, real_number
+from widelimit.runtime import require_memory
+
+
+class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Centres images and multiplies them by (C + regularization * mean(diag C) * Id)^(-1/2), C their covariance.
+
+    Images keep their shape, and so do flat rows.
+    """
+
+    def __init__(self, *, regularization: float = 0.1) -> None:
+        self.regularization = regularization
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        regularization = real_number("regularization", self.regularization, above=0)
+        X = validate_data(self, X, allow_nd=True, dtype=float)
+        require_memory(32 * X.size, f"whitening {len(X):,} images", "fit it on a subset")
+        self.mean_ = X.mean(0)
+        rows = (X - self.mean_).reshape(len(X), -1) / np.sqrt(len(X))
+        if len(rows) < rows.shape[1]:
+            _, deviations, self.components_ = np.linalg.svd(rows, full_matrices=False)
+            variances = deviations**2
+        else:
+            variances, vectors = np.linalg.eigh(rows.T @ rows)
+            variances, self.components_ = np.maximum(variances, 0), vectors.T
+        ridge = regularization * variances.sum() / rows.shape[1] or 1.0
+        # Directions that the training images do not span get the null gain.
+        self.gains_, self.null_gain_ = (variances + ridge) ** -0.5, ridge**-0.5
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        X = validate_data(self, X, allow_nd=True, dtype=float, reset=False)
+        if X.shape[1:] != self.mean_.shape:
+            raise InputError(f"X: its images have shape {X.shape[1:]}, and the training ones {self.mean_.shape}")
+        rows = (X - self.mean_).reshape(len(X), -1)
+        spanned = (rows @ self.components_.T * (self.gains_ - self.null_gain_)) @ self.components_
+        return (self.null_gain_ * rows + spanned).reshape(X.shape)

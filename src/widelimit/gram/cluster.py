@@ -1,0 +1,70 @@
+"""Running jobs on Dask."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+from widelimit.errors import InputError, shown, whole_number
+from widelimit.runtime import optional_package
+
+Key = TypeVar("Key")
+
+
+def map_on_cluster(client: Any, work: Callable, jobs: Iterator[tuple[Key, tuple]]) -> Iterator[tuple[Key, Any]]:
+    """Each job's key with its result, as they finish.
+
+    A job carries its own arguments, which the scheduler keeps, so a lost worker's jobs simply run again. Only enough
+    are submitted to keep the workers busy, and no file system is shared.
+    """
+    distributed = optional_package("distributed", "dask", "a cluster")
+    if not isinstance(client, distributed.Client):
+        raise InputError(f"client: expected a distributed.Client, got {shown(client)}")
+    keys: dict[Any, Key] = {}
+    finished = distributed.as_completed(loop=client.loop)
+
+    def top_up() -> None:
+        for key, arguments in islice(jobs, max(2 * sum(client.nthreads().values()) + 2 - len(keys), 0)):
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", "Sending large graph")
+                future = client.submit(work, *arguments, pure=False)
+            keys[future] = key
+            finished.add(future)
+
+    try:
+        top_up()
+        for future in finished:
+            yield keys.pop(future), future.result()
+            top_up()
+    except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
+        raise ConnectionError(f"the cluster gave up on a tile ({error}); run this again, and it resumes") from None
+    finally:
+        if keys and client.status == "running":
+            client.cancel(list(keys))
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+    """A client of the scheduler at an address, or of a new cluster on the loopback interface, or None."""
+    if scheduler is None and workers is None:
+        yield None
+        return
+    if scheduler is not None and workers is not None:
+        raise InputError("--scheduler joins a cluster and --workers starts one; give only one of them")
+    distributed = optional_package("distributed", "dask", "a cluster")
+    if scheduler is not None:
+        with distributed.Client(scheduler, timeout=10) as client:
+            yield client
+        return
+    cluster = distributed.LocalCluster(
+        n_workers=whole_number("--workers", workers, most=1024),
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Dask serves its health checks in any case
+        silence_logs=logging.CRITICAL,
+    )
+    with cluster, distributed.Client(cluster) as client:
+        yield client

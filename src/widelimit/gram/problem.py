@@ -1,0 +1,37 @@
+"""From a caller's arguments to a checked task, and from that to its matrix."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from widelimit.engines.choice import choose_engine
+from widelimit.engines.task import Task
+from widelimit.errors import InputError
+from widelimit.gram.tiles import gram_matrix, pair_count, swapped
+from widelimit.model.arrays import Array
+from widelimit.model.correlations import Correlation
+from widelimit.model.images import checked_images
+from widelimit.model.network import Network
+from widelimit.runtime import progress_counter
+
+FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
+
+
+def checked_problem(
+    net: Network, x1: Array, x2: Array | None, kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
+) -> tuple[Task, np.ndarray, np.ndarray | None]:
+    x1 = checked_images("x" if x2 is None else "x1", x1)
+    if x2 is not None:
+        x2 = checked_images("x2", x2)
+        if x1.shape[1:] != x2.shape[1:]:
+            raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree")
+    return Task.checked(net, x1.shape[1:], kind, dtype, readouts), x1, x2
+
+
+def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: str, threads: int | None) -> np.ndarray:
+    chosen = choose_engine(task, engine)
+    advance = progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
+    if x2 is not None and len(x2) < min(len(x1), FEW_IMAGES):
+        return np.ascontiguousarray(swapped(gram_matrix(chosen, x2, x1, threads, advance), task.steps[-1].positions))
+    return gram_matrix(chosen, x1, x2, threads, advance)

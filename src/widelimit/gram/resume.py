@@ -1,0 +1,91 @@
+"""Fills a store, on threads or on a Dask cluster, from wherever the last run stopped."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from widelimit.engines.choice import choose_engine
+from widelimit.engines.task import Engine, Task
+from widelimit.errors import whole_number
+from widelimit.gram.cluster import map_on_cluster
+from widelimit.gram.problem import checked_problem
+from widelimit.gram.store import StoredGram, StoreWriter
+from widelimit.gram.tiles import Tile, gram_matrix, pair_count
+from widelimit.model.arrays import Array
+from widelimit.model.correlations import Correlation
+from widelimit.model.network import Network
+from widelimit.runtime import PathLike, progress_counter, require_memory
+
+TILE_SECONDS = 10  # on one core; shorter tiles would spend a noticeable share on each image's own variances
+TILE_BYTES = 2**23
+MAX_TILES = 450_000  # a tile may take a file and a folder
+WHOLE_VECTORS = 16
+
+
+def store_gram(
+    path: PathLike,
+    net: Network,
+    x1: Array,
+    x2: Array | None = None,
+    *,
+    kind: str = "nngp",
+    dtype: Any = None,
+    engine: str = "auto",
+    threads: int | None = None,
+    readouts: Sequence[Correlation] = (),
+    tile: int | None = None,
+    client: Any = None,
+) -> StoredGram:
+    """Compute `kernel` (or `readout_kernels`) into a Zarr store, and return it open. Calling it again resumes.
+
+    `tile` is the side of a new store's tiles. With a `distributed.Client`, the tiles run on its workers.
+    """
+    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
+    chosen, others = choose_engine(task, engine), x1 if x2 is None else x2
+    side = tile_side(chosen, len(x1), None if x2 is None else len(x2)) if tile is None else whole_number("tile", tile)
+    side = min(side, max(len(x1), len(others)))
+    require_memory(3 * side**2 * task.entries * np.dtype(task.dtype).itemsize, "one tile", "choose a smaller tile")
+    store = StoreWriter(path, chosen, x1, x2, side)
+
+    def images(place: Tile) -> tuple[np.ndarray, np.ndarray | None]:
+        return x1[place[0]], None if x2 is None and place[0] == place[1] else others[place[1]]
+
+    def pairs(place: Tile) -> int:
+        left, right = images(place)
+        return pair_count(len(left), None if right is None else len(right))
+
+    def still_unfinished() -> Iterator[Tile]:
+        for place in unfinished:
+            if store.has(place):  # another run got there first
+                advance(pairs(place))
+            else:
+                yield place
+
+    unfinished = store.unfinished()
+    advance = progress_counter("kernel", sum(map(pairs, unfinished)))
+    if client is None:
+        for place in still_unfinished():
+            store.write(place, gram_matrix(chosen, *images(place), threads, advance))
+    elif unfinished:
+        # Numba's cache has no lock, so it is filled before the workers want it.
+        if chosen.name == "fused":
+            gram_matrix(chosen, x1[:1], None, 1)
+        jobs = ((place, (task, chosen.name, *images(place))) for place in still_unfinished())
+        for place, block in map_on_cluster(client, _compute_tile, jobs):
+            store.write(place, block)
+            advance(pairs(place))
+    store.remove_stale_partials()
+    return StoredGram(path)
+
+
+def tile_side(engine: Engine, n1: int, n2: int | None) -> int:
+    entry_bytes = engine.task.entries * np.dtype(engine.task.dtype).itemsize
+    side = max(math.sqrt(TILE_SECONDS / engine.seconds_per_pair), math.sqrt(pair_count(n1, n2) / MAX_TILES))
+    unit = WHOLE_VECTORS if engine.name == "fused" else 1
+    return max(min(math.ceil(side / unit) * unit, math.isqrt(TILE_BYTES // entry_bytes)), 1)
+
+
+def _compute_tile(task: Task, engine: str, x1: np.ndarray, x2: np.ndarray | None) -> np.ndarray:
+    return gram_matrix(choose_engine(task, engine), x1, x2, threads=1)

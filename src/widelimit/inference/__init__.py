@@ -1,0 +1,1 @@
+"""Gaussian-process prediction and model selection with the kernel."""

@@ -1,0 +1,154 @@
+"""What the classifier and the regressor share: images, kernels, the choice of a solver, and files."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widelimit.engines.task import Task
+from widelimit.errors import InputError, real_number, whole_number
+from widelimit.gram.kernel import kernel_diagonal
+from widelimit.gram.problem import compute_kernel
+from widelimit.gram.tiles import slices
+from widelimit.inference import archive
+from widelimit.inference.spectrum import BYTES_PER_ENTRY, Spectrum
+from widelimit.model.images import checked_images
+from widelimit.model.lowering import shape_text
+from widelimit.model.network import Network
+from widelimit.runtime import PathLike, byte_size, total_memory
+
+PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
+LARGEST_SUBSET = 4096
+LEAST_ITERATIVE_NOISE = 1e-8  # below it, conjugate gradients gets nowhere
+IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images` names the image that is not finite
+
+
+def scalar_task(net: Network, shape: tuple[int, ...], kind: str, dtype: Any) -> Task:
+    task = Task.checked(net, shape, kind, dtype)
+    if task.entries > 1:
+        raise InputError(
+            f"{task.steps[-1].path}: the output keeps {shape_text(task.entry_shape[: len(shape) - 1])} positions, and "
+            "prediction needs one; end the network in Dense"
+        )
+    return task
+
+
+class GaussianProcess(BaseEstimator):
+    _learnt: ClassVar[tuple[str, ...]] = (
+        *("X_train_", "weights_", "n_features_in_", "feature_names_in_"),
+        *("noise_", "jitter_", "output_scale_", "log_marginal_likelihood_"),
+    )
+
+    def __init__(
+        self,
+        net: Network,
+        *,
+        noise: float | None = None,
+        kind: str = "nngp",
+        input_shape: tuple[int, ...] | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        store: PathLike | None = None,
+        memory: float | None = None,
+    ) -> None:
+        self.net = net
+        self.noise = noise
+        self.kind = kind
+        self.input_shape = input_shape
+        self.dtype = dtype
+        self.threads = threads
+        self.store = store
+        self.memory = memory
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted estimator as arrays and JSON, with no pickle."""
+        check_is_fitted(self)
+        archive.write(path, self, {name: vars(self)[name] for name in self._learnt if name in vars(self)})
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        return archive.read(path, cls, cls._learnt)
+
+    def _choose_noise(self, spectrum: Spectrum, targets: np.ndarray) -> float:
+        raise NotImplementedError
+
+    def _fit_targets(self, X: np.ndarray, targets: np.ndarray) -> tuple[Any, Spectrum, np.ndarray]:
+        """Returns the solver, and a spectrum with its targets: of a subset, if the whole is past the memory budget."""
+        noise = None if self.noise is None else real_number("noise", self.noise, least=0)
+        self.X_train_ = x = self._images(X).copy()
+        solver = self._new_solver()
+        if exact := isinstance(solver, Spectrum):
+            spectrum, sample, least = solver, targets, solver.least_noise
+        else:
+            size = int(np.clip(math.sqrt(self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
+            subset = np.random.default_rng(0).permutation(len(x))[:size]
+            spectrum, sample = Spectrum(self._kernel(x[subset])), targets[subset]
+            least = max(spectrum.least_noise, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task().dtype).eps))
+        self.noise_ = max(self._choose_noise(spectrum, sample), least) if noise is None else noise
+        self.jitter_ = max(least - self.noise_, 0.0)
+        if self.jitter_:
+            message = f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)"
+            warnings.warn(message, stacklevel=3)
+        self.weights_ = solver.solve(targets, self._ridge)
+        self.output_scale_ = (targets * self.weights_).mean(0)
+        self.log_marginal_likelihood_ = spectrum.log_marginal_likelihood(targets, self._ridge) if exact else None
+        return solver, spectrum, sample
+
+    @property
+    def _ridge(self) -> float:
+        return self.noise_ + self.jitter_
+
+    def _budget(self) -> float:
+        return total_memory() / 2 if self.memory is None else real_number("memory", self.memory, above=0)
+
+    def _new_solver(self) -> Any:
+        x, task, needed = self.X_train_, self._task(), BYTES_PER_ENTRY * len(self.X_train_) ** 2
+        if self.store is None:
+            if needed > self._budget():
+                raise InputError(
+                    f"exact inference on {len(x):,} images needs about {byte_size(needed)}, and the budget is "
+                    f"{byte_size(self._budget())}; give a store (store=, or --store) to solve from, or more memory"
+                )
+            return Spectrum(self._kernel(x))
+        from widelimit.gram.resume import store_gram
+        from widelimit.inference.iterative import ConjugateGradients
+
+        gram = store_gram(self.store, task.net, x, kind=task.kind, dtype=task.dtype, threads=self.threads)
+        if needed <= self._budget():
+            return Spectrum(np.asarray(gram).reshape(len(x), len(x)))
+        return ConjugateGradients(gram, float(self._diagonal(x).mean()) or 1.0, self._budget())
+
+    def _task(self) -> Task:
+        return scalar_task(self.net, self.X_train_.shape[1:], self.kind, self.dtype)
+
+    def _kernel(self, x1: np.ndarray, x2: np.ndarray | None = None) -> np.ndarray:
+        return compute_kernel(self._task(), x1, x2, "auto", self.threads).reshape(len(x1), -1)
+
+    def _diagonal(self, x: np.ndarray) -> np.ndarray:
+        return kernel_diagonal(self.net, x, kind=self.kind, dtype=self.dtype, threads=self.threads).ravel()
+
+    def _images(self, X: np.ndarray) -> np.ndarray:
+        if self.input_shape is not None:
+            shape = tuple(whole_number("input_shape", length) for length in np.ravel(self.input_shape).tolist())
+            if X.shape[1:] not in (shape, (math.prod(shape),)):
+                raise InputError(f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got {X.shape}")
+            X = X.reshape(len(X), *shape)
+        return checked_images("X", X)
+
+    def _new_images(self, X: Any) -> np.ndarray:
+        check_is_fitted(self, "weights_")
+        x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
+        if x.shape[1:] != self.X_train_.shape[1:]:
+            raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {self.X_train_.shape[1:]}")
+        return x
+
+    def _cross_kernels(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        rows = max(int(min(PREDICTION_ENTRIES, self._budget() / BYTES_PER_ENTRY)) // len(self.X_train_), 1)
+        return (self._kernel(x[part], self.X_train_) for part in slices(len(x), rows))
+
+    def _means(self, x: np.ndarray) -> np.ndarray:
+        return np.concatenate([cross @ self.weights_ for cross in self._cross_kernels(x)])
