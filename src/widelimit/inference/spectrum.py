@@ -14,8 +14,7 @@ BYTES_PER_ENTRY = 32  # the matrix, its eigenvectors and LAPACK's workspace
 
 
 def require_room(images: int) -> None:
-    remedy = "use fewer images, or a store (store=, or --store), from which it is solved iteratively"
-    require_memory(BYTES_PER_ENTRY * images**2, f"exact inference on {images:,} images", remedy)
+    require_memory(BYTES_PER_ENTRY * images**2, f"decomposing the kernel of {images:,} images", "use fewer images")
 
 
 class Spectrum:

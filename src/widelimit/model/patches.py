@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,12 @@ class Axis:
         if self.circular:
             return positions % self.length
         return np.where((positions >= 0) & (positions < self.length), positions, -1)
+
+    def padded_positions(self) -> np.ndarray:
+        """The input with its padding, as far as the window reads: a position, or `length` for a zero."""
+        cells = (self.outputs - 1) * self.stride + (self.size - 1) * self.dilation + 1
+        (positions,) = replace(self, size=1, outputs=cells, stride=1).sources()
+        return np.where(positions < 0, self.length, positions)
 
 
 @dataclass(frozen=True)

@@ -62,12 +62,12 @@ class Average(Step):
     window: Window
     mixes_offsets = True
 
-    def apply(self, values: Array) -> Array:
-        """Average along the last axis."""
-        return namespace(values).mean(take(values, self.window.patches, -1), axis=-2)
+    def apply(self, values: Array, axis: int = -1) -> Array:
+        """Average over the positions, which lie along a negative `axis`."""
+        return namespace(values).mean(take(values, self.window.patches, axis), axis=axis - 1)
 
     def transport(self, moment: Array) -> Array:
-        return self.apply(self.apply(moment).mT).mT
+        return self.apply(self.apply(moment, -2))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,87 @@
+"""The three proved recursions for the distance per output channel. `widths` are the stages' input channels."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from widelimit.convergence.stages import Stage
+from widelimit.model.activations import Identity, ReLU, Tanh
+
+
+def normal_norm(p: float) -> float:
+    """The L^p norm of a standard normal: C_mom of the thesis's Lemma 1.1."""
+    return math.sqrt(2) * math.exp((math.lgamma((p + 1) / 2) - math.lgamma(0.5)) / p)
+
+
+def lipschitz(stage: Stage) -> float:
+    assert stage.activation and stage.activation.lipschitz is not None
+    return stage.activation.lipschitz
+
+
+def kernel_constant(stage: Stage, p: float = 2) -> float:
+    """C_ker. Where K_0 is null, so is its empirical version, and the layer adds nothing."""
+    return stage.moment_deviation(p) / math.sqrt(stage.positive_spectrum[0]) if len(stage.positive_spectrum) else 0.0
+
+
+def theorem_recursion(stages: Sequence[Stage], widths: Sequence[float], p: float, sharp: bool = False) -> list[float]:
+    """Theorem 2.1 for every layer, in L^p. With `sharp`, rho stands for C_patch |Sigma|_op."""
+    distances = [0.0]
+    for stage, width in zip(stages[1:], widths[1:]):
+        growth = stage.rho if sharp else int(stage.conv.window.patch_counter().max()) * stage.sigma_op
+        local = math.sqrt((p - 1) / width) * stage.linear_norm * kernel_constant(stage, p)
+        distances.append(normal_norm(p) * (lipschitz(stage) * math.sqrt(growth) * distances[-1] + local))
+    return distances
+
+
+def layerwise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float:
+    """D1."""
+    distance = 0.0
+    for stage, width in zip(stages[1:], widths[1:]):
+        noise = float((stage.linear(stage.deviation, absolute=True) ** 2).sum()) / width
+        local = min(_root_error(spectrum, noise) for spectrum in (stage.bias_free_spectrum, stage.spectrum))
+        distance = lipschitz(stage) * math.sqrt(stage.rho) * distance + math.sqrt(local)
+    return distance
+
+
+def _root_error(spectrum: np.ndarray, noise: float) -> float:
+    """The minimum over t of t v + sum lambda h(t lambda), which bounds E|sqrt(Khat) - sqrt(K)|^2."""
+    if not (unit := spectrum[-1]) or not noise:
+        return 0.0
+    values, noise = spectrum / unit, noise / unit / unit
+    # The derivative in t is the least, over k, of an expression in the k smallest eigenvalues, each with a known root.
+    t = (np.cumsum(values ** (4 / 3)) / (noise + np.cumsum(values**2))).max() ** 1.5
+    root = np.minimum(np.cbrt(t * values), 1)
+    return float(unit * (t * noise + (values * (1 - root) ** 2 * (2 + root)).sum()))
+
+
+def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float | None:
+    """D2, or None if an activation has no rule."""
+    if not all(isinstance(stage.activation, ReLU | Tanh | Identity) for stage in stages[1:]):
+        return None
+    error = np.zeros_like(stages[0].kernel)
+    for previous, stage, width in zip(stages, stages[1:], widths[1:]):
+        drift, spread = (error, stage.deviation) if previous is stages[0] else _drift_and_spread(stage, previous.kernel, error)
+        error = np.hypot(stage.linear(drift, absolute=True), stage.linear(spread, absolute=True) / math.sqrt(width))
+    if not (size := float(np.linalg.norm(error))):
+        return 0.0
+    small = np.arange(len(error) + 1)  # how many eigenvalues lie below 1 / t
+    with np.errstate(divide="ignore", over="ignore"):
+        t = np.maximum(np.sqrt(small) / (2 * size), 1 / np.append(stages[-1].spectrum, np.inf))
+        return math.sqrt((t * size**2 + small / (4 * t)).min())
+
+
+def _drift_and_spread(stage: Stage, kernel: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    x, e = np.maximum(kernel.diagonal(), 0), error.diagonal()
+    reach = np.outer(*2 * [np.sqrt(x + e)])
+    match stage.activation:
+        case ReLU():
+            r = np.divide(e, x, out=np.zeros_like(e), where=x > 0)
+            drift = error / 2 + np.outer(*2 * [np.sqrt(x)]) * np.hypot.outer(r, r) / (2 * math.pi)
+            np.fill_diagonal(drift, e / 2)
+            return drift, math.sqrt(5 / 4) * reach
+        case Tanh():
+            drift = error + 2 * np.add.outer(e, e) / math.sqrt(27)
+            np.fill_diagonal(drift, e)
+            return drift, np.minimum(1, math.sqrt(3) * reach)
+    return error, math.sqrt(2) * reach

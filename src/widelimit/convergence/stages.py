@@ -1,0 +1,182 @@
+"""A chain of layers as the bounds see it: each random layer, with all about it that does not depend on the widths."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import scipy.special
+from scipy import sparse
+
+from widelimit.errors import InputError
+from widelimit.model.activations import Identity, Pointwise, Rectifier
+from widelimit.model.patches import Window
+from widelimit.model.prior import Explicit, Stationary
+from widelimit.model.steps import Activate, Average, Convolve, Step
+from widelimit.runtime import require_memory
+
+MAX_SIZE = 8192  # positions times images, in any layer
+MAX_QUADRATURE_SIZE = 1024  # the same where the fourth moments have no closed form
+EPSILON = np.finfo(float).eps
+
+
+@dataclass(eq=False)
+class Stage:
+    """g -> activation -> pooling -> random convolution -> pooling. Matrices are indexed by image * positions + position."""
+
+    conv: Convolve
+    activation: Pointwise | None  # None in the first stage, whose input is the images
+    images: int
+    before: list[Average]
+    after: list[Average] = field(default_factory=list)
+    previous: "Stage | None" = None
+    moment: np.ndarray = field(init=False)  # V
+    kernel: np.ndarray = field(init=False)  # K
+    bias_free: np.ndarray = field(init=False)  # K_0
+
+    def start(self, moment: np.ndarray) -> None:
+        ones = np.ones(self.conv.positions)
+        for pool in self.after:
+            ones = pool.apply(ones)
+        self.moment, self.bias_free = moment, self.linear(moment)
+        self.kernel = self.bias_free + self.conv.bias_var * np.outer(*2 * [np.tile(ones, self.images)])
+
+    def linear(self, matrix: np.ndarray, absolute: bool = False) -> np.ndarray:
+        """L, or with `absolute`, the same with |Sigma| for Sigma."""
+        conv, n = self.conv, self.images
+        if absolute and isinstance(conv.prior, Explicit):
+            conv = replace(conv, prior=Explicit(np.abs(conv.prior.covariance)))
+        blocks = matrix.reshape(n, len(matrix) // n, n, -1).swapaxes(1, 2)
+        for step in (*self.before, conv, *self.after):
+            blocks = step.transport(blocks)
+        return blocks.swapaxes(1, 2).reshape(n * blocks.shape[-1], -1)
+
+    @functools.cached_property
+    def sigma(self) -> sparse.csr_array:
+        prior, offsets = self.conv.prior, self.conv.window.offsets
+        if isinstance(prior, Stationary) and prior.independent:
+            return sparse.eye_array(offsets, format="csr") * (prior.weight_var / offsets)
+        return sparse.csr_array(prior.matrix(np.empty(0)))
+
+    @functools.cached_property
+    def sigma_op(self) -> float:
+        return _largest_eigenvalue(self.sigma)
+
+    @functools.cached_property
+    def sigma_l11(self) -> float:
+        return float(abs(self.sigma).sum())
+
+    @functools.cached_property
+    def linear_norm(self) -> float:
+        """A bound on |L(N)| / |N|. Circular padding can make one offset read one position more than once."""
+        window = self.conv.window
+        repeats = max(np.bincount(patch[patch < window.inputs], minlength=1).max() for patch in window.patches)
+        return self.sigma_l11 * max(int(repeats), 1)
+
+    @functools.cached_property
+    def rho(self) -> float:
+        """The exact factor by which the layer multiplies a squared norm, at worst."""
+        form = sparse.eye_array((self.after or [self.conv])[-1].positions)
+        for step in reversed((*self.before, self.conv, *self.after)):
+            offsets = step.window.offsets
+            if step is self.conv:
+                form = _selection(step.window).T @ sparse.kron(self.sigma, form) @ _selection(step.window)
+            else:
+                mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
+                mean = mean @ _selection(step.window)
+                form = mean.T @ form @ mean
+        return _largest_eigenvalue(form)
+
+    @functools.cached_property
+    def deviation(self) -> np.ndarray:
+        """S: the standard deviation of phi(g_a) phi(g_b)."""
+        assert self.activation and self.previous
+        return np.sqrt(np.maximum(entrywise(self.activation.square_moment, self.previous.kernel) - self.moment**2, 0))
+
+    @functools.cached_property
+    def spectrum(self) -> np.ndarray:
+        return np.maximum(np.linalg.eigvalsh(self.kernel), 0)
+
+    @functools.cached_property
+    def bias_free_spectrum(self) -> np.ndarray:
+        return np.maximum(np.linalg.eigvalsh(self.bias_free), 0)
+
+    @functools.cached_property
+    def positive_spectrum(self) -> np.ndarray:
+        """The eigenvalues of K_0 that are not rounding error. There are none if all of K_0 is."""
+        values = self.bias_free_spectrum
+        null = values[-1] <= 4 * EPSILON * self.sigma_l11 * np.abs(self.moment).max()
+        return values[:0] if null else values[values > len(values) * EPSILON * values[-1]]
+
+    def moment_deviation(self, p: float) -> float:
+        """The L^p norm of |phi phi^T - V|: exact for p = 2, and a bound above."""
+        assert self.activation and self.previous
+        if p == 2:
+            return float(np.linalg.norm(self.deviation))
+        nodes, weights = np.polynomial.legendre.leggauss(400)
+        reach = 10 + 2 * math.sqrt(p)
+        z = np.concatenate([nodes + 1, -1 - nodes]) * reach / 2
+        log_weights = np.log(np.tile(weights, 2) * reach / 2 / math.sqrt(2 * math.pi)) - z**2 / 2
+        values = np.abs(self.activation(np.sqrt(np.maximum(self.previous.kernel.diagonal(), 0))[:, None] * z))
+        with np.errstate(divide="ignore"):
+            squared_norms = np.exp(scipy.special.logsumexp(2 * p * np.log(values) + log_weights, axis=1) / p)
+        return math.hypot(squared_norms.sum(), float(np.linalg.norm(self.moment)))
+
+
+def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
+    """`steps` holds no sum, and no activation after the last random layer."""
+    _check_size(steps, x)
+    stages: list[Stage] = []
+    activation: Pointwise | None = None
+    pools: list[Average] = []
+    for step in steps:
+        if isinstance(step, Average):
+            (stages[-1].after if stages and activation is None else pools).append(step)
+        elif isinstance(step, Activate) and not isinstance(step.activation, Identity):
+            activation = step.activation
+        elif isinstance(step, Convolve):
+            previous = stages[-1] if stages else None
+            stages.append(Stage(step, (activation or Identity()) if previous else None, len(x), pools, [], previous))
+            activation, pools = None, []
+    pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1).astype(float)
+    with np.errstate(all="ignore"):
+        for stage in stages:
+            if stage.activation and stage.previous:
+                stage.start(entrywise(stage.activation.moment, stage.previous.kernel))
+            else:
+                stage.start(pixels.T @ pixels / len(pixels))
+            if not np.abs(stage.kernel).max() < 1e150:
+                raise InputError(f"{stage.conv.path}: the fourth moments overflow; scale the images or weight_var down")
+    return stages
+
+
+def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
+    a, b = np.triu_indices(len(kernel))
+    variances, out = np.maximum(kernel.diagonal(), 0), np.empty_like(kernel)
+    out[a, b] = out[b, a] = expectation(kernel[a, b], variances[a], variances[b])
+    return out
+
+
+def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
+    sizes = [len(x) * math.prod(x.shape[2:]), *(len(x) * step.positions for step in steps)]
+    for step, size in zip(steps, map(max, sizes, sizes[1:])):
+        by_quadrature = isinstance(step, Activate) and not isinstance(step.activation, Rectifier)
+        if size > (limit := MAX_QUADRATURE_SIZE if by_quadrature else MAX_SIZE):
+            raise InputError(
+                f"{step.path}: the bounds need matrices of {size:,} rows (images times positions), past the limit of "
+                f"{limit:,}; use fewer or smaller images"
+            )
+    require_memory(8 * (2 * sum(size**2 for size in sizes) + 12 * max(sizes) ** 2), "the bounds", "use fewer or smaller images")
+
+
+def _selection(window: Window) -> sparse.csr_array:
+    """All the B_p^T, one above the other."""
+    reads = window.patches.ravel()
+    return sparse.csr_array((np.ones(len(reads)), (np.arange(len(reads)), reads)), (len(reads), window.inputs + 1))[:, :-1]
+
+
+def _largest_eigenvalue(matrix: sparse.sparray) -> float:
+    diagonal = matrix.diagonal()
+    is_diagonal = matrix.count_nonzero() == np.count_nonzero(diagonal)
+    return max(float(diagonal.max() if is_diagonal else np.linalg.eigvalsh(matrix.toarray())[-1]), 0.0)

@@ -1,0 +1,83 @@
+"""Upper confidence limits on W2^2, and its leading order.
+
+Draws of the last layer's covariance Khat come in the eigenbasis of K, whose eigenvalues are positive.
+"""
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from widelimit.convergence.lower import confidence_limit
+from widelimit.gram.tiles import slices
+from widelimit.runtime import map_on_threads, progress_counter
+
+GROUPS = 8
+TIMES = 8
+POINTS = 512  # at which the velocity is evaluated, for each group and time
+LEADING_DIRECTIONS = 32
+BURES_DRAWS = 2048
+
+
+def bures_limit(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
+    """Upper A: m E Bures^2(Khat, K). It decays only as 1 / width, but works in any dimension."""
+    root, squares = np.sqrt(eigenvalues), []
+    for draw in draws[:BURES_DRAWS]:
+        overlap = np.sqrt(np.maximum(np.linalg.eigvalsh(root[:, None] * draw * root), 0)).sum()
+        squares.append(max(eigenvalues.sum() + np.trace(draw) - 2 * overlap, 0))
+    return outputs * confidence_limit(np.array(squares), miss)
+
+
+def flow_limit(
+    draws: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float, rng: np.random.Generator, threads: int
+) -> float:
+    """Upper F: the kinetic energy of the path of mixtures N(0, K + t (Khat - K)), by Benamou and Brenier's formula."""
+
+    def energy(job: tuple[np.ndarray, int, int]) -> float:
+        group, stratum, seed = job
+        stream = np.random.default_rng(seed)
+        t = np.sqrt(0.25 + 2 * (stratum + stream.random()) / TIMES) - 0.5  # from the density 1/2 + t
+        return _mean_squared_velocity(group, eigenvalues, outputs, t, stream) / (0.5 + t) ** 2
+
+    jobs = [(group, stratum, rng.integers(2**63)) for group in np.array_split(draws, GROUPS) for stratum in range(TIMES)]
+    advance, energies = progress_counter("upper limit", len(jobs)), []
+    with threadpool_limits(1):
+        for value in map_on_threads(energy, jobs, threads):
+            energies.append(value)
+            advance(1)
+    return confidence_limit(np.reshape(energies, (GROUPS, TIMES)).mean(1), miss)
+
+
+def _mean_squared_velocity(
+    group: np.ndarray, eigenvalues: np.ndarray, outputs: int, t: float, rng: np.random.Generator
+) -> float:
+    size, change = len(eigenvalues), group - np.diag(eigenvalues)
+    values, vectors = np.linalg.eigh(np.diag(eigenvalues) + t * change)
+    values = np.maximum(values, (1 - t) * eigenvalues.min())  # true but for rounding
+    fields = vectors @ (vectors.mT @ change @ vectors / (values[:, :, None] + values[:, None, :])) @ vectors.mT
+    precisions = (vectors / values[:, None, :] @ vectors.mT).reshape(len(group), -1)
+    log_heights = -outputs / 2 * np.log(values).sum(1)
+
+    chosen = rng.integers(len(group), size=POINTS)
+    z = vectors[chosen] * np.sqrt(values[chosen])[:, None, :] @ rng.standard_normal((POINTS, size, outputs))
+    scatter, total = z @ z.mT, 0.0
+    for part in slices(POINTS, max(2**17 // len(group), 16)):
+        weights = (-scatter[part].reshape(-1, size**2) / 2) @ precisions.T + log_heights
+        np.exp(weights - weights.max(1, keepdims=True), out=weights)
+        mean_field = (weights @ fields.reshape(len(group), -1) / weights.sum(1, keepdims=True)).reshape(-1, size, size)
+        total += float(((mean_field @ z[part]) ** 2).sum())
+    return total / POINTS
+
+
+def leading_order(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int) -> tuple[float, float]:
+    """Heuristic: the parts of W2^2 from the second and the fourth Hermite terms, in the leading directions.
+
+    Each product takes its factors from independent halves, so the parts are unbiased and may be negative.
+    """
+    values = eigenvalues[-LEADING_DIRECTIONS:]
+    size, root = len(values), np.sqrt(values)
+    halves = np.array_split(draws[:, -size:, -size:] - np.diag(values), 2)
+    second = outputs / 2 * (halves[0].mean(0) * halves[1].mean(0) / np.add.outer(values, values)).sum()
+    relative = ((half / root[:, None] / root).reshape(len(half), -1) for half in halves)
+    one, other = ((delta.T @ delta / len(delta)).reshape((size,) * 4) for delta in relative)
+    pairs = np.add.outer(1 / values, 1 / values)
+    fourth = (one * (outputs**2 * other + 2 * outputs * other.swapaxes(1, 2)) / np.add.outer(pairs, pairs)).sum() / 8
+    return float(second), float(fourth)

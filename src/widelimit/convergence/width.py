@@ -1,0 +1,88 @@
+"""How many channels are enough."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import scipy.optimize
+
+from widelimit.convergence.bounds import Bounds
+from widelimit.convergence.gap import WassersteinGap, wasserstein_gap
+from widelimit.errors import InputError, real_number
+from widelimit.model.images import checked_images
+from widelimit.model.network import Network
+from widelimit.runtime import random_generator
+
+PILOT_WIDTH = 32
+ATTEMPTS = 6
+MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom fails by noise
+CLOSE_ENOUGH = 0.75  # of the tolerance
+LARGEST_WIDTH = 1e60
+
+
+@dataclass(frozen=True)
+class RequiredWidth:
+    """`gap` is the bracket at `width`. The proved bounds would demand the other two widths; `reason` explains a None."""
+
+    width: int
+    gap: WassersteinGap
+    certified_width: int | None
+    theorem_width: int | None
+    reason: str | None = None
+
+
+def required_width(
+    net: Network,
+    x: Any,
+    *,
+    tolerance: float,
+    outputs: int = 1,
+    seed: Any = None,
+    draws: int | None = None,
+    threads: int | None = None,
+) -> RequiredWidth:
+    """A width at which the bracket's upper limit is at most `tolerance` times the output's scale.
+
+    It is extrapolated from a pilot by the measured 1 / width law and confirmed by a bracket, so it suffices, but a
+    somewhat smaller one may too.
+    """
+    x, rng, tolerance = checked_images("x", x), random_generator(seed), real_number("tolerance", tolerance, above=0)
+    width, confirmed = PILOT_WIDTH, None
+    for attempt in range(ATTEMPTS):
+        gap = wasserstein_gap(net, x, width=width, outputs=outputs, seed=rng, draws=draws, threads=threads)
+        excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
+        if excess <= 1:
+            confirmed = width, gap
+        proposal = max(math.ceil(min(width * excess * MARGIN, 1e15)), 1)
+        if CLOSE_ENOUGH <= excess <= 1 or (confirmed and proposal >= confirmed[0]):
+            break
+        # Past this point the upper limit is sampling noise, which a wider network does not remove.
+        if not confirmed and (attempt == ATTEMPTS - 1 or (attempt and gap.advice and excess > 2) or proposal > 1e7):
+            raise InputError(
+                f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
+                f"width {width:,}. The leading order suggests a width near "
+                f"{width * gap.estimate / (tolerance * gap.scale):,.0f}; raise the tolerance or the draws, or use fewer images"
+            )
+        width = proposal
+    assert confirmed
+    return RequiredWidth(*confirmed, *_proved_widths(net, x, outputs, tolerance * gap.scale))
+
+
+def _proved_widths(net: Network, x: Any, outputs: int, target: float) -> tuple[int | None, int | None, str | None]:
+    try:
+        bounds = Bounds(net, x, outputs)
+    except InputError as error:  # too large for the bounds, which must not cost the measured answer
+        return None, None, str(error)
+    if not bounds.stages:
+        return None, None, bounds.reason
+    if bounds.certified(1) <= target:
+        certified: int | None = 1
+    elif bounds.certified(LARGEST_WIDTH) > target:
+        certified = None
+    else:
+        log_width = scipy.optimize.brentq(
+            lambda log: math.log(bounds.certified(math.exp(log)) / target), 0, math.log(LARGEST_WIDTH), xtol=1e-10
+        )
+        certified = math.ceil(math.exp(log_width))
+    theorem = bounds.at(1).theorem  # it falls exactly as 1 / sqrt(width)
+    return certified, None if theorem is None else max(math.ceil((theorem / (target or 1)) ** 2), 1), bounds.reason

@@ -1,0 +1,1 @@
+"""Finite random networks: exact samplers, and PyTorch modules."""

@@ -1,0 +1,125 @@
+"""Outputs of finite random networks."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from widelimit.errors import InputError, one_of, whole_number
+from widelimit.finite.layer import FiniteLayer
+from widelimit.finite.widths import Width, count_channels
+from widelimit.model.images import checked_images
+from widelimit.model.lowering import lower
+from widelimit.model.network import Network, checked_network
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.runtime import (
+    map_on_threads,
+    progress_counter,
+    random_generator,
+    require_memory,
+    thread_count,
+    total_memory,
+)
+
+BATCH_BYTES = 2**23
+
+
+def sample(
+    net: Network,
+    x: Any,
+    *,
+    width: Width,
+    draws: int,
+    outputs: int = 1,
+    seed: Any = None,
+    method: str = "auto",
+    threads: int | None = None,
+) -> np.ndarray:
+    """The outputs of `draws` independent finite networks on the images: shape (draws, n, outputs, *spatial).
+
+    `width` is one number, or one for each random layer but the last, counted depth first. `method` is "weights",
+    "chain" or "auto", which takes the cheaper for each layer; all have exactly the same law.
+
+    >>> from widelimit import preset
+    >>> sample(preset("digits"), np.ones((2, 1, 8, 8)), width=64, draws=5, outputs=3, seed=0).shape
+    (5, 2, 3)
+    """
+    network = FiniteNetwork(net, checked_images("x", x), width, outputs, method, threads)
+    return network.outputs(whole_number("draws", draws), random_generator(seed))
+
+
+class FiniteNetwork:
+    """A description at given widths, on given images."""
+
+    def __init__(
+        self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto", threads: int | None = None
+    ) -> None:
+        self.steps, self._threads = lower(checked_network(net).layers, x.shape[2:]), thread_count(threads)
+        self._x, self._outputs = x.reshape(*x.shape[:2], -1).mT[None].astype(float), whole_number("outputs", outputs)
+        channels = count_channels(self.steps, x.shape[1], width, outputs)
+        method = one_of("method", method, ("auto", "weights", "chain"))
+        random = [step for step in walk(self.steps) if isinstance(step, Convolve)]
+        self._layers = {step.path: FiniteLayer(step, len(x), channels[step.path], method) for step in random}
+        *hidden, last = self._layers.values()
+        self.is_gaussian = not hidden
+        self.covariance_seconds = sum(layer.seconds for layer in hidden) + last.covariance_seconds
+        self.covariance_bytes = 8 * max([last.covariance_values, *(layer.values for layer in hidden)])
+
+    def outputs(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        def batch(size: int, rng: np.random.Generator) -> np.ndarray:
+            values = self._forward(self.steps, self._x, size, rng)[..., : self._outputs]
+            return values.mT.reshape(size, *shape)
+
+        shape = (self._x.shape[1], self._outputs, *self.steps[-1].spatial)
+        return self._in_batches(batch, draws, shape, 8 * max(layer.values for layer in self._layers.values()), rng)
+
+    def covariances(self, draws: int, basis: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The last layer's covariance given all before it, in the given orthonormal basis, for each of the draws."""
+
+        def batch(size: int, rng: np.random.Generator) -> np.ndarray:
+            activations = self._forward(self.steps[:-1], self._x, size, rng)
+            return basis.T @ self._layers[self.steps[-1].path].covariance(activations) @ basis
+
+        return self._in_batches(batch, draws, (basis.shape[1],) * 2, self.covariance_bytes, rng)
+
+    def _forward(self, steps: Sequence[Step], values: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        for step in steps:
+            match step:
+                case Convolve():
+                    values = self._layers[step.path].draw(values, draws, rng)
+                case Average():
+                    values = step.apply(values, axis=-2)
+                case Activate():
+                    values = step.activation(values)
+                case Add():  # the shortcut's actual rows, since adding covariances would be wrong at finite width
+                    values = self._forward(step.body, values, draws, rng) + self._forward(step.shortcut, values, draws, rng)
+        return values
+
+    def _in_batches(
+        self, batch: Callable, draws: int, shape: tuple[int, ...], bytes_per_draw: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each batch has its own stream of random numbers, so the result does not depend on the threads."""
+        require_memory(bytes_per_draw, "one draw of this network", "reduce the width, the images or their size")
+        require_memory(8 * draws * math.prod(shape), f"the result of {draws:,} draws", "reduce the draws or the images")
+        out, size = np.empty((draws, *shape)), max(BATCH_BYTES // bytes_per_draw, 1)
+
+        def jobs() -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+            for start in range(0, draws, size):
+                yield out[start : start + size], np.random.default_rng(rng.integers(2**63, size=2))
+
+        @np.errstate(all="ignore")
+        def fill(job: tuple[np.ndarray, np.random.Generator]) -> int:
+            part, stream = job
+            part[...] = batch(len(part), stream)
+            if not np.isfinite(part).all():
+                raise InputError("the network's output overflows float64; scale the images or weight_var down")
+            return len(part)
+
+        threads = min(self._threads, max(total_memory() // 2 // bytes_per_draw, 1))
+        advance = progress_counter("drawing networks", draws)
+        with threadpool_limits(1):
+            for done in map_on_threads(fill, jobs(), threads):
+                advance(done)
+        return out

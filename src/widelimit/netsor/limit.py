@@ -1,0 +1,84 @@
+"""A program at infinite width (Theorem B.7 and Corollary B.8)."""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit.errors import InputError, whole_number
+from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
+from widelimit.netsor.moments import Moments, checked
+from widelimit.netsor.structure import Structure
+from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, function_name
+from widelimit.runtime import random_generator, require_memory
+
+NODES = (64, 48, 64, 64, 64, 64, 64, 64)  # of each replicate's quadrature
+
+
+class Estimate(NamedTuple):
+    """`error` is 0 after closed forms, the change under a coarser rule after quadrature, else a standard error."""
+
+    value: Any
+    error: Any
+
+
+class Limit:
+    """`covariance` is that of the outputs, which are jointly Gaussian with mean zero, and `error` estimates its error.
+
+    The whole recursion is repeated under other rules to find an error, so it includes what earlier lines hand on.
+    """
+
+    def __init__(self, tape: Tape, outputs: Sequence[Scalar], seed: Any, samples: int) -> None:
+        self._structure, self._replicates = Structure(tape), list[Moments]()
+        self._samples = whole_number("samples", samples, least=64, most=2**24) // len(NODES)
+        self._seeds = random_generator(seed).integers(2**63, size=len(NODES)).tolist()
+        self.covariance, self.error = self._covariance(outputs)
+
+    def mean_of(self, *variables: GVar) -> np.ndarray:
+        """The mean of G-vars."""
+        return self._structure.coefficients(variables) @ self._structure.means
+
+    def covariance_of(self, *variables: GVar) -> np.ndarray:
+        """The covariance matrix of G-vars."""
+        return self._covariance(variables).value
+
+    def expectation(self, function: Callable, *variables: GVar) -> Estimate:
+        """The limit of the mean over entries of `function` of G-vars, which is Theorem B.7's right-hand side."""
+        if not callable(function) or not variables:
+            raise TypingError("an expectation takes a function and at least one G-var, as in expectation(np.square, g)")
+        mean, rows = self.mean_of(*variables), self._structure.coefficients(variables)
+
+        def integrate(moments: Moments) -> np.ndarray:
+            covariance = moments.covariance(rows, rows)
+            check_integrable(f"the expectation of {function_name(function)}", checked(function), 1, mean, covariance)
+            return moments.integrator.expectations(checked(function), mean[None], covariance[None])[0]
+
+        return Estimate(*map(float, self._replicated(integrate)))
+
+    def _covariance(self, variables: Sequence[Any]) -> Estimate:
+        require_memory(32 * len(variables) ** 2, f"the covariance of {len(variables):,} variables", TOO_LARGE)
+        rows = self._structure.coefficients(variables)
+        value, error = self._replicated(lambda moments: moments.covariance(rows, rows))
+        return Estimate((value + value.T) / 2, error)
+
+    def _replicated(self, compute: Callable[[Moments], np.ndarray]) -> Estimate:
+        first = self._replicate(0)
+        first.integrator.method = self._method  # an earlier question must not change the answer to this one
+        with np.errstate(all="ignore"):
+            value = compute(first)
+        if not np.isfinite(value).all():
+            raise InputError("the limit overflows or diverges; lower the variances")
+        if first.integrator.method == CLOSED_FORM:
+            return Estimate(value, np.zeros_like(value))
+        if first.integrator.method == QUADRATURE:
+            return Estimate(value, np.abs(value - compute(self._replicate(1))))
+        values = np.array([value, *(compute(self._replicate(index)) for index in range(1, len(NODES)))])
+        return Estimate(values.mean(0), values.std(0, ddof=1) / math.sqrt(len(values)))
+
+    def _replicate(self, index: int) -> Moments:
+        if index == len(self._replicates):
+            self._replicates.append(Moments(self._structure, Integrator(NODES[index], self._samples, self._seeds[index])))
+            if index == 0:
+                self._method = self._replicates[0].integrator.method
+        return self._replicates[index]

@@ -1,0 +1,207 @@
+"""The variables of a program, and the typing rules of Definition B.1, which are checked as each line is written."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, NoReturn
+
+import numpy as np
+
+from widelimit.errors import InputError, real_number, shown
+from widelimit.model.activations import Tanh
+
+MAX_LINES = 1_000_000
+TOO_LARGE = "for a network of layers, `kernel` gives the same limit at any size"
+
+
+class TypingError(InputError, TypeError):
+    """A line that breaks a rule of NETSOR."""
+
+
+@dataclass(eq=False)
+class Tape:
+    """A program's lines in order. Each comes after all that it reads, so nothing ever recurses."""
+
+    lines: list["Variable"] = field(default_factory=list)
+
+    def record(self, variable: "Variable") -> None:
+        """A linear combination becomes a line only when something reads it, so a long sum is one line."""
+        if variable.line is None:
+            if len(self.lines) >= MAX_LINES:
+                raise InputError(f"a program may have at most {MAX_LINES:,} lines; {TOO_LARGE}")
+            variable.line = len(self.lines)
+            self.lines.append(variable)
+
+
+class Variable:
+    kind: ClassVar[str]
+    __array_ufunc__ = None  # so that NumPy's scalars and arrays defer to the methods below
+
+    def __init__(self, tape: Tape, name: str | None = None) -> None:
+        self.tape, self.name = tape, name
+        self.line: int | None = None
+
+    def __str__(self) -> str:
+        return self.name or f"{self.kind[0].lower()}{'' if self.line is None else self.line}"
+
+    def __repr__(self) -> str:
+        return f"<{self.kind} {self}>"
+
+    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+        remedy = "; make the whole expression one nonlin of G-vars, or multiply by the matrix first" * isinstance(self, HVar)
+        raise TypingError(f"LinComb takes only G-vars, and {self} is an {self.kind}{remedy}")
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse_arithmetic
+
+    def _refuse_product(self, _: Any) -> NoReturn:
+        raise TypingError(f"MatMul is an A-var of program.matrix() times an H-var, in that order; {self} does not fit there")
+
+    __matmul__ = __rmatmul__ = _refuse_product
+
+    def _refuse_value(self, *_: Any) -> NoReturn:
+        raise TypingError(f"a program cannot look at the value of {self}; put conditions and functions inside nonlin")
+
+    __bool__ = __float__ = __lt__ = __le__ = __gt__ = __ge__ = __pow__ = __abs__ = __rtruediv__ = _refuse_value
+
+
+class HVar(Variable):
+    """Nonlin: an elementwise function of G-vars."""
+
+    kind = "H-var"
+
+    def __init__(self, function: Callable, arguments: tuple["GVar", ...]) -> None:
+        super().__init__(arguments[0].tape)
+        self.function, self.arguments = function, arguments
+
+
+class Linear(Variable):
+    """A Gaussian variable: an input, a product of a `source` matrix and its `operand`, or a sum of `terms`."""
+
+    def __init__(
+        self, tape: Tape, source: Any = None, operand: Any = None, terms: "dict[Linear, float] | None" = None
+    ) -> None:
+        super().__init__(tape)
+        self.source, self.operand, self.terms = source, operand, terms
+
+    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+        starts_a_sum = isinstance(other, numbers.Real) and other == 0
+        return self if starts_a_sum else combination([(1.0, self), (1.0, other)])
+
+    def __sub__(self, other: Any) -> Any:  # type: ignore[override]
+        return combination([(1.0, self), (-1.0, other)])
+
+    def __rsub__(self, other: Any) -> Any:  # type: ignore[override]
+        return -self + other
+
+    def __mul__(self, factor: Any) -> Any:  # type: ignore[override]
+        if isinstance(factor, Variable):
+            raise TypingError(f"LinComb's coefficients are constants; for {self} times {factor}, use nonlin")
+        return combination([(real_number("a coefficient", factor), self)])
+
+    def __truediv__(self, divisor: Any) -> Any:  # type: ignore[override]
+        return self * (divisor if isinstance(divisor, Variable) else 1 / real_number("a divisor", divisor))
+
+    def __neg__(self) -> Any:  # type: ignore[override]
+        return self * -1
+
+    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
+
+    def in_lines(self) -> Iterator[tuple["Linear", float]]:
+        """This variable as a sum of the program's lines."""
+        return iter(self.terms.items() if self.terms is not None and self.line is None else [(self, 1.0)])
+
+
+class GVar(Linear):
+    """A vector whose entries tend to independent Gaussians. It is an H-var too."""
+
+    kind = "G-var"
+
+
+class Scalar(Linear):
+    """An O-var times an H-var, or a sum of such: a number that a program may output."""
+
+    kind = "scalar"
+
+
+class Matrix(Variable):
+    """Independent N(0, variance / width) entries."""
+
+    product: ClassVar[type[Linear]]
+
+    def __init__(self, tape: Tape, variance: float, name: str | None) -> None:
+        super().__init__(tape, name)
+        self.variance = real_number("variance", variance, least=0)
+        tape.record(self)
+
+    def __matmul__(self, operand: Any) -> Any:  # type: ignore[override]
+        if not isinstance(operand, HVar | GVar):
+            raise TypingError(f"MatMul multiplies {self} by an H-var or a G-var, got {shown(operand)}")
+        same_program(self, operand).record(operand)
+        self.tape.record(result := self.product(self.tape, self, operand))
+        return result
+
+    @property
+    def T(self) -> NoReturn:
+        raise TypingError(f"NETSOR has no transposes, as Theorem B.7 fails if {self} is used both ways; use a new matrix")
+
+
+class AVar(Matrix):
+    kind, product = "A-var", GVar
+
+
+class OVar(Matrix):
+    kind, product = "O-var", Scalar
+
+
+@dataclass(eq=False)
+class InputGroup:
+    """The joint law of some input G-vars. Each has this as its `source`, and its index as its `operand`."""
+
+    mean: np.ndarray
+    covariance: np.ndarray
+
+
+def nonlin(function: Callable, *arguments: GVar) -> HVar:
+    """Nonlin: `function` of one or several G-vars, entry by entry. It takes and returns NumPy arrays.
+
+    widelimit's activations, such as `ReLU()`, bring their closed forms. The function must be controlled
+    (Definition B.2): it grows more slowly than exp(x^2).
+    """
+    if not callable(function) or isinstance(function, type) or not arguments:
+        raise TypingError(f"Nonlin takes a function and G-vars, as in nonlin(ReLU(), g), got {shown((function, *arguments))}")
+    for argument in arguments:
+        if not isinstance(argument, GVar):
+            remedy = "; compose the two functions into one, or put a MatMul between" * isinstance(argument, HVar)
+            raise TypingError(f"Nonlin takes only G-vars, got {shown(argument)}{remedy}")
+    tape = same_program(*arguments)
+    result = HVar(Tanh() if function is np.tanh else function, arguments)
+    for variable in (*arguments, result):
+        tape.record(variable)
+    return result
+
+
+def combination(terms: Iterable[tuple[float, Any]]) -> Any:
+    """LinComb, or for scalars the post-processing of Algorithm 1."""
+    terms = list(terms)
+    first, merged = terms[0][1], dict[Linear, float]()
+    for factor, variable in terms:
+        if isinstance(variable, Variable) and not isinstance(variable, Linear):
+            variable._refuse_arithmetic()
+        if type(variable) is not type(first):
+            remedy = "; a constant is an input with that mean and variance 0" * (not isinstance(variable, Variable))
+            raise TypingError(f"LinComb adds a {first.kind} only to another, got {shown(variable)}{remedy}")
+        same_program(first, variable)
+        for line, weight in variable.in_lines():
+            merged[line] = merged.get(line, 0.0) + factor * weight
+    return type(first)(first.tape, terms=merged)
+
+
+def same_program(first: Variable, *others: Variable) -> Tape:
+    for other in others:
+        if other.tape is not first.tape:
+            raise TypingError(f"a line may read only its own program's variables, and {first} and {other} belong to two")
+    return first.tape
+
+
+def function_name(function: Callable) -> str:
+    return str(getattr(function, "name", None) or getattr(function, "__name__", "f")).strip("<>")
