@@ -71,7 +71,9 @@ def time_ours(images: np.ndarray) -> dict:
         jobs[workload] = partial(wl.kernel, NETWORKS[name], images[:side], images[-side:], **{"threads": 2} | options)
         entries[workload] = side**2
     for dtype in ("float64", "float32"):
-        jobs[f"prototype {dtype}"] = partial(prototype.gram, images[:16], images[-16:], 14, np.ones((1, 63, 63)), np.dtype(dtype))
+        jobs[f"prototype {dtype}"] = partial(
+            prototype.gram, images[:16], images[-16:], 14, np.ones((1, 63, 63)), np.dtype(dtype)
+        )
         entries[f"prototype {dtype}"] = 16**2
     seconds = {workload: time / entries[workload] for workload, time in best_times(jobs, rounds=8).items()}
     for workload, time in seconds.items():

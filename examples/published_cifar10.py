@@ -27,7 +27,9 @@ PUBLISHED = {
 
 def readouts(name: str, x: np.ndarray, y: np.ndarray, results: Path):
     sizes = list(PUBLISHED[name])
-    result = wl.sweep(wl.preset(name), x[: sizes[-1]], y[: sizes[-1]], sizes=sizes, dtype="float32", store=results / name)
+    result = wl.sweep(
+        wl.preset(name), x[: sizes[-1]], y[: sizes[-1]], sizes=sizes, dtype="float32", store=results / name
+    )
     for size in sizes:
         ours = result.at(size)[0], result.best(size), result.at(size)[-1]
         cells = [f"{score.accuracy:.3f} ({theirs:.3f})" for score, theirs in zip(ours, PUBLISHED[name][size])]

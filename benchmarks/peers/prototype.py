@@ -4,16 +4,13 @@ It is a yardstick for what the general engine pays for its generality, and so it
 """
 
 import operator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
-from concurrent.futures import ThreadPoolExecutor
-import numpy as np
-from numba import njit
-
-
-
 
 BITS = 256
 
@@ -121,9 +118,6 @@ def polyval(_, coefficients, x):
         return terms[0]
 
     return x(coefficients, x), emit
-
-
-
 
 
 def relu_polynomial(degree):

@@ -65,7 +65,9 @@ def random_generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
     except (TypeError, ValueError):
-        raise InputError(f"seed: expected None, a whole number of at least 0 or a Generator, got {shown(seed)}") from None
+        raise InputError(
+            f"seed: expected None, a whole number of at least 0 or a Generator, got {shown(seed)}"
+        ) from None
 
 
 def total_memory() -> int:

@@ -25,7 +25,7 @@ LARGEST_P = 1000
 
 @dataclass(frozen=True)
 class LayerBound:
-    """Theorem 2.1 for all channels of one random layer, with its constants. The first layer has no activation before it."""
+    """Theorem 2.1 for all channels of one random layer, with its constants; the first layer lacks some."""
 
     path: str
     spatial: tuple[int, ...]
@@ -93,7 +93,9 @@ class Bounds:
             trace = np.einsum("nqq", kernel_diagonal(net, x, engine="reference").reshape(len(x), positions, -1)).sum()
         self._trivial = recursions.normal_norm(self.p) * math.sqrt(2 * self.outputs * max(trace, 0))
         if self.stages and (pool := next((step for step in self._steps if isinstance(step, Average)), None)):
-            self.reason = f"{pool.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
+            self.reason = (
+                f"{pool.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
+            )
         if not self.reason or self.p > 2:
             _warn_of_fragile_ranks(self.stages)
 
@@ -127,7 +129,7 @@ def _obstacle(steps: tuple[Step, ...]) -> str | None:
     pending: str | None = "the network has no random layer"
     for step in walk(steps):
         if isinstance(step, Add):
-            return f"{step.path} is a residual sum, for which no rule is proved; wasserstein_gap still measures the distance"
+            return f"{step.path} is a residual sum, for which no bound is proved; the bracket still applies"
         if isinstance(step, Activate) and step.activation.lipschitz is None:
             return f"{step.path}: {step.activation.name} has no Lipschitz constant; pass Activation(..., lipschitz=...)"
         if isinstance(step, Activate) and not isinstance(step.activation, Identity):
@@ -145,7 +147,9 @@ def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
         return LayerBound(*common)
     positive, fourth_moment = stage.positive_spectrum, stage.moment_deviation(2) ** 2
     least = float(positive[0]) if len(positive) else None
-    return LayerBound(*common, recursions.lipschitz(stage), fourth_moment, least, len(positive), recursions.kernel_constant(stage, p))
+    return LayerBound(
+        *common, recursions.lipschitz(stage), fourth_moment, least, len(positive), recursions.kernel_constant(stage, p)
+    )
 
 
 def _warn_of_fragile_ranks(stages: Sequence[Stage]) -> None:

@@ -100,7 +100,7 @@ def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int
         raise InputError(f"{last.path}: the distance is measured for networks that end in a random layer; add a Dense")
     if (size := images * last.positions) > MAX_SIZE:
         raise InputError(
-            f"the output has {size:,} values for each channel (images times positions), past the limit of {MAX_SIZE:,}; "
+            f"the output has {size:,} values (images times positions), past the limit of {MAX_SIZE:,}; "
             "use fewer images, or end the network in Dense"
         )
     remedy = "reduce the width, the number of images or their size"
@@ -108,7 +108,9 @@ def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int
     require_memory(24 * (draws or FEWEST_DRAWS) * size**2, "holding the draws", "reduce the draws or the images")
     if draws is None and FEWEST_DRAWS * network.covariance_seconds > REFUSED_SECONDS:
         hours = FEWEST_DRAWS * network.covariance_seconds / 3600
-        raise InputError(f"even {FEWEST_DRAWS} draws would take about {hours:.2g} core-hours; {remedy}, or insist with draws")
+        raise InputError(
+            f"even {FEWEST_DRAWS} draws would take about {hours:.2g} core-hours; {remedy}, or insist with draws"
+        )
     return size
 
 
@@ -137,7 +139,9 @@ def _advice(lower: float, upper: float, draws: int, wanted: float, size: int) ->
     if upper <= LOOSE_RATIO * lower:
         return None
     if size > MAX_FLOW_SIZE:
-        remedy = f"the sharp upper limit needs at most {MAX_FLOW_SIZE} images times output positions, and there are {size}"
+        remedy = (
+            f"the sharp upper limit needs at most {MAX_FLOW_SIZE} images times output positions, and there are {size}"
+        )
     elif wanted > 2 * draws:
         remedy = f"raise the draws from {draws:,} towards {min(wanted, 100 * draws):,.0f}"
     else:

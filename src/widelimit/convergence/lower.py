@@ -34,12 +34,15 @@ def confidence_limit(values: np.ndarray, miss: float) -> float:
 
 
 def _monotone_map(squares: np.ndarray, chi: stats.rv_continuous) -> tuple[np.ndarray, np.ndarray]:
-    """Knots of an increasing map onto [0, infinity) that carries s chi close to chi. Any such map gives a valid bound."""
+    """Knots of an increasing map onto [0, infinity) that carries s chi close to chi. Any such map is valid."""
     mean = squares.mean()
     if 0 < abs(mean - 1) < 2 * squares.std() / np.sqrt(len(squares)) and mean > 0:
         squares = squares / mean  # a shift that may be noise would only widen the interval
     bins = np.array_split(np.sort(squares), min(SCALE_BINS, len(squares)))
-    scales, shares = np.sqrt([max(each.mean(), 1e-200) for each in bins]), np.array([len(each) for each in bins]) / len(squares)
+    scales, shares = (
+        np.sqrt([max(each.mean(), 1e-200) for each in bins]),
+        np.array([len(each) for each in bins]) / len(squares),
+    )
     r = np.linspace(0, chi.isf(TAIL) * max(scales[-1], 1e-3), KNOTS)[1:]
     below, above = chi.cdf(r[:, None] / scales) @ shares, chi.sf(r[:, None] / scales) @ shares
     usable = np.minimum(below, above) > TAIL

@@ -61,7 +61,9 @@ def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float |
         return None
     error = np.zeros_like(stages[0].kernel)
     for previous, stage, width in zip(stages, stages[1:], widths[1:]):
-        drift, spread = (error, stage.deviation) if previous is stages[0] else _drift_and_spread(stage, previous.kernel, error)
+        drift, spread = (
+            (error, stage.deviation) if previous is stages[0] else _drift_and_spread(stage, previous.kernel, error)
+        )
         error = np.hypot(stage.linear(drift, absolute=True), stage.linear(spread, absolute=True) / math.sqrt(width))
     if not (size := float(np.linalg.norm(error))):
         return 0.0

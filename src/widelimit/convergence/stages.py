@@ -23,7 +23,7 @@ EPSILON = np.finfo(float).eps
 
 @dataclass(eq=False)
 class Stage:
-    """g -> activation -> pooling -> random convolution -> pooling. Matrices are indexed by image * positions + position."""
+    """Activation, pooling, random convolution, pooling. Matrices are indexed by image * positions + position."""
 
     conv: Convolve
     activation: Pointwise | None  # None in the first stage, whose input is the images
@@ -42,13 +42,16 @@ class Stage:
         self.moment, self.bias_free = moment, self.linear(moment)
         self.kernel = self.bias_free + self.conv.bias_var * np.outer(*2 * [np.tile(ones, self.images)])
 
+    def _steps(self, conv: Convolve) -> list[Average | Convolve]:
+        return [*self.before, conv, *self.after]
+
     def linear(self, matrix: np.ndarray, absolute: bool = False) -> np.ndarray:
         """L, or with `absolute`, the same with |Sigma| for Sigma."""
         conv, n = self.conv, self.images
         if absolute and isinstance(conv.prior, Explicit):
             conv = replace(conv, prior=Explicit(np.abs(conv.prior.covariance)))
         blocks = matrix.reshape(n, len(matrix) // n, n, -1).swapaxes(1, 2)
-        for step in (*self.before, conv, *self.after):
+        for step in self._steps(conv):
             blocks = step.transport(blocks)
         return blocks.swapaxes(1, 2).reshape(n * blocks.shape[-1], -1)
 
@@ -77,8 +80,8 @@ class Stage:
     @functools.cached_property
     def rho(self) -> float:
         """The exact factor by which the layer multiplies a squared norm, at worst."""
-        form = sparse.eye_array((self.after or [self.conv])[-1].positions)
-        for step in reversed((*self.before, self.conv, *self.after)):
+        form = sparse.eye_array(self._steps(self.conv)[-1].positions)
+        for step in reversed(self._steps(self.conv)):
             offsets = step.window.offsets
             if step is self.conv:
                 form = _selection(step.window).T @ sparse.kron(self.sigma, form) @ _selection(step.window)
@@ -167,13 +170,17 @@ def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
                 f"{step.path}: the bounds need matrices of {size:,} rows (images times positions), past the limit of "
                 f"{limit:,}; use fewer or smaller images"
             )
-    require_memory(8 * (2 * sum(size**2 for size in sizes) + 12 * max(sizes) ** 2), "the bounds", "use fewer or smaller images")
+    require_memory(
+        8 * (2 * sum(size**2 for size in sizes) + 12 * max(sizes) ** 2), "the bounds", "use fewer or smaller images"
+    )
 
 
 def _selection(window: Window) -> sparse.csr_array:
     """All the B_p^T, one above the other."""
     reads = window.patches.ravel()
-    return sparse.csr_array((np.ones(len(reads)), (np.arange(len(reads)), reads)), (len(reads), window.inputs + 1))[:, :-1]
+    return sparse.csr_array((np.ones(len(reads)), (np.arange(len(reads)), reads)), (len(reads), window.inputs + 1))[
+        :, :-1
+    ]
 
 
 def _largest_eigenvalue(matrix: sparse.sparray) -> float:

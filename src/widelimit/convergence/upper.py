@@ -37,7 +37,11 @@ def flow_limit(
         t = np.sqrt(0.25 + 2 * (stratum + stream.random()) / TIMES) - 0.5  # from the density 1/2 + t
         return _mean_squared_velocity(group, eigenvalues, outputs, t, stream) / (0.5 + t) ** 2
 
-    jobs = [(group, stratum, rng.integers(2**63)) for group in np.array_split(draws, GROUPS) for stratum in range(TIMES)]
+    jobs = [
+        (group, stratum, int(rng.integers(2**63)))
+        for group in np.array_split(draws, GROUPS)
+        for stratum in range(TIMES)
+    ]
     advance, energies = progress_counter("upper limit", len(jobs)), []
     with threadpool_limits(1):
         for value in map_on_threads(energy, jobs, threads):

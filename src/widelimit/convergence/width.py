@@ -22,7 +22,7 @@ LARGEST_WIDTH = 1e60
 
 @dataclass(frozen=True)
 class RequiredWidth:
-    """`gap` is the bracket at `width`. The proved bounds would demand the other two widths; `reason` explains a None."""
+    """`gap` is the bracket at `width`. The proved bounds demand the other two widths; `reason` explains None."""
 
     width: int
     gap: WassersteinGap
@@ -61,11 +61,12 @@ def required_width(
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
                 f"width {width:,}. The leading order suggests a width near "
-                f"{width * gap.estimate / (tolerance * gap.scale):,.0f}; raise the tolerance or the draws, or use fewer images"
+                f"{width * gap.estimate / (tolerance * gap.scale):,.0f}; "
+                "raise the tolerance or the draws, or use fewer images"
             )
         width = proposal
     assert confirmed
-    return RequiredWidth(*confirmed, *_proved_widths(net, x, outputs, tolerance * gap.scale))
+    return RequiredWidth(confirmed[0], confirmed[1], *_proved_widths(net, x, outputs, tolerance * gap.scale))
 
 
 def _proved_widths(net: Network, x: Any, outputs: int, target: float) -> tuple[int | None, int | None, str | None]:

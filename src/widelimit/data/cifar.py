@@ -42,7 +42,9 @@ def _binary(data: bytes) -> tuple[np.ndarray, np.ndarray]:
 def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     try:
         _check_opcodes(data)
-        fields = {_text(key): value for key, value in _PlainUnpickler(io.BytesIO(data), encoding="bytes").load().items()}
+        fields = {
+            _text(key): value for key, value in _PlainUnpickler(io.BytesIO(data), encoding="bytes").load().items()
+        }
         pixels, labels = fields["data"].array(), fields["labels"]
         if isinstance(labels, _Array):
             labels = labels.array()
@@ -53,12 +55,14 @@ def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise InputError(f"not a CIFAR-10 Python batch, or a damaged one ({type(error).__name__})") from None
     if pixels.dtype != np.uint8 or labels.ndim != 1 or pixels.shape != (len(labels), PIXELS):
-        raise InputError(f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {labels.shape}")
+        raise InputError(
+            f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {labels.shape}"
+        )
     return pixels, labels
 
 
 def _check_opcodes(data: bytes) -> None:
-    """The unpickler allocates whatever lengths and memo indices it is told, so they are checked against the file first."""
+    """The unpickler allocates whatever lengths and memo indices it is told, so they are checked first."""
     tuples = 0
     for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
         tuples += opcode.name.startswith("TUPLE")

@@ -38,7 +38,7 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1) -> None:
     require_memory(math.prod(shape) * bytes_per_value, "loading it", "take a subset with --limit, or use --resize")
 
 
-def opened(path: Path) -> IO[bytes] | Any:
+def opened(path: Path) -> Any:
     """For reading, through gzip if it is compressed."""
     with path.open("rb") as file:
         compressed = file.read(2) == b"\x1f\x8b"

@@ -28,7 +28,9 @@ def read_array(file: IO[bytes]) -> np.ndarray:
     data = read_at_most(file, size + 1)
     if len(data) != size:
         found = "more" if len(data) > size else f"{len(data):,}"
-        raise InputError(f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow; download it again")
+        raise InputError(
+            f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow; download it again"
+        )
     return np.frombuffer(data, dtype).reshape(shape)
 
 

@@ -41,7 +41,9 @@ def guess_layout(shape: tuple[int, ...]) -> str:
     if first and last:  # a tiny image: it is taken to be square
         first, last = len(set(shape[1:])) == 1, len(set(shape[:-1])) == 1
     if first == last:
-        raise InputError(f"in images of {shape_text(shape)} the channel axis is unclear; give --layout first, last or none")
+        raise InputError(
+            f"in images of {shape_text(shape)} the channel axis is unclear; give --layout first, last or none"
+        )
     return "first" if first else "last"
 
 

@@ -23,7 +23,16 @@ from widelimit.runtime import PathLike
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # What the standard library and NumPy raise on a damaged archive or header.
-DAMAGE = (ValueError, EOFError, RuntimeError, SyntaxError, tokenize.TokenError, zipfile.BadZipFile, gzip.BadGzipFile, zlib.error)
+DAMAGE = (
+    ValueError,
+    EOFError,
+    RuntimeError,
+    SyntaxError,
+    tokenize.TokenError,
+    zipfile.BadZipFile,
+    gzip.BadGzipFile,
+    zlib.error,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,7 +175,9 @@ def _arranged(
     check_extent((*pixels.shape[:2], *(size or pixels.shape[2:])), 8)
     images = np.array([pictures.resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
     classes = "no labels" if labels is None else f"{len(np.unique(labels)):,} classes"
-    summary = f"{len(images):,} images of {shape_text(images.shape[1:])}, values {images.min():.3g} to {images.max():.3g}"
+    summary = (
+        f"{len(images):,} images of {shape_text(images.shape[1:])}, values {images.min():.3g} to {images.max():.3g}"
+    )
     return Images(images, labels, f"{summary}, {classes} ({'; '.join(notes)})")
 
 
@@ -176,8 +187,12 @@ def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
         labels = labels.argmax(1)
     if labels.shape != (count,) or labels.dtype.kind not in "biufSU":
-        raise InputError(f"expected one label for each of its {count:,} images, got {labels.dtype} of shape {labels.shape}")
+        raise InputError(
+            f"expected one label for each of its {count:,} images, got {labels.dtype} of shape {labels.shape}"
+        )
     if labels.dtype.kind == "f" and not np.isfinite(labels).all():
         raise InputError(f"the label of image {np.argmin(np.isfinite(labels))} is NaN or infinite; mend or remove it")
-    whole = labels.dtype.kind in "iu" or (labels.dtype.kind == "f" and not (labels % 1).any() and abs(labels).max() < 2**53)
+    whole = labels.dtype.kind in "iu" or (
+        labels.dtype.kind == "f" and not (labels % 1).any() and abs(labels).max() < 2**53
+    )
     return labels.astype(int) if whole else np.char.decode(labels) if labels.dtype.kind == "S" else labels

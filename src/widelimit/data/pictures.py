@@ -35,7 +35,9 @@ def find_pictures(folder: Path) -> tuple[list[Path], list[str] | None, int]:
     pictures = sorted(filter(is_picture, files), key=lambda path: path.parts)
     in_classes = [path for path in pictures if path.parent != folder]
     if not pictures:
-        raise InputError(f"it holds no images ({', '.join(SUFFIXES)}), IDX files or CIFAR-10 batches; name a file instead")
+        raise InputError(
+            f"it holds no images ({', '.join(SUFFIXES)}), IDX files or CIFAR-10 batches; name a file instead"
+        )
     if len(pictures) - len(in_classes) >= len(in_classes) > 0:
         raise InputError("it has images both at the top and in subfolders; put each in its class's subfolder, or none")
     labels = [path.relative_to(folder).parts[0] for path in in_classes]
@@ -51,7 +53,8 @@ def read_pictures(path: Path, limit: int | None, resize: tuple[int, int] | None)
     labels = None if classes is None else np.array(classes)
     chosen = np.arange(len(paths))[balanced_subset(labels, len(paths), limit)]
     notes = dict.fromkeys([f"{strays} other file{'s' * (strays > 1)} skipped"] if strays else [])
-    pixels, advance = np.empty(0), progress_counter("reading", len(chosen))
+    pixels: np.ndarray = np.empty(0)
+    advance = progress_counter("reading", len(chosen))
     for index, file in enumerate(paths[each] for each in chosen):
         picture = _read_picture(file, notes)
         picture = resized(picture, resize) if resize else picture
@@ -125,5 +128,7 @@ def _low_bytes(file: Path) -> np.ndarray:
         other = mode[:-1] + ("L" if big_endian else "B")
         if mode.startswith("LA"):
             raise ValueError("Pillow cannot read all 16 bits of grey with transparency")
-        image.tile = [t._replace(args=other if isinstance(t.args, str) else (other, *(t.args or ())[1:])) for t in image.tile]
+        image.tile = [
+            t._replace(args=other if isinstance(t.args, str) else (other, *(t.args or ())[1:])) for t in image.tile
+        ]
         return np.asarray(ImageOps.exif_transpose(image))

@@ -51,7 +51,9 @@ def read_csv(path: Path, label_column: str | int | None, pixels: int | None) -> 
     if not columns:
         raise InputError("it has no columns of pixels")
 
-    values = _numbers(lines, separator, width, columns, blank, [row[i] for row in sample for i in columns if i < len(row)])
+    values = _numbers(
+        lines, separator, width, columns, blank, [row[i] for row in sample for i in columns if i < len(row)]
+    )
     if label is None and label_column is None and _one_too_many(len(columns), pixels):
         first = _labels_come_first(values)
         label, values = (columns[0], values[:, 1:]) if first else (columns[-1], values[:, :-1])
@@ -97,7 +99,9 @@ def _separator(lines: list[Line]) -> str:
     for separator in SEPARATORS:
         if any(separator in line[1] and _is_data(_cells(line, separator)) for line in sample):
             return separator
-    raise InputError(f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1])}")
+    raise InputError(
+        f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1])}"
+    )
 
 
 def _is_data(cells: list[str]) -> bool:
@@ -114,7 +118,9 @@ def _header_and_body(lines: list[Line], separator: str) -> tuple[list[str] | Non
         return not NUMBER.fullmatch(cells[0] if cells else "") and not _is_data(cells) and 2 * len(cells) <= width
 
     start, end, header = 0, len(lines), None
-    while start < end and (is_remark(lines[start]) or lines[start][1].startswith("# ") > _is_heading(lines[start], separator, width)):
+    while start < end and (
+        is_remark(lines[start]) or lines[start][1].startswith("# ") > _is_heading(lines[start], separator, width)
+    ):
         start += 1
     while end > start and is_remark(lines[end - 1]):
         end -= 1
@@ -137,7 +143,9 @@ def _named_label(names: list, wanted: str | int | None) -> int | None:
     if wanted is None:
         found = [i for i, name in enumerate(names) if name in LABEL_NAMES]
         if len(found) > 1:
-            raise InputError(f"columns {[names[i] for i in found]} could each be the labels; choose with --label-column")
+            raise InputError(
+                f"columns {[names[i] for i in found]} could each be the labels; choose with --label-column"
+            )
         return found[0] if found else None
     choices: dict = {str(i + 1): i for i in range(len(names))} | {"first": 0, "last": len(names) - 1, "none": None}
     choices |= {name: i for i, name in enumerate(names) if name and not name.isdigit()}
@@ -169,14 +177,22 @@ def _numbers(
     grouped = [cell for cell in sample if GROUPED.fullmatch(cell)]
     plain = [cell for cell in sample if cell.isdigit() and len(cell) <= 3]
     if grouped and len(grouped) + len(plain) == len(sample) and any(len(cell) == 3 for cell in plain):
-        raise InputError(f"{grouped[0]!r} may be a decimal or have a thousands separator; save it without the separator")
+        raise InputError(
+            f"{grouped[0]!r} may be a decimal or have a thousands separator; save it without the separator"
+        )
     decimal_commas = separator != ","
     rows = (text.replace(",", ".") if decimal_commas else text for _, text in lines)
-    ignored = {i: (lambda cell: math.nan if cell.strip() else 0.0) if i in blank else len for i in {*range(width)} - {*columns}}
+    ignored = {
+        i: (lambda cell: math.nan if cell.strip() else 0.0) if i in blank else len for i in {*range(width)} - {*columns}
+    }
     try:
-        table = np.loadtxt(rows, delimiter=separator.strip(" ") or None, quotechar='"', comments=None, converters=ignored, ndmin=2)
+        table = np.loadtxt(
+            rows, delimiter=separator.strip(" ") or None, quotechar='"', comments=None, converters=ignored, ndmin=2
+        )
         if table.shape == (len(lines), width) and np.isfinite(table).all():
-            return table[:, columns[0] : columns[-1] + 1] if columns[-1] - columns[0] < len(columns) else table[:, columns]
+            return (
+                table[:, columns[0] : columns[-1] + 1] if columns[-1] - columns[0] < len(columns) else table[:, columns]
+            )
     except ValueError:
         pass
     # The slow way takes what NumPy's parser does not, such as "0,5" in quotes, and names the place of what is wrong.
@@ -184,7 +200,9 @@ def _numbers(
     for row, line in zip(table, lines):
         cells = _cells(line, separator)
         if len(cells) <= columns[-1] or any(cells[width:]) or any(cells[i] for i in blank if i < len(cells)):
-            raise InputError(f"line {line[0]} has {sum(map(bool, cells))} values, where the others have {width - len(blank)}")
+            raise InputError(
+                f"line {line[0]} has {sum(map(bool, cells))} values, where the others have {width - len(blank)}"
+            )
         for place, i in enumerate(columns):
             row[place] = float(cells[i].replace(",", ".")) if NUMBER.fullmatch(cells[i]) else math.nan
             if not math.isfinite(row[place]):

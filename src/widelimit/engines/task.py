@@ -35,7 +35,9 @@ class Task:
             precision = str(dtype).removeprefix("torch.")
         if precision not in ("float32", "float64"):
             raise InputError(f"dtype: expected float32 or float64, got {shown(dtype)}")
-        return cls(checked_network(net), tuple(shape), one_of("kind", kind, ("nngp", "ntk")), precision, tuple(readouts))
+        return cls(
+            checked_network(net), tuple(shape), one_of("kind", kind, ("nngp", "ntk")), precision, tuple(readouts)
+        )
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:

@@ -23,7 +23,9 @@ class FiniteLayer:
         rank = offsets if step.prior.independent else step.prior.root.shape[1]
         features = size * offsets * self.inputs * (2 * MOVE + step.mixes_offsets * rank * PRODUCT)
         by_features = features + size**2 * rank * self.inputs * PRODUCT
-        by_moment = source**2 * (self.inputs * PRODUCT + 2 * MOVE) + offsets ** (1 + step.mixes_offsets) * size**2 * 3 * MOVE
+        by_moment = (
+            source**2 * (self.inputs * PRODUCT + 2 * MOVE) + offsets ** (1 + step.mixes_offsets) * size**2 * 3 * MOVE
+        )
         self._by_features = by_features <= by_moment or step.window.covers_input
         self.covariance_seconds = by_features if self._by_features else by_moment
         seconds = {
@@ -39,10 +41,7 @@ class FiniteLayer:
         self.values = 3 * size * self.outputs + (weights if self.method == "weights" else self.covariance_values)
 
     def draw(self, activations: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
-        if self.method == "chain":
-            factor = _roots(self.covariance(activations))
-        else:
-            factor = self._features(activations)
+        factor = _roots(self.covariance(activations)) if self.method == "chain" else self._features(activations)
         out = factor @ rng.standard_normal((draws, factor.shape[-1], self.outputs))
         if self.method == "weights" and self.step.bias_var:
             out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, 1, self.outputs))

@@ -23,7 +23,11 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     torch = optional_package("torch", "torch", "torch_module")
     from widelimit.finite.torch_layers import FiniteModule
 
-    shape = tuple(whole_number("input_shape", length) for length in input_shape) if isinstance(input_shape, Sequence) else ()
+    shape = (
+        tuple(whole_number("input_shape", length) for length in input_shape)
+        if isinstance(input_shape, Sequence)
+        else ()
+    )
     if not shape:
         raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
     steps = lower(checked_network(net).layers, shape[1:])
@@ -45,7 +49,9 @@ def correlated_normal_(
     """
     torch = optional_package("torch", "torch", "correlated_normal_")
     if not torch.is_tensor(tensor) or tensor.ndim < 2 or not tensor.is_floating_point() or not tensor.numel():
-        raise InputError(f"tensor: expected a weight (outputs, inputs, *size), such as conv.weight, got {shown(tensor)}")
+        raise InputError(
+            f"tensor: expected a weight (outputs, inputs, *size), such as conv.weight, got {shown(tensor)}"
+        )
     net = Network(Dense(weight_var=weight_var, correlation=correlation, covariance=covariance))
     (step,) = lower(net.layers, tuple(tensor.shape[2:]))
     assert isinstance(step, Convolve)

@@ -94,7 +94,9 @@ class FiniteNetwork:
                 case Activate():
                     values = step.activation(values)
                 case Add():  # the shortcut's actual rows, since adding covariances would be wrong at finite width
-                    values = self._forward(step.body, values, draws, rng) + self._forward(step.shortcut, values, draws, rng)
+                    values = self._forward(step.body, values, draws, rng) + self._forward(
+                        step.shortcut, values, draws, rng
+                    )
         return values
 
     def _in_batches(

@@ -19,7 +19,12 @@ NATIVE = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
 class FiniteModule(nn.Module):
     def __init__(
-        self, steps: Sequence[Step], shape: tuple[int, ...], channels: Channels, outputs: int, generator: torch.Generator | None
+        self,
+        steps: Sequence[Step],
+        shape: tuple[int, ...],
+        channels: Channels,
+        outputs: int,
+        generator: torch.Generator | None,
     ) -> None:
         super().__init__()
         self.input_shape, self.outputs, self.layers = shape, outputs, _chain(steps, channels, generator)

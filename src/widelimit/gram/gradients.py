@@ -58,7 +58,9 @@ def differentiable_kernel(
     known = None
     if images[0].device.type == "cpu" and name != "reference":
         chosen = choose_engine(task, name)
-        known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(task, array1, array2, name, threads)
+        known = (
+            gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(task, array1, array2, name, threads)
+        )
     return _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
 
 
@@ -86,7 +88,9 @@ class _Job:
         return tiles((len(x1), len(x2)), (math.isqrt(pairs), math.isqrt(pairs)), self.symmetric)
 
     def block(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
-        fields = {path: value if path.endswith("covariance") else value.reshape(()) for path, value in zip(self.paths, values)}
+        fields = {
+            path: value if path.endswith("covariance") else value.reshape(()) for path, value in zip(self.paths, values)
+        }
         steps = lower(self.task.net.layers, self.task.shape[1:], fields)
         x1, x2 = (x.reshape(*x.shape[:2], -1) for x in (x1, x2))
         variances = variances_of(steps, x1)

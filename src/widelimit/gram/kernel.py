@@ -7,13 +7,11 @@ import numpy as np
 from array_api_compat import is_torch_array
 
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.task import Task
 from widelimit.errors import InputError
 from widelimit.gram.problem import checked_problem, compute_kernel
 from widelimit.gram.tiles import gram_diagonal
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
-from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.runtime import optional_package
 

@@ -25,7 +25,9 @@ def checked_problem(
     if x2 is not None:
         x2 = checked_images("x2", x2)
         if x1.shape[1:] != x2.shape[1:]:
-            raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree")
+            raise InputError(
+                f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree"
+            )
     return Task.checked(net, x1.shape[1:], kind, dtype, readouts), x1, x2
 
 

@@ -53,13 +53,23 @@ class StoredGram:
             raise InputError(f"{path}: there is no such store")
         try:
             self._array: Any = zarr.open_array(self.path, mode="r")
-            about = self._array.attrs["widelimit"]
+            about: Any = self._array.attrs["widelimit"]
             version = about["format"]
             if version == FORMAT:
                 self._fingerprint, self._symmetric = dict(about["fingerprint"]), bool(about["symmetric"])
                 self._positions = int(about["positions"])
-        except (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError, NotADirectoryError, FileExistsError):
-            raise InputError(f"{path}: not a widelimit store, or its zarr.json is damaged; choose another path") from None
+        except (
+            ValueError,
+            KeyError,
+            TypeError,
+            AttributeError,
+            FileNotFoundError,
+            NotADirectoryError,
+            FileExistsError,
+        ):
+            raise InputError(
+                f"{path}: not a widelimit store, or its zarr.json is damaged; choose another path"
+            ) from None
         if version != FORMAT:
             raise InputError(f"{path}: this widelimit reads store format {FORMAT}, got {shown(version)}; upgrade it")
         self.shape: tuple[int, ...] = self._array.shape
@@ -77,7 +87,7 @@ class StoredGram:
     def __getitem__(self, index: Any) -> np.ndarray:
         """Rows and columns by integer or slice."""
         index = index if isinstance(index, tuple) else (index,)
-        *wanted, rest = (*index, slice(None), slice(None))[:2] + (index[2:],)
+        wanted, rest = (*index, slice(None), slice(None))[:2], index[2:]
         if not all(isinstance(each, int | np.integer | slice) for each in wanted):
             raise IndexError("a stored Gram matrix takes integers and slices; numpy.asarray gives an ordinary array")
         rows, columns = (np.atleast_1d(np.arange(n)[each]) for n, each in zip(self.shape, wanted))
@@ -91,7 +101,8 @@ class StoredGram:
                 block = swapped(self._whole((across, down)), self._positions) if above else self._whole((down, across))
                 here = np.ix_(rows // side == i, columns // side == j)
                 out[here] = block[np.ix_(rows[here[0].ravel()] % side, columns[here[1].ravel()] % side)]
-        return out[(*(slice(None) if isinstance(each, slice) else 0 for each in wanted), *rest)]
+        kept: list[Any] = [slice(None) if isinstance(each, slice) else 0 for each in wanted]
+        return out[(*kept, *rest)]
 
     def __matmul__(self, vectors: np.ndarray) -> np.ndarray:
         """The product in float64, from one pass over the tiles."""
@@ -124,7 +135,9 @@ class StoredGram:
 
     def _whole(self, tile: Tile) -> np.ndarray:
         if (block := self._read(tile)) is None:
-            raise InputError(f"{self._file(tile)}: this tile is missing or damaged; run the computation again to mend it")
+            raise InputError(
+                f"{self._file(tile)}: this tile is missing or damaged; run the computation again to mend it"
+            )
         return block
 
 

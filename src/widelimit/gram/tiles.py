@@ -20,7 +20,9 @@ def slices(count: int, size: int) -> list[slice]:
 def tiles(shape: tuple[int, int], tile_shape: tuple[int, int], lower: bool) -> Iterator[Tile]:
     """With `lower`, only those that reach the lower triangle."""
     for columns in slices(shape[1], tile_shape[1]):
-        yield from ((rows, columns) for rows in slices(shape[0], tile_shape[0]) if not lower or rows.stop > columns.start)
+        yield from (
+            (rows, columns) for rows in slices(shape[0], tile_shape[0]) if not lower or rows.stop > columns.start
+        )
 
 
 def pair_count(n1: int, n2: int | None) -> int:
@@ -34,7 +36,9 @@ def panel_size(engine: Engine) -> int:
 
 def usable_threads(engine: Engine, threads: int | None) -> int:
     """No more than the memory can feed."""
-    require_memory(engine.bytes_per_thread, "the kernel of one pair of these images", "use smaller images or pool earlier")
+    require_memory(
+        engine.bytes_per_thread, "the kernel of one pair of these images", "use smaller images or pool earlier"
+    )
     return min(thread_count(threads), max(total_memory() // 2 // engine.bytes_per_thread, 1))
 
 

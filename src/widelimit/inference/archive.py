@@ -36,11 +36,15 @@ def read(path: PathLike, cls: Any, names: Sequence[str]) -> Any:
             learnt = dict(np.load(file, allow_pickle=False))
         header = json.loads(learnt.pop("header").tobytes())
         if header["format"] != FORMAT:
-            raise InputError(f"this widelimit reads estimator format {FORMAT}, got {shown(header['format'])}; upgrade it")
+            raise InputError(
+                f"this widelimit reads estimator format {FORMAT}, got {shown(header['format'])}; upgrade it"
+            )
         if header["estimator"] != cls.__name__:
             raise InputError(f"it holds a {header['estimator']}; load it with that class")
-        options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
-        estimator = cls(**options | {"net": Network.from_dict(options["net"])})
+        options = {
+            name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()
+        }
+        estimator = cls(**options | {"net": Network.from_dict(header["options"]["net"])})
         for name, value in header["learnt"].items():
             learnt[name] = np.array(value, object) if isinstance(value, list) else value
         vars(estimator).update({name: learnt[name] for name in names if name in learnt or name != "feature_names_in_"})

@@ -91,7 +91,9 @@ class GaussianProcess(BaseEstimator):
         self.noise_ = max(self._choose_noise(spectrum, sample), least) if noise is None else noise
         self.jitter_ = max(least - self.noise_, 0.0)
         if self.jitter_:
-            message = f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)"
+            message = (
+                f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)"
+            )
             warnings.warn(message, stacklevel=3)
         self.weights_ = solver.solve(targets, self._ridge)
         self.output_scale_ = (targets * self.weights_).mean(0)
@@ -135,7 +137,9 @@ class GaussianProcess(BaseEstimator):
         if self.input_shape is not None:
             shape = tuple(whole_number("input_shape", length) for length in np.ravel(self.input_shape).tolist())
             if X.shape[1:] not in (shape, (math.prod(shape),)):
-                raise InputError(f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got {X.shape}")
+                raise InputError(
+                    f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got {X.shape}"
+                )
             X = X.reshape(len(X), *shape)
         return checked_images("X", X)
 

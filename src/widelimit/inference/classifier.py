@@ -18,7 +18,9 @@ def centred_one_hot(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The classes, and each label's row of targets."""
     classes, codes = np.unique(labels, return_inverse=True)
     if len(classes) < 2:
-        raise InputError(f"classification needs at least two classes, and the labels hold one class: {classes.tolist()}")
+        raise InputError(
+            f"classification needs at least two classes, and the labels hold one class: {classes.tolist()}"
+        )
     return classes, (codes[:, None] == np.arange(len(classes))) - 1 / len(classes)
 
 

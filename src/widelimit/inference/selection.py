@@ -76,7 +76,9 @@ def sweep(
     if client is not None and store is None:
         raise InputError("client: a cluster's tiles go to a store; give store= too")
     if sizes is None:
-        sizes = [len(x) >> halvings for halvings in range(4) if not halvings or len(x) >> halvings >= SMALLEST_DEFAULT_SIZE]
+        sizes = [
+            len(x) >> halvings for halvings in range(4) if not halvings or len(x) >> halvings >= SMALLEST_DEFAULT_SIZE
+        ]
     sizes = sorted({whole_number("sizes", size, folds, len(x)) for size in sizes})
     if not sizes:
         raise InputError("sizes: expected at least one number of images")

@@ -53,7 +53,9 @@ def in_chunks(expectation: Callable[..., Array], k: Array, v1: Array, v2: Array)
     return xp.reshape(xp.concat(chunks), arrays[0].shape)
 
 
-def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array, nodes: int = NODES) -> Array:
+def product_expectation(
+    function: Callable[[Array], Array], k: Array, v1: Array, v2: Array, nodes: int = NODES
+) -> Array:
     """E f(a) f(b), by Gauss-Legendre quadrature in polar coordinates.
 
     With a = sd1 r sin(t) and b = sd2 r sin(t - angle), the circle is cut where either changes sign, so a kink or a

@@ -61,7 +61,9 @@ def _lower_layer(layer: Layer, path: str, spatial: Shape, overrides: Mapping[str
     raise InputError(f"{path}: {type(layer).__name__} is not a layer that widelimit knows")
 
 
-def _convolve(layer: RandomLayer, path: str, spatial: Shape, window: Window, overrides: Mapping[str, Array]) -> Convolve:
+def _convolve(
+    layer: RandomLayer, path: str, spatial: Shape, window: Window, overrides: Mapping[str, Array]
+) -> Convolve:
     def value(name: str, stated: Array) -> Array:
         return overrides.get(f"{path}.{name}", stated)
 

@@ -102,7 +102,9 @@ def _gives_gaussian(layers: Sequence[Layer], place: str, gaussian: bool) -> bool
                 gaussian = isinstance(layer, Identity)
             case Residual():
                 if not layer.body or not isinstance(layer.body[-1], RandomLayer):
-                    raise InputError(f"{path}.body: it must end in a Conv or Dense, to be uncorrelated with the shortcut")
+                    raise InputError(
+                        f"{path}.body: it must end in a Conv or Dense, to be uncorrelated with the shortcut"
+                    )
                 _gives_gaussian(layer.body, f"{path}.body", gaussian)
                 gaussian = _gives_gaussian(layer.shortcut, f"{path}.shortcut", gaussian)
     return gaussian

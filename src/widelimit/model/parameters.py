@@ -42,8 +42,12 @@ def _replaced(layers: Sequence[Layer], place: str, values: Mapping[str, np.ndarr
     for index, layer in enumerate(layers):
         path = f"{place}[{index}]"
         if isinstance(layer, Residual):
-            layer = Residual(*(_replaced(getattr(layer, name), f"{path}.{name}", values) for name in ("body", "shortcut")))
+            layer = Residual(
+                *(_replaced(getattr(layer, name), f"{path}.{name}", values) for name in ("body", "shortcut"))
+            )
         elif isinstance(layer, RandomLayer):
-            layer = changed(layer, path, correlation=layer.correlation and changed(layer.correlation, f"{path}.correlation"))
+            layer = changed(
+                layer, path, correlation=layer.correlation and changed(layer.correlation, f"{path}.correlation")
+            )
         result.append(layer)
     return result

@@ -78,7 +78,9 @@ def check_covariance(place: str, matrix: np.ndarray) -> None:
     asymmetry = np.abs(matrix - matrix.T)
     if asymmetry.max() > ROUNDING * np.abs(matrix).max():
         i, j = np.unravel_index(asymmetry.argmax(), matrix.shape)
-        raise InputError(f"{place}: not symmetric, as [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is {matrix[j, i]:g}")
+        raise InputError(
+            f"{place}: not symmetric, as [{i}, {j}] is {matrix[i, j]:g} and [{j}, {i}] is {matrix[j, i]:g}"
+        )
     eigenvalues = np.linalg.eigvalsh(matrix)
     if eigenvalues[0] < -ROUNDING * eigenvalues[-1]:
         raise InputError(

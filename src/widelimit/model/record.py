@@ -25,7 +25,9 @@ class Record:
 
     def __repr__(self) -> str:
         keyword = {field.name: field.kw_only for field in dataclasses.fields(self)}
-        arguments = (f"{name}={value!r}" if keyword[name] else repr(value) for name, value in self.stated_fields().items())
+        arguments = (
+            f"{name}={value!r}" if keyword[name] else repr(value) for name, value in self.stated_fields().items()
+        )
         return f"{type(self).__name__}({', '.join(arguments)})"
 
 

@@ -44,7 +44,7 @@ class Integrator:
         return (function(mean[:, None] + deviation[:, None] * z) * weights).sum(-1)
 
     def _two_arguments(self, function: Callable, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-        """Over a, and over b given a. The rules are cut where a, b or the mean of b given a is zero, for kinks there."""
+        """Over a, and over b given a. Rules are cut where a, b or the mean of b given a is zero: kinks lie there."""
         (mean_a, mean_b), deviation = means.T, np.sqrt(np.maximum(covariances[:, 0, 0], 0))
         slope = np.where(deviation > 0, covariances[:, 0, 1] / deviation, 0)
         rest = np.sqrt(np.maximum(covariances[:, 1, 1] - slope**2, 0))[:, None]

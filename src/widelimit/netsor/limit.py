@@ -78,7 +78,9 @@ class Limit:
 
     def _replicate(self, index: int) -> Moments:
         if index == len(self._replicates):
-            self._replicates.append(Moments(self._structure, Integrator(NODES[index], self._samples, self._seeds[index])))
+            self._replicates.append(
+                Moments(self._structure, Integrator(NODES[index], self._samples, self._seeds[index]))
+            )
             if index == 0:
                 self._method = self._replicates[0].integrator.method
         return self._replicates[index]

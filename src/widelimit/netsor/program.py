@@ -41,9 +41,13 @@ class Program:
             matrix = np.atleast_2d(np.array(covariance, float))
             means = np.broadcast_to(np.array(mean, float), len(matrix))
         except (TypeError, ValueError):
-            raise InputError(f"inputs: expected a covariance matrix and a mean for each row, got {shown((covariance, mean))}") from None
+            raise InputError(
+                f"inputs: expected a covariance matrix and a mean for each row, got {shown((covariance, mean))}"
+            ) from None
         if not matrix.size or not np.isfinite(means).all():
-            raise InputError(f"inputs: expected at least one variable, and finite means, got {shown((covariance, mean))}")
+            raise InputError(
+                f"inputs: expected at least one variable, and finite means, got {shown((covariance, mean))}"
+            )
         check_covariance("covariance", matrix)
         group = InputGroup(means, (matrix + matrix.T) / 2)
         variables = [GVar(self._tape, group, index) for index in range(len(matrix))]
@@ -70,7 +74,7 @@ class Program:
             self._outputs.append(scalar)
 
     def limit(self, *, seed: Any = 0, samples: int = 2**15) -> Limit:
-        """The program at infinite width. `seed` and `samples` matter only where an expectation has over two arguments."""
+        """The program at infinite width. `seed` and `samples` matter only for quasi-Monte Carlo."""
         return Limit(self._tape, list(self._outputs), seed, samples)
 
     def run(self, *, width: int, seed: Any = None) -> Run:
@@ -80,7 +84,9 @@ class Program:
     def counts(self) -> dict[str, int]:
         """How many variables there are of each type."""
         found = Counter(variable.kind for variable in self._tape.lines)
-        return {f"{kind}s": found[kind] for kind in ("G-var", "H-var", "A-var", "O-var")} | {"outputs": len(self._outputs)}
+        return {f"{kind}s": found[kind] for kind in ("G-var", "H-var", "A-var", "O-var")} | {
+            "outputs": len(self._outputs)
+        }
 
     def lines(self) -> Iterator[str]:
         yield from map(_line, self._tape.lines)
@@ -97,14 +103,20 @@ def _line(variable: Variable) -> str:
     if isinstance(variable, Matrix):
         return f"Input    {variable} : {variable.kind[0]} ~ N(0, {variable.variance:.4g} / n)"
     if isinstance(variable, HVar):
-        return f"Nonlin   {variable} : H = {function_name(variable.function)}({', '.join(map(str, variable.arguments))})"
+        return (
+            f"Nonlin   {variable} : H = {function_name(variable.function)}({', '.join(map(str, variable.arguments))})"
+        )
     assert isinstance(variable, Linear)
     source, is_vector = variable.source, isinstance(variable, GVar)
     if isinstance(source, InputGroup):
         index = variable.operand
         return f"Input    {variable} : G ~ N({source.mean[index]:.4g}, {source.covariance[index, index]:.4g})"
     if variable.terms is None:
-        return f"MatMul   {variable} : G = {source} @ {variable.operand}" if is_vector else f"Readout  {variable} = {source} @ {variable.operand}"
+        return (
+            f"MatMul   {variable} : G = {source} @ {variable.operand}"
+            if is_vector
+            else f"Readout  {variable} = {source} @ {variable.operand}"
+        )
     terms = [f"{factor:.4g} {term}".removeprefix("1 ") for term, factor in variable.terms.items()]
     if len(terms) > TERMS_SHOWN:
         terms = [*terms[: TERMS_SHOWN - 2], f"({len(terms) - TERMS_SHOWN + 1} more)", terms[-1]]

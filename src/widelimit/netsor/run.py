@@ -20,7 +20,9 @@ class Run:
         self.width, self._tape, rng = whole_number("width", width), tape, random_generator(seed)
         last_use = {line.source: line for line in tape.lines if isinstance(line, Linear) and line.source is not None}
         vectors = sum(isinstance(line, GVar | HVar) for line in tape.lines)
-        require_memory(8 * self.width * (vectors + self.width * _most_matrices(tape, last_use)), "this run", "reduce the width")
+        require_memory(
+            8 * self.width * (vectors + self.width * _most_matrices(tape, last_use)), "this run", "reduce the width"
+        )
         self._values: dict[Variable, Any] = {}
         drawn: dict[Any, np.ndarray] = {}
         with np.errstate(all="ignore"):
@@ -36,7 +38,11 @@ class Run:
                     if line.source not in drawn:
                         drawn[line.source] = self._draw(line.source, rng)
                     source = drawn.pop(line.source) if last_use[line.source] is line else drawn[line.source]
-                    value = source[line.operand] if isinstance(line.source, InputGroup) else source @ self._values[line.operand]
+                    value = (
+                        source[line.operand]
+                        if isinstance(line.source, InputGroup)
+                        else source @ self._values[line.operand]
+                    )
                 if not np.isfinite(value).all():
                     raise InputError(f"{line} holds NaN or infinity in this run; is every nonlinearity controlled?")
                 self._values[line] = value

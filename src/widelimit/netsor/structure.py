@@ -67,8 +67,12 @@ class Structure:
         number = {source: index for index, source in enumerate(self.sources)}
         self.source_of = np.array([number[atom.source] for atom in self.atoms], int)
         # An atom's row in its source's covariance, or in its family's moments.
-        self.row_of = np.array([a.operand if isinstance(a.source, InputGroup) else place[a.operand] for a in self.atoms], int)
-        self.means = np.array([a.source.mean[a.operand] if isinstance(a.source, InputGroup) else 0 for a in self.atoms], float)
+        self.row_of = np.array(
+            [a.operand if isinstance(a.source, InputGroup) else place[a.operand] for a in self.atoms], int
+        )
+        self.means = np.array(
+            [a.source.mean[a.operand] if isinstance(a.source, InputGroup) else 0 for a in self.atoms], float
+        )
 
     def coefficients(self, variables: Sequence[Any]) -> sparse.csr_array:
         """One row for each variable, and one column for each atom."""

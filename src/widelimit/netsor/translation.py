@@ -40,7 +40,9 @@ def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Pro
 
 def supplement_axis(axis: Axis) -> Axis:
     """Definition A.2, q(p) = s q - h (p - ceil(P / 2)) counted from 1, as a window with a negative dilation."""
-    return replace(axis, dilation=-axis.dilation, before=1 - axis.stride - axis.dilation * (math.ceil(axis.size / 2) - 1))
+    return replace(
+        axis, dilation=-axis.dilation, before=1 - axis.stride - axis.dilation * (math.ceil(axis.size / 2) - 1)
+    )
 
 
 @dataclass
@@ -78,7 +80,10 @@ class _Translator:
                     features = Features.of([nonlin(step.activation, each) for each in gaussians])
                 case Add():
                     body, shortcut = self.chain(step.body, features), self.chain(step.shortcut, features)
-                    features = Features(body.variables + self._as_variables(shortcut), sparse.hstack([body.mixing, shortcut.mixing], "csr"))
+                    features = Features(
+                        body.variables + self._as_variables(shortcut),
+                        sparse.hstack([body.mixing, shortcut.mixing], "csr"),
+                    )
         return features
 
     def convolve(self, step: Convolve, features: Features, is_output: bool) -> list[Any]:
@@ -112,7 +117,10 @@ class _Translator:
         """The convolution of every image with one fixed filter."""
         taps = np.flatnonzero(weights)
         reads = window.patches[taps]
-        entries = np.repeat(weights[taps], window.outputs), (np.tile(np.arange(window.outputs), len(taps)), reads.ravel())
+        entries = (
+            np.repeat(weights[taps], window.outputs),
+            (np.tile(np.arange(window.outputs), len(taps)), reads.ravel()),
+        )
         one_image = sparse.csr_array(entries, (window.outputs, window.inputs + 1))[:, :-1]
         return sparse.block_diag([one_image] * self.images, "csr")
 
@@ -127,8 +135,13 @@ class _Translator:
 def _combinations(mixing: sparse.csr_array, variables: list[Any]) -> list[Any]:
     results = []
     for start, stop in zip(mixing.indptr, mixing.indptr[1:]):
-        terms = [(factor, variables[at]) for factor, at in zip(mixing.data[start:stop].tolist(), mixing.indices[start:stop].tolist())]
-        results.append(terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else combination(terms or [(0.0, variables[0])]))
+        terms = [
+            (factor, variables[at])
+            for factor, at in zip(mixing.data[start:stop].tolist(), mixing.indices[start:stop].tolist())
+        ]
+        results.append(
+            terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else combination(terms or [(0.0, variables[0])])
+        )
     return results
 
 
@@ -141,12 +154,15 @@ def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
         for step in chain:
             if max(variables, size := len(x) * step.positions) > MAX_LAYER_VARIABLES:
                 raise InputError(
-                    f"{step.path}: a program holds a variable for each image and position, here {max(variables, size):,}, "
+                    f"{step.path}: the program needs {max(variables, size):,} variables here (images times positions), "
                     f"and the limit is {MAX_LAYER_VARIABLES:,}; {TOO_LARGE}"
                 )
             match step:
                 case Convolve():
-                    offsets, rank = step.window.offsets, step.window.offsets if step.prior.independent else step.prior.root.shape[1]
+                    offsets, rank = (
+                        step.window.offsets,
+                        step.window.offsets if step.prior.independent else step.prior.root.shape[1],
+                    )
                     added = size * rank * min(spread * (offsets if step.mixes_offsets else 1), variables // len(x))
                     lines, terms = lines + min(rank * variables, added) + size, terms + added
                     variables, spread = size, 1

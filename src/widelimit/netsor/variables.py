@@ -48,13 +48,17 @@ class Variable:
         return f"<{self.kind} {self}>"
 
     def _refuse_arithmetic(self, *_: Any) -> NoReturn:
-        remedy = "; make the whole expression one nonlin of G-vars, or multiply by the matrix first" * isinstance(self, HVar)
+        remedy = "; make the whole expression one nonlin of G-vars, or multiply by the matrix first" * isinstance(
+            self, HVar
+        )
         raise TypingError(f"LinComb takes only G-vars, and {self} is an {self.kind}{remedy}")
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse_arithmetic
 
     def _refuse_product(self, _: Any) -> NoReturn:
-        raise TypingError(f"MatMul is an A-var of program.matrix() times an H-var, in that order; {self} does not fit there")
+        raise TypingError(
+            f"MatMul is an A-var of program.matrix() times an H-var, in that order; {self} does not fit there"
+        )
 
     __matmul__ = __rmatmul__ = _refuse_product
 
@@ -83,28 +87,28 @@ class Linear(Variable):
         super().__init__(tape)
         self.source, self.operand, self.terms = source, operand, terms
 
-    def __add__(self, other: Any) -> Any:  # type: ignore[override]
+    def __add__(self, other: Any) -> Any:
         starts_a_sum = isinstance(other, numbers.Real) and other == 0
         return self if starts_a_sum else combination([(1.0, self), (1.0, other)])
 
-    def __sub__(self, other: Any) -> Any:  # type: ignore[override]
+    def __sub__(self, other: Any) -> Any:
         return combination([(1.0, self), (-1.0, other)])
 
-    def __rsub__(self, other: Any) -> Any:  # type: ignore[override]
+    def __rsub__(self, other: Any) -> Any:
         return -self + other
 
-    def __mul__(self, factor: Any) -> Any:  # type: ignore[override]
+    def __mul__(self, factor: Any) -> Any:
         if isinstance(factor, Variable):
             raise TypingError(f"LinComb's coefficients are constants; for {self} times {factor}, use nonlin")
         return combination([(real_number("a coefficient", factor), self)])
 
-    def __truediv__(self, divisor: Any) -> Any:  # type: ignore[override]
+    def __truediv__(self, divisor: Any) -> Any:
         return self * (divisor if isinstance(divisor, Variable) else 1 / real_number("a divisor", divisor))
 
-    def __neg__(self) -> Any:  # type: ignore[override]
+    def __neg__(self) -> Any:
         return self * -1
 
-    __radd__, __rmul__ = __add__, __mul__  # type: ignore[assignment]
+    __radd__, __rmul__ = __add__, __mul__
 
     def in_lines(self) -> Iterator[tuple["Linear", float]]:
         """This variable as a sum of the program's lines."""
@@ -133,7 +137,7 @@ class Matrix(Variable):
         self.variance = real_number("variance", variance, least=0)
         tape.record(self)
 
-    def __matmul__(self, operand: Any) -> Any:  # type: ignore[override]
+    def __matmul__(self, operand: Any) -> Any:
         if not isinstance(operand, HVar | GVar):
             raise TypingError(f"MatMul multiplies {self} by an H-var or a G-var, got {shown(operand)}")
         same_program(self, operand).record(operand)
@@ -142,7 +146,9 @@ class Matrix(Variable):
 
     @property
     def T(self) -> NoReturn:
-        raise TypingError(f"NETSOR has no transposes, as Theorem B.7 fails if {self} is used both ways; use a new matrix")
+        raise TypingError(
+            f"NETSOR has no transposes, as Theorem B.7 fails if {self} is used both ways; use a new matrix"
+        )
 
 
 class AVar(Matrix):
@@ -168,7 +174,9 @@ def nonlin(function: Callable, *arguments: GVar) -> HVar:
     (Definition B.2): it grows more slowly than exp(x^2).
     """
     if not callable(function) or isinstance(function, type) or not arguments:
-        raise TypingError(f"Nonlin takes a function and G-vars, as in nonlin(ReLU(), g), got {shown((function, *arguments))}")
+        raise TypingError(
+            f"Nonlin takes a function and G-vars, as in nonlin(ReLU(), g), got {shown((function, *arguments))}"
+        )
     for argument in arguments:
         if not isinstance(argument, GVar):
             remedy = "; compose the two functions into one, or put a MatMul between" * isinstance(argument, HVar)
@@ -199,7 +207,9 @@ def combination(terms: Iterable[tuple[float, Any]]) -> Any:
 def same_program(first: Variable, *others: Variable) -> Tape:
     for other in others:
         if other.tape is not first.tape:
-            raise TypingError(f"a line may read only its own program's variables, and {first} and {other} belong to two")
+            raise TypingError(
+                f"a line may read only its own program's variables, and {first} and {other} belong to two"
+            )
     return first.tape
 
 

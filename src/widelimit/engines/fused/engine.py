@@ -40,7 +40,7 @@ class FusedEngine:
         if places:
             until_last_activation = self._nodes[: self._nodes.index(list(places)[-1]) + 1]
             self._variances = Plan(until_last_activation, task, selves=True, results=False)
-        self._spare_arenas = threading.local()
+        self._per_thread = threading.local()
 
         itemsize = np.dtype(task.dtype).itemsize
         self.seconds_per_pair = self._pairs.cycles * (1.6 if task.kind == "ntk" else 1) / CYCLES_PER_SECOND / self.lanes
@@ -57,7 +57,10 @@ class FusedEngine:
         return Panel(profiles)
 
     def tile(self, left: Panel, rows: slice, right: Panel, columns: slice, stop: np.ndarray) -> np.ndarray:
-        lefts, rights = left.by_image[rows], right.profiles[columns.start // self.lanes : -(-columns.stop // self.lanes)]
+        lefts, rights = (
+            left.by_image[rows],
+            right.profiles[columns.start // self.lanes : -(-columns.stop // self.lanes)],
+        )
         out = np.empty((len(rights), len(lefts), self.task.entries, self.lanes), self.task.dtype)
         machine.run_pairs(self._pairs.program, self._arena(self._pairs), lefts, rights, out, stop)
         return out.transpose(1, 0, 3, 2).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]
@@ -94,10 +97,10 @@ class FusedEngine:
 
     def _arena(self, plan: Plan) -> np.ndarray:
         """This thread's working memory for a plan. It goes when the thread ends."""
-        arenas = vars(self._spare_arenas)
-        if id(plan) not in arenas:
-            arenas[id(plan)] = _aligned_zeros((plan.arena_size,), self.task.dtype)
-        return arenas[id(plan)]
+        arenas = vars(self._per_thread).setdefault("arenas", {})
+        if plan not in arenas:
+            arenas[plan] = _aligned_zeros((plan.arena_size,), self.task.dtype)
+        return arenas[plan]
 
 
 def _aligned_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:

@@ -19,7 +19,7 @@ SMALLER_IMAGES = "use smaller images or filters"
 
 @dataclass(eq=False)
 class Node:
-    """out[row, column] = bias + skip + sum over vertical taps t and horizontal taps u of weights[term[u], t] source[t, u].
+    """out[row, column] = bias + skip + the sum over taps t down and u across of weights[term[u], t] source[t, u].
 
     A tap of an axis is a pair of patch offsets: every pair if the node `mixes`, and otherwise only the equal ones.
     """
@@ -124,7 +124,9 @@ class _Builder:
             weights, term = prior.by_lag(FLOAT64).reshape(height, width)[_lags(height)].T, _lags(width)
         else:
             weights, term = _by_axis(prior, height, width).T, np.arange(width**2)
-        return self.add(Node(tables.FILTER, axes, source, weights, term, step.mixes_offsets, step.bias_var, random=True))
+        return self.add(
+            Node(tables.FILTER, axes, source, weights, term, step.mixes_offsets, step.bias_var, random=True)
+        )
 
     def average(self, source: Node, window: Window) -> Node:
         axes, share = _planar(window), 1 / window.offsets**2

@@ -6,7 +6,7 @@ routine it passes through.
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, SupportsFloat
 
 import numpy as np
 from llvmlite import binding, ir
@@ -63,7 +63,9 @@ def _loader(result_of: Callable[[Any], Any]) -> Any:
         result = result_of(array)
 
         def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            return builder.load(_pointer(context, builder, array, *values, result), align=array.dtype.bitwidth // 8)
+            return builder.load(
+                _pointer(context, builder, array, values[0], values[1], result), align=array.dtype.bitwidth // 8
+            )
 
         return result(array, types.intp), emit
 
@@ -81,7 +83,7 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
     lanes = value if isinstance(value, Lanes) else _lanes_of(array)
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
-        pointer = _pointer(context, builder, array, *values[:2], lanes)
+        pointer = _pointer(context, builder, array, values[0], values[1], lanes)
         builder.store(_broadcast(context, builder, values[2], value, lanes), pointer, align=array.dtype.bitwidth // 8)
 
     return types.void(array, types.intp, value), emit
@@ -140,7 +142,7 @@ def _select(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
 
 
-def _filled(model: Any, value: float) -> Any:
+def _filled(model: Any, value: SupportsFloat) -> Any:
     return ir.Constant(model.type, [float(value)] * model.type.count)
 
 

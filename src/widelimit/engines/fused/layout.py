@@ -80,7 +80,9 @@ def _lay_out_run(run: Sequence[Node], axis: int, needs: dict[Node, np.ndarray]) 
                 links.append(np.stack([reader[read >= 0], vertex(other, read[read >= 0])]))
     edges, size = np.concatenate(links, axis=1), 2 * longest * len(run)
     # Components are numbered by their first vertex, so they keep the order of the ranks.
-    component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (size, size)), directed=False)[1]
+    component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (size, size)), directed=False)[
+        1
+    ]
     labels = [component[vertex(node, needs[node])] for node in run]
     used = np.unique(np.concatenate(labels))
     labels = [np.searchsorted(used, label) for label in labels]

@@ -65,7 +65,9 @@ def _clear_margin(arena: Array, row: Any, tangent: int) -> None:
 
 
 @routine
-def _multiply_pixels(program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
+def _multiply_pixels(
+    program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array
+) -> None:
     lanes, columns, positions, tangent = lanes_in(arena), program.columns, program.positions, program.tangent
     share, column_size = 1.0 / program.channels, node.column_size
     for index in range(block.rows, block.rows_end):

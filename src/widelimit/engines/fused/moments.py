@@ -32,7 +32,8 @@ def _fitted(first: float, ratio: Callable[[int], float], end: float, degrees: tu
     """A power series, given by its first term and the ratio of its terms, interpolated on [0, end]."""
     series = np.polynomial.Polynomial(np.cumprod([first, *map(ratio, range(1, 80))]))
     fits = (np.polynomial.Chebyshev.interpolate(series, degree, domain=[0, end]) for degree in degrees)
-    return polynomial(*(fit.convert(kind=np.polynomial.Polynomial).coef.tolist() for fit in fits))
+    single, double = (fit.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist() for fit in fits)
+    return polynomial(single, double)
 
 
 # With u = 1 - cos t. The degrees bring each to the rounding error of float32 and of float64.

@@ -168,7 +168,9 @@ class Plan:
         """Returns the node's spans, and the size of one column's entry."""
         layout, lanes = self._columns[node], self._lanes
         firsts = layout.bounds[:-1]
-        spans = _records(tables.SPAN, count=np.diff(layout.bounds), start=firsts * lanes * (node in self._schedule.stored))
+        spans = _records(
+            tables.SPAN, count=np.diff(layout.bounds), start=firsts * lanes * (node in self._schedule.stored)
+        )
         skip = self._places_in_row(node.skip, layout.pairs) * lanes if node.skip else 0 * layout.pairs
         entries = np.column_stack([*self._in_profile(node, HORIZONTAL, layout.pairs), skip, 0 * skip])
         if node.source and node.reads:

@@ -1,0 +1,93 @@
+"""Results on standard output; notes and progress on standard error. Users' text is never read as markup."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress, TaskID
+from rich.table import Table
+from rich.text import Text
+
+from widelimit.runtime import progress_listener
+
+LOG_SECONDS = 30  # between lines of progress where there is no terminal
+_notes = Console(stderr=True)
+
+
+@dataclass
+class Report:
+    data: dict[str, Any]  # for --json
+    parts: Sequence[str | Table]  # for a person
+
+
+def show(report: Report) -> None:
+    console = Console()
+    if not console.is_terminal:
+        console.width = 200  # a file or a pipe should get tables whole
+    for part in report.parts:
+        console.print(_plain(part) if isinstance(part, str) else part, soft_wrap=isinstance(part, str))
+
+
+def tell(message: str, style: str = "dim") -> None:
+    _notes.print(_plain(message), style=style, soft_wrap=True)
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
+    """Columns after the first `text_columns` are aligned as numbers, and None shows as a dash."""
+    result = Table(box=box.SIMPLE_HEAD)
+    for index, heading in enumerate(headings):
+        result.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+    for row in rows:
+        result.add_row(
+            *(_plain("-" if cell is None else f"{cell:.3g}" if isinstance(cell, float) else str(cell)) for cell in row)
+        )
+    return result
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
+
+
+@contextmanager
+def showing_progress() -> Iterator[None]:
+    """A bar with a time estimate on a terminal, and otherwise a line now and then."""
+    bars = Progress(console=_notes, transient=True, disable=not _notes.is_terminal)
+    current: tuple[str, TaskID] | None = None
+    started = logged = time.monotonic()
+    first = last = 0.0
+
+    def listen(name: str, fraction: float) -> None:
+        nonlocal current, started, logged, first, last
+        now = time.monotonic()
+        if current is None or name != current[0] or fraction < last:
+            if current:
+                bars.remove_task(current[1])
+            current, started, first = (name, bars.add_task(name, total=1)), now, fraction
+        last = fraction
+        bars.update(current[1], completed=fraction, visible=fraction < 1)
+        if bars.disable and now - max(logged, started) > LOG_SECONDS and first < fraction < 1:
+            tell(
+                f"{name}: {fraction:.0%}, about {duration((now - started) * (1 - fraction) / (fraction - first))} left"
+            )
+            logged = now
+
+    token = progress_listener.set(listen)
+    try:
+        if bars.disable:
+            yield
+        else:
+            with bars:
+                yield
+    finally:
+        progress_listener.reset(token)
+
+
+def _plain(text: str) -> Text:
+    return Text("".join(character if character.isprintable() else repr(character)[1:-1] for character in text))

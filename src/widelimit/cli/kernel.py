@@ -1,0 +1,63 @@
+"""`widelimit kernel`."""
+
+import time
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+import widelimit as wl
+from widelimit.cli.display import Report, duration
+from widelimit.cli.options import (
+    Cluster,
+    Computing,
+    Data,
+    Engine,
+    Loading,
+    Model,
+    Readout,
+    Whitening,
+    check_output,
+    load_model,
+)
+from widelimit.model.lowering import shape_text
+from widelimit.runtime import replacing
+
+
+def kernel(
+    model: Model,
+    data: Data,
+    other: Annotated[Path | None, Argument(metavar="[OTHER]", help="The columns' images, if not DATA's.")] = None,
+    *,
+    output: Annotated[
+        Path, Option("--output", "-o", help="A .npy file, or a .zarr store, which resumes after a stop.")
+    ],
+    readout: Readout = None,
+    engine: Engine = "auto",
+    tile: Annotated[int | None, Option(help="The side of a new store's tiles.", show_default="seconds of work")] = None,
+    computing: Computing,
+    whitening: Whitening,
+    cluster: Cluster,
+    loading: Loading,
+) -> Report:
+    """Compute the infinite network's kernel matrix."""
+    check_output(output, (".npy", ".zarr"), data, other, loading.labels)
+    net, store = load_model(model, readout), output if output.suffix.casefold() == ".zarr" else None
+    images = [loading.load(data).images, *([loading.load(other, labels=None).images] if other else [])]
+    images = list(map(whitening.fitted_on(images[0]), images))
+    options: dict[str, Any] = asdict(computing) | {"engine": engine}
+    start = time.perf_counter()
+    with cluster.client(store) as client:
+        if store:
+            result = wl.store_gram(store, net, *images, tile=tile, client=client, **options)
+        else:
+            result = wl.kernel(net, *images, **options)
+            with replacing(output) as file:
+                np.save(file, result)
+    seconds = time.perf_counter() - start
+    return Report(
+        {"output": output, "shape": result.shape, "dtype": result.dtype, "seconds": seconds},
+        [f"{output} holds the {shape_text(result.shape)} kernel in {result.dtype} ({duration(seconds)})."],
+    )

@@ -1,0 +1,56 @@
+"""`widelimit netsor`."""
+
+from typing import Annotated
+
+import numpy as np
+from typer import Option
+
+import widelimit as wl
+from widelimit.cli.display import Report
+from widelimit.cli.options import Loading, Model, OptionalData, Readout, load_model
+from widelimit.errors import whole_number
+from widelimit.model.lowering import shape_text
+
+
+def netsor(
+    model: Model,
+    data: OptionalData = None,
+    *,
+    images: Annotated[int, Option("--images", "-n", help="How many inputs the program has.")] = 1,
+    full: Annotated[
+        bool, Option("--full", help="Show every line, and not just the first of each run of like lines.")
+    ] = False,
+    readout: Readout = None,
+    loading: Loading,
+) -> Report:
+    """Show a network as a NETSOR program. Without DATA, the inputs are images of ones, 1x8x8 unless --shape says."""
+    net, count = load_model(model, readout), whole_number("--images", loading.limit or images, most=10**6)
+    x = (
+        loading.load(data, limit=count).images
+        if data
+        else np.broadcast_to(np.True_, (count, *loading.image_shape((1, 8, 8))))
+    )
+    program = wl.netsor.from_network(net, x)
+    lines, counts = list(program.lines()), program.counts()
+    summary = f"{len(lines):,} lines for {len(x)} input(s) of {shape_text(x.shape[1:])}: "
+    summary += ", ".join(f"{number:,} {kind}" for kind, number in counts.items())
+    return Report(
+        {"input_shape": x.shape, "counts": counts, "lines": lines},
+        [*(lines if full else _abridged(lines)), "", summary],
+    )
+
+
+def _abridged(lines: list[str]) -> list[str]:
+    """The first two lines of each rule between one layer's nonlinearities and the next's."""
+    shown: list[str] = []
+    seen: dict[str, int] = {}
+    hidden = 0
+    for line in lines:
+        rule = line.split()[0] + line.partition(" : ")[2][:1]
+        if rule == "NonlinH" and ("MatMulG" in seen or "NonlinH" not in seen):
+            seen = {}
+        seen[rule] = seen.get(rule, 0) + 1
+        if seen[rule] <= 2:
+            shown += [f"         ... {hidden:,} more"] * bool(hidden) + [line]
+        hidden = 0 if seen[rule] <= 2 else hidden + 1
+    return shown + [f"         ... {hidden:,} more"] * bool(hidden)
