@@ -13,10 +13,11 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from peers import prototype
-from timing import best_times, report
 
 import widelimit as wl
+
+from peers import prototype
+from timing import best_times, report
 
 PEERS = Path(__file__).parent / "peers"
 CORRELATED_LAYER = [wl.Conv(3, weight_var=2.0, correlation=wl.Matern(1.0)), wl.ReLU()]

@@ -14,7 +14,7 @@ from widelimit.cli.sweep import readout_name
 LENGTHSCALES = (0.3, 0.5, 1, 2, 3, 5, 10, 30, 100)
 SHOWN_LENGTHSCALE = 2
 WIDTHS = (16, 64, 256)
-TRAINING_IMAGES = 800
+TRAINING_IMAGES = 500
 
 
 def demo(

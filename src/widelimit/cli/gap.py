@@ -27,7 +27,7 @@ from widelimit.errors import InputError, whole_number
 
 DEFAULT_IMAGES = 2
 LEGEND = (
-    "The Wasserstein-2 distance lies between lower and upper (measured, 95% confidence); estimate is a heuristic. "
+    "The Wasserstein-2 distance lies between lower and upper (measured, 99% confidence); estimate is a heuristic. "
     "Certified and theorem are proved upper bounds; * marks one that is vacuous, being above the trivial value."
 )
 

@@ -55,7 +55,7 @@ def wasserstein_gap(
     outputs: int = 1,
     seed: Any = None,
     draws: int | None = None,
-    confidence: float = 0.95,
+    confidence: float = 0.99,
     threads: int | None = None,
 ) -> WassersteinGap:
     """Bracket the distance by Monte Carlo, for a network that ends in a random layer.

@@ -30,7 +30,8 @@ def read_csv(path: Path, label_column: str | int | None, pixels: int | None) -> 
     """`pixels` is the number in one image, where the caller knows it."""
     lines = _lines(path)
     separator = _separator(lines)
-    header, lines = _header_and_body(lines, separator)
+    count, (header, lines) = len(lines), _header_and_body(lines, separator)
+    remarks = count - len(lines) - (header is not None)
     sample = [_cells(line, separator) for line in lines[:SAMPLE_ROWS]]
     width = Counter(map(len, sample)).most_common(1)[0][0]
     check_extent((len(lines), width), 8)
@@ -60,6 +61,7 @@ def read_csv(path: Path, label_column: str | int | None, pixels: int | None) -> 
     if (values == np.rint(values)).all() and values.min() >= 0 and values.max() < 2**16:
         values = values.astype(np.uint8 if values.max() < 2**8 else np.uint16)
     notes = [f"column {i + 1} ({names[i] or 'unnamed'}) left out" for i in aside]
+    notes += [f"{remarks} line(s) of text above or below the table skipped"] * bool(remarks)
     if label is None:
         return Contents(values, notes=notes)
     return Contents(values, _labels(lines, separator, label), notes=[f"labels from column {label + 1}", *notes])
@@ -122,7 +124,10 @@ def _header_and_body(lines: list[Line], separator: str) -> tuple[list[str] | Non
         is_remark(lines[start]) or lines[start][1].startswith("# ") > _is_heading(lines[start], separator, width)
     ):
         start += 1
-    while end > start and is_remark(lines[end - 1]):
+    # A last row with any number in it may be one that was cut short, so it stays, to be reported.
+    while (
+        end > start and is_remark(lines[end - 1]) and not any(map(NUMBER.fullmatch, _cells(lines[end - 1], separator)))
+    ):
         end -= 1
     if start < end and _is_heading(lines[start], separator, width):
         header, start = [cell.removeprefix("# ") for cell in _cells(lines[start], separator)], start + 1

@@ -61,7 +61,7 @@ class Program:
         return AVar(self._tape, variance, name)
 
     def readout(self, *, variance: float = 1.0, name: str | None = None) -> OVar:
-        """An O-var v, with entries N(0, variance / width). `v @ h` is a scalar, and scalars may be combined linearly."""
+        """An O-var v, with entries N(0, variance / width). `v @ h` is a scalar; scalars combine linearly."""
         return OVar(self._tape, variance, name)
 
     def output(self, *scalars: Scalar) -> None:

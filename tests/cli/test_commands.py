@@ -1,0 +1,129 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+import widelimit as wl
+from widelimit.cli import app
+
+from networks import TABLE
+
+NAMES = np.array(["=1+1", "[bold]", *"cdefghij"])
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch, digits):
+    monkeypatch.chdir(tmp_path)
+    x, y = digits[0], NAMES[digits[1]]
+    np.savez("d.npz", x_train=x[:120], y_train=y[:120], x_test=x[120:180], y_test=y[120:180])
+
+
+def run(line, code=0):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == code, result.output
+    return json.loads(result.stdout) if "--json" in line else result.output
+
+
+def test_describe():
+    report = run("describe myrtle5 --images 100 --json")
+    assert (
+        report["engine"] == "fused"
+        and report["layers"][4]["spatial"] == [16, 16]
+        and report["bytes"]["output"] == 80_000
+    )
+    TABLE["dilated"].net.save("net.toml")
+    assert "reference (layers[1] is tanh" in run("describe net.toml --shape 2x7")
+    assert "120 images of 1x8x8" in run("describe digits d.npz")
+
+
+def test_kernel(digits):
+    net, x = wl.preset("digits").with_readout(wl.Matern(3)), digits[0][:120]
+    run("kernel digits d.npz -o k.npy --readout matern:3 --kind ntk")
+    np.testing.assert_array_equal(np.load("k.npy"), wl.kernel(net, x, kind="ntk"))
+    assert run("kernel digits d.npz -o k.zarr --readout matern:3 --zca --json")["shape"] == [120, 120]
+    np.testing.assert_allclose(wl.open_gram("k.zarr"), wl.kernel(net, wl.ZCA().fit_transform(x)))
+
+
+def test_classify(digits):
+    report = run("classify digits d.npz d.npz --predictions p.csv --store k.zarr --json")
+    model = wl.GPClassifier(wl.preset("digits")).fit(digits[0][:120], digits[1][:120])
+    assert report["accuracy"] == model.score(digits[0][120:180], digits[1][120:180]) > 0.85
+    with open("p.csv", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert len(rows) == 60 and {"'=1+1", "[bold]"} <= {row["prediction"] for row in rows}
+    assert 0.8 < run("classify digits d.npz --store k.zarr --json")["accuracy"] < 1
+
+
+def test_sweep():
+    report = run("sweep digits d.npz --lengthscales 1,4 --sizes 60,120 --plot s.png --json")
+    assert [(each["readout"], each["subsets"]) for each in report["scores"][:2]] == [("independent", 2), ("matern", 2)]
+    assert Image.open("s.png").width > 500 and "mean pooling" in run("sweep digits d.npz --lengthscales 1")
+
+
+def test_gap():
+    rows = run("gap digits d.npz --width 8,16 --draws 256 --plot g.svg --json")["rows"]
+    assert [row["width"] for row in rows] == [8, 16]
+    assert all(row["lower"] <= row["upper"] < row["certified"] < row["theorem"] for row in rows)
+    assert "suffices" in run("gap digits d.npz --tolerance 0.2 --limit 1 --draws 512")
+
+
+def test_netsor():
+    assert run("netsor digits --shape 1x4x4 -n 2 --json")["counts"]["H-vars"] == 64
+    assert "Nonlin" in run("netsor digits d.npz")
+
+
+def test_demo():
+    report = run("demo --json")
+    assert len(report["accuracy"]) == 3 and min(report["accuracy"].values()) >= 0.97
+    assert Image.open(report["figure"]).width > 1000
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("describe myrtel5", "did you mean 'myrtle5'"),
+        ("describe [bold].toml", "[bold].toml"),
+        ("describe digits --shape 3y3", "--shape"),
+        ("describe digits --readout matern", "lengthscale"),
+        ("kernel digits nothing.npz -o k.npy", "no such file"),
+        ("kernel digits d.npz -o nowhere/k.npy", "does not exist"),
+        ("kernel digits d.npz -o k.txt", ".npy or .zarr"),
+        ("kernel digits d.npz -o k.npy --workers 2", "store"),
+        ("kernel digits d.npz -o k.npy --dtype float16", "float32 or float64"),
+        ("classify digits d.npz --folds 1", "--folds"),
+        ("gap digits d.npz", "either --width"),
+        ("netsor cnngp14 --shape 3x224x224", "`kernel`"),
+    ],
+)
+def test_errors_are_one_message(line, message):
+    output = run(line, code=1)
+    assert message in output and "error: " in output
+
+
+def test_import_is_light_and_missing_extras_are_named():
+    script = """
+import sys
+import widelimit as wl
+assert not {"numba", "scipy", "sklearn", "torch", "zarr", "distributed", "matplotlib", "PIL"} & set(sys.modules)
+
+class Absent:
+    def find_spec(self, name, *_):
+        if name in ("torch", "distributed"):
+            raise ModuleNotFoundError(name)
+
+sys.meta_path.insert(0, Absent())
+from widelimit import *
+net = wl.Network(wl.Dense())
+for attempt in lambda: wl.torch_module(net, (1,), width=1), lambda: wl.store_gram("k.zarr", net, [[1]], client=1):
+    try:
+        attempt()
+    except ImportError as error:
+        print(error)
+"""
+    output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
+    assert '".[torch]"' in output and '".[dask]"' in output

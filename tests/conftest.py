@@ -1,0 +1,19 @@
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+threadpool_limits(1)  # test processes run side by side, and spinning BLAS threads would slow them all
+
+
+@pytest.fixture(scope="session")
+def digits():
+    from sklearn.datasets import load_digits
+
+    data = load_digits()
+    order = np.random.default_rng(0).permutation(len(data.target))
+    return data.images[order, None] / 16, data.target[order]

@@ -1,0 +1,29 @@
+import os
+
+import numpy as np
+import psutil
+
+import widelimit as wl
+from widelimit.gram.cluster import connected
+from widelimit.runtime import progress_listener
+
+
+def test_a_killed_worker_costs_only_its_tiles(tmp_path, digits):
+    net, x = wl.preset("digits"), digits[0][:160]
+    expected = wl.kernel(net, x)
+    with connected(None, 2) as client:
+        victims = list(client.run(os.getpid).values())[:1]
+
+        def kill_midway(_, fraction):
+            if fraction > 0.3 and victims:
+                psutil.Process(victims.pop()).kill()
+
+        listening = psutil.Process().net_connections("inet")
+        assert {each.laddr.ip for each in listening if each.status == "LISTEN"} == {"127.0.0.1"}
+        token = progress_listener.set(kill_midway)
+        try:
+            stored = wl.store_gram(tmp_path / "k.zarr", net, x, tile=16, client=client)
+        finally:
+            progress_listener.reset(token)
+    assert not victims
+    np.testing.assert_array_equal(stored, expected)

@@ -1,0 +1,163 @@
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import zarr
+
+import widelimit as wl
+from widelimit.engines.choice import choose_engine
+from widelimit.engines.task import Task
+from widelimit.gram import resume
+
+from networks import FIXTURES, TABLE
+
+CASE = TABLE["pooled"]
+X = CASE.images(21)
+
+
+def tile_files(path):
+    return sorted(file for file in (path / "c").rglob("[0-9]*") if file.is_file() and file.suffix != ".partial")
+
+
+@pytest.mark.parametrize("name", ["pooled", "positions", "volume"])
+@pytest.mark.parametrize("columns", [None, 12])
+def test_a_store_holds_the_kernel(name, columns, tmp_path):
+    case = TABLE[name]
+    x1, x2 = case.images(11), columns and case.images(columns, seed=1)
+    wl.store_gram(tmp_path / "k.zarr", case.net, x1, x2, tile=4)
+    stored, expected = wl.open_gram(tmp_path / "k.zarr"), wl.kernel(case.net, x1, x2)
+    np.testing.assert_array_equal(np.asarray(stored), expected)
+    for index in [3, (2, 9), (slice(1, 10, 3), slice(None, None, -1)), (-1, slice(5))]:
+        np.testing.assert_array_equal(stored[index], expected[index])
+    if expected.ndim == 2:
+        np.testing.assert_allclose(stored @ np.arange(expected.shape[1]), expected @ np.arange(expected.shape[1]))
+
+
+def test_tiles_of_zeros_count_as_written(tmp_path):
+    wl.store_gram(tmp_path / "k.zarr", wl.Network(wl.Dense()), np.zeros((3, 1)), tile=2)
+    assert not np.asarray(wl.open_gram(tmp_path / "k.zarr")).any()
+
+
+def test_only_missing_and_damaged_tiles_are_computed_again(tmp_path):
+    path = tmp_path / "k.zarr"
+    expected = np.asarray(wl.store_gram(path, CASE.net, X, tile=8))
+    intact, missing, emptied, flipped, _, truncated = tile_files(path)
+    missing.unlink()
+    emptied.write_bytes(b"")
+    flipped.write_bytes(bytes([flipped.read_bytes()[0] ^ 1]) + flipped.read_bytes()[1:])
+    truncated.write_bytes(truncated.read_bytes()[:100])
+    with pytest.raises(wl.InputError, match="1 of 6 tiles missing and 3 damaged"):
+        wl.open_gram(path)
+    written = intact.stat().st_mtime_ns
+    np.testing.assert_array_equal(wl.store_gram(path, CASE.net, X), expected)
+    assert intact.stat().st_mtime_ns == written
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"net": CASE.net.with_readout(wl.MeanPool())}, "model"),
+        ({"x1": X[::-1]}, "data"),
+        ({"x2": X}, "data"),
+        ({"kind": "ntk"}, "kind"),
+        ({"dtype": "float32"}, "dtype"),
+    ],
+)
+def test_another_kernel_is_refused(change, message, tmp_path):
+    expected = np.asarray(wl.store_gram(tmp_path / "k.zarr", CASE.net, X))
+    with pytest.raises(wl.InputError, match=f"differs in {message}"):
+        wl.store_gram(tmp_path / "k.zarr", **{"net": CASE.net, "x1": X} | change)
+    np.testing.assert_array_equal(wl.open_gram(tmp_path / "k.zarr"), expected)
+
+
+def test_own_activations_are_told_apart_by_their_values(tmp_path):
+    first, second = (wl.Network(wl.Dense(), wl.Activation(f, name="f"), wl.Dense()) for f in (np.sin, np.cos))
+    wl.store_gram(tmp_path / "k.zarr", first, [[1.0]])
+    with pytest.raises(wl.InputError, match="differs in model"):
+        wl.store_gram(tmp_path / "k.zarr", second, [[1.0]])
+
+
+def test_what_is_not_a_store_is_left_alone(tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    for path in (tmp_path, tmp_path / "notes.txt"):
+        with pytest.raises(wl.InputError, match="not a widelimit store"):
+            wl.store_gram(path, CASE.net, X)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["mine"]
+
+
+def test_a_full_disk_is_explained_and_resumes(tmp_path, monkeypatch):
+    write = zarr.Array.__setitem__
+
+    def write_two(*arguments):
+        if len(tile_files(tmp_path / "k.zarr")) == 2:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(*arguments)
+
+    with monkeypatch.context() as patch, pytest.raises(OSError, match=r"No space.*free some space.*resumes"):
+        patch.setattr(zarr.Array, "__setitem__", write_two)
+        wl.store_gram(tmp_path / "k.zarr", CASE.net, X, tile=8)
+    np.testing.assert_array_equal(wl.store_gram(tmp_path / "k.zarr", CASE.net, X), wl.kernel(CASE.net, X))
+
+
+def test_format_1_opens_and_resumes(tmp_path):
+    path, x = shutil.copytree(FIXTURES / "store-format-1.zarr", tmp_path / "k.zarr"), np.arange(6.0).reshape(3, 2)
+    np.testing.assert_array_equal(wl.open_gram(path), x @ x.T)
+    tile_files(path)[1].unlink()
+    np.testing.assert_array_equal(wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), x), x @ x.T)
+    metadata = json.loads((path / "zarr.json").read_text())
+    metadata["attributes"]["widelimit"]["format"] = 2
+    (path / "zarr.json").write_text(json.dumps(metadata))
+    with pytest.raises(wl.InputError, match="upgrade"):
+        wl.open_gram(path)
+
+
+@pytest.mark.parametrize("name", ["cnngp14", "myrtle5", "myrtle10", "myrtle10-correlated"])
+def test_all_of_cifar_stays_under_a_million_files(name):
+    engine = choose_engine(Task.checked(wl.preset(name), (3, 32, 32), "nngp", None))
+    side = resume.tile_side(engine, 60_000, None)
+    assert (60_000 / side) ** 2 / 2 < 500_000 and side**2 * engine.seconds_per_pair < 120
+
+
+def command(folder, x):
+    np.save(folder / "x.npy", x)
+    return [
+        sys.executable,
+        "-m",
+        "widelimit",
+        "kernel",
+        "digits",
+        folder / "x.npy",
+        "-o",
+        folder / "k.zarr",
+        "--tile",
+        "16",
+    ]
+
+
+def test_a_run_that_is_killed_at_random_moments(tmp_path, digits):
+    x, rng = digits[0][:400], np.random.default_rng(0)
+    expected, arguments = wl.kernel(wl.preset("digits"), x), command(tmp_path, x)
+    for _ in range(4):
+        target = len(tile_files(tmp_path / "k.zarr")) + rng.integers(1, 20)
+        with subprocess.Popen(arguments, stderr=subprocess.DEVNULL) as process:
+            while len(tile_files(tmp_path / "k.zarr")) < target and process.poll() is None:
+                time.sleep(0.002)
+            time.sleep(rng.uniform(0, 0.01))
+            process.kill()
+        with pytest.raises(wl.InputError, match="unfinished"):
+            wl.open_gram(tmp_path / "k.zarr")
+    subprocess.run(arguments, check=True, capture_output=True)
+    np.testing.assert_array_equal(wl.open_gram(tmp_path / "k.zarr"), expected)
+
+
+def test_two_runs_on_one_store(tmp_path, digits):
+    x = digits[0][:200]
+    expected, arguments = wl.kernel(wl.preset("digits"), x), command(tmp_path, x)
+    processes = [subprocess.Popen(arguments, stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [process.wait() for process in processes] == [0, 0]
+    np.testing.assert_array_equal(wl.open_gram(tmp_path / "k.zarr"), expected)

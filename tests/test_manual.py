@@ -1,0 +1,91 @@
+"""Every example in the manual, the docstrings and examples/ runs."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import shlex
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import widelimit as wl
+from widelimit.cli import app
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@every_page
+def test_examples_on_the_page_run(page):
+    names = {}
+    for language, code in re.findall(r"(?<!<!-- not run -->\n)^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "toml":
+            Path("model.toml").write_text(code)
+        else:
+            for line in re.findall(r"^widelimit (.*)", code, re.M):
+                result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
+                assert result.exit_code == 0, result.output
+
+
+@every_page
+def test_links_and_paths_exist(page):
+    text = page.read_text()
+    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text))
+    for path in re.findall(r"`(\w+/[\w/]+\.py)`", text):
+        assert any((ROOT / folder / path).exists() for folder in ("", "tests", "src/widelimit")), path
+
+
+def test_docstrings():
+    modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(wl.__path__, "widelimit."))
+    failed, attempted = np.sum([tuple(doctest.testmod(module)) for module in modules], axis=0)
+    assert attempted > 10 and not failed
+
+
+@pytest.fixture
+def run_example(monkeypatch, capsys):
+    def run(name, arguments):
+        monkeypatch.setattr(sys, "argv", [name, *arguments.split()])
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+        return capsys.readouterr().out
+
+    return run
+
+
+def test_learning_lengthscales_raises_the_likelihood(run_example):
+    values = re.findall(r"likelihood (\S+),", run_example("learn_lengthscales.py", "--images 20 --steps 4"))
+    assert float(values[-1]) > float(values[0])
+
+
+def test_distilled_digits_beat_real_ones(run_example):
+    real, distilled = map(float, re.findall(r"accuracy (\S+)", run_example("distil_digits.py", "--steps 25")))
+    assert distilled > real + 0.1
+
+
+def test_tied_weights(run_example):
+    slopes = re.findall(r"slope (\S+)", run_example("tied_weights.py", "--widths 16 128 --runs 100"))
+    assert len(slopes) == 2 and all(-0.7 < float(slope) < -0.3 for slope in slopes)
+
+
+def test_finite_width(run_example):
+    assert run_example("finite_width.py", "--widths 4 8 --draws 512").count(" to ") == 9
+    assert Path("finite_width.png").exists()
+
+
+def test_published_cifar10_on_a_tiny_stand_in(run_example, digits):
+    np.savez("stand-in.npz", images=digits[0][:, :, 2:6, 2:6], labels=digits[1])
+    output = run_example("published_cifar10.py", "stand-in.npz")
+    assert float(re.search(r"myrtle5, raw: (\S+)", output)[1]) > 0.7
+    assert Path("results/published_cifar10.png").exists()
