@@ -47,9 +47,8 @@ def main() -> None:
             limits = np.array([(gap.lower, gap.upper) for gap in measured[net]]) / measured[net][0].scale
             slopes = np.polyfit(np.log(widths), np.log(limits), 1)[0]
             theorem = wl.wasserstein_bound(net, x, width=widths[-1]).theorem / measured[net][0].scale
-            print(
-                f"| {name} | {limits[-1, 0]:.4f} to {limits[-1, 1]:.4f} | {slopes[0]:.2f}, {slopes[1]:.2f} | {theorem:.3g} |"
-            )
+            bracket = " to ".join(f"{limit:.4f}" for limit in limits[-1])
+            print(f"| {name} | {bracket} | {slopes[0]:.2f}, {slopes[1]:.2f} | {theorem:.3g} |")
             axes.fill_between(widths, *limits.T, color=colour, alpha=0.55, linewidth=0.5, label=name)
         axes.set(xscale="log", yscale="log", xlabel="width (channels)")
         axes.set_title(title, loc="left", fontsize=11)

@@ -39,10 +39,8 @@ def one_of(place: str, value: object, choices: Iterable[str]) -> str:
     if isinstance(value, str) and _spelling(value) in by_spelling:
         return by_spelling[_spelling(value)]
     nearest = difflib.get_close_matches(_spelling(shown(value).strip("'")), by_spelling, n=1)
-    hint = f"did you mean {by_spelling[nearest[0]]!r}? " if nearest else ""
-    raise InputError(
-        f"{place}: {shown(value)} is unknown; {hint}(choices: {', '.join(by_spelling.values()) or 'none'})"
-    )
+    hint = f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
+    raise InputError(f"{place}: {shown(value)} is unknown{hint} (choices: {', '.join(by_spelling.values()) or 'none'})")
 
 
 def _spelling(name: str) -> str:

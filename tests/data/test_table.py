@@ -26,6 +26,8 @@ VARIANTS = {
     "title and empty rows": "My images 2026,,,,\n,,,,\n\n" + PLAIN.replace("\n", "\n\n") + ",,,,\nExported today\n",
     "spaces": PLAIN.replace(",", " , ").replace("label", "LABEL"),
     "trailing separators": PLAIN.replace("\n", ",\n"),
+    "sorted headings": "label,p10,p11,p8,p9\nchat é,0,0.25,0.5,1\n=1+1,1,1,0,0.125",
+    "a column of notes": "label,p0,p1,p2,p3,note\nchat é,0.5,1,0,0.25,checked\n=1+1,0,0.125,1,1,",
     "no header": PLAIN.partition("\n")[2],
     "pandas": ",0,1,2,3,label\n0,0.5,1,0,0.25,chat é\n1,0,0.125,1,1,=1+1",
 }
@@ -68,6 +70,7 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
         (PLAIN.replace("chat é", ""), "line 2.*label"),
         (PLAIN + "Total,1,1,1,1\n", "totals"),
         ("1.234;500;2.000;7\n", "thousands"),
+        ("label,a,b,c,d\n1,0,0,0,0\n#N/A,0,0,0,0\n", "line 3: its label is missing"),
         ("", "empty"),
     ],
 )

@@ -1,5 +1,7 @@
 """Results on standard output; notes and progress on standard error. Users' text is never read as markup."""
 
+import io
+import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -25,6 +27,8 @@ class Report:
 
 
 def show(report: Report) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # the terminal may know only ASCII
     console = Console()
     if not console.is_terminal:
         console.width = 200  # a file or a pipe should get tables whole

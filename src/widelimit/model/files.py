@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from widelimit.errors import InputError, one_of, shown
+from widelimit.errors import InputError, one_of, shown, whole_number
 from widelimit.model.activations import ACTIVATIONS, Activation
 from widelimit.model.correlations import CORRELATIONS
 from widelimit.model.layers import LAYERS
@@ -49,8 +49,7 @@ def to_dict(layers: Sequence[Record], own_activation: Callable[[Activation], Any
 
 def from_dict(description: Mapping[str, Any]) -> list[Layer]:
     fields = _fields("the model", description, ("format", "layers"))
-    version = fields.get("format", FORMAT)
-    if version != FORMAT or isinstance(version, bool):
+    if (version := whole_number("format", fields.get("format", FORMAT))) != FORMAT:
         raise InputError(f"format: this widelimit reads format {FORMAT}, got {shown(version)}; upgrade it")
     if "layers" not in fields:
         raise InputError("the model has no layers; start each with a [[layers]] line")
