@@ -28,7 +28,13 @@ PUBLISHED = {
 def readouts(name: str, x: np.ndarray, y: np.ndarray, results: Path):
     sizes = list(PUBLISHED[name])
     result = wl.sweep(
-        wl.preset(name), x[: sizes[-1]], y[: sizes[-1]], sizes=sizes, dtype="float32", store=results / name
+        wl.preset(name),
+        x[: sizes[-1]],
+        y[: sizes[-1]],
+        sizes=sizes,
+        shuffle=False,
+        dtype="float32",
+        store=results / name,
     )
     for size in sizes:
         ours = result.at(size)[0], result.best(size), result.at(size)[-1]
@@ -43,7 +49,9 @@ def correlated_filters(x: np.ndarray, y: np.ndarray, results: Path) -> None:
         pooling = [wl.Conv(6, stride=2, weight_var=2.0, correlation=correlation), wl.ReLU()]
         net = wl.Network(*(convolutions + pooling) * 2, *convolutions, wl.Dense())
         store = results / f"myrtle10-correlated-{index}"
-        result = wl.sweep(net, x[:320], y[:320], sizes=[320], lengthscales=[], dtype="float32", store=store)
+        result = wl.sweep(
+            net, x[:320], y[:320], sizes=[320], lengthscales=[], shuffle=False, dtype="float32", store=store
+        )
         print(f"myrtle10-correlated, N = 320, {correlation}: {result.at(320)[-1].accuracy:.3f}")
 
 

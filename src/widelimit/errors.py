@@ -3,9 +3,13 @@
 import difflib
 import math
 import numbers
+import re
 import reprlib
 from collections.abc import Iterable
 from typing import Any
+
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 80
 
 
 class InputError(ValueError):
@@ -14,7 +18,7 @@ class InputError(ValueError):
 
 def shown(value: object) -> str:
     """A value's repr, cut to fit in a message."""
-    return reprlib.repr(value)
+    return _brief.repr(value)
 
 
 def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> int:
@@ -27,10 +31,20 @@ def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> 
 
 def real_number(place: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and abs(value) < 1e308 and value >= least and value > above):
+    if not (
+        is_number and -math.inf < value < math.inf and abs(int(value)) < 1e308 and value >= least and value > above
+    ):
         span = f" above {above:g}" if above > -math.inf else f" of at least {least:g}" if least > -math.inf else ""
         raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}")
     return float(value)
+
+
+def lengths(place: str, value: Any) -> tuple[int, ...]:
+    """A shape, from a number, a sequence, or text such as "3x32x32"."""
+    if isinstance(value, str):
+        parts = re.split(r"[x,\s]+", value.casefold().strip("()[] "))
+        value = [int(part) if part.isdecimal() and len(part) < 16 else part for part in parts]
+    return tuple(whole_number(place, length) for length in (value if isinstance(value, Iterable) else [value]))
 
 
 def one_of(place: str, value: object, choices: Iterable[str]) -> str:
@@ -38,7 +52,7 @@ def one_of(place: str, value: object, choices: Iterable[str]) -> str:
     by_spelling = {_spelling(choice): choice for choice in choices}
     if isinstance(value, str) and _spelling(value) in by_spelling:
         return by_spelling[_spelling(value)]
-    nearest = difflib.get_close_matches(_spelling(shown(value).strip("'")), by_spelling, n=1)
+    nearest = difflib.get_close_matches(_spelling(shown(value).strip("'")), by_spelling, n=1, cutoff=0.7)
     hint = f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
     raise InputError(f"{place}: {shown(value)} is unknown{hint} (choices: {', '.join(by_spelling.values()) or 'none'})")
 

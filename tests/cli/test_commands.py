@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -57,6 +58,22 @@ def test_classify(digits):
         rows = list(csv.DictReader(file))
     assert len(rows) == 60 and {"'=1+1", "[bold]"} <= {row["prediction"] for row in rows}
     assert 0.8 < run("classify digits d.npz --store k.zarr --json")["accuracy"] < 1
+
+
+def test_classify_pictures_and_a_kaggle_pair(digits):
+    x, y = (digits[0][:40, 0] * 255).astype(np.uint8), digits[1][:40] % 2
+    pixels = ",".join(f"pixel{i}" for i in range(64))
+    np.savetxt("train.csv", np.column_stack([y, x.reshape(40, -1)]), "%d", ",", header=f"kind,{pixels}", comments="")
+    np.savetxt("test.csv", x.reshape(40, -1) + 0.5, "%.1f", ",", header=pixels, comments="")
+    output = run("classify digits train.csv test.csv --label-column kind")
+    assert "no labels" in output and "scales" in output
+    Path("new").mkdir()
+    for index in (2, 10):
+        Image.fromarray(x[index]).save(f"new/{index}.png")
+    run("classify digits train.csv new --label-column kind --noise 1e-9 --predictions p.csv")
+    rows = [line.split(",")[:2] for line in Path("p.csv").read_text().splitlines()]
+    assert rows == [["image", "prediction"], ["10.png", str(y[10])], ["2.png", str(y[2])]]
+    assert "single image" in run("classify digits d.npz --limit 10")
 
 
 def test_sweep():

@@ -94,6 +94,11 @@ CONTAINERS = {
     "csv": (GREY, {"d.csv": csv(GREY)}),
     "csv gz": (GREY, {"d.CSV.gz": gzip.compress(csv(GREY))}),
     "png": (COLOUR, folder(COLOUR, "PNG", picture)),
+    "splits": (
+        GREY,
+        {name.replace("d/", "d/training_set/", 1): raw for name, raw in folder(GREY, "png", picture).items()}
+        | {"d/test1/a/1.png": b""},
+    ),
     "rgba": (COLOUR, folder(COLOUR, "png", lambda image: picture(image, mode="RGBA"))),
     "tiff": (COLOUR, folder(COLOUR, "tif", lambda image: picture(image, "tiff"))),
     "bmp": (GREY, folder(GREY, "Bmp", lambda image: picture(image, "bmp"))),
@@ -140,7 +145,7 @@ def test_options(tmp_path):
     assert wl.load_images(path, resize=(4, 6)).images.shape == (5, 3, 4, 6)
     assert len(wl.load_images(write(tmp_path, CONTAINERS["keras"][1]), split="test").images) == 1
     flat = write(tmp_path, {"x.npy": npy(COLOUR.transpose(0, 2, 3, 1).reshape(4, -1)), "y.npy": npy(LABELS)})
-    data = wl.load_images(flat, shape=(32, 32, 3), labels=tmp_path / "y.npy", limit=3)
+    data = wl.load_images(flat, shape="32x32x3", labels=tmp_path / "y.npy", limit=3)
     np.testing.assert_array_equal(data.images, COLOUR[[0, 2, 3]] / 255)
 
 
@@ -163,6 +168,8 @@ class Exploit:
         ({"x.bin": cifar_binary()[:-1]}, "3,073"),
         ({"x-idx3": struct.pack(">HBB3I", 0, 8, 3, 2**31, 2**15, 2**15)}, "limit"),
         ({"d/a/1.png": picture(GREY[0]), "d/a/2.png": picture(COLOUR[0])[:200]}, "2.png"),
+        ({f"d/{a}/{b}/1.png": picture(GREY[0]) for a in "ab" for b in "xy"}, "which level"),
+        ({"d.csv": b"emotion,pixels\n0,1 2 3 4 5\n"}, "mix commas and spaces"),
         ({"d/readme.md": b""}, "no images"),
         ({"x.dat": b"hello"}, "unknown kind"),
     ],

@@ -55,6 +55,13 @@ def test_overflow_is_an_error(engine, dtype, scale, net):
             compute(net, [[scale, scale], [1, 1]], dtype=dtype, engine=engine)
 
 
+def test_underflow_is_not_silent(engine):
+    with pytest.raises(wl.InputError, match="underflows float32"):
+        wl.kernel(mlp(3), [[1e-20, 1e-20]], dtype="float32", engine=engine)
+    with pytest.warns(UserWarning, match="underflowed"):
+        wl.kernel(mlp(3), [[1e-30, 1e-30]], dtype="float32", engine=engine)
+
+
 def test_tiles_and_threads_change_nothing(engine, monkeypatch):
     case = TABLE["pooled"]
     x1, x2 = case.images(7), case.images(5, seed=1)

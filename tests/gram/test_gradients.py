@@ -75,6 +75,11 @@ def test_gradients_are_finite_at_zero_and_duplicate_images(case, kind):
     assert x.grad.isfinite().all() and x.grad[1].any()
 
 
+def test_a_hessian_is_refused():
+    with pytest.raises(wl.InputError, match="first derivatives"):
+        torch.autograd.functional.hessian(lambda x: wl.kernel(wl.Network(wl.Dense()), x).sum(), torch.ones(1, 1))
+
+
 def test_nothing_is_kept_for_each_pair():
     x, saved = torch.rand(40, 1, 8, 8, requires_grad=True), []
     with torch.autograd.graph.saved_tensors_hooks(lambda tensor: saved.append(tensor.numel()) or tensor, lambda t: t):
@@ -92,7 +97,7 @@ def test_an_activation_written_for_tensors():
 @pytest.mark.parametrize(
     ("params", "message"),
     [
-        ({"layers[0].wieght_var": 1.0}, r"did you mean 'layers\[0\].weight_var'"),
+        ({"layers[0].wieght_var": 1.0}, r"it has .*layers\[0\].weight_var"),
         ({"layers[0].weight_var": -1.0}, r"layers\[0\].weight_var.*-1"),
         ({"layers[4].lengthscale": [1.0, 2.0]}, r"layers\[4\].correlation.lengthscale"),
     ],

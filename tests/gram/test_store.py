@@ -82,6 +82,15 @@ def test_own_activations_are_told_apart_by_their_values(tmp_path):
         wl.store_gram(tmp_path / "k.zarr", second, [[1.0]])
 
 
+def test_an_open_store_notices_that_it_was_replaced(tmp_path):
+    stale = wl.store_gram(tmp_path / "k.zarr", CASE.net, X)
+    shutil.rmtree(tmp_path / "k.zarr")
+    wl.store_gram(tmp_path / "k.zarr", CASE.net, 2 * X)
+    for read in (np.asarray, lambda gram: gram @ np.ones(len(X))):
+        with pytest.raises(wl.InputError, match="replaced"):
+            read(stale)
+
+
 def test_what_is_not_a_store_is_left_alone(tmp_path):
     (tmp_path / "notes.txt").write_text("mine")
     for path in (tmp_path, tmp_path / "notes.txt"):

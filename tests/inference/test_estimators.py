@@ -107,6 +107,13 @@ def test_pipeline_and_grid_search_on_flat_rows(digits):
     assert search.best_params_["gpclassifier__net"] == CNN and search.best_score_ > 0.9
 
 
+def test_predictions_keep_to_the_fitted_kernel():
+    x, y = noisy_wave(10)
+    model = wl.GPRegressor(DENSE).fit(x, y)
+    expected = model.predict(x, return_std=True)
+    np.testing.assert_array_equal(model.set_params(kind="ntk", net=mlp(2)).predict(x, return_std=True), expected)
+
+
 def test_mismatches_are_explained(digits):
     x, y = digits[0][:20], digits[1][:20]
     with pytest.raises(wl.InputError, match=r"\(1, 4, 4\).*\(1, 8, 8\)"):

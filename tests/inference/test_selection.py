@@ -14,7 +14,7 @@ def test_sweep_matches_kernel_ridge_regression():
     rng = np.random.default_rng(0)
     y = np.tile(np.arange(4), 20)
     x = rng.normal(size=(80, 1, 3, 3)) + 0.6 * rng.normal(size=(4, 1, 3, 3))[y]
-    result = wl.sweep(NET, x, y, lengthscales=[2], sizes=[80, 16])
+    result = wl.sweep(NET, x, y, lengthscales=[2], sizes=[80, 16], shuffle=False)
     assert [score.readout for score in result.at(80)] == [wl.Independent(), wl.Matern(2), wl.MeanPool()]
     for score in result.at(80):
         gram = wl.kernel(NET.with_readout(score.readout), x)
@@ -22,7 +22,8 @@ def test_sweep_matches_kernel_ridge_regression():
         best = max((cross_val_predict(each, gram, np.eye(4)[y] - 0.25, cv=4).argmax(1) == y).mean() for each in ridges)
         assert score.accuracy == pytest.approx(best, abs=1.1 / 80) and score.standard_error is None
     parts = [
-        wl.sweep(NET, x[at : at + 16], y[at : at + 16], lengthscales=[]).at(16)[0].accuracy for at in range(0, 80, 16)
+        wl.sweep(NET, x[at : at + 16], y[at : at + 16], lengthscales=[], shuffle=False).at(16)[0].accuracy
+        for at in range(0, 80, 16)
     ]
     small = result.at(16)[0]
     assert (small.subsets, small.accuracy) == (5, pytest.approx(np.mean(parts)))

@@ -77,11 +77,17 @@ def test_own_activation_says_what_it_cannot_do():
     clipped = wl.Network(wl.Dense(), wl.Activation(lambda x: np.clip(x, -1, 1), name="clip"), wl.Dense())
     with pytest.warns(UserWarning, match="quadrature of 'clip' is off"):
         wl.kernel(clipped, [[1.0]])
+    with pytest.warns(UserWarning, match="off by about 7e-01"):
+        wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.exp), wl.Dense()), [[5.0]])
+    with pytest.raises(wl.InputError, match="does not match the slope"):
+        wl.Activation(np.tanh, derivative=np.tanh)
     with pytest.raises(wl.InputError, match="derivative"):
         wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.sin), wl.Dense()), [[1.0]], kind="ntk")
     with pytest.raises(wl.InputError, match="never hold code"):
         clipped.to_dict()
     with pytest.raises(wl.InputError, match="whole arrays"):
         wl.Activation(math.tanh)
+    with pytest.raises(wl.InputError, match="each entry alone"):
+        wl.Activation(lambda x: np.exp(x) / np.exp(x).sum())
     with pytest.raises(wl.InputError, match="lipschitz"):
         wl.Activation(lambda x: 3 * x, lipschitz=1)

@@ -120,6 +120,12 @@ def test_a_divergent_expectation_is_an_error(function):
         ("g + v @ h", "only to another"),
         ("program.output(h)", "O-var times"),
         ("g > 0", "cannot look"),
+        ("np.tanh(g)", r"nonlin\(np.tanh"),
+        ("nonlin(wl.ReLU, g)", r"write ReLU\(\)"),
+        ("nonlin(wl.ReLU(), g, g)", "takes 1 argument"),
+        ("nonlin(np.sin, g, g)", "takes 1 argument"),
+        ("nonlin(lambda x: x - x.mean(), g)", "each entry alone"),
+        ("nonlin(lambda x: np.exp(1j * x), g)", "real numbers"),
     ],
 )
 def test_ill_typed_lines_are_refused(line, rule):
@@ -135,6 +141,23 @@ def test_ill_typed_lines_are_refused(line, rule):
     }
     with pytest.raises(TypingError, match=rule):
         eval(line, globals(), names)
+
+
+def test_jumps_and_narrow_bins():
+    program = Program()
+    (g,) = program.inputs(1.0)
+    program.output(program.readout() @ nonlin(lambda x: x > 1, g))
+    limit = program.limit()
+    assert abs(limit.covariance.item() - stats.norm.sf(1)) < 4 * limit.error.item() < 1e-3
+    value, error = limit.expectation(lambda x: abs(x - 1) < 0.05, g)
+    assert abs(value - np.diff(stats.norm.cdf([0.95, 1.05]))) < 4 * error < 1e-3
+
+
+def test_a_heavy_tail_is_flagged():
+    program = Program()
+    variables = program.inputs(8 * np.eye(3))
+    with pytest.warns(UserWarning, match="disagree"):
+        program.limit().expectation(lambda x, y, z: np.exp(x + y + z), *variables)
 
 
 def test_programs_print_readably():

@@ -26,10 +26,9 @@ from widelimit.cli.options import (
     load_model,
 )
 from widelimit.errors import InputError, real_number, whole_number
-from widelimit.model.lowering import shape_text
 from widelimit.runtime import replacing
 
-TEST_HELP = "Images to predict (their test split, if they have several). Without them, DATA is cross-validated."
+TEST_HELP = "Images to predict. Without them, DATA is cross-validated."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -39,6 +38,7 @@ def classify(
     test_data: Annotated[Path | None, Argument(metavar="[TEST]", help=TEST_HELP)] = None,
     *,
     test: Annotated[Path | None, Option(help="The same as TEST.")] = None,
+    test_split: Annotated[str, Option(help="As --split, for TEST.")] = "test",
     test_limit: Annotated[int | None, Option(help="As --limit, for TEST.")] = None,
     test_labels: Annotated[Path | None, Option(help="As --labels, for TEST.")] = None,
     folds: Annotated[int, Option(help="For cross-validation.")] = 4,
@@ -66,16 +66,12 @@ def classify(
     check_output(predictions, (".csv",), data, test)
     noise = None if noise is None else real_number("--noise", noise, least=0)
     memory = None if memory is None else 1e9 * real_number("--memory", memory, above=0)
-    net, (x, y) = load_model(model, readout), loading.load_labelled(data)
+    net, (x, y, sources) = load_model(model, readout), loading.load_labelled(data)
     scalar_task(net, x.shape[1:], computing.kind, computing.dtype)
     classes = centred_one_hot(y)[0]
     if test:
-        new = loading.load(test, split="test", limit=test_limit, labels=test_labels)
-        if new.images.shape[1:] != x.shape[1:]:
-            raise InputError(
-                f"{test}: its images are {shape_text(new.images.shape[1:])}, and the training ones "
-                f"{shape_text(x.shape[1:])}; give both the same channels, and one size with --resize"
-            )
+        new = loading.load_like(test, x, split=test_split, limit=test_limit, labels=test_labels)
+        sources = new.sources
     else:
         folds = whole_number("--folds", folds, 2, len(x))
         require_room(len(x))
@@ -104,7 +100,9 @@ def classify(
         result["standard_error"] = error = math.sqrt(accuracy * (1 - accuracy) / len(predicted))
         lines = [f"Accuracy {accuracy:.2%} (standard error {error:.2%}) {how}, in {duration(result['seconds'])}."]
     if predictions:
-        _write_predictions(predictions, {"label": truth, "prediction": predicted, "probability": confidence})
+        _write_predictions(
+            predictions, {"image": sources, "label": truth, "prediction": predicted, "probability": confidence}
+        )
         lines.append(f"Predictions are in {predictions}.")
     return Report(result, lines)
 
@@ -122,8 +120,8 @@ def _write_predictions(path: Path, columns: dict[str, np.ndarray | None]) -> Non
     given = {name: values.tolist() for name, values in columns.items() if values is not None}
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["image", *given])
-    writer.writerows([index, *map(_as_text, row)] for index, row in enumerate(zip(*given.values())))
+    writer.writerow(given)
+    writer.writerows(map(_as_text, row) for row in zip(*given.values()))
     with replacing(path) as file:
         # Spreadsheets need the byte-order mark to read anything but ASCII.
         file.write(text.getvalue().encode("utf-8" if text.getvalue().isascii() else "utf-8-sig", "replace"))

@@ -64,9 +64,12 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
     return figure
 
 
-def gap_figure(rows: Sequence[Mapping[str, Any]], title: str) -> Figure:
+def gap_figure(rows: Sequence[Mapping[str, Any]], title: str, tolerance: float | None = None) -> Figure:
     figure = Figure((6.4, 4), layout="constrained")
-    _draw_gap(figure.subplots(), rows, title)
+    axes = figure.subplots()
+    if tolerance and rows[0]["scale"]:
+        axes.axhline(tolerance * rows[0]["scale"], color=GREEN, linewidth=1, label="tolerance")
+    _draw_gap(axes, rows, title)
     return figure
 
 
@@ -147,6 +150,8 @@ def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None
         axes.plot(np.tile(widths, (2, 1)), [lower, upper], "_-", color=BLUE, markersize=8)
         axes.fill_between([], [], [], facecolor=(BLUE, 0.25), edgecolor=BLUE, label="measured bracket")
         axes.plot(widths, column("estimate"), ".:", color="black", markersize=3, linewidth=0.8, label="leading order")
+    else:
+        axes.text(0.5, 0.25, "The distance is exactly 0.", ha="center", transform=axes.transAxes)
     axes.set(xscale="log", yscale="log", xlim=(widths[0] / 1.4, widths[-1] * 1.4))
     axes.set_xticks(widths, [f"{width:,.0f}" for width in widths])
     axes.xaxis.set_minor_locator(NullLocator())

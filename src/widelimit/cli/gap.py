@@ -76,7 +76,7 @@ def gap(
     if plot:
         from widelimit.cli.figures import gap_figure, save
 
-        save(gap_figure(rows, Path(model).stem), plot)
+        save(gap_figure(rows, Path(model).stem, tolerance), plot)
         conclusion.append(f"The figure is in {plot}.")
     return Report(
         result, [gap_table(rows), f"The output's scale is {gaps[0].scale:.3g}. {LEGEND}", *notes, *conclusion]

@@ -45,7 +45,8 @@ def kernel(
     """Compute the infinite network's kernel matrix."""
     check_output(output, (".npy", ".zarr"), data, other, loading.labels)
     net, store = load_model(model, readout), output if output.suffix.casefold() == ".zarr" else None
-    images = [loading.load(data).images, *([loading.load(other, labels=None).images] if other else [])]
+    images = [loading.load(data).images]
+    images += [loading.load_like(other, images[0], labels=None).images] if other else []
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass
@@ -13,9 +14,10 @@ from typer import Argument, Option
 
 import widelimit as wl
 from widelimit.cli.display import tell
-from widelimit.errors import InputError, one_of, shown, whole_number
+from widelimit.errors import InputError, lengths, one_of, shown
 from widelimit.gram.cluster import connected
 from widelimit.model.correlations import CORRELATIONS, Decaying
+from widelimit.model.lowering import shape_text
 from widelimit.model.presets import PRESETS
 
 if TYPE_CHECKING:
@@ -49,23 +51,41 @@ class Loading:
     labels: Annotated[Path | None, _reading("A .npy or IDX file of labels.")] = None
 
     def load(self, path: Path, **changes: Any) -> "Images":
-        sizes: dict[str, Any] = {"shape": numbers("--shape", self.shape), "resize": numbers("--resize", self.resize)}
-        data = wl.load_images(path, **asdict(self) | sizes | changes)
+        data = wl.load_images(path, **asdict(self) | changes)
         tell(f"{path}: {data.summary}")
         return data
 
-    def load_labelled(self, path: Path) -> tuple[np.ndarray, np.ndarray]:
+    def load_like(self, path: Path, training: np.ndarray, **changes: Any) -> "Images":
+        """A second set of images, which must match the first, and need not have its labels."""
+        from widelimit.data.table import MissingColumn
+
+        try:
+            data = self.load(path, **changes)
+        except MissingColumn:
+            data = self.load(path, **changes | {"label_column": "none"})
+        if data.images.shape[1:] != training.shape[1:]:
+            raise InputError(
+                f"{path}: its images are {shape_text(data.images.shape[1:])}, and DATA's "
+                f"{shape_text(training.shape[1:])}; give both the same channels, and one size with --resize"
+            )
+        small, large = sorted(max(each.max(), -each.min()) for each in (data.images, training))
+        if large > 20 * small > 0:
+            warnings.warn(f"{path}: its values and DATA's are on scales {large / small:.0f} times apart", stacklevel=2)
+        return data
+
+    def load_labelled(self, path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The images, their labels and their sources."""
         data = self.load(path)
         if data.labels is None:
             raise InputError(f"{path}: it has no labels; use one subfolder for each class, --label-column or --labels")
-        return data.images, data.labels
+        return data.images, data.labels, data.sources
 
     def image_shape(self, default: tuple[int, ...]) -> tuple[int, ...]:
         """From --shape alone, with the channels first."""
         from widelimit.data.contents import check_extent
         from widelimit.data.layout import channels_first, guess_layout
 
-        shape = tuple(whole_number("--shape", length) for length in numbers("--shape", self.shape) or default)
+        shape = lengths("--shape", self.shape or default)
         check_extent((1, *shape))
         layout = one_of("--layout", self.layout, ("first", "last", "none")) if self.layout else guess_layout(shape)
         return channels_first(np.broadcast_to(0, (1, *shape)), layout).shape[1:]
@@ -115,15 +135,15 @@ def load_model(model: str, readout: str | None = None) -> wl.Network:
 
 
 def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[Any] | None:
-    """From "3x32x32" or "16,64,256", or from an option that was given several times."""
+    """From "16,64,256", or from an option that was given several times."""
     if text is None:
         return None
     text = text if isinstance(text, str) else ",".join(text)
     try:
-        return [kind(part) for part in re.split(r"[x,\s]+", text.casefold().strip("()[] "))]
+        return [kind(part) for part in re.split(r"[,\s]+", text.strip())]
     except ValueError:
         what = "whole numbers" if kind is int else "numbers"
-        raise InputError(f"{place}: expected {what} with commas or x between them, got {shown(text)}") from None
+        raise InputError(f"{place}: expected {what} with commas between them, got {shown(text)}") from None
 
 
 def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | None) -> None:

@@ -40,6 +40,7 @@ def sweep(
         list[str] | None, Option(help="Numbers of images, such as 160,320.", show_default="all, 1/2, 1/4, 1/8")
     ] = None,
     folds: Annotated[int, Option(help="For cross-validation.")] = 4,
+    shuffle: Annotated[bool, Option(help="Shuffle the images, always in the same way, before dividing them.")] = True,
     plot: Plot = None,
     store: Store = None,
     computing: Computing,
@@ -51,9 +52,9 @@ def sweep(
     check_output(plot, FIGURE_SUFFIXES, data)
     options: dict[str, Any] = asdict(computing) | {"sizes": numbers("--sizes", sizes), "folds": folds, "store": store}
     options |= {"lengthscales": numbers("--lengthscales", lengthscales, float)} if lengthscales else {}
-    net, (x, y) = load_model(model), loading.load_labelled(data)
+    net, (x, y, _) = load_model(model), loading.load_labelled(data)
     with cluster.client(store) as client:
-        result = wl.sweep(net, whitening.fitted_on(x)(x), y, client=client, **options)
+        result = wl.sweep(net, whitening.fitted_on(x)(x), y, shuffle=shuffle, client=client, **options)
 
     def cell(score: "Score") -> str:
         error = "" if score.standard_error is None else f" ± {score.standard_error:.3f}"

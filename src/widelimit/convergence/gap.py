@@ -88,7 +88,8 @@ def wasserstein_gap(
     if len(kept) <= MAX_FLOW_SIZE:
         limits.append(upper.flow_limit(sample, kept, outputs, miss / 2, rng, thread_count(threads)))
     left_out = 2 * outputs * (values[:null].sum() + max(confidence_limit(variances[:, :null].sum(1), miss / 10), 0))
-    squares = min(lower, *limits), min(limits) + left_out, max(sum(upper.leading_order(sample, kept, outputs)), 0)
+    leading = sum(max(part, 0) for part in upper.leading_order(sample, kept, outputs))
+    squares = min(lower, *limits), min(limits) + left_out, max(leading, lower)
     low, high, estimate = (math.sqrt(unit * square) for square in squares)
     advice = _advice(low, high, draws, _wanted_draws(sample, kept, outputs), len(kept))
     return WassersteinGap(low, high, estimate, scale, confidence, draws, advice)

@@ -149,6 +149,8 @@ def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
                 stage.start(entrywise(stage.activation.moment, stage.previous.kernel))
             else:
                 stage.start(pixels.T @ pixels / len(pixels))
+            if 0 < np.abs(stage.kernel).max() < 1e-140:
+                raise InputError(f"{stage.conv.path}: the fourth moments underflow; scale the images or weight_var up")
             if not np.abs(stage.kernel).max() < 1e150:
                 raise InputError(f"{stage.conv.path}: the fourth moments overflow; scale the images or weight_var down")
     return stages

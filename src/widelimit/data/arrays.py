@@ -49,4 +49,6 @@ def read_npz(path: Path, split: str) -> Contents:
             remedy = f"choose --split {' or '.join(splits)}" if splits else "save them as images=... and labels=..."
             raise InputError(f"found no {split} images among its arrays ({', '.join(members) or 'none'}); {remedy}")
         notes = [f"arrays {images!r} and {labels!r}" if labels else f"array {images!r}"]
+        if not labels and (others := [key for key in members if key != images]):
+            notes.append(f"{', '.join(others)} left out, as labels are named labels or y")
         return Contents(read(images), read(labels) if labels else None, notes=notes)

@@ -26,6 +26,7 @@ class Contents:
     labels: np.ndarray | None = None
     layout: str | None = None  # of the channels, where the format says
     notes: list[str] = field(default_factory=list)  # what was decided on the way
+    sources: np.ndarray | None = None  # each image's file, where it has its own
 
 
 def check_extent(shape: Sequence[int], bytes_per_value: int = 1) -> None:

@@ -71,6 +71,8 @@ def _separator(lines: list[Line]) -> str:
     sample = lines[len(lines) // 2 :][:3] + lines[-3:]
     for separator in SEPARATORS:
         if any(separator in line[1] and _is_data(cells_of(line, separator)) for line in sample):
+            if separator == " " and any("," in line[1] for line in sample):
+                raise InputError("its rows mix commas and spaces between values; save it with one pixel in each cell")
             return separator
     raise InputError(
         f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1])}"

@@ -2,6 +2,7 @@
 
 import gzip
 import math
+import os
 import re
 import tokenize
 import zipfile
@@ -16,7 +17,7 @@ import numpy as np
 from widelimit.data import arrays, cifar, idx, pictures, table
 from widelimit.data.contents import SPLITS, Contents, balanced_subset, check_extent, opened
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
-from widelimit.errors import InputError, one_of, whole_number
+from widelimit.errors import InputError, lengths, one_of, shown, whole_number
 from widelimit.model.images import checked_images
 from widelimit.model.lowering import shape_text
 from widelimit.runtime import PathLike
@@ -37,10 +38,14 @@ DAMAGE = (
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`images` is (n, channels, *spatial), and `labels` is (n,) or None. `summary` says how the file was understood."""
+    """`images` is (n, channels, *spatial), and `labels` is (n,) or None.
+
+    `sources` holds each image's file name, or its position in the file. `summary` says how the data was understood.
+    """
 
     images: np.ndarray
     labels: np.ndarray | None
+    sources: np.ndarray
     summary: str
 
 
@@ -49,9 +54,9 @@ def load_images(
     *,
     split: str = "train",
     limit: int | None = None,
-    shape: Sequence[int] | None = None,
+    shape: str | Sequence[int] | None = None,
     layout: str | None = None,
-    resize: int | Sequence[int] | None = None,
+    resize: str | int | Sequence[int] | None = None,
     label_column: str | int | None = None,
     labels: PathLike | None = None,
 ) -> Images:
@@ -65,7 +70,10 @@ def load_images(
     path, split = Path(path), one_of("split", split, SPLITS)
     limit = None if limit is None else whole_number("limit", limit)
     layout = None if layout is None else one_of("layout", layout, LAYOUTS)
-    shape, size = _lengths("shape", shape), _lengths("resize", resize)
+    shape = None if shape is None else lengths("shape", shape)
+    size = None if resize is None else lengths("resize", resize)
+    if not isinstance(labels, str | os.PathLike | None):
+        raise InputError(f"labels: expected the path of a .npy or IDX file, got {shown(labels)}")
     if size and len(size) > 2:
         raise InputError(f"resize: expected a side, or a height and a width, got {shape_text(size)}")
     target = (size[0], size[-1]) if size else None
@@ -73,14 +81,18 @@ def load_images(
         check_extent((1, *(target or ())))
         contents = _read(path, split, limit, target, label_column, shape, whole=labels is not None)
     if labels is not None:
-        with _naming(Path(labels)), opened(Path(labels)) as file:
-            contents.labels = (idx if idx.is_idx(file.peek(4)) else arrays).read_array(file)
+        contents.labels = _read_labels(Path(labels))
+        if contents.sources is not None:
+            contents.notes.append(f"labels matched to files in the order {', '.join(contents.sources[:3])}, ...")
     with _naming(path):
         return _arranged(contents, limit, shape, layout, target, may_stay_flat=not _is_table(path))
 
 
-def _lengths(place: str, value: int | Sequence[int] | None) -> tuple[int, ...] | None:
-    return None if value is None else tuple(whole_number(place, length) for length in np.ravel(value).tolist())
+def _read_labels(path: Path) -> np.ndarray:
+    with _naming(path), opened(path) as file:
+        if not (idx.is_idx(start := file.peek(8)) or start.startswith(b"\x93NUMPY")):
+            raise InputError("a file of labels must be .npy or IDX; save them with numpy.save")
+        return (idx if idx.is_idx(start) else arrays).read_array(file)
 
 
 @contextmanager
@@ -88,7 +100,7 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+        raise type(error)(f"{path}: {error}") from None
     except FileNotFoundError:
         raise InputError(f"{path}: there is no such file or folder") from None
     except (*DAMAGE, OSError) as error:
@@ -143,9 +155,12 @@ def _read_folder(folder: Path, split: str, limit: int | None, size: tuple[int, i
             raise InputError(f"it holds several sets of {split} images, such as {found[0].name}; name one of them")
         return idx.read_idx(found[0])
     subfolders = {entry.name.casefold(): entry for entry in entries if entry.is_dir()}
-    if subfolders and set(subfolders) <= {name for names in SPLITS.values() for name in names}:
-        if not (names := [name for name in SPLITS[split] if name in subfolders]):
-            raise InputError(f"it has no {split} folder, only {', '.join(subfolders)}; choose with --split")
+    if "raw" in subfolders and any(subfolders["raw"].glob("*idx3*")):  # as torchvision keeps MNIST
+        return _read_folder(subfolders["raw"], split, limit, size)
+    splits = {name: [each for each in SPLITS if {*re.split("[^a-z]+", name)} & {*SPLITS[each]}] for name in subfolders}
+    if subfolders and all(splits.values()):
+        if len(names := [name for name in subfolders if split in splits[name]]) != 1:
+            raise InputError(f"it has no single {split} folder among {', '.join(subfolders)}; name one, or use --split")
         contents = pictures.read_pictures(subfolders[names[0]], limit, size)
         contents.notes.insert(0, f"folder {names[0]!r}")
         return contents
@@ -174,11 +189,12 @@ def _arranged(
         raise InputError(f"--resize needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}")
     check_extent((*pixels.shape[:2], *(size or pixels.shape[2:])), 8)
     images = np.array([pictures.resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
-    classes = "no labels" if labels is None else f"{len(np.unique(labels)):,} classes"
+    sources = np.arange(len(contents.pixels)) if contents.sources is None else contents.sources
+    classes = "no labels" if labels is None else f"{len(kinds := np.unique(labels)):,} classes {shown(kinds.tolist())}"
     summary = (
         f"{len(images):,} images of {shape_text(images.shape[1:])}, values {images.min():.3g} to {images.max():.3g}"
     )
-    return Images(images, labels, f"{summary}, {classes} ({'; '.join(notes)})")
+    return Images(images, labels, sources[chosen], f"{summary}, {classes} ({'; '.join(notes)})")
 
 
 def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:

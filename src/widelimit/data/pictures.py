@@ -3,6 +3,7 @@
 import os
 import sys
 import warnings
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -12,8 +13,8 @@ from widelimit.data.contents import Contents, balanced_subset, check_extent
 from widelimit.errors import InputError
 from widelimit.runtime import progress_counter
 
-SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp")
-FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF")  # a file's suffix often lies about its format
+SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".jfif", ".webp", ".gif", ".pgm", ".ppm")
+FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "WEBP", "GIF", "PPM")  # a file's suffix often lies about its format
 
 
 def is_picture(path: Path) -> bool:
@@ -41,6 +42,14 @@ def find_pictures(folder: Path) -> tuple[list[Path], list[str] | None, int]:
     if len(pictures) - len(in_classes) >= len(in_classes) > 0:
         raise InputError("it has images both at the top and in subfolders; put each in its class's subfolder, or none")
     labels = [path.relative_to(folder).parts[0] for path in in_classes]
+    inner = Counter(
+        name for _, name in {path.relative_to(folder).parts[:2] for path in in_classes if path.parent.parent != folder}
+    )
+    if sum(count > 1 for count in inner.values()) > 1:
+        raise InputError(
+            f"its subfolders, such as {labels[0]!r}, have like subfolders of their own, so which level holds "
+            "the classes is unclear; name one of them"
+        )
     return in_classes or pictures, labels or None, len(files) - len(in_classes or pictures)
 
 
@@ -68,7 +77,15 @@ def read_pictures(path: Path, limit: int | None, resize: tuple[int, int] | None)
             )
         pixels[index] = picture  # a grey image among coloured ones fills all three channels
         advance(1)
-    return Contents(pixels, None if labels is None else labels[chosen], "first", list(notes))
+    return Contents(
+        pixels,
+        None if labels is None else labels[chosen],
+        "first",
+        list(notes),
+        np.array(
+            [paths[each].name if paths[each] == path else paths[each].relative_to(path).as_posix() for each in chosen]
+        ),
+    )
 
 
 def resized(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:

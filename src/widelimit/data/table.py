@@ -20,6 +20,10 @@ GROUPED = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
 
 
+class MissingColumn(InputError):
+    """The column that was named for the labels is not there."""
+
+
 def read_csv(path: Path, label_column: str | int | None, pixels: int | None) -> Contents:
     """`pixels` is the number in one image, where the caller knows it."""
     separator, header, lines, notes = find_table(path)
@@ -91,9 +95,11 @@ def _named_label(names: list, wanted: str | int | None) -> int | None:
             )
         return found[0] if found else None
     choices: dict = {str(i + 1): i for i in range(len(names))} | {"first": 0, "last": len(names) - 1, "none": None}
-    choices |= {name: i for i, name in enumerate(names) if name and not name.isdigit()}
+    choices |= {name: i for i, name in enumerate(names) if name}
     if (key := str(wanted).strip().casefold()) not in choices:
-        raise InputError(f"--label-column: no column {wanted!r}; give a heading, a number from 1, first, last or none")
+        raise MissingColumn(
+            f"--label-column: no column {wanted!r}; give a heading, a number from 1, first, last or none"
+        )
     return choices[key]
 
 

@@ -31,7 +31,10 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         else:
             variances, vectors = np.linalg.eigh(rows.T @ rows)
             variances, self.components_ = np.maximum(variances, 0), vectors.T
-        ridge = regularization * variances.sum() / rows.shape[1] or 1.0
+        variance = variances.sum() / rows.shape[1]
+        ridge = (
+            regularization * variance if variance > 1e-26 * np.mean(self.mean_**2) else 1.0
+        )  # equal images have none
         # Directions that the training images do not span get the null gain.
         self.gains_, self.null_gain_ = (variances + ridge) ** -0.5, ridge**-0.5
         return self

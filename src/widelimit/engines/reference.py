@@ -88,10 +88,13 @@ def _footprints(steps: Sequence[Step], full_output: bool) -> Iterator[tuple[int,
 
 
 def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:
-    if isinstance(step.activation, Activation) and step.activation.quadrature_error(variance) > QUADRATURE_TOLERANCE:
+    if (
+        isinstance(step.activation, Activation)
+        and (error := step.activation.quadrature_error(variance)) > QUADRATURE_TOLERANCE
+    ):
         warnings.warn(
             f"{step.path}: quadrature of {step.activation.name!r} is off by about "
-            f"{step.activation.quadrature_error(variance):.0e} at variance {variance:.2g}; it is accurate for "
+            f"{error:.0e} of the value at variance {variance:.2g}; it is accurate for "
             "functions that are smooth on each side of zero, at moderate variances",
             stacklevel=2,
         )

@@ -61,8 +61,18 @@ class Task:
 
     def check_finite(self, values: Any) -> None:
         if not np.isfinite(values).all():
-            wider = ", or use dtype='float64'" if self.dtype == "float32" else ""
-            raise InputError(f"the kernel overflows {self.dtype}; scale the images or weight_var down{wider}")
+            raise InputError(
+                f"the kernel overflows {self.dtype}; scale the images or weight_var down{self._or_float64}"
+            )
+
+    def check_scale(self, kernel: np.ndarray) -> None:
+        """Refuse a whole kernel that has sunk to where floating point loses digits."""
+        if 0 < max(kernel.max(), -kernel.min()) < 1e3 * np.finfo(self.dtype).tiny:
+            raise InputError(f"the kernel underflows {self.dtype}; scale the images or weight_var up{self._or_float64}")
+
+    @property
+    def _or_float64(self) -> str:
+        return ", or use dtype='float64'" if self.dtype == "float32" else ""
 
 
 class Engine(Protocol):

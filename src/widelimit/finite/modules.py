@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from widelimit.errors import InputError, shown, whole_number
+from widelimit.errors import InputError, lengths, shown
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.correlations import Correlation
 from widelimit.model.layers import Dense
@@ -23,11 +23,7 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     torch = optional_package("torch", "torch", "torch_module")
     from widelimit.finite.torch_layers import FiniteModule
 
-    shape = (
-        tuple(whole_number("input_shape", length) for length in input_shape)
-        if isinstance(input_shape, Sequence)
-        else ()
-    )
+    shape = lengths("input_shape", input_shape)
     if not shape:
         raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
     steps = lower(checked_network(net).layers, shape[1:])

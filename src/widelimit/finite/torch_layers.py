@@ -30,6 +30,9 @@ class FiniteModule(nn.Module):
         self.input_shape, self.outputs, self.layers = shape, outputs, _chain(steps, channels, generator)
 
     def forward(self, x: Tensor) -> Tensor:
+        dtype = next(self.parameters()).dtype
+        if not torch.is_tensor(x) or (x.dtype != dtype and not torch.is_autocast_enabled(x.device.type)):
+            raise InputError(f"x: expected a tensor of the module's {dtype}; pass torch.as_tensor(x, dtype={dtype})")
         if tuple(x.shape[1:]) != self.input_shape:
             raise InputError(f"x: expected images of shape {self.input_shape}, got {tuple(x.shape[1:])}")
         return self.layers(x)[:, : self.outputs]
@@ -66,8 +69,10 @@ class RandomConv(nn.Module):
         filters = self.scale * (self.weight if self.root is None else self.weight @ self.root.T)
         bias = None if self.bias is None else math.sqrt(self.step.bias_var) * self.bias
         if window.covers_input or len(window.axes) not in NATIVE:
-            patches = take(x.reshape(*x.shape[:2], -1), window.patches, -1).flatten(1, 2)
-            return functional.linear(patches.mT, filters.flatten(1), bias).mT.reshape(len(x), -1, *self.step.spatial)
+            patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2)
+            return functional.linear(patches.mT, filters.flatten(1), bias).mT.reshape(
+                len(x), len(filters), *self.step.spatial
+            )
         for dim, axis in enumerate(window.axes, -len(window.axes)):
             x = take(x, axis.padded_positions(), dim)
         strides, dilations = zip(*((axis.stride, axis.dilation) for axis in window.axes))
@@ -87,7 +92,7 @@ class Fixed(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         if isinstance(self.step, Activate):
             return self.step.activation(x)
-        return self.step.apply(x.reshape(*x.shape[:2], -1)).reshape(*x.shape[:2], *self.step.spatial)
+        return self.step.apply(x[..., None].flatten(2)).reshape(*x.shape[:2], *self.step.spatial)
 
     def extra_repr(self) -> str:
         return self.step.activation.name if isinstance(self.step, Activate) else f"mean of {self.step.window.size}"

@@ -1,6 +1,8 @@
 """Running jobs on Dask."""
 
 import logging
+import signal
+import threading
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,6 +48,19 @@ def map_on_cluster(client: Any, work: Callable, jobs: Iterator[tuple[Key, tuple]
 
 
 @contextmanager
+def _deaf_to_interrupts() -> Iterator[None]:
+    """Processes that start meanwhile ignore Ctrl-C for good, and are closed in order by this one."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+@contextmanager
 def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
     """A client of the scheduler at an address, or of a new cluster on the loopback interface, or None."""
     if scheduler is None and workers is None:
@@ -58,13 +73,14 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         with distributed.Client(scheduler, timeout=10) as client:
             yield client
         return
-    cluster = distributed.LocalCluster(
-        n_workers=whole_number("--workers", workers, most=1024),
-        threads_per_worker=1,
-        host="127.0.0.1",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Dask serves its health checks in any case
-        silence_logs=logging.CRITICAL,
-    )
+    with _deaf_to_interrupts():
+        cluster = distributed.LocalCluster(
+            n_workers=whole_number("--workers", workers, most=1024),
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # Dask serves its health checks in any case
+            silence_logs=logging.CRITICAL,
+        )
     with cluster, distributed.Client(cluster) as client:
         yield client

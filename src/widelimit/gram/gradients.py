@@ -41,6 +41,8 @@ def differentiable_kernel(
     if not isinstance(params, Mapping | None):
         raise InputError(f"params: expected a dict such as {{'layers[0].weight_var': tensor}}, got {shown(params)}")
     values = {parameter_path(checked_network(net), key): _tensor(key, value) for key, value in (params or {}).items()}
+    if len(values) < len(params or {}):
+        raise InputError(f"params: a field is given twice, in two spellings, among {shown(list(params or {}))}")
     given = [x for x in (x1, x2) if torch.is_tensor(x)]
     if len({x.device for x in given}) > 1:
         raise InputError(f"x2: it is on {x2.device} and x1 is on {x1.device}; move them to one device")
@@ -123,8 +125,9 @@ class _Kernel(torch.autograd.Function):
         return job.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
+        if torch.is_grad_enabled():
+            raise InputError("the kernel has first derivatives only; do not ask for create_graph or a Hessian")
         job, inputs, wanted = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[2:]
         totals = [torch.zeros_like(value) if needed else None for value, needed in zip(inputs, wanted)]
         upstream = upstream.reshape(*upstream.shape[: 1 if job.diagonal else 2], -1)
@@ -141,4 +144,6 @@ class _Kernel(torch.autograd.Function):
             for total, part, leaf in zip(totals, parts, leaves):
                 if total is not None and leaf.grad is not None:
                     total[part] += leaf.grad
+        if upstream.isfinite().all() and not all(total is None or total.isfinite().all() for total in totals):
+            raise InputError(f"the kernel's gradient overflows {job.task.dtype}; bring the images' scale closer to 1")
         return None, None, *totals

@@ -1,5 +1,6 @@
 """From a caller's arguments to a checked task, and from that to its matrix."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -35,5 +36,10 @@ def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: st
     chosen = choose_engine(task, engine)
     advance = progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
     if x2 is not None and len(x2) < min(len(x1), FEW_IMAGES):
-        return np.ascontiguousarray(swapped(gram_matrix(chosen, x2, x1, threads, advance), task.steps[-1].positions))
-    return gram_matrix(chosen, x1, x2, threads, advance)
+        out = np.ascontiguousarray(swapped(gram_matrix(chosen, x2, x1, threads, advance), task.steps[-1].positions))
+    else:
+        out = gram_matrix(chosen, x1, x2, threads, advance)
+    task.check_scale(out)
+    if task.dtype == "float32" and x2 is None and not out.any() and x1.any():
+        warnings.warn("the kernel is 0 although the images are not; it may have underflowed float32", stacklevel=3)
+    return out

@@ -47,6 +47,8 @@ def store_gram(
     side = tile_side(chosen, len(x1), None if x2 is None else len(x2)) if tile is None else whole_number("tile", tile)
     side = min(side, max(len(x1), len(others)))
     require_memory(3 * side**2 * task.entries * np.dtype(task.dtype).itemsize, "one tile", "choose a smaller tile")
+    # A trial finds a scale that is out of range early, and fills Numba's unlocked cache before any worker wants it.
+    task.check_scale(gram_matrix(chosen, x1[:1], None, 1))
     store = StoreWriter(path, chosen, x1, x2, side)
 
     def images(place: Tile) -> tuple[np.ndarray, np.ndarray | None]:
@@ -69,9 +71,6 @@ def store_gram(
         for place in still_unfinished():
             store.write(place, gram_matrix(chosen, *images(place), threads, advance))
     elif unfinished:
-        # Numba's cache has no lock, so it is filled before the workers want it.
-        if chosen.name == "fused":
-            gram_matrix(chosen, x1[:1], None, 1)
         jobs = ((place, (task, chosen.name, *images(place))) for place in still_unfinished())
         for place, block in map_on_cluster(client, _compute_tile, jobs):
             store.write(place, block)

@@ -52,6 +52,7 @@ class StoredGram:
         if not self.path.exists():
             raise InputError(f"{path}: there is no such store")
         try:
+            self._metadata = (self.path / "zarr.json").read_bytes()
             self._array: Any = zarr.open_array(self.path, mode="r")
             about: Any = self._array.attrs["widelimit"]
             version = about["format"]
@@ -86,6 +87,7 @@ class StoredGram:
 
     def __getitem__(self, index: Any) -> np.ndarray:
         """Rows and columns by integer or slice."""
+        self._check_unchanged()
         index = index if isinstance(index, tuple) else (index,)
         wanted, rest = (*index, slice(None), slice(None))[:2], index[2:]
         if not all(isinstance(each, int | np.integer | slice) for each in wanted):
@@ -108,6 +110,7 @@ class StoredGram:
         """The product in float64, from one pass over the tiles."""
         if np.prod(self.shape[2:]) != 1 or len(vectors) != self.shape[1]:
             raise InputError(f"cannot multiply a store of shape {self.shape} by an array of shape {np.shape(vectors)}")
+        self._check_unchanged()
         out = np.zeros((len(self), *vectors.shape[1:]))
         for rows, columns in self._tiles():
             block = self._whole((rows, columns)).reshape(rows.stop - rows.start, -1).astype(float, copy=False)
@@ -115,6 +118,11 @@ class StoredGram:
             if self._symmetric and rows != columns:
                 out[columns] += block.T @ vectors[rows]
         return out
+
+    def _check_unchanged(self) -> None:
+        metadata = self.path / "zarr.json"
+        if not metadata.exists() or metadata.read_bytes() != self._metadata:
+            raise InputError(f"{self.path}: it was deleted or replaced after it was opened; open it, or fit, again")
 
     def _tiles(self) -> Iterator[Tile]:
         return tiles((self.shape[0], self.shape[1]), self._array.chunks[:2], self._symmetric)
@@ -165,8 +173,9 @@ class StoreWriter(StoredGram):
             _create(path, (len(x1), len(x1 if x2 is None else x2)), task.entry_shape, task.dtype, side, about)
         super().__init__(path)
         if others := [name for name in wanted if wanted[name] != self._fingerprint.get(name)]:
+            readouts = " (readouts included)" * bool(task.readouts and "model" in others)
             raise InputError(
-                f"{path}: it holds a kernel that differs in {' and '.join(others)}, and is left as it is; "
+                f"{path}: it holds a kernel that differs in {' and '.join(others)}{readouts}, and is left as it is; "
                 "choose another path, or delete it"
             )
 
@@ -174,6 +183,7 @@ class StoreWriter(StoredGram):
         return [tile for tile in self._tiles() if self._read(tile) is None]
 
     def write(self, tile: Tile, block: np.ndarray) -> None:
+        self._check_unchanged()
         try:
             zarr.open_array(self.path, mode="r+")[tile] = block
         except OSError as error:

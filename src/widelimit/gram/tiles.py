@@ -79,6 +79,7 @@ def gram_diagonal(engine: Engine, x: np.ndarray, threads: int | None) -> np.ndar
     for part in slices(len(x), panel_size(engine)):
         out[part] = engine.diagonal(x[part], threads)
         task.check_finite(out[part])
+    task.check_scale(out)
     return out.reshape(len(x), *task.entry_shape)
 
 

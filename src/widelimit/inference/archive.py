@@ -17,7 +17,8 @@ FORMAT = 1
 
 
 def write(path: PathLike, estimator: Any, learnt: dict[str, Any]) -> None:
-    options = estimator.get_params(deep=False) | {"net": estimator.net.to_dict(), "dtype": estimator._task().dtype}
+    task = estimator._task
+    options = estimator.get_params(deep=False) | {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype}
     arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
     header = {
         "format": FORMAT,

@@ -9,11 +9,11 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
-from widelimit.errors import InputError, real_number, whole_number
-from widelimit.gram.kernel import kernel_diagonal
+from widelimit.errors import InputError, lengths, real_number
 from widelimit.gram.problem import compute_kernel
-from widelimit.gram.tiles import slices
+from widelimit.gram.tiles import gram_diagonal, slices
 from widelimit.inference import archive
 from widelimit.inference.spectrum import BYTES_PER_ENTRY, Spectrum
 from widelimit.model.images import checked_images
@@ -71,7 +71,13 @@ class GaussianProcess(BaseEstimator):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return archive.read(path, cls, cls._learnt)
+        estimator = archive.read(path, cls, cls._learnt)
+        estimator._fix_task()
+        return estimator
+
+    def _fix_task(self) -> None:
+        """Predictions keep to the kernel that was fitted, whatever `set_params` does afterwards."""
+        self._task = scalar_task(self.net, self.X_train_.shape[1:], self.kind, self.dtype)
 
     def _choose_noise(self, spectrum: Spectrum, targets: np.ndarray) -> float:
         raise NotImplementedError
@@ -80,6 +86,7 @@ class GaussianProcess(BaseEstimator):
         """Returns the solver, and a spectrum with its targets: of a subset, if the whole is past the memory budget."""
         noise = None if self.noise is None else real_number("noise", self.noise, least=0)
         self.X_train_ = x = self._images(X).copy()
+        self._fix_task()
         solver = self._new_solver()
         if exact := isinstance(solver, Spectrum):
             spectrum, sample, least = solver, targets, solver.least_noise
@@ -87,7 +94,7 @@ class GaussianProcess(BaseEstimator):
             size = int(np.clip(math.sqrt(self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
             subset = np.random.default_rng(0).permutation(len(x))[:size]
             spectrum, sample = Spectrum(self._kernel(x[subset])), targets[subset]
-            least = max(spectrum.least_noise, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task().dtype).eps))
+            least = max(spectrum.least_noise, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task.dtype).eps))
         self.noise_ = max(self._choose_noise(spectrum, sample), least) if noise is None else noise
         self.jitter_ = max(least - self.noise_, 0.0)
         if self.jitter_:
@@ -108,7 +115,7 @@ class GaussianProcess(BaseEstimator):
         return total_memory() / 2 if self.memory is None else real_number("memory", self.memory, above=0)
 
     def _new_solver(self) -> Any:
-        x, task, needed = self.X_train_, self._task(), BYTES_PER_ENTRY * len(self.X_train_) ** 2
+        x, task, needed = self.X_train_, self._task, BYTES_PER_ENTRY * len(self.X_train_) ** 2
         if self.store is None:
             if needed > self._budget():
                 raise InputError(
@@ -124,18 +131,15 @@ class GaussianProcess(BaseEstimator):
             return Spectrum(np.asarray(gram).reshape(len(x), len(x)))
         return ConjugateGradients(gram, float(self._diagonal(x).mean()) or 1.0, self._budget())
 
-    def _task(self) -> Task:
-        return scalar_task(self.net, self.X_train_.shape[1:], self.kind, self.dtype)
-
     def _kernel(self, x1: np.ndarray, x2: np.ndarray | None = None) -> np.ndarray:
-        return compute_kernel(self._task(), x1, x2, "auto", self.threads).reshape(len(x1), -1)
+        return compute_kernel(self._task, x1, x2, "auto", self.threads).reshape(len(x1), -1)
 
     def _diagonal(self, x: np.ndarray) -> np.ndarray:
-        return kernel_diagonal(self.net, x, kind=self.kind, dtype=self.dtype, threads=self.threads).ravel()
+        return gram_diagonal(choose_engine(self._task), x, self.threads).ravel()
 
     def _images(self, X: np.ndarray) -> np.ndarray:
         if self.input_shape is not None:
-            shape = tuple(whole_number("input_shape", length) for length in np.ravel(self.input_shape).tolist())
+            shape = lengths("input_shape", self.input_shape)
             if X.shape[1:] not in (shape, (math.prod(shape),)):
                 raise InputError(
                     f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got {X.shape}"
@@ -145,6 +149,8 @@ class GaussianProcess(BaseEstimator):
 
     def _new_images(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
+        if getattr(X, "shape", None) == self.X_train_.shape[1:] and self.X_train_.ndim > 2:
+            raise InputError(f"X: {X.shape} is the shape of one image; pass X[None]")
         x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
         if x.shape[1:] != self.X_train_.shape[1:]:
             raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {self.X_train_.shape[1:]}")

@@ -1,5 +1,6 @@
 """Cross-validation on a Gram matrix, and sweeps over the readout's lengthscale."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import InputError, lengths, whole_number
 from widelimit.gram.kernel import readout_kernels
 from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.spectrum import Spectrum, require_room
@@ -59,6 +60,7 @@ def sweep(
     lengthscales: Sequence[float] = LENGTHSCALES,
     sizes: Sequence[int] | None = None,
     folds: int = 4,
+    shuffle: bool = True,
     kind: str = "nngp",
     dtype: Any = None,
     threads: int | None = None,
@@ -67,8 +69,9 @@ def sweep(
 ) -> Sweep:
     """Cross-validated accuracy of the independent, Matérn-3/2 and mean-pooled readouts, from one pass of the network.
 
-    `sizes` defaults to all the images, half, a quarter and an eighth. `store` is a folder that keeps the kernels, so
-    that the sweep resumes; with it, a `distributed.Client` may compute them.
+    `sizes` defaults to all the images, half, a quarter and an eighth. Subsets and folds follow a fixed shuffle, or
+    without `shuffle` the images' own order. `store` is a folder that keeps the kernels, so that the sweep resumes;
+    with it, a `distributed.Client` may compute them.
     """
     x, y, folds = checked_images("x", x), np.asarray(y), whole_number("folds", folds, least=2)
     if y.shape != (len(x),):
@@ -79,14 +82,19 @@ def sweep(
         sizes = [
             len(x) >> halvings for halvings in range(4) if not halvings or len(x) >> halvings >= SMALLEST_DEFAULT_SIZE
         ]
-    sizes = sorted({whole_number("sizes", size, folds, len(x)) for size in sizes})
+    sizes = sorted({whole_number("sizes", size, folds, len(x)) for size in lengths("sizes", sizes)})
     if not sizes:
         raise InputError("sizes: expected at least one number of images")
     require_room(sizes[-1])
-    readouts = [Independent(), *sorted(set(map(Matern, lengthscales)), key=lambda each: each.lengthscale), MeanPool()]
+    readouts = [
+        Independent(),
+        *sorted(set(map(Matern, np.ravel(lengthscales).tolist())), key=lambda each: each.lengthscale),
+        MeanPool(),
+    ]
     options: dict[str, Any] = {"readouts": readouts, "kind": kind, "dtype": dtype, "threads": threads}
     targets, accuracies = centred_one_hot(y)[1], {size: list[list[float]]() for size in sizes}
-    for index, block in enumerate(_disjoint(stratified_order(y), sizes[-1])):
+    order = np.random.default_rng(0).permutation(len(x)) if shuffle else np.arange(len(x))
+    for index, block in enumerate(_disjoint(order[stratified_order(y[order])], sizes[-1])):
         if store is None:
             grams = readout_kernels(net, x[block], **options)
         else:
@@ -123,6 +131,8 @@ def accuracy_at_best_noise(gram: np.ndarray, targets: np.ndarray, folds: int) ->
 def cross_validated_labels(gram: np.ndarray, labels: np.ndarray, folds: int, noise: float | None) -> np.ndarray:
     """Each image's label as predicted from the other folds, which alone choose the noise."""
     classes, targets = centred_one_hot(labels)
+    if single := int(((targets > 0).sum(0) == 1).sum()):
+        warnings.warn(f"{single} class(es) have a single image, which cross-validation cannot get right", stacklevel=2)
     predicted = np.empty(len(labels), int)
     for train, test in _folds(targets, folds):
         spectrum = Spectrum(gram[np.ix_(train, train)])

@@ -201,6 +201,12 @@ class Activation(Pointwise):
     def __post_init__(self) -> None:
         self._normalise(name=str(self.name or getattr(self.function, "__name__", "activation")))
         self.values_on_grid()
+        check_elementwise(f"activation {self.name!r}", self.function, 1)
+        if self.derivative is not None:
+            points = GRID / 3 + 0.0123  # off the round numbers, where kinks lie
+            slopes = (self(points + 1e-5) - self(points - 1e-5)) / 2e-5
+            if np.isclose(apply_elementwise(self.name, self.derivative, points), slopes, 1e-2, 1e-3).mean() < 0.95:
+                raise InputError(f"derivative: it does not match the slope of {self.name}; check its formula")
         if self.lipschitz is not None:
             self._normalise(lipschitz=real_number("lipschitz", self.lipschitz, least=0))
             steepest = np.abs(np.diff(self(GRID)) / np.diff(GRID)).max()
@@ -225,11 +231,17 @@ class Activation(Pointwise):
             raise InputError(f"the NTK needs the derivative of {self.name!r}; pass Activation(..., derivative=...)")
         return gaussian.product_expectation(lambda x: apply_elementwise(self.name, derivative, x), k, v1, v2)
 
+    @np.errstate(all="ignore")
     def quadrature_error(self, variance: float) -> float:
-        """The relative change in E phi(a)^2 under a finer rule: large where phi has a kink away from zero."""
-        v = np.array([variance])
-        coarse, fine = (gaussian.product_expectation(self, v, v, v, nodes)[0] for nodes in (gaussian.NODES, 71))
-        return abs(coarse - fine) / fine if fine else 0.0
+        """The relative error in E phi(a)^2, by a far finer and longer rule, which sees kinks and fast growth."""
+        z, weights = gaussian.fine_rule()
+        terms, v = (self(math.sqrt(max(variance, 0)) * z) * np.sqrt(weights)) ** 2, np.array([variance])
+        if not np.isfinite(terms[np.abs(z) < gaussian.RADIUS]).all():
+            raise InputError(
+                f"{self.name} gives NaN or infinity for inputs of variance {variance:.3g}; write it stably"
+            )
+        exact = terms[np.isfinite(terms)].sum()
+        return abs(self.moment(v, v, v)[0] / exact - 1) if exact else 0.0
 
 
 def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Array) -> Array:
@@ -243,7 +255,23 @@ def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Arr
         ) from error
     if getattr(values, "shape", None) != x.shape:
         raise InputError(f"{name} must return an array of its argument's shape {x.shape}, got {shown(values)}")
+    if "complex" in str(values.dtype):
+        raise InputError(f"{name} must return real numbers, got {values.dtype}; take its two parts one at a time")
     return values if values.dtype == x.dtype else like(values, x)
+
+
+@np.errstate(all="ignore")
+def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> None:
+    """Refuse a function whose value at one entry depends on the others, as normalisation and softmax do."""
+    takes = 1 if isinstance(function, Pointwise) else getattr(function, "nin", arity)
+    if takes != arity:
+        raise InputError(f"{name} takes {takes} argument(s), got {arity}; did you mean their sum?")
+    probes = np.sin(np.arange(1.0, 1 + 12 * arity)).reshape(arity, 12) * 2
+    whole, part = (apply_elementwise(name, function, *points.copy()) for points in (probes, probes[:, :4:-1]))
+    if not np.allclose(whole[:4:-1], part, rtol=1e-6, atol=1e-12, equal_nan=True):
+        raise InputError(
+            f"{name} must act on each entry alone, but its values depend on the other entries or on chance"
+        )
 
 
 def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:

@@ -53,22 +53,20 @@ def in_chunks(expectation: Callable[..., Array], k: Array, v1: Array, v2: Array)
     return xp.reshape(xp.concat(chunks), arrays[0].shape)
 
 
-def product_expectation(
-    function: Callable[[Array], Array], k: Array, v1: Array, v2: Array, nodes: int = NODES
-) -> Array:
+def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array) -> Array:
     """E f(a) f(b), by Gauss-Legendre quadrature in polar coordinates.
 
     With a = sd1 r sin(t) and b = sd2 r sin(t - angle), the circle is cut where either changes sign, so a kink or a
     jump of f at zero costs no accuracy.
     """
-    return in_chunks(functools.partial(_polar_quadrature, function, nodes), k, v1, v2)
+    return in_chunks(functools.partial(_polar_quadrature, function), k, v1, v2)
 
 
-def _polar_quadrature(function: Callable[[Array], Array], nodes: int, k: Array, v1: Array, v2: Array) -> Array:
+def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array) -> Array:
     xp = namespace(k)
     angle = angle_between(k, v1, v2)[2][..., None]
     sd1, sd2 = safe_sqrt(v1)[..., None], safe_sqrt(v2)[..., None]
-    fractions, weights, radii, masses = _polar_rule(nodes)
+    fractions, weights, radii, masses = _polar_rule()
     radius, mass = like(radii, k), like(masses, k)
     total = 0.0
     for start, length in ((0.0, angle), (angle, math.pi - angle)):
@@ -81,12 +79,20 @@ def _polar_quadrature(function: Callable[[Array], Array], nodes: int, k: Array, 
 
 
 @functools.cache
-def _polar_rule(nodes: int) -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
-    points, weights = np.polynomial.legendre.leggauss(nodes)
+def _polar_rule() -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
+    points, weights = np.polynomial.legendre.leggauss(NODES)
     fractions, weights = (points + 1) / 2, weights / 2
     radii = RADIUS * fractions
     masses = RADIUS * weights * radii * np.exp(-(radii**2) / 2) / (2 * math.pi)
     return fractions.tolist(), weights.tolist(), radii, masses
+
+
+@functools.cache
+def fine_rule() -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for one standard normal, as far out as its density is representable."""
+    points, weights = np.polynomial.legendre.leggauss(16)
+    z = np.add.outer(np.arange(-37 * 8, 37 * 8), (points + 1) / 2).ravel() / 8
+    return z, np.resize(weights, len(z)) / 16 * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
 
 
 @functools.cache

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -26,6 +26,14 @@ class RandomLayer(Layer):
     bias_var: float = 0.0
     correlation: Correlation | None = None
     covariance: Any = None
+
+    def __new__(cls, *arguments: Any, **_: Any) -> Self:
+        if len(arguments) > (cls.type == "conv"):
+            raise InputError(
+                f"{cls.__name__}{arguments}: a layer has no width, and its options are keywords, as in "
+                "Conv(3, stride=2) and Dense(weight_var=2.0)"
+            )
+        return super().__new__(cls)
 
     def __post_init__(self) -> None:
         self._normalise(bias_var=real_number("bias_var", self.bias_var, least=0))
@@ -135,6 +143,8 @@ def _per_axis(place: str, value: Any, least: int = 1) -> PerAxis:
 
 
 def _padding(value: Any) -> str | PerAxis:
+    if isinstance(value, str) and value.casefold() == "circular":
+        raise InputError("padding: it says how much to pad; to wrap around, give a Conv padding_mode='circular'")
     return one_of("padding", value, ("same", "valid")) if isinstance(value, str) else _per_axis("padding", value, 0)
 
 

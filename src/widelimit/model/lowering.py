@@ -98,7 +98,7 @@ def _window(
     if not spatial and size not in (1, ()):
         raise InputError(
             f"{path}: a window of size {size} needs spatial axes, and its input has none; use Dense here, or pass "
-            "images shaped (n, channels, *spatial)"
+            "images shaped (n, channels, *spatial), or give an estimator input_shape"
         )
     spans = [gap * (taps - 1) + 1 for taps, gap in zip(sizes, dilations)]
     pads = per_axis("padding", 0 if isinstance(padding, str) else padding)

@@ -20,7 +20,11 @@ def parameter_path(net: Network, key: str) -> str:
         if isinstance(layer, RandomLayer):
             paths += [f"{path}.bias_var", f"{path}.weight_var" if layer.correlation else f"{path}.covariance"]
             paths += [f"{path}.correlation.lengthscale"] * isinstance(layer.correlation, Decaying)
-    return one_of("params", str(key).replace("].lengthscale", "].correlation.lengthscale"), paths)
+    key = str(key).replace("].lengthscale", "].correlation.lengthscale")
+    layer_path = key[: key.rfind("]") + 1]
+    if key not in paths and (own := [path for path in paths if path[: path.rfind("]") + 1] == layer_path]):
+        raise InputError(f"params: {key!r} is not a field that this layer was built with; it has {', '.join(own)}")
+    return one_of("params", key, paths)
 
 
 def with_parameters(net: Network, values: Mapping[str, np.ndarray]) -> Network:

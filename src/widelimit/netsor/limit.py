@@ -1,6 +1,7 @@
 """A program at infinite width (Theorem B.7 and Corollary B.8)."""
 
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,10 +11,13 @@ from widelimit.errors import InputError, whole_number
 from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
 from widelimit.netsor.moments import Moments, checked
 from widelimit.netsor.structure import Structure
-from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, function_name
+from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, check_function, function_name
 from widelimit.runtime import random_generator, require_memory
 
-NODES = (64, 48, 64, 64, 64, 64, 64, 64)  # of each replicate's quadrature
+FINE, COARSE = 64, 48  # nodes of the two quadratures
+REPLICATES = 8
+SMOOTH = 1e-7  # if the two differ by more than this share, a function has a kink or a jump that they do not allow for
+UNRELIABLE = 0.05
 
 
 class Estimate(NamedTuple):
@@ -30,9 +34,10 @@ class Limit:
     """
 
     def __init__(self, tape: Tape, outputs: Sequence[Scalar], seed: Any, samples: int) -> None:
-        self._structure, self._replicates = Structure(tape), list[Moments]()
-        self._samples = whole_number("samples", samples, least=64, most=2**24) // len(NODES)
-        self._seeds = random_generator(seed).integers(2**63, size=len(NODES)).tolist()
+        self._structure, self._replicates = Structure(tape), dict[tuple[int | None, int], Moments]()
+        self._samples = whole_number("samples", samples, least=64, most=2**24) // REPLICATES
+        self._seeds = random_generator(seed).integers(2**63, size=REPLICATES).tolist()
+        self._method = self._replicate(FINE).integrator.method
         self.covariance, self.error = self._covariance(outputs)
 
     def mean_of(self, *variables: GVar) -> np.ndarray:
@@ -47,6 +52,7 @@ class Limit:
         """The limit of the mean over entries of `function` of G-vars, which is Theorem B.7's right-hand side."""
         if not callable(function) or not variables:
             raise TypingError("an expectation takes a function and at least one G-var, as in expectation(np.square, g)")
+        check_function(function, len(variables))
         mean, rows = self.mean_of(*variables), self._structure.coefficients(variables)
 
         def integrate(moments: Moments) -> np.ndarray:
@@ -62,25 +68,32 @@ class Limit:
         value, error = self._replicated(lambda moments: moments.covariance(rows, rows))
         return Estimate((value + value.T) / 2, error)
 
+    @np.errstate(all="ignore")
     def _replicated(self, compute: Callable[[Moments], np.ndarray]) -> Estimate:
-        first = self._replicate(0)
+        first = self._replicate(FINE)
         first.integrator.method = self._method  # an earlier question must not change the answer to this one
-        with np.errstate(all="ignore"):
-            value = compute(first)
+        value = compute(first)
         if not np.isfinite(value).all():
             raise InputError("the limit overflows or diverges; lower the variances")
         if first.integrator.method == CLOSED_FORM:
             return Estimate(value, np.zeros_like(value))
+        rules: list[int | None] = [FINE, COARSE] * (REPLICATES // 2)
         if first.integrator.method == QUADRATURE:
-            return Estimate(value, np.abs(value - compute(self._replicate(1))))
-        values = np.array([value, *(compute(self._replicate(index)) for index in range(1, len(NODES)))])
-        return Estimate(values.mean(0), values.std(0, ddof=1) / math.sqrt(len(values)))
-
-    def _replicate(self, index: int) -> Moments:
-        if index == len(self._replicates):
-            self._replicates.append(
-                Moments(self._structure, Integrator(NODES[index], self._samples, self._seeds[index]))
+            error = np.abs(value - compute(self._replicate(COARSE)))
+            if (error <= SMOOTH * np.abs(value).max(initial=0) + 1e-13).all():
+                return Estimate(value, error)
+            rules = [None] * REPLICATES
+        values = np.array([compute(self._replicate(nodes, index)) for index, nodes in enumerate(rules)])
+        value, error = values.mean(0), values.std(0, ddof=1) / math.sqrt(REPLICATES)
+        if error.max(initial=0) > UNRELIABLE * np.abs(value).max(initial=0) and (values > 0).all():
+            warnings.warn(
+                "the replicates disagree widely, so even the error may be too low; raise samples", stacklevel=5
             )
-            if index == 0:
-                self._method = self._replicates[0].integrator.method
-        return self._replicates[index]
+        return Estimate(value, error)
+
+    def _replicate(self, nodes: int | None, index: int = 0) -> Moments:
+        if (nodes, index) not in self._replicates:
+            self._replicates[nodes, index] = Moments(
+                self._structure, Integrator(nodes, self._samples, self._seeds[index])
+            )
+        return self._replicates[nodes, index]

@@ -79,6 +79,9 @@ class Moments:
         if isinstance(f, ACTIVATIONS) and f == g:
             pending = (mean_a[:, 0] != 0) | (mean_b[:, 0] != 0)
             out[:] = f.moment(between[:, 0, 0], own_a[:, 0, 0], own_b[:, 0, 0]) if not pending.all() else 0
+        if (own := pending & (a == b)).any():
+            out[own] = self.integrator.expectations(lambda *z: checked(f)(*z) ** 2, mean_a[own], own_a[own])
+            pending &= ~own
         if (apart := pending & ~between.any((1, 2))).any():
             out[apart] = self._means(table, f, a[apart], arity) * self._means(table, g, b[apart], between.shape[2])
         if (joint := pending & ~apart).any():

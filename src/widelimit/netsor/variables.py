@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
-from widelimit.model.activations import Tanh
+from widelimit.model.activations import ACTIVATIONS, Tanh, check_elementwise
 
 MAX_LINES = 1_000_000
 TOO_LARGE = "for a network of layers, `kernel` gives the same limit at any size"
@@ -35,7 +35,6 @@ class Tape:
 
 class Variable:
     kind: ClassVar[str]
-    __array_ufunc__ = None  # so that NumPy's scalars and arrays defer to the methods below
 
     def __init__(self, tape: Tape, name: str | None = None) -> None:
         self.tape, self.name = tape, name
@@ -46,6 +45,14 @@ class Variable:
 
     def __repr__(self) -> str:
         return f"<{self.kind} {self}>"
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
+        """NumPy's scalars take part in LinComb; its functions are lines of their own."""
+        name = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul"}.get(ufunc)
+        if name is None or method != "__call__":
+            raise TypingError(f"a function of {self} is a Nonlin line; write nonlin(np.{ufunc.__name__}, ...)")
+        first, second = (each.item() if isinstance(each, np.generic) else each for each in operands)
+        return getattr(self, f"__{name}__")(second) if first is self else getattr(self, f"__r{name}__")(first)
 
     def _refuse_arithmetic(self, *_: Any) -> NoReturn:
         remedy = "; make the whole expression one nonlin of G-vars, or multiply by the matrix first" * isinstance(
@@ -173,7 +180,9 @@ def nonlin(function: Callable, *arguments: GVar) -> HVar:
     widelimit's activations, such as `ReLU()`, bring their closed forms. The function must be controlled
     (Definition B.2): it grows more slowly than exp(x^2).
     """
-    if not callable(function) or isinstance(function, type) or not arguments:
+    if isinstance(function, type):
+        raise TypingError(f"Nonlin takes a function, and {function.__name__} is a class; write {function.__name__}()")
+    if not callable(function) or not arguments:
         raise TypingError(
             f"Nonlin takes a function and G-vars, as in nonlin(ReLU(), g), got {shown((function, *arguments))}"
         )
@@ -182,10 +191,19 @@ def nonlin(function: Callable, *arguments: GVar) -> HVar:
             remedy = "; compose the two functions into one, or put a MatMul between" * isinstance(argument, HVar)
             raise TypingError(f"Nonlin takes only G-vars, got {shown(argument)}{remedy}")
     tape = same_program(*arguments)
+    if len(arguments) > 1 or not isinstance(function, ACTIVATIONS):
+        check_function(function, len(arguments))
     result = HVar(Tanh() if function is np.tanh else function, arguments)
     for variable in (*arguments, result):
         tape.record(variable)
     return result
+
+
+def check_function(function: Callable, arity: int) -> None:
+    try:
+        check_elementwise(function_name(function), function, arity)
+    except InputError as error:
+        raise TypingError(f"Nonlin: {error}") from None
 
 
 def combination(terms: Iterable[tuple[float, Any]]) -> Any:
@@ -196,7 +214,9 @@ def combination(terms: Iterable[tuple[float, Any]]) -> Any:
         if isinstance(variable, Variable) and not isinstance(variable, Linear):
             variable._refuse_arithmetic()
         if type(variable) is not type(first):
-            remedy = "; a constant is an input with that mean and variance 0" * (not isinstance(variable, Variable))
+            remedy = "; a constant is an input with that mean and variance 0" * (
+                isinstance(first, GVar) and not isinstance(variable, Variable)
+            )
             raise TypingError(f"LinComb adds a {first.kind} only to another, got {shown(variable)}{remedy}")
         same_program(first, variable)
         for line, weight in variable.in_lines():
