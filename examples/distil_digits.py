@@ -39,7 +39,7 @@ for _ in range(arguments.steps):
 report("ten distilled digits")
 
 figure = Figure((10, 1.1), layout="constrained")
-for axes, image in zip(figure.subplots(1, 10), support.detach()):
+for axes, image in zip(figure.subplots(1, 10), support.detach().numpy()):
     axes.imshow(image[0], cmap="gray_r")
     axes.axis("off")
 figure.savefig(arguments.figure)

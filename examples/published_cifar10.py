@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import widelimit as wl
+from widelimit.cli.figures import save, sweep_figure
 
 # Size: the paper's (independent, best, mean-pooled) accuracy, read off its last-layer figure.
 PUBLISHED = {
@@ -56,7 +57,8 @@ def correlated_filters(x: np.ndarray, y: np.ndarray, results: Path) -> None:
 
 
 def whitening(x: np.ndarray, y: np.ndarray, results: Path) -> None:
-    for name, images in {"raw": x, "zca": wl.ZCA().fit(x[:640]).transform(x)}.items():
+    variants = {"raw": x, "zca": wl.ZCA().fit(x[:640]).transform(x), "zca-of-all-images": wl.ZCA().fit_transform(x)}
+    for name, images in variants.items():
         classifier = wl.GPClassifier(wl.preset("myrtle5"), dtype="float32", store=results / f"myrtle5-{name}.zarr")
         print(f"myrtle5, {name}: {classifier.fit(images[:640], y[:640]).score(images[640:], y[640:]):.3f}")
 
@@ -80,8 +82,6 @@ def main() -> None:
     print(f"({time.perf_counter() - start:.0f} s so far)")
     whitening(x, y, results)
     print(f"({time.perf_counter() - start:.0f} s in all)")
-
-    from widelimit.cli.figures import save, sweep_figure
 
     save(sweep_figure(sweeps), results / "published_cifar10.png")
 

@@ -75,7 +75,7 @@ def test_distilled_digits_beat_real_ones(run_example):
 
 
 def test_tied_weights(run_example):
-    slopes = re.findall(r"slope (\S+)", run_example("tied_weights.py", "--widths 16 128 --runs 100"))
+    slopes = re.findall(r"slope (\S+)", run_example("tied_weights.py", "--widths 64 256 --runs 200"))
     assert len(slopes) == 2 and all(-0.7 < float(slope) < -0.3 for slope in slopes)
 
 

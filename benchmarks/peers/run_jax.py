@@ -39,14 +39,18 @@ def plain_kernel(workload):
     def kernel(x1, x2):
         diagonal = workload.endswith("independent")
         k = jnp.einsum("ayxc,byxc->abyx" if diagonal else "ayxc,bvuc->abyxvu", x1, x2) / x1.shape[-1]
-        v1, v2 = (x1**2).mean(-1), (x2**2).mean(-1)
-        for _ in range(14):
+
+        def layer(_, state):
+            k, v1, v2 = state
             k = box(k, [(2,), (3,)] if diagonal else [(2, 4), (3, 5)])
             v1, v2 = box(v1, [(1,), (2,)]), box(v2, [(1,), (2,)])
             product = v1[:, None] * v2 if diagonal else v1[:, None, :, :, None, None] * v2[None, :, None, None]
             cosine = jnp.clip(k / jnp.sqrt(product), -1, 1)
             k = jnp.sqrt(product) * (jnp.sqrt(1 - cosine**2) + (jnp.pi - jnp.arccos(cosine)) * cosine) / (2 * jnp.pi)
-            v1, v2 = v1 / 2, v2 / 2
+            return k, v1 / 2, v2 / 2
+
+        # A loop keeps XLA from fusing the layers, which would compute each many times over.
+        k = jax.lax.fori_loop(0, 14, layer, (k, (x1**2).mean(-1), (x2**2).mean(-1)))[0]
         return k.mean(tuple(range(2, k.ndim)))
 
     return kernel
@@ -57,12 +61,12 @@ def main(peer, path, workload, dtype):
     images = np.load(path).transpose(0, 2, 3, 1).astype(dtype)
     kernel = jax.jit({"neural-tangents": neural_tangents_kernel, "jax": plain_kernel}[peer](workload))
     timings = {}
-    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 3, 4):
+    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 4, 6):
         x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
-        value, times = float(kernel(x1, x2)[0, 0]), []
-        while len(times) < 2 or sum(times) < 2:
+        compiled, times = kernel.lower(x1, x2).compile(), []
+        while sum(times) < 4:
             start = time.perf_counter()
-            kernel(x1, x2).block_until_ready()
+            value = float(compiled(x1, x2)[0, 0])
             times.append(time.perf_counter() - start)
         timings[batch] = min(times) / batch**2
         if timings[batch] > 1.5 * min(timings.values()):

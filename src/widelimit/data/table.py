@@ -52,8 +52,9 @@ def read_csv(path: Path, label_column: str | int | None, pixels: int | None) -> 
     if unnamed and _one_too_many(len(columns), pixels):
         first = _labels_come_first(values)
         label, values = columns.pop(0 if first else -1), values[:, 1:] if first else values[:, :-1]
-    if (values == np.rint(values)).all() and values.min() >= 0 and values.max() < 2**16:
-        values = values.astype(np.uint8 if values.max() < 2**8 else np.uint16)
+    if values.min() >= 0 and (largest := values.max()) < 2**16:
+        whole = values.astype(np.uint8 if largest < 2**8 else np.uint16)
+        values = whole if (whole == values).all() else values
     if order := _numbered_order([names[i] or "" for i in columns]):
         values = values[:, order]
         notes.append("pixels put in the order of their headings")
