@@ -15,13 +15,10 @@ LENGTHSCALES = (0.3, 0.5, 1, 2, 3, 5, 10, 30, 100)
 SHOWN_LENGTHSCALE = 2
 WIDTHS = (16, 64, 256)
 TRAINING_IMAGES = 500
+FIGURE = Path("widelimit-demo.png")
 
 
-def demo(
-    output: Annotated[Path, Option("--output", "--plot", "-o", help="Where the figure goes.")] = Path(
-        "widelimit-demo.png"
-    ),
-) -> Report:
+def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where the figure goes.")] = FIGURE) -> Report:
     """Classify scikit-learn's digits with three readouts, and measure how far finite networks are from the limit."""
     from sklearn.datasets import load_digits
     from sklearn.model_selection import train_test_split

@@ -17,16 +17,10 @@ from widelimit.model.prior import Stationary
 from widelimit.runtime import replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
-BLUE, ORANGE, GREEN, RED, PURPLE, SKY, GREY = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-    "#777777",
-)
-COLOURS = (BLUE, ORANGE, GREEN, RED, PURPLE, SKY)
+COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+BLUE, ORANGE, GREEN, RED = COLOURS[:4]
+GREY = "#777777"
+READOUT_LABEL = "lengthscale of the readout's correlation"
 
 
 def save(figure: Figure, path: Path) -> None:
@@ -50,16 +44,9 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
             accuracies, errors = np.array([(each.accuracy, each.standard_error or 0) for each in scores]).T
             places = _readout_axis(axes, [each.readout for each in scores])
             _readout_curve(axes, places, accuracies, errors, colour, f"N = {size:,}")
-            axes.plot(
-                places[accuracies.argmax()],
-                accuracies.max(),
-                "*",
-                color=colour,
-                markersize=11,
-                markeredgecolor="white",
-                markeredgewidth=0.5,
-            )
-        tidy(axes, name, "lengthscale of the readout's correlation", "cross-validated accuracy")
+            best = places[accuracies.argmax()], accuracies.max()
+            axes.plot(*best, "*", color=colour, markersize=11, markeredgecolor="white", markeredgewidth=0.5)
+        tidy(axes, name, READOUT_LABEL, "cross-validated accuracy")
         axes.legend(frameon=False, fontsize=9, reverse=True, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
@@ -97,12 +84,7 @@ def demo_figure(
         axes, _readout_axis(axes, list(accuracies)), values, np.sqrt(values * (1 - values) / tested), BLUE, ""
     )
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
-    tidy(
-        axes,
-        "The infinite network on held-out digits",
-        "lengthscale of the readout's correlation",
-        "accuracy ± standard error",
-    )
+    tidy(axes, "The infinite network on held-out digits", READOUT_LABEL, "accuracy ± standard error")
     _draw_gap(panels["gap"], rows, "The finite network's distance from it")
     return figure
 

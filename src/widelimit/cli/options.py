@@ -23,6 +23,8 @@ from widelimit.model.presets import PRESETS
 if TYPE_CHECKING:
     from widelimit.data.load import Images
 
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+
 Model = Annotated[str, Argument(metavar="MODEL", help=f"A TOML file, or a preset: {', '.join(PRESETS)}.")]
 DATA_HELP = "Images: .npy, .npz, .csv, a folder of pictures, IDX or CIFAR-10 batches."
 Data = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
@@ -110,9 +112,7 @@ class Whitening:
 @dataclass
 class Cluster:
     workers: Annotated[int | None, Option(help="Start this many local Dask workers.", rich_help_panel="Dask")] = None
-    scheduler: Annotated[str | None, Option(help="Use the Dask scheduler at this address.", rich_help_panel="Dask")] = (
-        None
-    )
+    scheduler: Annotated[str | None, Option(help="Use the scheduler at this address.", rich_help_panel="Dask")] = None
 
     def client(self, store: Path | None) -> AbstractContextManager:
         if store is None and (self.workers is not None or self.scheduler is not None):
@@ -160,6 +160,3 @@ def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | N
         raise InputError(f"{path}: it is a folder; name a file")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")
-
-
-FIGURE_SUFFIXES = (".png", ".pdf", ".svg")

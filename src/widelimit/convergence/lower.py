@@ -39,10 +39,8 @@ def _monotone_map(squares: np.ndarray, chi: stats.rv_continuous) -> tuple[np.nda
     if 0 < abs(mean - 1) < 2 * squares.std() / np.sqrt(len(squares)) and mean > 0:
         squares = squares / mean  # a shift that may be noise would only widen the interval
     bins = np.array_split(np.sort(squares), min(SCALE_BINS, len(squares)))
-    scales, shares = (
-        np.sqrt([max(each.mean(), 1e-200) for each in bins]),
-        np.array([len(each) for each in bins]) / len(squares),
-    )
+    scales = np.sqrt([max(each.mean(), 1e-200) for each in bins])
+    shares = np.array([len(each) for each in bins]) / len(squares)
     r = np.linspace(0, chi.isf(TAIL) * max(scales[-1], 1e-3), KNOTS)[1:]
     below, above = chi.cdf(r[:, None] / scales) @ shares, chi.sf(r[:, None] / scales) @ shares
     usable = np.minimum(below, above) > TAIL

@@ -179,10 +179,7 @@ def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
 
 def _selection(window: Window) -> sparse.csr_array:
     """All the B_p^T, one above the other."""
-    reads = window.patches.ravel()
-    return sparse.csr_array((np.ones(len(reads)), (np.arange(len(reads)), reads)), (len(reads), window.inputs + 1))[
-        :, :-1
-    ]
+    return sparse.eye_array(window.inputs + 1, window.inputs, format="csr")[window.patches.ravel()]
 
 
 def _largest_eigenvalue(matrix: sparse.sparray) -> float:

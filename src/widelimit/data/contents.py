@@ -36,7 +36,7 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1) -> None:
             f"it holds {shape_text(shape)} values, past the limit of {MAX_IMAGE_VALUES:,} in an image and "
             f"{MAX_VALUES:,} in all; split it or shrink the images"
         )
-    require_memory(math.prod(shape) * bytes_per_value, "loading it", "take a subset with --limit, or use --resize")
+    require_memory(math.prod(shape) * bytes_per_value, "loading it", "split it, or try --limit or --resize")
 
 
 def opened(path: Path) -> Any:

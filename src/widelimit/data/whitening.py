@@ -32,9 +32,8 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             variances, vectors = np.linalg.eigh(rows.T @ rows)
             variances, self.components_ = np.maximum(variances, 0), vectors.T
         variance = variances.sum() / rows.shape[1]
-        ridge = (
-            regularization * variance if variance > 1e-26 * np.mean(self.mean_**2) else 1.0
-        )  # equal images have none
+        all_equal = variance <= 1e-26 * np.mean(self.mean_**2)
+        ridge = 1.0 if all_equal else regularization * variance
         # Directions that the training images do not span get the null gain.
         self.gains_, self.null_gain_ = (variances + ridge) ** -0.5, ridge**-0.5
         return self

@@ -14,6 +14,7 @@ from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
 TILE_WORK = 2**22  # array elements touched in one tile, which bounds both its time and its memory
 SECONDS_PER_ELEMENT = 1.5e-9
 ELEMENTS_PER_MOMENT = 24
+PRODUCTS_PER_ELEMENT = 16  # that a matrix product does in the time of one element
 LIVE_ARRAYS = 10
 QUADRATURE_TOLERANCE = 1e-8
 
@@ -82,9 +83,9 @@ def _footprints(steps: Sequence[Step], full_output: bool) -> Iterator[tuple[int,
                 window = step.window
                 side = max(window.inputs, window.outputs) if full_in else 1
                 gathered = side * window.outputs * window.offsets
-                repeats = window.offsets if isinstance(step, Convolve) and not window.covers_input else 1
+                multiplies = isinstance(step, Convolve) and step.mixes_offsets and not window.covers_input
                 size = max(side**2, gathered if step.mixes_offsets or not full_in else 0)
-                yield size, 3 * gathered * (repeats if step.mixes_offsets else 1)
+                yield size, gathered * (6 + window.offsets // PRODUCTS_PER_ELEMENT if multiplies else 3)
 
 
 def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:

@@ -23,9 +23,8 @@ class FiniteLayer:
         rank = offsets if step.prior.independent else step.prior.root.shape[1]
         features = size * offsets * self.inputs * (2 * MOVE + step.mixes_offsets * rank * PRODUCT)
         by_features = features + size**2 * rank * self.inputs * PRODUCT
-        by_moment = (
-            source**2 * (self.inputs * PRODUCT + 2 * MOVE) + offsets ** (1 + step.mixes_offsets) * size**2 * 3 * MOVE
-        )
+        per_offset = 6 * MOVE + offsets * PRODUCT if step.mixes_offsets else 3 * MOVE
+        by_moment = source**2 * (self.inputs * PRODUCT + 2 * MOVE) + offsets * size**2 * per_offset
         self._by_features = by_features <= by_moment or step.window.covers_input
         self.covariance_seconds = by_features if self._by_features else by_moment
         seconds = {

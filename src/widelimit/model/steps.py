@@ -45,8 +45,8 @@ class Convolve(Step):
         sigma = self.prior.matrix(moment)
         if self.window.covers_input:
             return xp.sum(sigma * moment, axis=(-2, -1), keepdims=True)
-        rows = (take(take(moment, patch, -2), patches, -1) for patch in patches)
-        return sum(xp.sum(sigma[p, :][:, None] * row, axis=-2) for p, row in enumerate(rows))
+        summed_over_second = xp.unstack(sigma @ take(moment, patches, -1), axis=-2)  # one array for each p
+        return sum(take(part, patch, -2) for part, patch in zip(summed_over_second, patches))
 
     def transport_diagonal(self, diagonal: Array) -> Array:
         """The same on diagonals, where the weights are independent."""

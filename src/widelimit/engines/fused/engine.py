@@ -57,10 +57,8 @@ class FusedEngine:
         return Panel(profiles)
 
     def tile(self, left: Panel, rows: slice, right: Panel, columns: slice, stop: np.ndarray) -> np.ndarray:
-        lefts, rights = (
-            left.by_image[rows],
-            right.profiles[columns.start // self.lanes : -(-columns.stop // self.lanes)],
-        )
+        lefts = left.by_image[rows]
+        rights = right.profiles[columns.start // self.lanes : -(-columns.stop // self.lanes)]
         out = np.empty((len(rights), len(lefts), self.task.entries, self.lanes), self.task.dtype)
         machine.run_pairs(self._pairs.program, self._arena(self._pairs), lefts, rights, out, stop)
         return out.transpose(1, 0, 3, 2).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]

@@ -79,10 +79,9 @@ def _lay_out_run(run: Sequence[Node], axis: int, needs: dict[Node, np.ndarray]) 
                 reader = np.broadcast_to(vertex(node, needs[node])[:, None], read.shape)
                 links.append(np.stack([reader[read >= 0], vertex(other, read[read >= 0])]))
     edges, size = np.concatenate(links, axis=1), 2 * longest * len(run)
+    graph = coo_array((np.ones(edges.shape[1]), tuple(edges)), (size, size))
     # Components are numbered by their first vertex, so they keep the order of the ranks.
-    component = connected_components(coo_array((np.ones(edges.shape[1]), tuple(edges)), (size, size)), directed=False)[
-        1
-    ]
+    _, component = connected_components(graph, directed=False)
     labels = [component[vertex(node, needs[node])] for node in run]
     used = np.unique(np.concatenate(labels))
     labels = [np.searchsorted(used, label) for label in labels]
