@@ -158,3 +158,12 @@ def test_format_1_loads():
     expected = wl.GPRegressor(DENSE, noise=0.1).fit(x, y).predict([[2.0]], return_std=True)
     np.testing.assert_allclose(regressor.predict([[2.0]], return_std=True), expected)
     assert wl.GPClassifier.load(FIXTURES / "classifier-format-1.npz").predict(x).tolist() == ["a", "b", "b"]
+
+
+@pytest.mark.parametrize("repeated", [[], [0]])
+def test_lone_classes_do_not_drive_the_noise_up(digits, repeated):
+    firsts = np.unique(digits[1], return_index=True)[1]
+    chosen = [*firsts, *(np.flatnonzero(digits[1] == label)[1] for label in repeated)]
+    x, y = digits[0][chosen], digits[1][chosen]
+    model = wl.GPClassifier(wl.preset("digits")).fit(x, y)
+    assert model.noise_ < 0.01 and model.score(x, y) == 1

@@ -10,6 +10,7 @@ from widelimit.gram.tiles import slices
 from widelimit.runtime import require_memory
 
 NOISE_GRID = np.logspace(-10, 2, 49)
+UNTESTED_NOISE = 1e-4  # where every class has a single image
 BYTES_PER_ENTRY = 32  # the matrix, its eigenvectors and LAPACK's workspace
 
 
@@ -57,10 +58,14 @@ class Spectrum:
         return out
 
     def noise_by_leave_one_out(self, targets: np.ndarray) -> float:
+        """For centred one-hot targets. An image alone in its class has no say: it would ask for endless noise."""
+        has_peers = (targets > 0).sum(0)[targets.argmax(1)] > 1
+        if not has_peers.any():
+            return max(UNTESTED_NOISE, self.least_noise)
         grid = self.noise_grid()
         batches = (grid[part] for part in slices(len(grid), max(2**23 // targets.size, 1)))
-        errors = [((self.leave_one_out(targets, batch) - targets[:, None]) ** 2).sum((0, 2)) for batch in batches]
-        return float(grid[np.concatenate(errors).argmin()])
+        misses = ((self.leave_one_out(targets, batch) - targets[:, None])[has_peers] for batch in batches)
+        return float(grid[np.concatenate([(each**2).sum((0, 2)) for each in misses]).argmin()])
 
     def log_marginal_likelihood(self, targets: np.ndarray, noise: float) -> float:
         """Of independent columns of targets, each at its best output scale."""
