@@ -144,3 +144,25 @@ for attempt in lambda: wl.torch_module(net, (1,), width=1), lambda: wl.store_gra
 """
     output = subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     assert '".[torch]"' in output and '".[dask]"' in output
+
+
+def test_sets_on_different_scales_are_noticed_and_rescaled(digits):
+    rows = np.column_stack([digits[1], digits[0].reshape(-1, 64) * 16])[:100]
+    np.savetxt("sixteenths.csv", rows, "%d", ",", header="label," + ",".join(f"p{i}" for i in range(64)), comments="")
+    np.savez("test.npz", images=digits[0][100:160], labels=digits[1][100:160])
+    line = "classify digits sixteenths.csv test.npz --readout independent"
+    assert "16 times apart; try --rescale" in run(line)
+    np.testing.assert_allclose(wl.load_images("sixteenths.csv", rescale=True).images, digits[0][:100])
+    assert run(f"{line} --rescale --json")["accuracy"] > 0.8
+
+
+@pytest.mark.parametrize("sets", ["grey.npy colour.npy", "colour.npy grey.npy"])
+def test_a_grey_set_meets_a_coloured_one(digits, sets):
+    np.save("grey.npy", digits[0][:5])
+    np.save("colour.npy", digits[0][:5].repeat(3, axis=1))
+    assert "grey one fills" in run(f"kernel digits {sets} -o k.npy")
+    np.testing.assert_allclose(np.load("k.npy"), wl.kernel(wl.preset("digits"), digits[0][:5]), rtol=1e-12)
+
+
+def test_data_in_the_place_of_the_model():
+    assert "name the model first" in run("classify d.npz digits", code=1)

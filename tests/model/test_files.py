@@ -50,6 +50,7 @@ def test_format_1_as_people_type_it(raw, tmp_path):
     ("old", "new", "message"),
     [
         ("weight_var", "wieght_var", r"net.toml: layers\[0\].*'wieght_var'.*did you mean 'weight_var'"),
+        ("weight_var", "W_std", r"layers\[0\].W_std.*its square as weight_var"),
         ('"relu"', '"rleu"', r"layers\[2\].type.*did you mean 'relu'"),
         ("17.0", "-1", r"layers\[4\].correlation.lengthscale.*-1"),
         ("2.0", "true", r"layers\[0\].weight_var.*True"),
@@ -60,10 +61,12 @@ def test_format_1_as_people_type_it(raw, tmp_path):
         ("format = 1", "format = 2", "upgrade"),
         ('"avg_pool"\nsize = 2', '"erf"', r"layers\[3\].*Gaussian input"),
         ("size = 2", "size = ", "not valid TOML.*line"),
+        ("size = 2", "size = two", "in 'size = two'; words need straight quotes"),
+        ("size = 2", "size = \u201c2\u201d", "words need straight quotes"),
         ("format = 1", "a = " + "[" * 100_000, "nest"),
         ("format = 1", "a" + ".a" * 100_000 + " = 1", "nest"),
     ],
-    ids=range(13),
+    ids=range(16),
 )
 def test_mistakes_are_placed(old, new, message, tmp_path):
     (tmp_path / "net.toml").write_text(TEXT.replace(old, new))

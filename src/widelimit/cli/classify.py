@@ -70,7 +70,7 @@ def classify(
     scalar_task(net, x.shape[1:], computing.kind, computing.dtype)
     classes = centred_one_hot(y)[0]
     if test:
-        new = loading.load_like(test, x, split=test_split, limit=test_limit, labels=test_labels)
+        x, new = loading.load_beside(x, test, split=test_split, limit=test_limit, labels=test_labels)
         sources = new.sources
     else:
         folds = whole_number("--folds", folds, 2, len(x))

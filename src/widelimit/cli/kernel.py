@@ -46,7 +46,9 @@ def kernel(
     check_output(output, (".npy", ".zarr"), data, other, loading.labels)
     net, store = load_model(model, readout), output if output.suffix.casefold() == ".zarr" else None
     images = [loading.load(data).images]
-    images += [loading.load_like(other, images[0], labels=None).images] if other else []
+    if other:
+        rows, columns = loading.load_beside(images[0], other, labels=None)
+        images = [rows, columns.images]
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

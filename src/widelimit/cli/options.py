@@ -5,7 +5,7 @@ import re
 import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from widelimit.data.load import Images
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin")
+LIKE_SCALES = 3  # the most that two sets' largest values may differ by, without a warning
 
 Model = Annotated[str, Argument(metavar="MODEL", help=f"A TOML file, or a preset: {', '.join(PRESETS)}.")]
 DATA_HELP = "Images: .npy, .npz, .csv, a folder of pictures, IDX or CIFAR-10 batches."
@@ -38,8 +40,8 @@ Plot = Annotated[Path | None, Option(help="Save a figure here (.png, .pdf or .sv
 Store = Annotated[Path | None, Option(help="Keep the kernel here, so that the work resumes after a stop.")]
 
 
-def _reading(text: str) -> Any:
-    return Option(help=text, rich_help_panel="Reading the images")
+def _reading(text: str, *names: str) -> Any:
+    return Option(*names, help=text, rich_help_panel="Reading the images")
 
 
 @dataclass
@@ -49,6 +51,7 @@ class Loading:
     shape: Annotated[str | None, _reading("The shape of one image, such as 28x28 or 3x32x32.")] = None
     layout: Annotated[str | None, _reading("Where the channel axis is: first, last or none.")] = None
     resize: Annotated[str | None, _reading("Resize every image, such as 32 or 24x32 (height x width).")] = None
+    rescale: Annotated[bool, _reading("Divide each set of images by its largest magnitude.", "--rescale")] = False
     label_column: Annotated[str | None, _reading("In a CSV: a heading, a number from 1, first, last or none.")] = None
     labels: Annotated[Path | None, _reading("A .npy or IDX file of labels.")] = None
 
@@ -57,23 +60,28 @@ class Loading:
         tell(f"{path}: {data.summary}")
         return data
 
-    def load_like(self, path: Path, training: np.ndarray, **changes: Any) -> "Images":
-        """A second set of images, which must match the first, and need not have its labels."""
+    def load_beside(self, training: np.ndarray, path: Path, **changes: Any) -> tuple[np.ndarray, "Images"]:
+        """The first set of images, and a second that matches it and need not have its labels."""
+        from widelimit.data.layout import largest_magnitude
         from widelimit.data.table import MissingColumn
 
         try:
             data = self.load(path, **changes)
         except MissingColumn:
             data = self.load(path, **changes | {"label_column": "none"})
-        if data.images.shape[1:] != training.shape[1:]:
-            raise InputError(
-                f"{path}: its images are {shape_text(data.images.shape[1:])}, and DATA's "
-                f"{shape_text(training.shape[1:])}; give both the same channels, and one size with --resize"
-            )
-        small, large = sorted(max(each.max(), -each.min()) for each in (data.images, training))
-        if large > 20 * small > 0:
-            warnings.warn(f"{path}: its values and DATA's are on scales {large / small:.0f} times apart", stacklevel=2)
-        return data
+        theirs, ours = data.images.shape[1:], training.shape[1:]
+        if {theirs[0], ours[0]} == {1, 3} and theirs[1:] == ours[1:] and len(ours) > 1:
+            tell("One set is grey and the other coloured, so the grey one fills all three channels.")
+            training, images = (np.broadcast_to(x, (len(x), 3, *ours[1:])) for x in (training, data.images))
+            data = replace(data, images=images)
+        elif theirs != ours:
+            remedy = "save both with the same channels" if theirs[1:] == ours[1:] else "give one size with --resize"
+            raise InputError(f"{path}: its images are {shape_text(theirs)}, and DATA's {shape_text(ours)}; {remedy}")
+        small, large = sorted(map(largest_magnitude, (data.images, training)))
+        if large > LIKE_SCALES * small > 0:
+            message = f"{path}: its values and DATA's are on scales {large / small:.0f} times apart; try --rescale"
+            warnings.warn(message, stacklevel=2)
+        return training, data
 
     def load_labelled(self, path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The images, their labels and their sources."""
@@ -121,6 +129,8 @@ class Cluster:
 
 
 def load_model(model: str, readout: str | None = None) -> wl.Network:
+    if Path(model).suffix.casefold() in DATA_SUFFIXES:
+        raise InputError(f"MODEL: {model} looks like data; name the model first, and the data after it")
     is_file = Path(model).is_file() or Path(model).suffix or os.sep in model
     net = wl.Network.load(model) if is_file else PRESETS[one_of("MODEL (no such file, so a preset)", model, PRESETS)]
     if readout is None:

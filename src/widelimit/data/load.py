@@ -16,7 +16,15 @@ import numpy as np
 
 from widelimit.data import arrays, cifar, idx, pictures, table
 from widelimit.data.contents import SPLITS, Contents, balanced_subset, check_extent, opened
-from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
+from widelimit.data.layout import (
+    LAYOUTS,
+    bit_depth,
+    channels_first,
+    guess_layout,
+    largest_magnitude,
+    scaled,
+    unflattened,
+)
 from widelimit.errors import InputError, lengths, one_of, shown, whole_number
 from widelimit.model.images import checked_images
 from widelimit.model.lowering import shape_text
@@ -57,14 +65,16 @@ def load_images(
     shape: str | Sequence[int] | None = None,
     layout: str | None = None,
     resize: str | int | Sequence[int] | None = None,
+    rescale: bool = False,
     label_column: str | int | None = None,
     labels: PathLike | None = None,
 ) -> Images:
     """Read .npy, .npz, a folder of images, IDX, CIFAR-10 batches or CSV.
 
-    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats are left alone. `split` picks "train", "test" or
-    "val" where there are several, and `limit` a balanced subset. `shape` is that of one image in flat rows, `layout`
-    says where its channels are ("first", "last" or "none"), and `resize` is a side or (height, width).
+    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats are left alone. With `rescale`, all are divided
+    by their largest magnitude instead. `split` picks "train", "test" or "val" where there are several, and `limit` a
+    balanced subset. `shape` is that of one image in flat rows, `layout` says where its channels are ("first", "last"
+    or "none"), and `resize` is a side or (height, width).
     `label_column` is a CSV heading, a number from 1, "first", "last" or "none"; `labels` is a .npy or IDX file.
     """
     path, split = Path(path), one_of("split", split, SPLITS)
@@ -85,7 +95,7 @@ def load_images(
         if contents.sources is not None:
             contents.notes.append(f"labels matched to files in the order {', '.join(contents.sources[:3])}, ...")
     with _naming(path):
-        return _arranged(contents, limit, shape, layout, target, may_stay_flat=not _is_table(path))
+        return _arranged(contents, limit, shape, layout, target, rescale, may_stay_flat=not _is_table(path))
 
 
 def _read_labels(path: Path) -> np.ndarray:
@@ -173,6 +183,7 @@ def _arranged(
     shape: tuple[int, ...] | None,
     layout: str | None,
     size: tuple[int, int] | None,
+    rescale: bool,
     may_stay_flat: bool,
 ) -> Images:
     pixels, notes = checked_images("images", contents.pixels, warn=False), contents.notes
@@ -189,6 +200,9 @@ def _arranged(
         raise InputError(f"--resize needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}")
     check_extent((*pixels.shape[:2], *(size or pixels.shape[2:])), 8)
     images = np.array([pictures.resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
+    if rescale and (peak := largest_magnitude(images)):
+        images = images / peak
+        notes.append(f"rescaled by {1 / peak:.3g}")
     sources = np.arange(len(contents.pixels)) if contents.sources is None else contents.sources
     classes = "no labels" if labels is None else f"{len(kinds := np.unique(labels)):,} classes {shown(kinds.tolist())}"
     summary = (

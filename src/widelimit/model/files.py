@@ -3,6 +3,7 @@
 import codecs
 import dataclasses
 import itertools
+import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from widelimit.model.record import Layer, Record
 from widelimit.runtime import PathLike, byte_size, replacing
 
 FORMAT = 1
+SQUARES = {"w_std": "weight_var", "b_std": "bias_var"}
 MAX_FILE_BYTES = 32_000_000
 MAX_LAYERS = 10_000
 MAX_NESTING = 32
@@ -93,6 +95,9 @@ def _record(place: str, table: Any, classes: Sequence[type[Record]], counter: It
 def _fields(place: str, table: Any, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise InputError(f"{place}: expected a table, got {shown(table)}")
+    for key in table:
+        if (ours := SQUARES.get(str(key).casefold())) in names:
+            raise InputError(f"{place}.{key}: this is neural-tangents' name; give its square as {ours}")
     fields = {one_of(f"{place}, field", key, names): value for key, value in table.items()}
     if len(fields) < len(table):
         raise InputError(f"{place}: a field is given twice, in two spellings, among {shown(list(table))}")
@@ -116,7 +121,14 @@ def read_toml(path: PathLike) -> dict[str, Any]:
     except RecursionError:
         raise InputError(f"tables and lists may nest at most {MAX_NESTING} deep") from None
     except ValueError as error:
-        raise InputError(f"not valid TOML: {error}") from None
+        raise InputError(f"not valid TOML: {error}{_offending_line(text, str(error))}") from None
+
+
+def _offending_line(text: str, message: str) -> str:
+    if not (place := re.search(r"at line (\d+)", message)):
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].strip()
+    return f", in {shown(line)}" + "; words need straight quotes" * bool(re.search(r"=\s*[A-Za-z\u2018-\u201d]", line))
 
 
 def write_toml(path: PathLike, description: dict[str, Any]) -> None:
