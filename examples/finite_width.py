@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import widelimit as wl
+from widelimit.cli.figures import COLOURS
 
 
 def network(correlation=None, depth=2, size=3) -> wl.Network:
@@ -41,7 +42,7 @@ def main() -> None:
     print(f"| network | distance / scale at width {widths[-1]} | slopes | Theorem 2.1 / scale |\n|---|---|---|---|")
     figure = Figure((11, 3.6), layout="constrained")
     for axes, (title, nets) in zip(figure.subplots(1, 3, sharey=True), PANELS.items()):
-        for (name, net), colour in zip(nets.items(), ("#0072B2", "#E69F00", "#009E73")):
+        for (name, net), colour, line in zip(nets.items(), COLOURS, ("-", "-", "--")):
             if net not in measured:
                 measured[net] = [wl.wasserstein_gap(net, x, width=w, seed=0, draws=arguments.draws) for w in widths]
             limits = np.array([(gap.lower, gap.upper) for gap in measured[net]]) / measured[net][0].scale
@@ -49,7 +50,7 @@ def main() -> None:
             theorem = wl.wasserstein_bound(net, x, width=widths[-1]).theorem / measured[net][0].scale
             bracket = " to ".join(f"{limit:.4f}" for limit in limits[-1])
             print(f"| {name} | {bracket} | {slopes[0]:.2f}, {slopes[1]:.2f} | {theorem:.3g} |")
-            axes.fill_between(widths, *limits.T, color=colour, alpha=0.55, linewidth=0.5, label=name)
+            axes.fill_between(widths, *limits.T, facecolor=(colour, 0.2), edgecolor=colour, linestyle=line, label=name)
         axes.set(xscale="log", yscale="log", xlabel="width (channels)")
         axes.set_title(title, loc="left", fontsize=11)
         axes.set_xticks(widths, map(str, widths))

@@ -27,6 +27,7 @@ from widelimit.runtime import PathLike, require_memory
 
 FORMAT = 1
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
+NOT_A_STORE = (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError, NotADirectoryError, FileExistsError)
 
 
 def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, str]:
@@ -59,15 +60,7 @@ class StoredGram:
             if version == FORMAT:
                 self._fingerprint, self._symmetric = dict(about["fingerprint"]), bool(about["symmetric"])
                 self._positions = int(about["positions"])
-        except (
-            ValueError,
-            KeyError,
-            TypeError,
-            AttributeError,
-            FileNotFoundError,
-            NotADirectoryError,
-            FileExistsError,
-        ):
+        except NOT_A_STORE:
             raise InputError(
                 f"{path}: not a widelimit store, or its zarr.json is damaged; choose another path"
             ) from None
@@ -117,6 +110,7 @@ class StoredGram:
             out[rows] += block @ vectors[columns]
             if self._symmetric and rows != columns:
                 out[columns] += block.T @ vectors[rows]
+            del block  # before the next is read
         return out
 
     def _check_unchanged(self) -> None:

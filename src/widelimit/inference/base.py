@@ -23,6 +23,7 @@ from widelimit.runtime import PathLike, byte_size, total_memory
 
 PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
 LARGEST_SUBSET = 4096
+ITERATIVE_SHARE = 0.5  # of the budget, for the sketch and then for the subset; the rest holds tiles and what they leave
 LEAST_ITERATIVE_NOISE = 1e-8  # below it, conjugate gradients gets nowhere
 IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images` names the image that is not finite
 
@@ -91,7 +92,7 @@ class GaussianProcess(BaseEstimator):
         if exact := isinstance(solver, Spectrum):
             spectrum, sample, least = solver, targets, solver.least_noise
         else:
-            size = int(np.clip(math.sqrt(self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
+            size = int(np.clip(math.sqrt(ITERATIVE_SHARE * self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
             subset = np.random.default_rng(0).permutation(len(x))[:size]
             spectrum, sample = Spectrum(self._kernel(x[subset])), targets[subset]
             least = max(spectrum.least_noise, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task.dtype).eps))
@@ -129,7 +130,7 @@ class GaussianProcess(BaseEstimator):
         gram = store_gram(self.store, task.net, x, kind=task.kind, dtype=task.dtype, threads=self.threads)
         if needed <= self._budget():
             return Spectrum(np.asarray(gram).reshape(len(x), len(x)))
-        return ConjugateGradients(gram, float(self._diagonal(x).mean()) or 1.0, self._budget())
+        return ConjugateGradients(gram, float(self._diagonal(x).mean()) or 1.0, ITERATIVE_SHARE * self._budget())
 
     def _kernel(self, x1: np.ndarray, x2: np.ndarray | None = None) -> np.ndarray:
         return compute_kernel(self._task, x1, x2, "auto", self.threads).reshape(len(x1), -1)
