@@ -204,11 +204,14 @@ def _arranged(
         images = images / peak
         notes.append(f"rescaled by {1 / peak:.3g}")
     sources = np.arange(len(contents.pixels)) if contents.sources is None else contents.sources
-    classes = "no labels" if labels is None else f"{len(kinds := np.unique(labels)):,} classes {shown(kinds.tolist())}"
-    summary = (
-        f"{len(images):,} images of {shape_text(images.shape[1:])}, values {images.min():.3g} to {images.max():.3g}"
-    )
-    return Images(images, labels, sources[chosen], f"{summary}, {classes} ({'; '.join(notes)})")
+    return Images(images, labels, sources[chosen], f"{_summary(images, labels)} ({'; '.join(notes)})")
+
+
+def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
+    count = f"{len(images):,} image{'s' * (len(images) > 1)} of {shape_text(images.shape[1:])}"
+    kinds = [] if labels is None else np.unique(labels).tolist()
+    classes = f"{len(kinds):,} class{'es' * (len(kinds) > 1)} {shown(kinds)}" if kinds else "no labels"
+    return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"
 
 
 def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
