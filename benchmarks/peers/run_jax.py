@@ -61,7 +61,7 @@ def main(peer, path, workload, dtype):
     images = np.load(path).transpose(0, 2, 3, 1).astype(dtype)
     kernel = jax.jit({"neural-tangents": neural_tangents_kernel, "jax": plain_kernel}[peer](workload))
     timings = {}
-    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 4, 6):
+    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 4, 8, 10):
         x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
         compiled, times = kernel.lower(x1, x2).compile(), []
         while sum(times) < 4:
