@@ -16,6 +16,7 @@ import widelimit as wl
 from widelimit.cli.display import tell
 from widelimit.errors import InputError, lengths, one_of, shown
 from widelimit.gram.cluster import connected
+from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import CORRELATIONS, Decaying
 from widelimit.model.lowering import shape_text
 from widelimit.model.presets import PRESETS
@@ -62,7 +63,6 @@ class Loading:
 
     def load_beside(self, training: np.ndarray, path: Path, **changes: Any) -> tuple[np.ndarray, "Images"]:
         """The first set of images, and a second that matches it and need not have its labels."""
-        from widelimit.data.layout import largest_magnitude
         from widelimit.data.table import MissingColumn
 
         try:

@@ -60,10 +60,6 @@ def bit_depth(pixels: np.ndarray) -> int:
     return 0
 
 
-def largest_magnitude(images: np.ndarray) -> float:
-    return float(max(images.max(), -images.min()))
-
-
 def scaled(pixels: np.ndarray, bits: int) -> np.ndarray:
     if bits:
         return np.divide(pixels, 2**bits - 1, dtype=float, order="C")

@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from widelimit.errors import InputError, one_of, shown
+from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
 from widelimit.model.lowering import lower
 from widelimit.model.network import Network, checked_network
@@ -67,7 +68,7 @@ class Task:
 
     def check_scale(self, kernel: np.ndarray) -> None:
         """Refuse a whole kernel that has sunk to where floating point loses digits."""
-        if 0 < max(kernel.max(), -kernel.min()) < 1e3 * np.finfo(self.dtype).tiny:
+        if 0 < largest_magnitude(kernel) < 1e3 * np.finfo(self.dtype).tiny:
             raise InputError(f"the kernel underflows {self.dtype}; scale the images or weight_var up{self._or_float64}")
 
     @property

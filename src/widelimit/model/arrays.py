@@ -45,6 +45,11 @@ def erf(x: Array) -> Array:
     return special.erf(x)
 
 
+def largest_magnitude(values: np.ndarray) -> float:
+    """Without the copy that `abs` would make."""
+    return float(max(values.max(), -values.min()))
+
+
 def matrix_root(covariance: np.ndarray) -> np.ndarray:
     """R with R R^T = covariance, one column for each direction that is not null (supplement, Lemma B.9)."""
     values, vectors = np.linalg.eigh(covariance)
