@@ -50,7 +50,7 @@ __all__ = [
     "open_gram", "preset", "readout_kernels", "required_width", "sample", "store_gram", "sweep", "torch_module",
     "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:

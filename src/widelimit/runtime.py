@@ -1,15 +1,14 @@
-"""What the machine offers: threads, memory, optional packages, safe writing, and a place to report progress."""
+"""What the machine offers: threads, memory, optional packages, and a place to report progress."""
 
+import contextlib
 import importlib
 import os
-import uuid
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from types import ModuleType
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,7 +16,10 @@ from widelimit.errors import InputError, shown, whole_number
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
-PathLike = str | os.PathLike[str]
+
+CGROUPS = Path("/sys/fs/cgroup")
+OWN_CGROUPS = Path("/proc/self/cgroup")
+THREAD_LIMITS = ("OMP_NUM_THREADS", "NUMBA_NUM_THREADS")  # joblib sets them in its workers
 
 # Called with the name of the work in hand and the fraction of it that is done.
 progress_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar("progress_listener", default=None)
@@ -37,9 +39,14 @@ def progress_counter(name: str, total: float) -> Callable[[float], None]:
 
 
 def thread_count(threads: int | None = None) -> int:
+    """By default, the cores that this process may use, or its share of them as a worker."""
     if threads is not None:
         return whole_number("threads", threads, most=4096)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    import joblib
+
+    settings = [os.environ.get(name, "").partition(",")[0].strip() for name in THREAD_LIMITS]
+    limits = [int(setting) for setting in settings if setting.isdecimal() and int(setting) > 0]
+    return min([joblib.cpu_count(), *limits])  # which allows for affinity and a container's quota
 
 
 def map_on_threads(
@@ -71,12 +78,26 @@ def random_generator(seed: Any) -> np.random.Generator:
 
 
 def total_memory() -> int:
-    """Bytes of memory, or the container's share where that is smaller."""
+    """Bytes of memory, or the share of this container, job or service where that is smaller."""
     import psutil
 
-    limit = Path("/sys/fs/cgroup/memory.max")
-    share = limit.read_text().strip() if limit.exists() else ""
-    return min(psutil.virtual_memory().total, int(share) if share.isdigit() else 2**63)
+    return min([psutil.virtual_memory().total, *_cgroup_limits()])
+
+
+def _cgroup_limits() -> Iterator[int]:
+    """Of this process's control group and of each above it, in versions 1 and 2."""
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controllers, name = line.split(":", 2)
+        if not controllers:
+            hierarchy, setting = CGROUPS, "memory.max"
+        elif "memory" in controllers.split(","):
+            hierarchy, setting = CGROUPS / "memory", "memory.limit_in_bytes"
+        else:
+            continue
+        group = Path(name.lstrip("/"))
+        for folder in (group, *group.parents):
+            with contextlib.suppress(OSError, ValueError):  # it is absent, or "max"
+                yield int((hierarchy / folder / setting).read_text())
 
 
 def require_memory(size: float, what: str, remedy: str) -> None:
@@ -102,18 +123,3 @@ def optional_package(name: str, extra: str, purpose: str) -> ModuleType:
         raise ImportError(
             f"{purpose} needs the '{extra}' extra; in widelimit's checkout, run: pip install \".[{extra}]\""
         ) from error
-
-
-@contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is whole."""
-    path = Path(path)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-        partial.replace(path)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        partial.unlink(missing_ok=True)

@@ -35,7 +35,7 @@ def test_exactly_solvable_families(name, fourth):
     for width, distance in KNOWN["exact_w2"][name]["w2"].items():
         bound = wl.wasserstein_bound(one_hidden_layer(name), [[1.0]], width=int(width))
         assert bound.theorem == pytest.approx((fourth / int(width)) ** 0.5, rel=1e-9)
-        assert distance < bound.certified <= bound.theorem
+        assert distance < bound.certified < bound.theorem
 
 
 def test_corollary_2_1():

@@ -56,10 +56,9 @@ def test_overflow_is_an_error(engine, dtype, scale, net):
 
 
 def test_underflow_is_not_silent(engine):
-    with pytest.raises(wl.InputError, match="underflows float32"):
-        wl.kernel(mlp(3), [[1e-20, 1e-20]], dtype="float32", engine=engine)
-    with pytest.warns(UserWarning, match="underflowed"):
-        wl.kernel(mlp(3), [[1e-30, 1e-30]], dtype="float32", engine=engine)
+    for scale in (1e-20, 1e-30):
+        with pytest.raises(wl.InputError, match="underflows float32"):
+            wl.kernel(mlp(3), [[scale, scale]], dtype="float32", engine=engine)
 
 
 def test_tiles_and_threads_change_nothing(engine, monkeypatch):

@@ -119,7 +119,7 @@ def test_format_1_opens_and_resumes(tmp_path):
     tile_files(path)[1].unlink()
     np.testing.assert_array_equal(wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), x), x @ x.T)
     metadata = json.loads((path / "zarr.json").read_text())
-    metadata["attributes"]["widelimit"]["format"] = 2
+    metadata["attributes"]["widelimit"]["format"] = 99
     (path / "zarr.json").write_text(json.dumps(metadata))
     with pytest.raises(wl.InputError, match="upgrade"):
         wl.open_gram(path)

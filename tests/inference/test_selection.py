@@ -4,7 +4,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.model_selection import cross_val_predict
 
 import widelimit as wl
-from widelimit.inference.selection import stratified_order
+from widelimit.inference.folds import stratified_order
 from widelimit.inference.spectrum import NOISE_GRID
 
 NET = wl.preset("digits")

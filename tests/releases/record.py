@@ -127,15 +127,15 @@ def record(folder):
     (folder / "files").mkdir(parents=True)
     with contextlib.chdir(folder / "files"):
         exec(FILES, names)
-    with tempfile.TemporaryDirectory() as scratch:
-        with contextlib.chdir(shutil.copytree(folder / "files", Path(scratch, "files"))):
-            promised = {
-                "setup": SETUP.strip().splitlines(),
-                "interfaces": {code: promises.interface(eval(code, names)) for code in INTERFACES},
-                "flags": promises.commands(),
-                "json": {line: promises.json_keys(line) for line in COMMANDS},
-                "results": {code: promises.plain(eval(code, names)) for code in RESULTS},
-            }
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shutil.copytree(folder / "files", scratch, dirs_exist_ok=True)
+        promised = {
+            "setup": SETUP.strip().splitlines(),
+            "interfaces": {code: promises.interface(eval(code, names)) for code in INTERFACES},
+            "flags": promises.commands(),
+            "json": {line: promises.json_keys(line) for line in COMMANDS},
+            "results": {code: promises.plain(eval(code, names)) for code in RESULTS},
+        }
     (folder / "promises.json").write_text(json.dumps(promised, indent=1) + "\n")
 
 

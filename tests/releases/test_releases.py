@@ -11,6 +11,8 @@ import widelimit as wl
 
 from releases import promises
 
+# Fitted values rest on a minimiser's tolerance, one store is float32, and the NTK of a rectifier has half the digits.
+ROUGHER = {".fit(": 1e-5, "readouts.zarr": 1e-5, "ntk": 1e-7}
 HERE = Path(__file__).parent
 RECORDS = {file.parent.name: json.loads(file.read_text()) for file in sorted(HERE.glob("*/promises.json"))}
 
@@ -52,10 +54,8 @@ def test_results_and_stored_files(release, question, names):
     now = np.asarray(eval(question, names))
     assert now.shape == then.shape
     if then.dtype.kind == "f":
-        # Fitted values rest on a minimiser's tolerance, and the NTK of a rectifier has half the digits.
-        np.testing.assert_allclose(
-            now, then, rtol=1e-5 if ".fit(" in question else 1e-7 if "ntk" in question else 1e-10
-        )
+        tolerances = [tolerance for sign, tolerance in ROUGHER.items() if sign in question]
+        np.testing.assert_allclose(now, then, rtol=max(tolerances, default=1e-10))
     else:
         np.testing.assert_array_equal(now, then)
 

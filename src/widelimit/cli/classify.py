@@ -25,8 +25,8 @@ from widelimit.cli.options import (
     check_output,
     load_model,
 )
+from widelimit.disk import replacing
 from widelimit.errors import InputError, real_number, whole_number
-from widelimit.runtime import replacing
 
 TEST_HELP = "Images to predict. Without them, DATA is cross-validated."
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")

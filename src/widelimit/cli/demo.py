@@ -25,6 +25,7 @@ def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where 
 
     from widelimit.cli.figures import demo_figure, save
     from widelimit.inference.classifier import centred_one_hot
+    from widelimit.inference.copies import copy_groups
     from widelimit.inference.spectrum import Spectrum
 
     check_output(output, FIGURE_SUFFIXES)
@@ -37,9 +38,10 @@ def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where 
     grams = wl.readout_kernels(net, x, readouts=readouts, engine="fused")
     crosses = wl.readout_kernels(net, x_test, x, readouts=readouts, engine="fused")
     (classes, targets), accuracies = centred_one_hot(y), {}
+    groups = copy_groups(x)
     for index, readout in enumerate(readouts):
         spectrum = Spectrum(grams[..., index])
-        scores = crosses[..., index] @ spectrum.solve(targets, spectrum.noise_by_leave_one_out(targets))
+        scores = crosses[..., index] @ spectrum.solve(targets, spectrum.noise_by_leave_one_out(targets, groups))
         accuracies[readout] = float((classes[scores.argmax(1)] == y_test).mean())
     compared = [wl.Independent(), wl.Matern(SHOWN_LENGTHSCALE), wl.MeanPool()]
 

@@ -11,10 +11,10 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from widelimit.disk import replacing
 from widelimit.inference.selection import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
-from widelimit.runtime import replacing
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")

@@ -22,8 +22,8 @@ from widelimit.cli.options import (
     check_output,
     load_model,
 )
+from widelimit.disk import replacing
 from widelimit.model.lowering import shape_text
-from widelimit.runtime import replacing
 
 
 def kernel(

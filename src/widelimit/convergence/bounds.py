@@ -18,9 +18,11 @@ from widelimit.model.images import checked_images
 from widelimit.model.lowering import lower
 from widelimit.model.network import Network, checked_network
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.underflow import check_underflow
 
 FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
 LARGEST_P = 1000
+ROUNDING = 1e-7  # of a bound, which is a square root
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Bounds:
         if self.p > LARGEST_P:
             raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
         self._steps, self._inputs = lower(checked_network(net).layers, x.shape[2:]), x.shape[1]
+        check_underflow(self._steps, x, "float64")
         self.reason = _obstacle(self._steps)
         self.stages = [] if self.reason else split_into_stages(self._steps, x)
         if self.stages:
@@ -109,7 +112,13 @@ class Bounds:
         if not self.reason:
             distances = recursions.theorem_recursion(self.stages, widths, self.p)
             theorems = [math.sqrt(outputs) * distance for (_, outputs), distance in zip(channels, distances)]
-        certified = min(bound for bound in (layerwise, entrywise, theorems[-1]) if bound is not None)
+        certified = layerwise if entrywise is None else min(layerwise, entrywise)
+        if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
+            warnings.warn(
+                f"the certified bound, {certified:.3g}, is above Theorem 2.1's {theorems[-1]:.3g}. The theorem then "
+                "rests on a wrong numerical rank, so rely on the certified bound",
+                stacklevel=3,
+            )
         layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self.stages, theorems))
         return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, self.reason)
 

@@ -1,12 +1,13 @@
 """The measured distance between a finite network and its limit."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from widelimit.convergence import upper
+from widelimit.convergence import tails, upper
 from widelimit.convergence.lower import confidence_limit, lower_limit
 from widelimit.errors import InputError, real_number, whole_number
 from widelimit.finite.sampling import FiniteNetwork
@@ -22,6 +23,7 @@ MAX_SIZE = 1024  # output positions times images
 MAX_FLOW_SIZE = 48
 WITNESSES = 32  # the leading directions that the lower limit uses
 LOOSE_RATIO = 5
+HEAVY = "the output's variance has too heavy a tail for these draws, as in a network that is deep for its width"
 
 # The number of draws. Times are on one core, from a fixed cost model, so that a seed always gives the same result.
 FEWEST_DRAWS, PILOT_DRAWS, USUAL_DRAWS = 64, 256, 6144
@@ -35,7 +37,9 @@ class WassersteinGap:
     """A bracket on W2 between the outputs of a finite network and of its limit.
 
     [lower, upper] holds the distance with probability about `confidence`. `estimate` is the leading order in
-    1 / width, a heuristic. `scale` is the output's root-mean-square norm. `advice` is None unless the bracket is loose.
+    1 / width, a heuristic. `scale` is the output's root-mean-square norm. `heavy_tailed` says that the draws could not
+    be trusted for a mean, so that `upper` is a wider limit that needs none. `advice` is None unless that is so, or the
+    limits lie far apart, or they cross.
     """
 
     lower: float
@@ -45,6 +49,7 @@ class WassersteinGap:
     confidence: float
     draws: int
     advice: str | None = None
+    heavy_tailed: bool = False
 
 
 def wasserstein_gap(
@@ -84,15 +89,25 @@ def wasserstein_gap(
     variances, sample = np.einsum("ijj->ij", every_direction), every_direction[:, null:, null:]
     miss = (1 - confidence) / 2
     lower = lower_limit(variances[:, null:][:, -WITNESSES:], kept[-WITNESSES:], outputs, miss)
-    limits = [upper.bures_limit(sample, kept, outputs, miss / 2)]
-    if len(kept) <= MAX_FLOW_SIZE:
-        limits.append(upper.flow_limit(sample, kept, outputs, miss / 2, rng, thread_count(threads)))
-    left_out = 2 * outputs * (values[:null].sum() + max(confidence_limit(variances[:, :null].sum(1), miss / 10), 0))
+    if heavy := tails.is_heavy(variances, values):
+        ceiling = tails.trace_ceiling(network.steps, x) / unit
+        limit = upper.heavy_tail_limit(sample, kept, ceiling, outputs, miss) + outputs * values[:null].sum()
+    else:
+        limit = upper.bures_limit(sample, kept, outputs, miss / 2)
+        if len(kept) <= MAX_FLOW_SIZE:
+            limit = min(limit, upper.flow_limit(sample, kept, outputs, miss / 2, rng, thread_count(threads)))
+        limit += 2 * outputs * (values[:null].sum() + max(confidence_limit(variances[:, :null].sum(1), miss / 10), 0))
     leading = sum(max(part, 0) for part in upper.leading_order(sample, kept, outputs))
-    squares = min(lower, *limits), min(limits) + left_out, max(leading, lower)
-    low, high, estimate = (math.sqrt(unit * square) for square in squares)
-    advice = _advice(low, high, draws, _wanted_draws(sample, kept, outputs), len(kept))
-    return WassersteinGap(low, high, estimate, scale, confidence, draws, advice)
+    low, high, estimate = (math.sqrt(unit * square) for square in (lower, limit, leading))
+    advice: str | None
+    if low > high:
+        advice = f"the limits cross, so one of them has missed: raise the draws from {draws:,}"
+        warnings.warn(advice, stacklevel=2)
+    elif heavy:
+        advice = _heavy_advice(high)
+    else:
+        advice = _advice(low, high, draws, _wanted_draws(sample, kept, outputs), len(kept))
+    return WassersteinGap(low, high, estimate, scale, confidence, draws, advice, heavy)
 
 
 def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int:
@@ -134,6 +149,15 @@ def _wanted_draws(sample: np.ndarray, values: np.ndarray, outputs: int) -> float
     """The mean of a group of M draws misses the true one, which adds about floor / M to the upper limit's square."""
     floor = outputs / 2 * (sample.var(0) / np.add.outer(values, values)).sum()
     return upper.GROUPS * floor / (FLOOR_SHARE * max(upper.leading_order(sample, values, outputs)[1], 1e-100))
+
+
+def _heavy_advice(upper: float) -> str:
+    if math.isinf(upper):
+        return f"{HEAVY}, and no upper limit is known: pass Activation(..., lipschitz=...), or widen the network"
+    return (
+        f"{HEAVY}, so the upper limit is widened to one that holds whatever they missed, and the estimate is "
+        "unreliable: widen the network, or raise the draws"
+    )
 
 
 def _advice(lower: float, upper: float, draws: int, wanted: float, size: int) -> str | None:

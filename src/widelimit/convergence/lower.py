@@ -11,6 +11,7 @@ from scipy.interpolate import CubicSpline, make_interp_spline
 TAIL = 1e-15
 SCALE_BINS = 256
 KNOTS = 512
+SPLINE_REACH = 4
 
 
 def lower_limit(variances: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
@@ -54,5 +55,7 @@ def _dual_values(r: np.ndarray, y: np.ndarray, scales: np.ndarray, radii: np.nda
     f = make_interp_spline(r, 2 * (r - y), k=1).antiderivative()
     preimages = np.interp(radii, y, r)
     conjugate = ((preimages - radii) ** 2 - f(preimages)) @ masses
+    if scales.max() > SPLINE_REACH * np.median(scales):  # an even grid would pass over most of the scales
+        return np.concatenate([f(part[:, None] * radii) @ masses for part in np.array_split(scales, 32)]) + conjugate
     grid = np.linspace(scales.min(), scales.max() + 1e-9, 128)
     return CubicSpline(grid, f(grid[:, None] * radii) @ masses)(scales) + conjugate

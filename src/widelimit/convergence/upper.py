@@ -19,11 +19,24 @@ BURES_DRAWS = 2048
 
 def bures_limit(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
     """Upper A: m E Bures^2(Khat, K). It decays only as 1 / width, but works in any dimension."""
-    root, squares = np.sqrt(eigenvalues), []
-    for draw in draws[:BURES_DRAWS]:
-        overlap = np.sqrt(np.maximum(np.linalg.eigvalsh(root[:, None] * draw * root), 0)).sum()
-        squares.append(max(eigenvalues.sum() + np.trace(draw) - 2 * overlap, 0))
-    return outputs * confidence_limit(np.array(squares), miss)
+    draws = draws[:BURES_DRAWS]
+    squares = eigenvalues.sum() + np.trace(draws, axis1=1, axis2=2) - 2 * _overlaps(draws, eigenvalues)
+    return outputs * confidence_limit(np.maximum(squares, 0), miss)
+
+
+def heavy_tail_limit(draws: np.ndarray, eigenvalues: np.ndarray, ceiling: float, outputs: int, miss: float) -> float:
+    """Upper A with a proved `ceiling` in the place of the draws' mean trace.
+
+    Only the overlap is then measured. It is subtracted and never negative, so an unseen tail only widens the limit.
+    """
+    least_overlap = max(confidence_limit(_overlaps(draws[:BURES_DRAWS], eigenvalues), 1 - miss), 0)
+    return outputs * (eigenvalues.sum() + ceiling - 2 * least_overlap)
+
+
+def _overlaps(draws: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
+    """tr (K^1/2 Khat K^1/2)^1/2 for each draw."""
+    root = np.sqrt(eigenvalues)
+    return np.array([np.sqrt(np.maximum(np.linalg.eigvalsh(root[:, None] * draw * root), 0)).sum() for draw in draws])
 
 
 def flow_limit(

@@ -16,6 +16,7 @@ from widelimit.runtime import random_generator
 PILOT_WIDTH = 32
 ATTEMPTS = 6
 MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom fails by noise
+HEAVY_GROWTH = 8
 CLOSE_ENOUGH = 0.75  # of the tolerance
 LARGEST_WIDTH = 1e60
 
@@ -53,15 +54,19 @@ def required_width(
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
         if excess <= 1:
             confirmed = width, gap
-        proposal = max(math.ceil(min(width * excess * MARGIN, 1e15)), 1)
+        growth = excess * MARGIN
+        if gap.heavy_tailed and excess > 1:  # the widened limit does not follow the 1 / width law
+            growth = min(growth, HEAVY_GROWTH)
+        proposal = max(math.ceil(min(width * growth, 1e15)), 1)
         if CLOSE_ENOUGH <= excess <= 1 or (confirmed and proposal >= confirmed[0]):
             break
         # Past this point the upper limit is sampling noise, which a wider network does not remove.
-        if not confirmed and (attempt == ATTEMPTS - 1 or (attempt and gap.advice and excess > 2) or proposal > 1e7):
+        is_noise = attempt and gap.advice and not gap.heavy_tailed and excess > 2
+        if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > 1e7):
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
                 f"width {width:,}. The leading order suggests a width near "
-                f"{width * gap.estimate / (tolerance * gap.scale):,.0f}; "
+                f"{width * max(gap.estimate, gap.lower) / (tolerance * gap.scale):,.0f}; "
                 "raise the tolerance or the draws, or use fewer images"
             )
         width = proposal

@@ -17,11 +17,11 @@ import numpy as np
 from widelimit.data import arrays, cifar, idx, pictures, table
 from widelimit.data.contents import SPLITS, Contents, balanced_subset, check_extent, opened
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
+from widelimit.disk import PathLike
 from widelimit.errors import InputError, lengths, one_of, shown, whole_number
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.lowering import shape_text
-from widelimit.runtime import PathLike
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 # What the standard library and NumPy raise on a damaged archive or header.

@@ -7,6 +7,7 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.errors import InputError, real_number
+from widelimit.fitting import all_or_nothing
 from widelimit.runtime import require_memory
 
 
@@ -20,6 +21,11 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.regularization = regularization
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        with all_or_nothing(self) as draft:
+            draft._fit(X)
+        return self
+
+    def _fit(self, X: Any) -> None:
         regularization = real_number("regularization", self.regularization, above=0)
         X = validate_data(self, X, allow_nd=True, dtype=float)
         require_memory(32 * X.size, f"whitening {len(X):,} images", "fit it on a subset")
@@ -36,7 +42,6 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         ridge = 1.0 if all_equal else regularization * variance
         # Directions that the training images do not span get the null gain.
         self.gains_, self.null_gain_ = (variances + ridge) ** -0.5, ridge**-0.5
-        return self
 
     def transform(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

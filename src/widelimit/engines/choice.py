@@ -1,6 +1,7 @@
 """Which engine runs a task, and why."""
 
 import functools
+import warnings
 
 from widelimit.engines.reference import ReferenceEngine
 from widelimit.engines.task import Engine, Task
@@ -22,10 +23,22 @@ def fused_obstacle(task: Task) -> str | None:
 
 
 def choose_engine(task: Task, name: str = "auto") -> Engine:
-    name, obstacle = one_of("engine", name, ENGINES), fused_obstacle(task)
+    name = one_of("engine", name, ENGINES)
+    obstacle = fused_obstacle(task)
     if name == "fused" and obstacle:
         raise InputError(f"engine='fused' does not apply: {obstacle}; use engine='auto'")
-    return ReferenceEngine(task) if name == "reference" or obstacle else _fused_engine(task)
+    if name == "reference" or obstacle:
+        return ReferenceEngine(task)
+    if _compiler_is_off():
+        warnings.warn("NUMBA_DISABLE_JIT is set, so the far slower reference engine runs; unset it", stacklevel=2)
+        return ReferenceEngine(task)
+    return _fused_engine(task)
+
+
+def _compiler_is_off() -> bool:
+    from numba import config
+
+    return bool(config.DISABLE_JIT)
 
 
 @functools.lru_cache(maxsize=8)

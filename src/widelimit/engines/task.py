@@ -11,9 +11,16 @@ import numpy as np
 from widelimit.errors import InputError, one_of, shown
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
-from widelimit.model.lowering import lower
+from widelimit.model.lowering import SMALLER_IMAGES, lower
 from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Convolve, Step
+from widelimit.model.steps import Average, Convolve, Step, walk
+from widelimit.model.underflow import MARGIN
+
+MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
+NO_POSITIONS = (
+    "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
+    "before it (mean pooling is one of the readouts), or give the images spatial axes"
+)
 
 
 @dataclass(frozen=True)
@@ -36,9 +43,27 @@ class Task:
             precision = str(dtype).removeprefix("torch.")
         if precision not in ("float32", "float64"):
             raise InputError(f"dtype: expected float32 or float64, got {shown(dtype)}")
-        return cls(
-            checked_network(net), tuple(shape), one_of("kind", kind, ("nngp", "ntk")), precision, tuple(readouts)
-        )
+        kind = one_of("kind", kind, ("nngp", "ntk"))
+        task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts))
+        task._check_readouts()
+        task._check_positions()
+        return task
+
+    def _check_readouts(self) -> None:
+        if len(set(self.readouts)) > 1 and self.readout_steps[0].window.inputs == 1:
+            raise InputError(f"{self.steps[-1].path}: {NO_POSITIONS}")
+
+    def _check_positions(self) -> None:
+        """Before any planning, which is itself slow at such sizes."""
+        last_steps = self.readout_steps if self.readouts else self.steps[-1:]
+        for step in walk(self.steps[:-1] + last_steps):
+            if not isinstance(step, Convolve | Average):
+                continue
+            if step.mixes_offsets and step.window.inputs > MAX_PAIRED_POSITIONS:
+                raise InputError(
+                    f"{step.path}: pooling and correlated weights need every pair of its {step.window.inputs:,} "
+                    f"positions, and take at most {MAX_PAIRED_POSITIONS:,} (512x512); {SMALLER_IMAGES}"
+                )
 
     @functools.cached_property
     def steps(self) -> tuple[Step, ...]:
@@ -68,7 +93,7 @@ class Task:
 
     def check_scale(self, kernel: np.ndarray) -> None:
         """Refuse a whole kernel that has sunk to where floating point loses digits."""
-        if 0 < largest_magnitude(kernel) < 1e3 * np.finfo(self.dtype).tiny:
+        if 0 < largest_magnitude(kernel) < MARGIN * np.finfo(self.dtype).tiny:
             raise InputError(f"the kernel underflows {self.dtype}; scale the images or weight_var up{self._or_float64}")
 
     @property

@@ -51,7 +51,7 @@ def correlated_normal_(
     net = Network(Dense(weight_var=weight_var, correlation=correlation, covariance=covariance))
     (step,) = lower(net.layers, tuple(tensor.shape[2:]))
     assert isinstance(step, Convolve)
-    with torch.no_grad():
+    with torch.no_grad(), torch.autocast(tensor.device.type, enabled=False):
         root = torch.as_tensor(step.prior.root / math.sqrt(tensor.shape[1])).to(tensor)
         standard = tensor.new_empty((*tensor.shape[:2], root.shape[1])).normal_(generator=generator)
         return tensor.copy_((standard @ root.T).reshape(tensor.shape))

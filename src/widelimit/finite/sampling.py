@@ -14,6 +14,7 @@ from widelimit.model.images import checked_images
 from widelimit.model.lowering import lower
 from widelimit.model.network import Network, checked_network
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.underflow import check_underflow
 from widelimit.runtime import (
     map_on_threads,
     progress_counter,
@@ -58,6 +59,7 @@ class FiniteNetwork:
     ) -> None:
         self.steps, self._threads = lower(checked_network(net).layers, x.shape[2:]), thread_count(threads)
         self._x, self._outputs = x.reshape(*x.shape[:2], -1).mT[None].astype(float), whole_number("outputs", outputs)
+        check_underflow(self.steps, x, "float64")
         channels = count_channels(self.steps, x.shape[1], width, outputs)
         method = one_of("method", method, ("auto", "weights", "chain"))
         random = [step for step in walk(self.steps) if isinstance(step, Convolve)]

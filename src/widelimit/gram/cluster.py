@@ -1,5 +1,6 @@
 """Running jobs on Dask."""
 
+import importlib
 import logging
 import signal
 import threading
@@ -24,6 +25,7 @@ def map_on_cluster(client: Any, work: Callable, jobs: Iterator[tuple[Key, tuple]
     distributed = optional_package("distributed", "dask", "a cluster")
     if not isinstance(client, distributed.Client):
         raise InputError(f"client: expected a distributed.Client, got {shown(client)}")
+    checked = _check_versions(client)
     keys: dict[Any, Key] = {}
     finished = distributed.as_completed(loop=client.loop)
 
@@ -38,6 +40,8 @@ def map_on_cluster(client: Any, work: Callable, jobs: Iterator[tuple[Key, tuple]
     try:
         top_up()
         for future in finished:
+            if not checked.issuperset(client.nthreads()):  # a batch system's workers come late
+                checked = _check_versions(client)
             yield keys.pop(future), future.result()
             top_up()
     except (distributed.KilledWorker, distributed.client.FutureCancelledError) as error:
@@ -45,6 +49,26 @@ def map_on_cluster(client: Any, work: Callable, jobs: Iterator[tuple[Key, tuple]
     finally:
         if keys and client.status == "running":
             client.cancel(list(keys))
+
+
+def _check_versions(client: Any) -> set[str]:
+    """Returns the workers that were checked. The scheduler unpickles each job too, so it needs the same widelimit."""
+
+    def installed_version() -> str | None:  # nested, so that it travels as code and not as a name in widelimit
+        try:
+            return importlib.import_module("widelimit").__version__
+        except ImportError:
+            return None
+
+    ours = installed_version()
+    versions = {"the scheduler": client.run_on_scheduler(installed_version)}
+    workers = client.run(installed_version, on_error="ignore")  # one that is lost meanwhile does no harm
+    versions |= {f"the worker {address}": version for address, version in workers.items()}
+    for place, version in versions.items():
+        if version != ours:
+            found = "lacks widelimit" if version is None else f"has widelimit {version}"
+            raise InputError(f"client: {place} {found}; install widelimit {ours} on the scheduler and on every worker")
+    return set(workers)
 
 
 @contextmanager

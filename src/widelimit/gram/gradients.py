@@ -4,6 +4,7 @@ Nothing of the forward pass is kept. The backward pass computes each tile again 
 memory does not grow with the number of pairs.
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +20,7 @@ from widelimit.engines.task import Task
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.problem import checked_problem, compute_kernel
 from widelimit.gram.tiles import Tile, gram_diagonal, slices, swapped, tiles
-from widelimit.model.lowering import lower
+from widelimit.model.lowering import SMALLER_IMAGES, lower
 from widelimit.model.network import Network, checked_network
 from widelimit.model.parameters import parameter_path, with_parameters
 from widelimit.runtime import require_memory
@@ -47,7 +48,7 @@ def differentiable_kernel(
     if len({x.device for x in given}) > 1:
         raise InputError(f"x2: it is on {x2.device} and x1 is on {x1.device}; move them to one device")
     if dtype is None and (floating := [x.dtype for x in given if x.is_floating_point()]):
-        dtype = torch.promote_types(floating[0], floating[-1])
+        dtype = functools.reduce(torch.promote_types, floating, torch.float32)  # half precision cannot hold a kernel
     plain = with_parameters(net, {path: value.detach().cpu().double().numpy() for path, value in values.items()})
     task, array1, array2 = checked_problem(plain, x1, x2, kind, dtype)
 
@@ -83,7 +84,7 @@ class _Job:
     def tiles(self, x1: torch.Tensor, x2: torch.Tensor) -> Iterator[Tile]:
         work = ReferenceEngine(self.task).work_per_pair
         if on_cpu := x1.device.type == "cpu":
-            require_memory(work * x1.element_size(), "the gradient for one pair of images", "use smaller images")
+            require_memory(work * x1.element_size(), "the gradient for one pair of images", SMALLER_IMAGES)
         pairs = max((CPU_TILE_WORK if on_cpu else DEVICE_TILE_WORK) // work, 1)
         if self.diagonal:
             return ((part, part) for part in slices(len(x1), pairs))
@@ -105,7 +106,8 @@ class _Job:
 
     def evaluate(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
         leading = (len(x1),) if self.diagonal else (len(x1), len(x2))
-        out = x1.new_empty((*leading, self.task.entries))
+        result = x1.new_empty((*leading, *self.task.entry_shape))  # not a view, so that users may change it in place
+        out = result.view(*leading, self.task.entries)
         for rows, columns in self.tiles(x1, x2):
             block = self.block(x1[rows], x2[columns], values)
             if self.symmetric and rows == columns:
@@ -113,8 +115,15 @@ class _Job:
             out[(rows, columns)[: len(leading)]] = block
             if self.symmetric:
                 out[columns, rows] = self.mirrored(block)
-        self.task.check_finite(out.abs().max().item())
-        return out.reshape(*leading, *self.task.entry_shape)
+        largest = np.array(out.abs().max().item())
+        self.task.check_finite(largest)
+        self.task.check_scale(largest)
+        return result
+
+
+def _full_precision(tensor: torch.Tensor) -> torch.autocast:
+    """The caller's autocast would round the recursion's matrix products to 16 bits."""
+    return torch.autocast(tensor.device.type, enabled=False)
 
 
 class _Kernel(torch.autograd.Function):
@@ -122,7 +131,10 @@ class _Kernel(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, known: np.ndarray | None, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.job = job
         ctx.save_for_backward(*inputs)
-        return job.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
+        if known is not None:
+            return torch.from_numpy(known)
+        with _full_precision(inputs[0]):
+            return job.evaluate(inputs[0], inputs[1], inputs[2:])
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
@@ -137,10 +149,10 @@ class _Kernel(torch.autograd.Function):
                 weight = weight + job.mirrored(upstream[columns, rows])
             parts = [rows, columns, *[...] * len(job.paths)]
             leaves = [value[part].detach().requires_grad_(needed) for value, part, needed in zip(inputs, parts, wanted)]
-            with torch.enable_grad():
+            with torch.enable_grad(), _full_precision(upstream):
                 block = job.block(leaves[0], leaves[1], leaves[2:])
-            if block.requires_grad:
-                block.backward(weight)
+                if block.requires_grad:  # into the leaves alone, and not into what an activation closes over
+                    block.backward(weight, inputs=[leaf for leaf in leaves if leaf.requires_grad])
             for total, part, leaf in zip(totals, parts, leaves):
                 if total is not None and leaf.grad is not None:
                     total[part] += leaf.grad

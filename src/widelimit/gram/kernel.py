@@ -31,8 +31,9 @@ def kernel(
 
     Images are (n, channels, *spatial), and are never rescaled. The result is (n1, n2), or
     (n1, n2, *spatial, *spatial) where the output keeps positions. NumPy input is computed in float64 unless `dtype`
-    says float32. PyTorch input keeps its dtype and device, and the result is differentiable in the images and in
-    `params`: tensors that override fields, such as `{"layers[0].weight_var": t}`.
+    says float32. PyTorch input keeps its device and its dtype (16 bits become float32), and the result is
+    differentiable in the images and in `params`: tensors that override fields, such as
+    `{"layers[0].weight_var": t}`.
 
     >>> from widelimit import Dense, Network, ReLU
     >>> kernel(Network(Dense(weight_var=2.0), ReLU(), Dense()), [[1.0, 1.0], [1.0, -1.0]]).round(4)

@@ -14,6 +14,7 @@ from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
+from widelimit.model.underflow import check_underflow
 from widelimit.runtime import progress_counter
 
 FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
@@ -29,7 +30,10 @@ def checked_problem(
             raise InputError(
                 f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree"
             )
-    return Task.checked(net, x1.shape[1:], kind, dtype, readouts), x1, x2
+    task = Task.checked(net, x1.shape[1:], kind, dtype, readouts)
+    for images in (x1,) if x2 is None else (x1, x2):
+        check_underflow(task.steps, images, task.dtype)
+    return task, x1, x2
 
 
 def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: str, threads: int | None) -> np.ndarray:
@@ -40,6 +44,7 @@ def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: st
     else:
         out = gram_matrix(chosen, x1, x2, threads, advance)
     task.check_scale(out)
+    # Filters with negative covariances can cancel more than `check_underflow` foresees.
     if task.dtype == "float32" and x2 is None and not out.any() and x1.any():
         warnings.warn("the kernel is 0 although the images are not; it may have underflowed float32", stacklevel=3)
     return out

@@ -6,17 +6,19 @@ from typing import Any
 
 import numpy as np
 
+from widelimit.disk import PathLike, local_path
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import whole_number
 from widelimit.gram.cluster import map_on_cluster
 from widelimit.gram.problem import checked_problem
-from widelimit.gram.store import StoredGram, StoreWriter
+from widelimit.gram.store import StoredGram
 from widelimit.gram.tiles import Tile, gram_matrix, pair_count
+from widelimit.gram.writer import StoreWriter
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.network import Network
-from widelimit.runtime import PathLike, progress_counter, require_memory
+from widelimit.runtime import progress_counter, require_memory
 
 TILE_SECONDS = 10  # on one core; shorter tiles would spend a noticeable share on each image's own variances
 TILE_BYTES = 2**23
@@ -42,6 +44,7 @@ def store_gram(
 
     `tile` is the side of a new store's tiles. With a `distributed.Client`, the tiles run on its workers.
     """
+    path = local_path(path)
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
     chosen, others = choose_engine(task, engine), x1 if x2 is None else x2
     side = tile_side(chosen, len(x1), None if x2 is None else len(x2)) if tile is None else whole_number("tile", tile)
@@ -75,7 +78,6 @@ def store_gram(
         for place, block in map_on_cluster(client, _compute_tile, jobs):
             store.write(place, block)
             advance(pairs(place))
-    store.remove_stale_partials()
     return StoredGram(path)
 
 

@@ -3,71 +3,80 @@
 A tile's file appears by rename, so it is whole or absent. Of a symmetric matrix only the lower tiles are written.
 """
 
-import contextlib
-import errno
-import hashlib
 import json
-import os
-import shutil
-import time
-import uuid
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from zarr.codecs import Crc32cCodec
 
-from widelimit.engines.task import Engine
+from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, shown
-from widelimit.gram.tiles import Tile, slices, swapped, tiles
-from widelimit.model import files
-from widelimit.runtime import PathLike, require_memory
+from widelimit.gram.seals import CHECKSUM_BYTES, Seals, seal_of
+from widelimit.gram.tiles import Tile, swapped, tiles
+from widelimit.runtime import require_memory
 
-FORMAT = 1
-STALE_SECONDS = 3600  # no live run takes this long to write a tile
-NOT_A_STORE = (ValueError, KeyError, TypeError, AttributeError, FileNotFoundError, NotADirectoryError, FileExistsError)
+FORMAT = 2  # format 1 has no seals
+METADATA = "zarr.json"
+MAX_SIDE = 2**32
 
 
-def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, str]:
-    """What must agree for two runs to share a store."""
-    task = engine.task
-    # Rounded, because libraries differ in a function's last digit.
-    model = files.to_dict(task.net.layers, lambda own: [own.name, own.values_on_grid().round(10).tolist()])["layers"]
-    readouts = files.to_dict(task.readouts)["layers"]
-    data = hashlib.sha256()
-    for images in (x1,) if x2 is None else (x1, x2):
-        data.update(json.dumps(images.shape).encode())
-        for part in slices(len(images), 256):
-            data.update(images[part].astype("<f8").tobytes())
-    digest = hashlib.sha256(json.dumps([model, readouts], sort_keys=True).encode()).hexdigest()
-    return {"model": digest, "data": data.hexdigest(), "kind": task.kind, "dtype": task.dtype, "engine": engine.name}
+def store_seal(shape: Sequence[int], chunks: Sequence[int], dtype: str, about: Mapping[str, Any]) -> str:
+    """A hash of all that says how to read the tiles."""
+    return seal_of([shape, chunks, dtype, about["fingerprint"], about["symmetric"], about["positions"]])
 
 
 class StoredGram:
     """A stored Gram matrix. `numpy.asarray` reads all of it; slices and `@` read a tile at a time."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         if not self.path.exists():
             raise InputError(f"{path}: there is no such store")
+        self._folder = self.path.resolve()  # the working directory may change
         try:
-            self._metadata = (self.path / "zarr.json").read_bytes()
-            self._array: Any = zarr.open_array(self.path, mode="r")
-            about: Any = self._array.attrs["widelimit"]
-            version = about["format"]
-            if version == FORMAT:
-                self._fingerprint, self._symmetric = dict(about["fingerprint"]), bool(about["symmetric"])
-                self._positions = int(about["positions"])
-        except NOT_A_STORE:
+            self._metadata = (self._folder / METADATA).read_bytes()
+            about = json.loads(self._metadata)["attributes"]["widelimit"]
+            if about["format"] in (1, FORMAT):
+                self._open(about)
+        except (InputError, PermissionError):
+            raise
+        except Exception:  # Zarr raises many kinds
             raise InputError(
-                f"{path}: not a widelimit store, or its zarr.json is damaged; choose another path"
+                f"{path}: not a widelimit store, or its {METADATA} is damaged; choose another path"
             ) from None
-        if version != FORMAT:
-            raise InputError(f"{path}: this widelimit reads store format {FORMAT}, got {shown(version)}; upgrade it")
+        if about["format"] not in (1, FORMAT):
+            raise InputError(
+                f"{path}: this widelimit reads store formats 1 and {FORMAT}, got {shown(about['format'])}; upgrade it"
+            )
+
+    def _open(self, about: Mapping[str, Any]) -> None:
+        self._array: Any = zarr.open_array(self._folder, mode="r")
         self.shape: tuple[int, ...] = self._array.shape
         self.dtype: np.dtype = self._array.dtype
+        self._side: int = self._array.chunks[0]
+        self._fingerprint = dict(about["fingerprint"])
+        self._symmetric = bool(about["symmetric"])
+        self._positions = int(about["positions"])
+        self._seals = None
+        if about["format"] > 1 or "seal" in about:
+            if about.get("seal") != store_seal(self.shape, self._array.chunks, self.dtype.name, about):
+                raise self._damaged(f"its shape {self.shape}, or another field, is not the one that was sealed")
+            self._seals = Seals(self._folder, about["seal"])
+        agrees = (
+            self._array.chunks == (self._side, self._side, *self.shape[2:])
+            and 0 < min(self._side, *self.shape) <= max(self.shape) <= MAX_SIDE
+            and self.dtype.name == self._fingerprint["dtype"]
+            and self._positions**2 in (1, math.prod(self.shape[2:]))
+            and (self.shape[0] == self.shape[1] or not self._symmetric)
+        )
+        if not agrees:
+            raise self._damaged(f"its shape {shown(self.shape)} and its other fields disagree")
+
+    def _damaged(self, reason: str) -> InputError:
+        return InputError(f"{self.path}: its {METADATA} is damaged, as {reason}; restore it, or delete the store")
 
     def __repr__(self) -> str:
         return f"open_gram({str(self.path)!r})"
@@ -86,7 +95,7 @@ class StoredGram:
         if not all(isinstance(each, int | np.integer | slice) for each in wanted):
             raise IndexError("a stored Gram matrix takes integers and slices; numpy.asarray gives an ordinary array")
         rows, columns = (np.atleast_1d(np.arange(n)[each]) for n, each in zip(self.shape, wanted))
-        shape, side = (len(rows), len(columns), *self.shape[2:]), self._array.chunks[0]
+        shape, side = (len(rows), len(columns), *self.shape[2:]), self._side
         require_memory(np.prod(shape, dtype=float) * self.dtype.itemsize, f"reading {self.path}", "read slices of it")
         out = np.empty(shape, self.dtype)
         for i in np.unique(rows // side).tolist():
@@ -114,26 +123,61 @@ class StoredGram:
         return out
 
     def _check_unchanged(self) -> None:
-        metadata = self.path / "zarr.json"
+        metadata = self._folder / METADATA
         if not metadata.exists() or metadata.read_bytes() != self._metadata:
             raise InputError(f"{self.path}: it was deleted or replaced after it was opened; open it, or fit, again")
 
     def _tiles(self) -> Iterator[Tile]:
-        return tiles((self.shape[0], self.shape[1]), self._array.chunks[:2], self._symmetric)
+        return tiles((self.shape[0], self.shape[1]), (self._side, self._side), self._symmetric)
+
+    def _grid(self) -> tuple[int, int]:
+        """The number of tiles down and across."""
+        return math.ceil(self.shape[0] / self._side), math.ceil(self.shape[1] / self._side)
+
+    def _number(self, tile: Tile) -> int:
+        row, column = (part.start // self._side for part in tile)
+        return row * self._grid()[1] + column
 
     def _file(self, tile: Tile) -> Path:
-        index = [part.start // self._array.chunks[0] for part in tile] + [0] * (len(self.shape) - 2)
-        return self.path.joinpath("c", *map(str, index))
+        index = [part.start // self._side for part in tile] + [0] * (len(self.shape) - 2)
+        return self._folder.joinpath("c", *map(str, index))
+
+    def _written_tiles(self) -> Iterator[Tile]:
+        """Those that have a file, from one listing of the folder."""
+        for file in self._folder.glob("c/*/*"):
+            if file.parent.name.isdecimal() and file.name.isdecimal():
+                top = int(file.parent.name) * self._side
+                left = int(file.name) * self._side
+                if top >= self.shape[0] or left >= self.shape[1]:
+                    raise self._damaged(f"the tile {file} lies outside its shape {self.shape}")
+                tile = (
+                    slice(top, min(top + self._side, self.shape[0])),
+                    slice(left, min(left + self._side, self.shape[1])),
+                )
+                if self._file(tile).exists() and (left <= top or not self._symmetric):
+                    yield tile
 
     def _read(self, tile: Tile) -> np.ndarray | None:
-        """None if the tile is absent or fails its checksum."""
-        if not self._file(tile).exists():
+        """None if the tile is absent, fails its checksum, or belongs elsewhere."""
+        file = self._file(tile)
+        size = math.prod(self._array.chunks) * self.dtype.itemsize + CHECKSUM_BYTES
+        if not file.is_file() or file.stat().st_size != size:
+            return None
+        if self._seals and not self._seals.holds(self._number(tile), file):
             return None
         try:
             block = self._array[tile]
         except ValueError:
             return None
         return block if np.isfinite(block).all() else None
+
+    def _check_edge(self) -> None:
+        """Without a seal, the sign of a shape that was cut is that the last tile holds values beyond it."""
+        rows, columns = (slice((length - 1) // self._side * self._side, length) for length in self.shape[:2])
+        if (block := self._read((rows, columns))) is not None:
+            stored = np.frombuffer(self._file((rows, columns)).read_bytes()[:-CHECKSUM_BYTES], self.dtype)
+            if np.isfinite(stored).sum() > block.size:
+                raise self._damaged(f"its tiles hold more than its shape {self.shape}")
 
     def _whole(self, tile: Tile) -> np.ndarray:
         if (block := self._read(tile)) is None:
@@ -146,71 +190,15 @@ class StoredGram:
 def open_gram(path: PathLike) -> StoredGram:
     """A finished stored Gram matrix, after checking every tile."""
     store = StoredGram(path)
-    bad, total = [tile for tile in store._tiles() if store._read(tile) is None], sum(1 for _ in store._tiles())
-    if bad:
-        damaged = sum(store._file(tile).exists() for tile in bad)
+    down, across = store._grid()
+    total = down * (down + 1) // 2 if store._symmetric else down * across
+    written = list(store._written_tiles())
+    missing = total - len(written)
+    damaged = sum(store._read(tile) is None for tile in written)
+    if missing or damaged:
         raise InputError(
-            f"{path}: unfinished, with {len(bad) - damaged:,} of {total:,} tiles missing and {damaged:,} damaged "
-            f"({len(bad) / total:.0%} of the work); run the same computation again, and it resumes"
+            f"{path}: unfinished, with {missing:,} of {total:,} tiles missing and {damaged:,} damaged "
+            f"({(missing + damaged) / total:.0%} of the work); run the same computation again, and it resumes"
         )
+    store._check_edge()
     return store
-
-
-class StoreWriter(StoredGram):
-    """A store that is being filled. It is created if it does not exist, and refused if it holds something else."""
-
-    def __init__(self, path: PathLike, engine: Engine, x1: np.ndarray, x2: np.ndarray | None, side: int) -> None:
-        task, path, wanted = engine.task, Path(path), fingerprint(engine, x1, x2)
-        if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-            positions = task.steps[-1].positions
-            about = {"format": FORMAT, "fingerprint": wanted, "symmetric": x2 is None, "positions": positions}
-            _create(path, (len(x1), len(x1 if x2 is None else x2)), task.entry_shape, task.dtype, side, about)
-        super().__init__(path)
-        if others := [name for name in wanted if wanted[name] != self._fingerprint.get(name)]:
-            readouts = " (readouts included)" * bool(task.readouts and "model" in others)
-            raise InputError(
-                f"{path}: it holds a kernel that differs in {' and '.join(others)}{readouts}, and is left as it is; "
-                "choose another path, or delete it"
-            )
-
-    def unfinished(self) -> list[Tile]:
-        return [tile for tile in self._tiles() if self._read(tile) is None]
-
-    def write(self, tile: Tile, block: np.ndarray) -> None:
-        self._check_unchanged()
-        try:
-            zarr.open_array(self.path, mode="r+")[tile] = block
-        except OSError as error:
-            remedy = "free some space" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "mend that"
-            advice = f"{error.strerror}. The finished tiles are safe: {remedy} and run this again, and it resumes"
-            raise OSError(error.errno, advice, str(self.path)) from None
-
-    def has(self, tile: Tile) -> bool:
-        return self._read(tile) is not None
-
-    def remove_stale_partials(self) -> None:
-        for partial in self.path.rglob("*.partial"):
-            with contextlib.suppress(OSError):
-                if time.time() - partial.stat().st_mtime > STALE_SECONDS:
-                    partial.unlink()
-
-
-def _create(path: Path, shape: tuple[int, int], entry: tuple[int, ...], dtype: str, side: int, about: dict) -> None:
-    """Build the empty store aside and move it in, so that of two runs that start together one wins whole."""
-    draft = path.parent / f".{uuid.uuid4().hex}.partial"
-    try:
-        zarr.create_array(
-            draft,
-            shape=(*shape, *entry),
-            chunks=(side, side, *entry),
-            dtype=dtype,
-            fill_value=np.nan,  # with 0, Zarr would leave out a tile of zeros
-            compressors=[Crc32cCodec()],
-            attributes={"widelimit": about},
-        )
-        os.rename(draft, path)
-    except OSError as error:
-        if not (path / "zarr.json").exists():
-            raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        shutil.rmtree(draft, ignore_errors=True)

@@ -7,6 +7,7 @@ import numpy as np
 
 from widelimit.engines.task import Engine, Task
 from widelimit.model.arrays import Array
+from widelimit.model.lowering import SMALLER_IMAGES
 from widelimit.runtime import map_on_threads, require_memory, thread_count, total_memory
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
@@ -36,9 +37,8 @@ def panel_size(engine: Engine) -> int:
 
 def usable_threads(engine: Engine, threads: int | None) -> int:
     """No more than the memory can feed."""
-    require_memory(
-        engine.bytes_per_thread, "the kernel of one pair of these images", "use smaller images or pool earlier"
-    )
+    least = engine.bytes_per_thread + 2 * engine.tile_shape[1] * engine.bytes_per_image
+    require_memory(least, "the kernel of one pair of these images", f"pool earlier, or {SMALLER_IMAGES}")
     return min(thread_count(threads), max(total_memory() // 2 // engine.bytes_per_thread, 1))
 
 

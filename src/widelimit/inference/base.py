@@ -3,23 +3,26 @@
 import math
 import warnings
 from collections.abc import Iterator
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from widelimit.disk import PathLike
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, lengths, real_number
 from widelimit.gram.problem import compute_kernel
 from widelimit.gram.tiles import gram_diagonal, slices
 from widelimit.inference import archive
+from widelimit.inference.copies import copy_groups
 from widelimit.inference.spectrum import BYTES_PER_ENTRY, Spectrum
 from widelimit.model.images import checked_images
 from widelimit.model.lowering import shape_text
 from widelimit.model.network import Network
-from widelimit.runtime import PathLike, byte_size, total_memory
+from widelimit.model.underflow import check_underflow
+from widelimit.runtime import byte_size, total_memory
 
 PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
 LARGEST_SUBSET = 4096
@@ -36,6 +39,14 @@ def scalar_task(net: Network, shape: tuple[int, ...], kind: str, dtype: Any) -> 
             "prediction needs one; end the network in Dense"
         )
     return task
+
+
+class Sample(NamedTuple):
+    """Training images whose kernel is decomposed: all, or a subset if the whole is past the memory budget."""
+
+    rows: np.ndarray
+    groups: np.ndarray  # of copies
+    spectrum: Spectrum
 
 
 class GaussianProcess(BaseEstimator):
@@ -80,33 +91,41 @@ class GaussianProcess(BaseEstimator):
         """Predictions keep to the kernel that was fitted, whatever `set_params` does afterwards."""
         self._task = scalar_task(self.net, self.X_train_.shape[1:], self.kind, self.dtype)
 
-    def _choose_noise(self, spectrum: Spectrum, targets: np.ndarray) -> float:
-        raise NotImplementedError
-
-    def _fit_targets(self, X: np.ndarray, targets: np.ndarray) -> tuple[Any, Spectrum, np.ndarray]:
-        """Returns the solver, and a spectrum with its targets: of a subset, if the whole is past the memory budget."""
-        noise = None if self.noise is None else real_number("noise", self.noise, least=0)
+    def _take_images(self, X: np.ndarray) -> tuple[Any, Sample]:
+        """Returns the solver for the images' kernel, and the sample on which all else is chosen."""
+        if self.noise is not None:
+            real_number("noise", self.noise, least=0)
         self.X_train_ = x = self._images(X).copy()
         self._fix_task()
+        check_underflow(self._task.steps, x, self._task.dtype)
         solver = self._new_solver()
-        if exact := isinstance(solver, Spectrum):
-            spectrum, sample, least = solver, targets, solver.least_noise
-        else:
-            size = int(np.clip(math.sqrt(ITERATIVE_SHARE * self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
-            subset = np.random.default_rng(0).permutation(len(x))[:size]
-            spectrum, sample = Spectrum(self._kernel(x[subset])), targets[subset]
-            least = max(spectrum.least_noise, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task.dtype).eps))
-        self.noise_ = max(self._choose_noise(spectrum, sample), least) if noise is None else noise
+        if isinstance(solver, Spectrum):
+            return solver, Sample(np.arange(len(x)), copy_groups(x), solver)
+        size = int(np.clip(math.sqrt(ITERATIVE_SHARE * self._budget() / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
+        rows = np.random.default_rng(0).permutation(len(x))[:size]
+        return solver, Sample(rows, copy_groups(x[rows]), Spectrum(self._kernel(x[rows])))
+
+    def _solve(self, solver: Any, sample: Sample, targets: np.ndarray, noise: float) -> None:
+        """At the given noise, or as little more as the precision needs."""
+        least = sample.spectrum.least_noise
+        if not isinstance(solver, Spectrum):
+            least = max(least, LEAST_ITERATIVE_NOISE, 10 * float(np.finfo(self._task.dtype).eps))
+        self.noise_ = max(noise, least) if self.noise is None else float(noise)
         self.jitter_ = max(least - self.noise_, 0.0)
         if self.jitter_:
             message = (
                 f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)"
             )
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
         self.weights_ = solver.solve(targets, self._ridge)
-        self.output_scale_ = (targets * self.weights_).mean(0)
-        self.log_marginal_likelihood_ = spectrum.log_marginal_likelihood(targets, self._ridge) if exact else None
-        return solver, spectrum, sample
+
+    def _set_output_scale(self, solver: Any, targets: np.ndarray, scales: np.ndarray) -> None:
+        self.output_scale_ = np.where(targets.any(0), scales, 1.0)
+        if not ((self.output_scale_ >= np.finfo(float).tiny) & np.isfinite(self.output_scale_)).all():
+            raise InputError("y: its variance, relative to the kernel, is out of float64's range; scale it closer to 1")
+        self.log_marginal_likelihood_ = None
+        if isinstance(solver, Spectrum):
+            self.log_marginal_likelihood_ = solver.log_marginal_likelihood(targets, self._ridge, self.output_scale_)
 
     @property
     def _ridge(self) -> float:
@@ -155,6 +174,7 @@ class GaussianProcess(BaseEstimator):
         x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
         if x.shape[1:] != self.X_train_.shape[1:]:
             raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {self.X_train_.shape[1:]}")
+        check_underflow(self._task.steps, x, self._task.dtype)
         return x
 
     def _cross_kernels(self, x: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,5 +1,6 @@
 """Regression with calibrated error bars."""
 
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -7,8 +8,10 @@ from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
 from widelimit.errors import InputError, whole_number
+from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
-from widelimit.inference.spectrum import Spectrum, require_room
+from widelimit.inference.copies import observations
+from widelimit.inference.spectrum import require_room
 from widelimit.model.arrays import matrix_root
 from widelimit.runtime import random_generator
 
@@ -17,7 +20,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     """Exact Gaussian-process regression with the kernel of an infinitely wide network.
 
     The prior of each target is N(0, output_scale_ * (K + noise_ * mean(diag K) * Id)). The output scale, and `noise`
-    if it is None, maximise the marginal likelihood. The other options are those of `GPClassifier`.
+    if it is None, maximise the marginal likelihood; a fitted noise counts a repeated row once. The other
+    options are those of `GPClassifier`.
 
     Fitted: `noise_`, `jitter_`, `output_scale_` and `log_marginal_likelihood_`.
     """
@@ -25,10 +29,31 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     _learnt = (*GaussianProcess._learnt, "flat_targets_")
 
     def fit(self, X: Any, y: Any) -> Self:
+        with all_or_nothing(self) as draft:
+            draft._fit(X, y)
+        return self
+
+    def _fit(self, X: Any, y: Any) -> None:
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **IMAGE_CHECKS)
         self.flat_targets_ = y.ndim == 1
-        self._solver = self._fit_targets(X, y.reshape(len(y), -1).astype(float))[0]
-        return self
+        targets = y.reshape(len(y), -1).astype(float)
+        if not targets.any(0).all():
+            warnings.warn(
+                "y: a target is 0 for every image, which says nothing of its scale, so the prior's stays", stacklevel=3
+            )
+        self._solver, sample = self._take_images(X)
+        rows, spectrum = sample.rows, sample.spectrum
+        distinct = observations(sample.groups, targets[rows])
+        if has_repeats := self.noise is None and len(distinct) < len(rows):
+            rows, spectrum = rows[distinct], spectrum.restricted(distinct)
+        noise = spectrum.noise_by_likelihood(targets[rows]) if self.noise is None else self.noise
+        self._solve(self._solver, sample, targets, noise)
+        with np.errstate(over="ignore"):
+            if has_repeats:
+                scales = spectrum.output_scales(targets[rows], self._ridge)
+            else:
+                scales = (targets * self.weights_).mean(0)
+        self._set_output_scale(self._solver, targets, scales)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, include_noise: bool = True) -> Any:
         """The posterior mean, and on request the standard deviation or the covariance.
@@ -52,9 +77,6 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         deviations = np.tensordot(root, random_generator(random_state).standard_normal(size), 1)
         draws = mean[:, :, None] + np.sqrt(self.output_scale_)[:, None] * deviations
         return draws[:, 0] if self.flat_targets_ else draws
-
-    def _choose_noise(self, spectrum: Spectrum, targets: np.ndarray) -> float:
-        return spectrum.noise_by_likelihood(targets)
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if self.flat_targets_ else values

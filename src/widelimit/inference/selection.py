@@ -1,21 +1,24 @@
 """Cross-validation on a Gram matrix, and sweeps over the readout's lengthscale."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, lengths, whole_number
 from widelimit.gram.kernel import readout_kernels
 from widelimit.inference.classifier import centred_one_hot
+from widelimit.inference.copies import copy_groups, renumbered
+from widelimit.inference.folds import Fold, fixed_order, split_into_folds, stratified_order
 from widelimit.inference.spectrum import Spectrum, require_room
+from widelimit.labels import refuse_regression
 from widelimit.model.correlations import Correlation, Independent, Matern, MeanPool
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.runtime import PathLike, progress_counter
+from widelimit.runtime import progress_counter
 
 LENGTHSCALES = tuple(np.logspace(-1, 4.5, 23).tolist())
 SMALLEST_DEFAULT_SIZE = 40
@@ -70,7 +73,8 @@ def sweep(
     """Cross-validated accuracy of the independent, Matérn-3/2 and mean-pooled readouts, from one pass of the network.
 
     `sizes` defaults to all the images, half, a quarter and an eighth. Subsets and folds follow a fixed shuffle, or
-    without `shuffle` the images' own order. `store` is a folder that keeps the kernels, so that the sweep resumes;
+    without `shuffle` the images' own order; copies of an image share a fold.
+    `store` is a folder that keeps the kernels, so that the sweep resumes;
     with it, a `distributed.Client` may compute them.
     """
     x, y, folds = checked_images("x", x), np.asarray(y), whole_number("folds", folds, least=2)
@@ -92,58 +96,55 @@ def sweep(
         MeanPool(),
     ]
     options: dict[str, Any] = {"readouts": readouts, "kind": kind, "dtype": dtype, "threads": threads}
-    targets, accuracies = centred_one_hot(y)[1], {size: list[list[float]]() for size in sizes}
-    order = np.random.default_rng(0).permutation(len(x)) if shuffle else np.arange(len(x))
-    for index, block in enumerate(_disjoint(order[stratified_order(y[order])], sizes[-1])):
+    refuse_regression(y)
+    targets = centred_one_hot(y)[1]
+    groups = copy_groups(x)
+    accuracies = {size: list[list[float]]() for size in sizes}
+    order = fixed_order(len(x), shuffle)
+    for index, block in enumerate(_disjoint(order[stratified_order(targets[order].argmax(1))], sizes[-1])):
         if store is None:
             grams = readout_kernels(net, x[block], **options)
         else:
             from widelimit.gram.resume import store_gram
 
-            grams = np.asarray(store_gram(Path(store, f"{index}.zarr"), net, x[block], client=client, **options))
+            grams = np.asarray(store_gram(local_path(store) / f"{index}.zarr", net, x[block], client=client, **options))
         subsets = [subset for size in sizes for subset in _disjoint(np.arange(len(block)), size)]
         advance = progress_counter("cross-validation", len(readouts) * sum(len(subset) ** 3 for subset in subsets))
         for subset in subsets:
             accuracies[len(subset)].append(row := [])
+            images = block[subset]
+            splits = split_into_folds(targets[images].argmax(1), groups[images], folds, shuffle=False)
             for gram in np.moveaxis(grams, -1, 0):
-                row.append(accuracy_at_best_noise(gram[np.ix_(subset, subset)], targets[block[subset]], folds))
+                row.append(accuracy_at_best_noise(gram[np.ix_(subset, subset)], targets[images], splits))
                 advance(len(subset) ** 3)
     by_readout = ((size, *each) for size in sizes for each in zip(readouts, np.transpose(accuracies[size])))
     return Sweep(tuple(_score(*each) for each in by_readout))
 
 
-def stratified_order(labels: np.ndarray) -> np.ndarray:
-    """An order in which every stretch holds the classes in their overall proportions."""
-    _, codes, counts = np.unique(labels, return_inverse=True, return_counts=True)
-    by_class = np.argsort(codes, kind="stable")
-    ranks = np.arange(len(codes)) - (np.cumsum(counts) - counts)[codes[by_class]]
-    return by_class[np.argsort((ranks + 0.5) / counts[codes[by_class]], kind="stable")]
-
-
-def accuracy_at_best_noise(gram: np.ndarray, targets: np.ndarray, folds: int) -> float:
+def accuracy_at_best_noise(gram: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> float:
     correct = np.zeros(1, int)
-    for train, test in _folds(targets, folds):
+    for train, test in folds:
         scores = Spectrum(gram[np.ix_(train, train)]).predictions(gram[np.ix_(test, train)], targets[train])
         correct = correct + [(each.argmax(1) == targets[test].argmax(1)).sum() for each in scores]
     return float(correct.max() / len(targets))
 
 
-def cross_validated_labels(gram: np.ndarray, labels: np.ndarray, folds: int, noise: float | None) -> np.ndarray:
+def cross_validated_labels(
+    gram: np.ndarray, labels: np.ndarray, groups: np.ndarray, folds: Sequence[Fold], noise: float | None
+) -> np.ndarray:
     """Each image's label as predicted from the other folds, which alone choose the noise."""
     classes, targets = centred_one_hot(labels)
-    if single := int(((targets > 0).sum(0) == 1).sum()):
+    if single := sum(len(np.unique(groups[members])) == 1 for members in targets.T > 0):
         warnings.warn(f"{single} class(es) have a single image, which cross-validation cannot get right", stacklevel=2)
     predicted = np.empty(len(labels), int)
-    for train, test in _folds(targets, folds):
+    for train, test in folds:
         spectrum = Spectrum(gram[np.ix_(train, train)])
-        ridge = spectrum.noise_by_leave_one_out(targets[train]) if noise is None else max(noise, spectrum.least_noise)
+        if noise is None:
+            ridge = spectrum.noise_by_leave_one_out(targets[train], renumbered(groups[train]))
+        else:
+            ridge = max(noise, spectrum.least_noise)
         predicted[test] = (gram[np.ix_(test, train)] @ spectrum.solve(targets[train], ridge)).argmax(1)
     return classes[predicted]
-
-
-def _folds(targets: np.ndarray, folds: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    order = stratified_order(targets.argmax(1))
-    return ((np.setdiff1d(order, test), test) for test in np.array_split(order, folds))
 
 
 def _disjoint(indices: np.ndarray, size: int) -> np.ndarray:

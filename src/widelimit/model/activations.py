@@ -11,10 +11,11 @@ import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
 from widelimit.model import gaussian
-from widelimit.model.arrays import Array, erf, like, namespace
+from widelimit.model.arrays import Array, copy_of, erf, like, namespace
 from widelimit.model.record import Layer
 
 GRID = np.linspace(-10.0, 10.0, 401)  # where a user's function is checked and fingerprinted
+GRID.flags.writeable = False
 
 
 class Pointwise(Layer):
@@ -267,7 +268,7 @@ def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> 
     if takes != arity:
         raise InputError(f"{name} takes {takes} argument(s), got {arity}; did you mean their sum?")
     probes = np.sin(np.arange(1.0, 1 + 12 * arity)).reshape(arity, 12) * 2
-    whole, part = (apply_elementwise(name, function, *points.copy()) for points in (probes, probes[:, :4:-1]))
+    whole, part = (apply_elementwise(name, function, *points) for points in (probes, probes[:, :4:-1]))
     if not np.allclose(whole[:4:-1], part, rtol=1e-6, atol=1e-12, equal_nan=True):
         raise InputError(
             f"{name} must act on each entry alone, but its values depend on the other entries or on chance"
@@ -275,13 +276,15 @@ def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> 
 
 
 def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:
+    """Always on copies, since the function may work in place."""
     try:
-        return function(*arguments)
+        return function(*map(copy_of, arguments))
     except (TypeError, AttributeError):
         torch = sys.modules.get("torch")  # a function written for tensors has imported it
         if torch is None or not isinstance(arguments[0], np.ndarray):
             raise
-        return function(*map(torch.tensor, arguments)).numpy()
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return function(*(torch.from_numpy(copy_of(each)) for each in arguments)).numpy()
 
 
 ACTIVATIONS = (ReLU, LeakyReLU, Abs, Erf, GELU, Tanh, Identity)

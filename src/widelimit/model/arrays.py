@@ -19,6 +19,11 @@ def like(values: Any, model: Array) -> Array:
     return namespace(model).asarray(np.array(values), dtype=model.dtype, device=device(model))
 
 
+def copy_of(array: Array) -> Array:
+    """Tensors keep their gradients."""
+    return array.clone() if is_torch_array(array) else namespace(array).asarray(array, copy=True)
+
+
 def take(array: Array, indices: np.ndarray, axis: int) -> Array:
     """Entries along a negative `axis`, which takes the shape of `indices`. One past the end reads as zero."""
     xp, shape = namespace(array), tuple(array.shape)

@@ -1,20 +1,20 @@
 """The model format: layers as plain dictionaries, and those as TOML."""
 
-import codecs
 import dataclasses
 import itertools
+import json
 import re
 import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
+from widelimit.disk import PathLike, local_path, replacing
 from widelimit.errors import InputError, one_of, shown, whole_number
 from widelimit.model.activations import ACTIVATIONS, Activation
 from widelimit.model.correlations import CORRELATIONS
 from widelimit.model.layers import LAYERS
 from widelimit.model.record import Layer, Record
-from widelimit.runtime import PathLike, byte_size, replacing
+from widelimit.runtime import byte_size
 
 FORMAT = 1
 SQUARES = {"w_std": "weight_var", "b_std": "bias_var"}
@@ -105,13 +105,12 @@ def _fields(place: str, table: Any, names: Sequence[str]) -> dict[str, Any]:
 
 
 def read_toml(path: PathLike) -> dict[str, Any]:
-    with Path(path).open("rb") as file:
+    with local_path(path).open("rb") as file:
         raw = file.read(MAX_FILE_BYTES + 1)
     if len(raw) > MAX_FILE_BYTES:
         raise InputError(f"a model file may hold at most {byte_size(MAX_FILE_BYTES)}")
-    utf16 = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Only comments can hold other than ASCII, so a legacy encoding does no harm.
-    text = raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = raw.decode(json.detect_encoding(raw), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
     for number, line in enumerate(text.split("\n"), 1):
         key = line.partition("#")[0].partition("=")[0]
         if key.count(".") > MAX_KEY_PARTS and "," not in key:

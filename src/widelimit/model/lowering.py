@@ -15,6 +15,7 @@ from widelimit.model.record import Layer
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 
 MAX_PATCH_ENTRIES = 2**28  # patch offsets times output positions, in one layer
+SMALLER_IMAGES = "shrink the images, with --resize or load_images(resize=...)"
 Shape = tuple[int, ...]
 
 
@@ -119,6 +120,6 @@ def _window(
     if window.offsets * window.outputs > MAX_PATCH_ENTRIES:
         raise InputError(
             f"{path}: {window.offsets:,} patch offsets at {window.outputs:,} positions pass the limit of "
-            f"{MAX_PATCH_ENTRIES:,} in all; reduce the size, the padding or the images"
+            f"{MAX_PATCH_ENTRIES:,} in all; reduce the size or the padding, or {SMALLER_IMAGES}"
         )
     return window

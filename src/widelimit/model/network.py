@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from widelimit.disk import PathLike
 from widelimit.errors import InputError, shown
 from widelimit.model import files
 from widelimit.model.activations import Identity, Pointwise
@@ -14,7 +15,6 @@ from widelimit.model.correlations import Correlation
 from widelimit.model.layers import Dense, RandomLayer, Residual, layer_tuple
 from widelimit.model.prior import check_covariance
 from widelimit.model.record import Layer
-from widelimit.runtime import PathLike
 
 
 @dataclass(frozen=True, init=False, repr=False)

@@ -40,11 +40,12 @@ class Moments:
         by_atom, out = left.tocsc(), np.zeros((right.shape[0], left.shape[0]))
         for number, atoms in zip(numbers, np.split(mine, starts[1:])):
             others = theirs[np.searchsorted(their_sources, number) : np.searchsorted(their_sources, number, "right")]
-            source, block = structure.sources[number], np.ix_(structure.row_of[atoms], structure.row_of[others])
+            source = structure.sources[number]
+            block = structure.row_of[atoms], structure.row_of[others]
             if isinstance(source, InputGroup):
-                between = source.covariance[block]
+                between = source.covariance(*block)
             else:
-                between = source.variance * self._tables[structure.family_of[source]].moments[block]
+                between = source.variance * self._tables[structure.family_of[source]].moments[np.ix_(*block)]
             out += right[:, others] @ (by_atom[:, atoms] @ between).T
         return out.T
 

@@ -49,12 +49,7 @@ class Program:
                 f"inputs: expected at least one variable, and finite means, got {shown((covariance, mean))}"
             )
         check_covariance("covariance", matrix)
-        group = InputGroup(means, (matrix + matrix.T) / 2)
-        variables = [GVar(self._tape, group, index) for index in range(len(matrix))]
-        for index, variable in enumerate(variables):
-            variable.name = name if name is None or len(variables) == 1 else f"{name}[{index}]"
-            self._tape.record(variable)
-        return variables
+        return InputGroup(means, (matrix + matrix.T) / 2).declare(self._tape, name)
 
     def matrix(self, *, variance: float = 1.0, name: str | None = None) -> AVar:
         """An A-var, with entries N(0, variance / width). It may be used any number of times."""
@@ -110,7 +105,7 @@ def _line(variable: Variable) -> str:
     source, is_vector = variable.source, isinstance(variable, GVar)
     if isinstance(source, InputGroup):
         index = variable.operand
-        return f"Input    {variable} : G ~ N({source.mean[index]:.4g}, {source.covariance[index, index]:.4g})"
+        return f"Input    {variable} : G ~ N({source.mean[index]:.4g}, {source.covariance([index], [index])[0, 0]:.4g})"
     if variable.terms is None:
         return (
             f"MatMul   {variable} : G = {source} @ {variable.operand}"

@@ -8,7 +8,6 @@ import numpy as np
 
 from widelimit.errors import InputError, shown, whole_number
 from widelimit.model.activations import apply_elementwise
-from widelimit.model.arrays import matrix_root
 from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Scalar, Tape, Variable, function_name
 from widelimit.runtime import random_generator, require_memory
 
@@ -28,7 +27,7 @@ class Run:
         with np.errstate(all="ignore"):
             for line in tape.lines:
                 if isinstance(line, HVar):
-                    arguments = (self._values[argument].copy() for argument in line.arguments)
+                    arguments = (self._values[argument] for argument in line.arguments)
                     value = apply_elementwise(function_name(line.function), line.function, *arguments)
                 elif not isinstance(line, Linear):
                     continue
@@ -60,7 +59,7 @@ class Run:
 
     def _draw(self, source: Any, rng: np.random.Generator) -> np.ndarray:
         if isinstance(source, InputGroup):
-            root = matrix_root(source.covariance)
+            root = source.root()
             return source.mean[:, None] + root @ rng.standard_normal((root.shape[1], self.width))
         shape = (self.width, self.width) if isinstance(source, AVar) else self.width
         return rng.normal(0, math.sqrt(source.variance / self.width), shape)

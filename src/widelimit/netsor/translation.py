@@ -1,5 +1,6 @@
 """A network as a NETSOR program: the supplement's Algorithm 1, with biases, pooling and residual sums."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,11 +16,12 @@ from widelimit.model.lowering import lower
 from widelimit.model.network import Network, checked_network
 from widelimit.model.patches import Axis, Window
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.underflow import check_underflow
 from widelimit.netsor.program import Program
-from widelimit.netsor.variables import MAX_LINES, TOO_LARGE, GVar, combination, nonlin
+from widelimit.netsor.sizes import Roots, checked_roots
+from widelimit.netsor.variables import GVar, InputGroup, combination, nonlin
 
-MAX_TERMS = 20_000_000
-MAX_LAYER_VARIABLES = 8192  # images times positions
+MAX_DENSE_INPUTS = 512  # beyond it, the inputs' covariance is kept as a factor
 
 
 def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Program:
@@ -31,8 +33,10 @@ def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Pro
     steps = lower(checked_network(net).layers, x.shape[2:])
     if not isinstance(last := steps[-1], Convolve):
         raise InputError(f"{last.path}: a program's outputs come from a random layer; end the network in Conv or Dense")
-    _check_size(steps, x)
-    translator = _Translator(x, one_of("patch_function", patch_function, ("thesis", "supplement")) == "supplement")
+    centred = one_of("patch_function", patch_function, ("thesis", "supplement")) == "supplement"
+    roots = checked_roots(steps, x.shape)
+    check_underflow(steps, x, "float64")
+    translator = _Translator(x, roots, centred)
     features = translator.chain(steps[:-1], Features.of([None] * translator.pixels.shape[1]))
     translator.program.output(*translator.convolve(last, features, is_output=True))
     return translator.program
@@ -61,7 +65,8 @@ class Features:
 
 
 class _Translator:
-    def __init__(self, x: np.ndarray, centred: bool) -> None:
+    def __init__(self, x: np.ndarray, roots: Roots, centred: bool) -> None:
+        self._roots = roots
         self.program, self.images, self.centred = Program(), len(x), centred
         self.pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1) / math.sqrt(x.shape[1])
         self._pixel_variables: list[GVar] = []
@@ -73,8 +78,8 @@ class _Translator:
                 case Convolve():
                     features = Features.of(self.convolve(step, features, is_output=False))
                 case Average():
-                    mean = np.full(step.window.offsets, 1 / step.window.offsets)
-                    features = Features(features.variables, self._filter(step.window, mean) @ features.mixing)
+                    mean = sparse.csc_array(np.full((step.window.offsets, 1), 1 / step.window.offsets))
+                    features = Features(features.variables, self._filters(step.window, mean) @ features.mixing)
                 case Activate() if not isinstance(step.activation, Identity):
                     gaussians = _combinations(features.mixing, features.variables)
                     features = Features.of([nonlin(step.activation, each) for each in gaussians])
@@ -90,21 +95,35 @@ class _Translator:
         """Equations (10) and (11): a MatMul by an independent U_s for each column s of R, then LinComb with R."""
         self._layers += 1
         window = Window(tuple(map(supplement_axis, step.window.axes))) if self.centred and step.spatial else step.window
-        filters = [self._filter(window, column) @ features.mixing for column in step.prior.root.T]
+        root = self._roots[step.path]
+        size = self.images * window.outputs
+        filters = self._filters(window, root) @ features.mixing
         if features.variables[0] is None and not is_output:  # Z^(1) is exactly Gaussian, and so an input
-            patches = np.hstack([each @ self.pixels.T for each in filters])
-            return self.program.inputs(patches @ patches.T + step.bias_var, name=f"Z{self._layers}")
+            patches = (filters @ self.pixels.T).reshape(root.shape[1], size, -1).swapaxes(0, 1)
+            return self._inputs(patches.reshape(size, -1), step.bias_var, f"Z{self._layers}")
 
-        variables, products, columns = self._as_variables(features), [], []
+        variables = self._as_variables(features)
         new_matrix, letter = (self.program.readout, "o") if is_output else (self.program.matrix, "U")
-        for index, each in enumerate(filters):
-            used, matrix = np.unique(each.indices), new_matrix(name=f"{letter}{self._layers}[{index}]")
+        products: list[Any] = []
+        product_of = np.empty(filters.nnz, int)  # for each of the filters' entries
+        for index, (start, stop) in enumerate(itertools.pairwise(filters.indptr[::size])):
+            used, places = np.unique(filters.indices[start:stop], return_inverse=True)
+            product_of[start:stop] = len(products) + places
+            matrix = new_matrix(name=f"{letter}{self._layers}[{index}]")
             products += [matrix @ variables[column] for column in used]
-            columns.append(each[:, used])
+        entries = filters.tocoo()
+        mixing = sparse.csr_array((entries.data, (entries.row % size, product_of)), (size, len(products)))
         if step.bias_var or not products:
             products.append(self._bias(step.bias_var, is_output))
-            columns.append(sparse.csr_array(np.ones((filters[0].shape[0], 1))))
-        return _combinations(sparse.hstack(columns, "csr"), products)
+            mixing = sparse.hstack([mixing, sparse.csr_array(np.ones((size, 1)))], "csr")
+        return _combinations(mixing, products)
+
+    def _inputs(self, factor: np.ndarray, bias_var: float, name: str) -> list[GVar]:
+        """G-vars with the covariance factor factor^T + bias_var."""
+        if len(factor) <= MAX_DENSE_INPUTS:
+            return self.program.inputs(factor @ factor.T + bias_var, name=name)
+        factor = np.column_stack([factor, np.full(len(factor), math.sqrt(bias_var))])
+        return InputGroup(np.zeros(len(factor)), factor, is_factor=True).declare(self.program._tape, name)
 
     def _bias(self, variance: float, is_output: bool) -> Any:
         """An input G-var; or for the output, an O-var of its own on a constant."""
@@ -113,22 +132,23 @@ class _Translator:
         (one,) = self.program.inputs(0.0, mean=1.0, name="one")
         return self.program.readout(variance=variance, name=f"b{self._layers}") @ one
 
-    def _filter(self, window: Window, weights: np.ndarray) -> sparse.csr_array:
-        """The convolution of every image with one fixed filter."""
-        taps = np.flatnonzero(weights)
-        reads = window.patches[taps]
-        entries = (
-            np.repeat(weights[taps], window.outputs),
-            (np.tile(np.arange(window.outputs), len(taps)), reads.ravel()),
-        )
-        one_image = sparse.csr_array(entries, (window.outputs, window.inputs + 1))[:, :-1]
-        return sparse.block_diag([one_image] * self.images, "csr")
+    def _filters(self, window: Window, weights: sparse.csc_array) -> sparse.csr_array:
+        """Convolutions with each column of `weights`, with a row for each column, image and output position."""
+        taps = weights.tocoo()
+        reads = window.patches[taps.row][:, None, :]
+        images = np.arange(self.images)[:, None]
+        rows = (taps.col[:, None, None].astype(int) * self.images + images) * window.outputs + np.arange(window.outputs)
+        columns = images * window.inputs + reads
+        values = np.broadcast_to(taps.data[:, None, None], rows.shape)
+        inside = np.broadcast_to(reads < window.inputs, rows.shape)
+        shape = (weights.shape[1] * self.images * window.outputs, self.images * window.inputs)
+        return sparse.csr_array((values[inside], (rows[inside], columns[inside])), shape)
 
     def _as_variables(self, features: Features) -> list[Any]:
         """Pixels that must meet other variables become G-vars with the same second moments over channels."""
         if features.variables[0] is not None:
             return features.variables
-        self._pixel_variables = self._pixel_variables or self.program.inputs(self.pixels.T @ self.pixels, name="X")
+        self._pixel_variables = self._pixel_variables or self._inputs(self.pixels.T, 0.0, "X")
         return self._pixel_variables
 
 
@@ -143,41 +163,3 @@ def _combinations(mixing: sparse.csr_array, variables: list[Any]) -> list[Any]:
             terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else combination(terms or [(0.0, variables[0])])
         )
     return results
-
-
-def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
-    lines = terms = 0
-
-    def count(chain: Sequence[Step], variables: int, spread: int) -> tuple[int, int]:
-        """Follows how many variables the features hold, and how many of them one position mixes."""
-        nonlocal lines, terms
-        for step in chain:
-            if max(variables, size := len(x) * step.positions) > MAX_LAYER_VARIABLES:
-                raise InputError(
-                    f"{step.path}: the program needs {max(variables, size):,} variables here (images times positions), "
-                    f"and the limit is {MAX_LAYER_VARIABLES:,}; {TOO_LARGE}"
-                )
-            match step:
-                case Convolve():
-                    offsets, rank = (
-                        step.window.offsets,
-                        step.window.offsets if step.prior.independent else step.prior.root.shape[1],
-                    )
-                    added = size * rank * min(spread * (offsets if step.mixes_offsets else 1), variables // len(x))
-                    lines, terms = lines + min(rank * variables, added) + size, terms + added
-                    variables, spread = size, 1
-                case Average():
-                    spread *= step.window.offsets
-                case Activate():
-                    lines, variables, spread = lines + size, size, 1
-                case Add():
-                    body, shortcut = count(step.body, variables, spread), count(step.shortcut, variables, spread)
-                    variables, spread = body[0] + shortcut[0], body[1] + shortcut[1]
-        return variables, spread
-
-    count(steps, len(x) * math.prod(x.shape[2:]), 1)
-    if lines > MAX_LINES or terms > MAX_TERMS:
-        raise InputError(
-            f"the program would have about {lines:,} lines and {terms:,} terms, past the limits of {MAX_LINES:,} and "
-            f"{MAX_TERMS:,}; {TOO_LARGE}"
-        )

@@ -9,6 +9,7 @@ import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
 from widelimit.model.activations import ACTIVATIONS, Tanh, check_elementwise
+from widelimit.model.arrays import matrix_root
 
 MAX_LINES = 1_000_000
 TOO_LARGE = "for a network of layers, `kernel` gives the same limit at any size"
@@ -168,10 +169,30 @@ class OVar(Matrix):
 
 @dataclass(eq=False)
 class InputGroup:
-    """The joint law of some input G-vars. Each has this as its `source`, and its index as its `operand`."""
+    """The joint law of some input G-vars. Each has this as its `source`, and its index as its `operand`.
+
+    `matrix` is their covariance, or if `is_factor` an F whose F F^T is, which for a large image is far smaller.
+    """
 
     mean: np.ndarray
-    covariance: np.ndarray
+    matrix: np.ndarray
+    is_factor: bool = False
+
+    def covariance(self, rows: Any, columns: Any) -> np.ndarray:
+        if self.is_factor:
+            return self.matrix[rows] @ self.matrix[columns].T
+        return self.matrix[np.ix_(rows, columns)]
+
+    def root(self) -> np.ndarray:
+        return self.matrix if self.is_factor else matrix_root(self.matrix)
+
+    def declare(self, tape: Tape, name: str | None) -> list[GVar]:
+        """Write the group's variables as lines."""
+        variables = [GVar(tape, self, index) for index in range(len(self.mean))]
+        for index, variable in enumerate(variables):
+            variable.name = name if name is None or len(variables) == 1 else f"{name}[{index}]"
+            tape.record(variable)
+        return variables
 
 
 def nonlin(function: Callable, *arguments: GVar) -> HVar:

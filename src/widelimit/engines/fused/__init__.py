@@ -6,5 +6,5 @@ map on columns. Independent weights never mix offsets y' - y or x' - x, so the t
 plane passes through a whole run of layers inside the cache. Each SIMD lane holds another pair of images.
 
     graph -> layout -> schedule -> program    turn a network into index tables, in NumPy
-    lanes -> moments -> machine               are compiled once, and run any such tables
+    lanes -> moments -> machine               are compiled once (see caching), and run any such tables
 """

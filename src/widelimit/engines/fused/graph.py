@@ -8,13 +8,13 @@ import numpy as np
 from widelimit.engines.fused import tables
 from widelimit.engines.task import Task
 from widelimit.model.activations import GELU, Erf, Identity, Pointwise, Rectifier
+from widelimit.model.lowering import SMALLER_IMAGES
 from widelimit.model.patches import Axis, Window
 from widelimit.model.prior import Explicit, Prior, Stationary
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 from widelimit.runtime import require_memory
 
 FLOAT64 = np.empty(0)
-SMALLER_IMAGES = "use smaller images or filters"
 
 
 @dataclass(eq=False)

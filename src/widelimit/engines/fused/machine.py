@@ -4,16 +4,14 @@
 or, as a 2-D array, `right` again: then each image meets itself, and its variances are recorded on the way.
 """
 
-import hashlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numba.extending import overload
 
 from widelimit.engines.fused import moments
+from widelimit.engines.fused.caching import code_version, compiled_and_cached
 from widelimit.engines.fused.lanes import (
     WIDE,
     Vector,
@@ -42,7 +40,6 @@ from widelimit.engines.fused.tables import (
     TAPS,
     Program,
 )
-from widelimit.model import gaussian
 
 Array = np.ndarray
 
@@ -284,16 +281,7 @@ def _entry_points(version: int) -> list[Callable]:
             _run(program, arena, profiles[j], profiles[j], out[j], stop)
         return version
 
-    try:
-        return [njit(nogil=True, cache=True)(function) for function in (run_pairs, run_selves)]
-    except RuntimeError:  # there is no writable place for the cache
-        return [njit(nogil=True)(function) for function in (run_pairs, run_selves)]
+    return [compiled_and_cached(function) for function in (run_pairs, run_selves)]
 
 
-def _source_version() -> int:
-    files = [Path(__file__).with_name(f"{name}.py") for name in ("lanes", "moments", "tables")]
-    sources = b"".join(file.read_bytes() for file in [*files, Path(gaussian.__file__)])
-    return int.from_bytes(hashlib.sha256(sources).digest()[:7])
-
-
-run_pairs, run_selves = _entry_points(_source_version())
+run_pairs, run_selves = _entry_points(code_version())

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from widelimit.engines.fused import tables
-from widelimit.engines.fused.graph import SMALLER_IMAGES, Node
+from widelimit.engines.fused.graph import Node
 from widelimit.engines.fused.lanes import WIDE, lane_count
 from widelimit.engines.fused.layout import HORIZONTAL, VERTICAL, lay_out, split_into_runs
 from widelimit.engines.fused.schedule import make_schedule
 from widelimit.engines.task import Task
+from widelimit.model.lowering import SMALLER_IMAGES
 from widelimit.runtime import require_memory
 
 # Measured roughly, for one vector; they serve to size tiles and to estimate times.

@@ -1,0 +1,87 @@
+"""Refuses a kernel that sinks, in any layer, to where floating point loses digits that matter to the result.
+
+Overflow shows itself as infinity, but underflow leaves no trace. So each position's second moment is followed through
+the network twice: as it is, and with the precision's smallest number added at every step. A layer may underflow
+without harm, as when a bias follows it; then the two still agree at the end.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from widelimit.errors import InputError
+from widelimit.model.activations import Pointwise
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.variances import largest_moments, offset_weights, pixel_moments, weighted_patches
+
+MARGIN = 1e3  # above the smallest normal number
+NODES, MASSES = np.polynomial.hermite_e.hermegauss(4)  # exact for rectifiers, and of the right size for the others
+
+
+@np.errstate(all="ignore")
+def check_underflow(steps: tuple[Step, ...], x: np.ndarray, dtype: str) -> None:
+    """The faintest image stands for all."""
+    pixels = tuple(range(1, x.ndim))
+    peaks = np.maximum(x.max(pixels).astype(float), -x.min(pixels).astype(float))
+    index = int(np.argmin(np.where(peaks > 0, peaks, np.inf)))
+    image = x[index : index + 1].astype(float)
+    tiny = float(np.finfo(dtype).tiny)
+    if _least_possible(steps, image) > MARGIN * tiny:
+        return
+    plain = pixel_moments(image)
+    start = np.concatenate([plain, plain + tiny * image.any(1)])
+    places = ["the input"] if _has_sunk(start) else []
+    if _has_sunk(_follow(steps, start, tiny, places)):
+        remedy = ", or use dtype='float64'" if dtype == "float32" else ""
+        raise InputError(
+            f"the kernel underflows {dtype} at {places[0]}, for image {index}; "
+            f"scale the images or weight_var up{remedy}"
+        )
+
+
+def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
+    """A floor under every moment that `_follow` would find not to be zero. It clears nearly all networks at no cost."""
+    least = np.abs(image).min(where=image != 0, initial=1.0) ** 2 / image.shape[1]
+    for step in walk(steps):
+        if isinstance(step, Convolve | Average):
+            weights = offset_weights(step)
+            least *= weights.min(where=weights > 0, initial=1.0)
+            least /= step.window.offsets if step.mixes_offsets else 1
+        if isinstance(step, Convolve) and step.bias_var:
+            least = min(least, step.bias_var)
+        if isinstance(step, Activate):
+            least = min(least, _mean_square(step.activation, np.array([least]))[0])
+    return least
+
+
+def _follow(steps: Sequence[Step], moments: np.ndarray, tiny: float, places: list[str]) -> np.ndarray:
+    """`moments` holds the plain ones and the padded ones. Each step at which they are apart joins `places`."""
+    for step in steps:
+        padded = moments[1:]
+        match step:
+            case Convolve() | Average():
+                weights = offset_weights(step)
+                # What is exactly zero stays so. Elsewhere both the weights and the sums may underflow.
+                reach = np.where(padded > 0, 1 + padded, 0)
+                moments = largest_moments(step, moments)
+                moments[1:] += tiny * weighted_patches(step, np.sign(weights), reach) / step.window.offsets
+                if isinstance(step, Convolve) and step.bias_var:
+                    moments += step.bias_var
+                    moments[1:] += tiny
+            case Activate():
+                moments = _mean_square(step.activation, moments)
+                moments[1:] += tiny * (moments[1:] > 0)
+            case Add():
+                moments = _follow(step.body, moments, tiny, places) + _follow(step.shortcut, moments, tiny, places)
+        if _has_sunk(moments):
+            places.append(step.path)
+    return moments
+
+
+def _has_sunk(moments: np.ndarray) -> bool:
+    plain, padded = moments
+    return bool(MARGIN * np.max(padded - plain) > np.max(plain))
+
+
+def _mean_square(activation: Pointwise, variances: np.ndarray) -> np.ndarray:
+    return activation(np.sqrt(variances)[..., None] * NODES) ** 2 @ (MASSES / MASSES.sum())

@@ -1,0 +1,65 @@
+"""What the linear steps can do to each position's second moment, without looking at pairs of positions.
+
+By the Cauchy-Schwarz inequality, the sum of Sigma[p, p'] N[p, p'] is at most that of |Sigma[p, p']| d[p] d[p'], where
+d[p]^2 = N[p, p]. That in turn is at most the sum of w[p] N[p, p], where w holds the row sums of |Sigma|. For
+independent weights all three are equal.
+"""
+
+import numpy as np
+
+from widelimit.model.arrays import take
+from widelimit.model.patches import Axis
+from widelimit.model.prior import Explicit
+from widelimit.model.steps import Average, Convolve
+
+MAX_MATRIX_OFFSETS = 1024
+
+
+def pixel_moments(x: np.ndarray) -> np.ndarray:
+    """The mean square over channels: shape (n, *spatial)."""
+    return np.square(x, dtype=float).mean(1)
+
+
+def largest_moments(step: Convolve | Average, moments: np.ndarray) -> np.ndarray:
+    """The most that the step, without its bias, can make of `moments`, which is (n, *spatial)."""
+    if isinstance(step, Average):
+        return weighted_patches(step, offset_weights(step), np.sqrt(moments)) ** 2
+    if step.prior.independent or step.window.offsets > MAX_MATRIX_OFFSETS:
+        return weighted_patches(step, offset_weights(step), moments)
+    deviations = take(np.sqrt(moments).reshape(len(moments), -1), step.window.patches, -1)
+    sigma = np.abs(step.prior.matrix(moments))
+    return (deviations * (sigma @ deviations)).sum(1).reshape(len(moments), *step.spatial)
+
+
+def offset_weights(step: Convolve | Average) -> np.ndarray:
+    """w, in the shape of the window."""
+    size = step.window.size
+    if isinstance(step, Average):
+        return np.full(size, 1 / step.window.offsets)
+    if isinstance(step.prior, Explicit):
+        return np.abs(step.prior.covariance).sum(1).reshape(size)
+    if step.prior.independent:
+        return np.full(size, step.prior.weight_var / step.window.offsets)
+    sums = step.prior.by_lag(np.empty(0))
+    for axis in range(len(size)):
+        backwards = np.cumsum(sums, axis)
+        sums = backwards + np.flip(backwards, axis) - sums.take([0], axis)
+    return sums
+
+
+def weighted_patches(step: Convolve | Average, weights: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """The sum of weights[p] moments[q(p)] at each output position q. `moments` is (n, *spatial)."""
+    if step.window.covers_input:
+        total = moments.reshape(len(moments), -1) @ weights.ravel()
+    else:
+        total = _along_axes(step.window.axes, weights, moments)
+    return total.reshape(len(moments), *step.spatial)
+
+
+def _along_axes(axes: tuple[Axis, ...], weights: np.ndarray, moments: np.ndarray) -> np.ndarray:
+    """One offset at a time, so that large images need no table of patches."""
+    if not axes:
+        return weights * moments
+    sources = axes[0].sources()
+    shifted = (take(moments, np.where(row < 0, axes[0].length, row), -len(axes)) for row in sources)
+    return np.asarray(sum(_along_axes(axes[1:], *each) for each in zip(weights, shifted)))
