@@ -4,6 +4,7 @@ import contextlib
 import time
 import tracemalloc
 
+import numpy as np
 from hypothesis import strategies as st
 
 import widelimit as wl
@@ -35,14 +36,32 @@ def damaged(draw, original):
     return bytes(data)
 
 
+def spoilt(original, count, seed=0):
+    """Copies that are cut, have one bit flipped, or have a wrong number in their header, in turn."""
+    rng = np.random.default_rng(seed)
+    # Padding would take most of the flips.
+    places = np.flatnonzero(np.convolve(np.frombuffer(original, np.uint8) > 0, np.ones(5), "same"))
+    for index in range(count):
+        data = bytearray(original)
+        if index % 4 == 0:
+            del data[rng.integers(len(data)) :]
+        elif index % 4 == 1:
+            at = rng.choice(places[:200])
+            data[at : at + 4] = NASTY[rng.integers(2)]
+        else:
+            data[rng.choice(places)] ^= 1 << int(rng.integers(8))
+        yield bytes(data)
+
+
 def ends_cleanly(read):
-    """In a result or an InputError, within caps that only a runaway would reach."""
+    """Its result, or None for an InputError, within caps that only a runaway would reach."""
     tracemalloc.start()
-    start = time.process_time()
+    start, result = time.monotonic(), None
     try:
         with contextlib.suppress(wl.InputError):
-            read()
+            result = read()
         assert tracemalloc.get_traced_memory()[1] < 100e6
-        assert time.process_time() - start < 20
+        assert time.monotonic() - start < 30
     finally:
         tracemalloc.stop()
+    return result

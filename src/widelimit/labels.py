@@ -12,6 +12,7 @@ from widelimit.errors import InputError, shown
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 FEW_CLASSES = 20
+MOST_LEVELS = 100  # of a quantity such as a dose, whose fractions name classes
 LARGEST_CLASS_NUMBER = 1000  # of a set of which only some classes are present
 
 
@@ -45,17 +46,20 @@ def warn_of_lookalikes(classes: np.ndarray) -> None:
 
 
 def refuse_regression(labels: np.ndarray) -> None:
-    """Numbers are targets and not classes if many are fractions, or if they are scattered and seldom repeat."""
+    """Numbers are targets and not classes if there are many, they seldom repeat, and they do not count classes."""
     classes, counts = np.unique(labels, return_counts=True)
     numbers = [_number(name) for name in classes.tolist()]
     are_many = len(classes) > FEW_CLASSES or len(classes) > max(len(labels) / 2, 4)
     if not are_many or None in numbers:
         return
     values = np.array(numbers, float)
+    often_repeat = np.mean(counts == 1) < 0.2
     if (values == np.rint(values)).all():
         are_names = labels.dtype.kind not in "iuf"
-        if are_names or np.mean(counts == 1) < 0.2 or _look_numbered(values):
+        if often_repeat or are_names or _look_numbered(values):
             return
+    elif often_repeat and len(classes) <= MOST_LEVELS:
+        return
     raise InputError(
         f"the labels are {len(classes):,} different numbers from {values.min():g} to {values.max():g}, for "
         f"{len(labels):,} images, which makes this a regression; use GPRegressor, or if they are classes, give them "

@@ -1,5 +1,4 @@
 import csv
-import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from typer.testing import CliRunner
 
 import widelimit as wl
-from widelimit.cli import app
 
+from commands import run
 from networks import TABLE
 
 NAMES = np.array(["=1+1", "[bold]", *"cdefghij"])
@@ -22,12 +20,6 @@ def workplace(tmp_path, monkeypatch, digits):
     monkeypatch.chdir(tmp_path)
     x, y = digits[0], NAMES[digits[1]]
     np.savez("d.npz", x_train=x[:120], y_train=y[:120], x_test=x[120:180], y_test=y[120:180])
-
-
-def run(line, code=0):
-    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
-    assert result.exit_code == code, result.output
-    return json.loads(result.stdout) if "--json" in line else result.output
 
 
 def test_describe():

@@ -102,3 +102,10 @@ def test_higher_p_has_the_stated_constants():
 def test_too_large_is_refused():
     with pytest.raises(wl.InputError, match=r"10,240 rows.*fewer"):
         wl.wasserstein_bound(wl.preset("myrtle5"), np.ones((10, 3, 32, 32)), width=8)
+
+
+def test_a_certified_bound_above_the_theorem_is_reported_as_it_is(monkeypatch):
+    honest = wl.wasserstein_bound(one_hidden_layer("relu"), [[1.0]], width=16)
+    monkeypatch.setattr("widelimit.convergence.recursions.theorem_recursion", lambda *_: [0.0, 1e-3])
+    with pytest.warns(UserWarning, match="above Theorem 2.1"):
+        assert wl.wasserstein_bound(one_hidden_layer("relu"), [[1.0]], width=16).certified == honest.certified

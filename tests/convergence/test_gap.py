@@ -3,8 +3,11 @@ import pytest
 from scipy import integrate, special, stats
 
 import widelimit as wl
+from widelimit.convergence.tails import trace_ceiling
+from widelimit.model.lowering import lower
 
 from networks import TABLE, fixture, random_case
+from relu_chains import chain, exact_distance
 
 EXACT = fixture("wasserstein.json")["exact_w2"]
 NETS = {
@@ -103,3 +106,52 @@ def test_required_width():
     assert at.certified <= 0.01 < below.certified
     with pytest.raises(wl.InputError, match="could not be confirmed"):
         wl.required_width(NETS["relu"], [[1.0]], tolerance=1e-9, seed=0)
+
+
+def test_the_exact_law_of_a_chain_agrees_with_the_known_values():
+    assert exact_distance(1, 16) == pytest.approx(EXACT["relu"]["w2"]["16"], rel=1e-8)
+    assert exact_distance(50, 16) == pytest.approx(1.215, abs=1e-3)
+
+
+@pytest.mark.parametrize(("depth", "width"), [(14, 2), (50, 16), (50, 2), (20, 8)])
+def test_the_bracket_holds_under_heavy_tails(depth, width):
+    for seed in range(4):
+        gap = wl.wasserstein_gap(chain(depth), [[1.0]], width=width, seed=seed, draws=4096)
+        assert gap.lower <= exact_distance(depth, width) <= gap.upper < 1.4143
+        assert "heavy" in gap.advice
+
+
+def test_a_heavy_tail_behind_a_large_bias():
+    """Every draw is dead, so all look alike. But 1 of the variance is left to draws of probability 0.75^40."""
+    net = wl.Network(*chain(40).layers[:-1], wl.Dense(weight_var=2, bias_var=100))
+    gap = wl.wasserstein_gap(net, [[1.0]], width=2, seed=0, draws=1024)
+    assert gap.heavy_tailed and gap.upper > 0.99
+
+
+@pytest.mark.parametrize(
+    "name", [name for name, case in TABLE.items() if not isinstance(case.net.layers[-1], wl.Residual)]
+)
+def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
+    net, x = TABLE[name].net, TABLE[name].images(2)
+    width = x.shape[1] if "residual" in name else 2
+    norms = (wl.sample(net, x, width=width, draws=20_000, seed=0) ** 2).reshape(20_000, -1).sum(1)
+    assert norms.mean() - 4 * stats.sem(norms) < trace_ceiling(lower(net.layers, x.shape[2:]), x) < np.inf
+
+
+def test_a_heavy_tail_of_an_unknown_function_has_no_upper_limit():
+    relu = wl.Activation(lambda v: np.maximum(v, 0))
+    net = wl.Network(wl.Dense(), *[relu, wl.Dense(weight_var=2)] * 14)
+    gap = wl.wasserstein_gap(net, [[1.0]], width=2, seed=0, draws=512)
+    assert gap.upper == np.inf and "lipschitz" in gap.advice
+
+
+def test_a_deep_network_finds_its_width():
+    found = wl.required_width(chain(40), [[1.0]], tolerance=0.1, seed=0, draws=1024)
+    assert found.gap.upper <= 0.1 and 500 < found.width < 1500
+
+
+def test_limits_that_cross_are_reported_as_they_are(monkeypatch):
+    monkeypatch.setattr("widelimit.convergence.gap.lower_limit", lambda *_: 0.25)
+    with pytest.warns(UserWarning, match="limits cross"):
+        gap = wl.wasserstein_gap(NETS["relu"], [[1.0]], width=64, seed=0, draws=1024)
+    assert gap.lower == pytest.approx(0.5) and gap.upper < 0.1 and "cross" in gap.advice

@@ -1,79 +1,42 @@
 import gzip
-import io
 import os
 import pickle
 import struct
-import zlib
 
 import numpy as np
 import pytest
 from hypothesis import given
-from PIL import Image
 
 import widelimit as wl
 
-from damage import damaged, ends_cleanly
-
-RNG = np.random.default_rng(0)
-COLOUR, GREY = (
-    RNG.integers(256, size=(4, 3, 32, 32), dtype=np.uint8),
-    RNG.integers(256, size=(4, 1, 6, 6), dtype=np.uint8),
+from damage import damaged, ends_cleanly, spoilt
+from samples import (
+    COLOUR,
+    GREY,
+    LABELS,
+    RNG,
+    cifar_100_binary,
+    cifar_100_pickle,
+    cifar_binary,
+    cifar_pickle,
+    csv,
+    deep_colour_png,
+    folder,
+    hdf5,
+    hugging_face,
+    idx,
+    mat,
+    mat_7_3,
+    npy,
+    npz,
+    parquet,
+    picture,
+    rotated,
+    tiff,
+    write,
 )
-LABELS = np.array([0, 0, 1, 2])
 
-
-def idx(array):
-    return struct.pack(f">HBB{array.ndim}I", 0, 8, array.ndim, *array.shape) + array.astype(np.uint8).tobytes()
-
-
-def cifar_binary(x=COLOUR):
-    return np.column_stack([LABELS, x.reshape(4, -1)]).astype(np.uint8).tobytes()
-
-
-def cifar_pickle(protocol=2, x=COLOUR):
-    return pickle.dumps({b"data": x.reshape(4, -1), b"labels": LABELS.tolist(), b"filenames": [b"a"] * 4}, protocol)
-
-
-def npz(**arrays):
-    np.savez_compressed(file := io.BytesIO(), **arrays)
-    return file.getvalue()
-
-
-def npy(array):
-    np.save(file := io.BytesIO(), array)
-    return file.getvalue()
-
-
-def picture(array, kind="png", mode=None, **options):
-    image = Image.fromarray(np.moveaxis(array, 0, -1).squeeze())
-    (image.convert(mode) if mode else image).save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-def deep_colour_png(array):
-    def chunk(name, data):
-        return struct.pack(">I", len(data)) + name + data + struct.pack(">I", zlib.crc32(name + data))
-
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in np.moveaxis(array, 0, -1))
-    header = struct.pack(">IIBBBBB", array.shape[2], array.shape[1], 16, 2, 0, 0, 0)
-    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR", header) + chunk(b"IDAT", zlib.compress(rows)) + chunk(b"IEND", b"")
-
-
-def folder(x, suffix, encode):
-    files = {f"d/{label}/{index}.{suffix}": encode(image) for index, (image, label) in enumerate(zip(x, LABELS))}
-    return files | {"d/.DS_Store": b"?", "d/0/._0.png": b"?", "d/notes.txt": b"?", "d/.hidden/1.png": b"?"}
-
-
-def rotated(image):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    return picture(np.rot90(image, axes=(1, 2)), exif=exif)
-
-
-def csv(x):
-    return "\n".join(",".join(map(str, [label, *image.ravel()])) for image, label in zip(x, LABELS)).encode()
-
-
+LAST = COLOUR.transpose(0, 2, 3, 1)
 CONTAINERS = {
     "npz first": (COLOUR, {"d.npz": npz(images=COLOUR, labels=LABELS)}),
     "npz last": (COLOUR, {"d.npz": npz(X=COLOUR.transpose(0, 2, 3, 1), y=np.eye(3)[LABELS])}),
@@ -105,14 +68,47 @@ CONTAINERS = {
     "palette": (GREY, folder(GREY, "png", lambda image: picture(image, mode="P"))),
     "16-bit": (GREY, folder(GREY, "png", lambda image: picture(image.astype(np.uint16) * 257))),
     "exif": (COLOUR, folder(COLOUR, "png", rotated)),
+    **{f"table named {name}": (GREY, {name: csv(GREY)}) for name in ("a.data", "a.tra", "zip.train", "a")},
+    "table gz without a suffix": (GREY, {"zip.train.gz": gzip.compress(csv(GREY).replace(b",", b" "))}),
+    "npz named csv": (GREY, {"d.csv": npz(x=GREY, y=LABELS)}),
+    "idx named bin": (GREY, {"a-images.bin": idx(GREY[:, 0]), "a-labels.bin": idx(LABELS)}),
+    "pictures without suffixes": (COLOUR, folder(COLOUR, "normal", picture) | {"d/0/0.png.bak": picture(GREY[0])}),
+    "wrapped folder": (GREY, {f"d/pets{name[1:]}": raw for name, raw in folder(GREY, "png", picture).items()}),
+    "splits and more": (
+        GREY,
+        {f"d/train{name[1:]}": raw for name, raw in folder(GREY, "png", picture).items()}
+        | {"d/test/1.png": b"", "d/extra/1.png": b""},
+    ),
+    "emnist": (GREY, {"emnist-x-images-idx3-ubyte": idx(GREY[:, 0].mT), "emnist-x-labels-idx1-ubyte": idx(LABELS)}),
+    "cifar-100 binary": (COLOUR, {"d/train.bin": cifar_100_binary()}),
+    "cifar-100 pickle": (COLOUR, {"d/cifar-100-python/train": cifar_100_pickle(), "d/cifar-100-python/meta": b"?"}),
+    "svhn": (COLOUR, {"d.mat": mat(X=COLOUR.transpose(2, 3, 1, 0), y=LABELS[:, None])}),
+    "mat rows": (GREY, {"d": mat(True, fea=GREY.reshape(4, -1), gnd=LABELS * 1.0)}),
+    "mat struct": (
+        GREY,
+        {"d.mat": mat(dataset={"train": {"images": GREY[:, 0].transpose(1, 2, 0), "labels": LABELS}})},
+    ),
+    "mat 7.3": (COLOUR, {"d.mat": mat_7_3(X=COLOUR.transpose(2, 3, 1, 0), y=LABELS[:, None])}),
+    "hdf5": (COLOUR, {"d.h5": hdf5({"images": LAST, "labels": LABELS}, compression="gzip")}),
+    "hdf5 groups": (GREY, {"d": hdf5({"train/data": GREY, "train/target": LABELS.astype("S"), "test/data": GREY[:1]})}),
+    "hdf5 sets": (COLOUR, {"d.hdf5": hdf5({"train_set_x": LAST, "train_set_y": LABELS, "list_classes": [1]})}),
+    "parquet": (COLOUR, {"d.parquet": hugging_face(label=LABELS)}),
+    "parquet shards": (
+        COLOUR,
+        {
+            "d/data/train-00000-of-00002.parquet": hugging_face(COLOUR[:1], "img", fine_label=[0], coarse_label=[7]),
+            "d/data/train-00001-of-00002.parquet": hugging_face(
+                COLOUR[1:], "img", fine_label=LABELS[1:], coarse_label=[7] * 3
+            ),
+            "d/data/test-00000-of-00001.parquet": b"?",
+        },
+    ),
+    "parquet lists": (GREY, {"d.parquet": parquet(image=GREY[:, 0].tolist(), label=LABELS)}),
+    "parquet columns": (
+        GREY,
+        {"d.parquet": parquet(y=LABELS, **{f"p{i}": c for i, c in enumerate(GREY.reshape(4, -1).T)})},
+    ),
 }
-
-
-def write(tmp_path, files):
-    for name, raw in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_bytes(raw)
-    return tmp_path / next(iter(files)).split("/")[0]
 
 
 @pytest.mark.parametrize(("pixels", "files"), CONTAINERS.values(), ids=CONTAINERS)
@@ -172,6 +168,14 @@ class Exploit:
         ({"d.csv": b"emotion,pixels\n0,1 2 3 4 5\n"}, "mix commas and spaces"),
         ({"d/readme.md": b""}, "no images"),
         ({"x.dat": b"hello"}, "unknown kind"),
+        ({"x.npy": npy(GREY) + npy(LABELS)}, "several arrays"),
+        ({"x.npy": npy(GREY).replace(b"6, 6)", b"6, 2)")}, "more follows"),
+        ({f"d/{name}/1.png": picture(GREY[0]) for name in ("images", "masks")}, "no classes"),
+        ({"x.mat": mat(X=np.ones((4, 5, 6)))}, "axis that counts the images"),
+        ({"x.h5": hdf5({"a": GREY, "b": GREY})}, r"\(a, b\)"),
+        ({"x.h5": hdf5({"images": None}, shape=(9, 28, 28), dtype="u1")}, "never written"),
+        ({"x.h5": hdf5({"images": None}, shape=(2**20, 2**10, 2**10), dtype="u1")}, "limit"),
+        ({"x.parquet": parquet(image=[{"bytes": b"", "path": "1.png"}])}, "row 0.*only a file's name"),
     ],
 )
 def test_what_cannot_be_read_is_named(files, message, tmp_path):
@@ -202,6 +206,57 @@ def test_damaged_files_end_cleanly(name, tmp_path):
         ends_cleanly(lambda: wl.load_images(write(tmp_path, {name: raw})))
 
     check()
+
+
+# With `True`, the format has a checksum, and what is read must be the original.
+SPOILT = {
+    "d.npz": (npz(x=GREY, y=LABELS), True),
+    "a-images-idx3-ubyte.gz": (ORIGINALS["a-images-idx3-ubyte.gz"], True),
+    "a.png": (picture(GREY[0]), True),
+    "deep.png": (deep_colour_png(LAST[0, :3, :4].T.astype(int) * 257), True),
+    "d.parquet": (hugging_face(GREY, label=LABELS), True),
+    "packed.mat": (mat(True, X=GREY.transpose(2, 3, 1, 0)), True),
+    "d.mat": (mat(X=GREY.transpose(2, 3, 1, 0), y=LABELS), False),
+    "d.h5": (hdf5({"x": GREY, "y": LABELS}, compression="gzip"), False),
+    "d.npy": (npy(GREY), False),
+    "d.data": (csv(GREY), False),
+    "a-images-idx3-ubyte": (idx(GREY[:, 0]), False),
+    "train.bin": (cifar_100_binary(), False),
+    "train": (cifar_100_pickle(), False),
+    "a.tif": (tiff(LAST[0, :4, :4].astype("u2"), photometric="rgb", compression="lzw"), False),
+    "palette.tif": (picture(GREY[0], "tiff", "P"), False),
+    "a.ppm": (b"P6 2 2 1000\n" + bytes(24), False),
+    **{f"a.{kind}": (picture(COLOUR[0, :, :8, :8], kind), False) for kind in ("jpeg", "bmp", "gif", "webp")},
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", SPOILT)
+def test_cuts_flipped_bits_and_wrong_headers(name, tmp_path):
+    original, has_checksum = SPOILT[name]
+    expected = wl.load_images(write(tmp_path, {name: original})).images
+    refused = 0
+    for raw in spoilt(original, 12 if name.endswith((".mat", ".h5")) else 120):  # those two start a process each time
+        data = ends_cleanly(lambda raw=raw: wl.load_images(write(tmp_path, {name: raw})))
+        refused += data is None
+        if data is not None:
+            assert np.isfinite(data.images).all()
+            assert not has_checksum or np.array_equal(data.images, expected)
+    assert refused
+
+
+def test_a_file_that_crashes_its_library(tmp_path):
+    raw = bytearray(mat(X=GREY))
+    raw[raw.index(GREY.T.tobytes()) - 8] = 0  # the values' type, for which SciPy has no entry
+    with pytest.raises(wl.InputError, match="damaged"):
+        wl.load_images(write(tmp_path, {"d.mat": raw}))
+
+
+def test_the_summary_tells_what_was_decided(tmp_path):
+    assert "EMNIST" in wl.load_images(write(tmp_path, CONTAINERS["emnist"][1])).summary
+    for raw in (cifar_100_binary(), cifar_100_pickle()):
+        coarse = wl.load_images(write(tmp_path, {"train.bin": raw}), label_column="coarse")
+        assert coarse.labels.tolist() == [7, 7, 8, 9] and "coarse" in coarse.summary
 
 
 @pytest.mark.parametrize("count", [5, 50])

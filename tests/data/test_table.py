@@ -1,3 +1,6 @@
+import csv
+import io
+
 import numpy as np
 import pytest
 
@@ -72,8 +75,63 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
         ("1.234;500;2.000;7\n", "thousands"),
         ("label,a,b,c,d\n1,0,0,0,0\n#N/A,0,0,0,0\n", "line 3: its label is missing"),
         ("", "empty"),
+        *[
+            (
+                "label,a,b,c,d\n" + "1,10,20,30,40\n" * rows + '1,10,"1,200",30,40\n',
+                f"line {rows + 2}, column 3.*ambiguous",
+            )
+            for rows in (0, 20)
+        ],
+        ("label;a;b;c;d\n" + "1;10;20;30;40\n" * 20 + "1;10;1.200;30;40\n", "line 22, column 3.*thousands"),
+        ("label;a;b;c;d\n" + "1;10;200;30;40\n" * 20 + "1;10;1,200;30;40\n", "line 22, column 3.*thousands"),
+        ("label,a,b,c,d\n" + "1,0.5,2,3,4\n" * 20 + '1,10,"1,200",30,40\n', "line 22, column 3.*thousands"),
+        ("label,a,b,c,d\n秋,1,2,3,4\n食,5,6,7,8\n".encode("shift_jis"), "--encoding"),
     ],
 )
 def test_nothing_is_misread_in_silence(text, message, tmp_path):
     with pytest.raises(wl.InputError, match=message):
         load(tmp_path, text)
+
+
+@pytest.mark.parametrize("text", ["1.250,2.500,3,4.125", "1,250;2,500;3;4,125", '"1,250","2,5",3,"4,125"'])
+def test_three_decimals_are_decimals_where_nothing_says_otherwise(text, tmp_path):
+    assert load(tmp_path, text).images.ravel().tolist() == [1.25, 2.5, 3, 4.125]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "label", ["two\nlines", "two\r\n\r\nparagraphs", "a,b;c\td", 'say "1,2,3,4"\n5,6,7,8,9', '5" disk']
+)
+def test_a_quoted_label_is_kept_whole(label, separator, tmp_path):
+    rows = [["label", "a", "b", "c", "d"], [label, 0, 255, 51, 0], ["plain", 0, 0, 0, 102], [label, 0, 0, 0, 0]]
+    csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
+    data = load(tmp_path, text.getvalue())
+    assert data.labels.tolist() == [label, "plain", label]
+    np.testing.assert_allclose(data.images.reshape(3, 4), [[0, 1, 0.2, 0], [0, 0, 0, 0.4], [0, 0, 0, 0]])
+
+
+@pytest.mark.parametrize("labels", [["café", "→"], ["秋", "é"], ["😀", "кот"]])
+@pytest.mark.parametrize("rows", [1, 200])
+def test_utf_8_is_never_taken_for_windows_1252(labels, rows, tmp_path):
+    data = load(tmp_path, "label,a,b,c,d\n" + "".join(f"{label},1,2,3,4\n" for label in labels) * rows)
+    assert data.labels.tolist() == labels * rows
+
+
+def test_an_encoding_can_be_named(tmp_path):
+    text = "label,a,b,c,d\n{},1,2,3,4\n{},5,6,7,8\n"
+    assert load(tmp_path, text.format(*"秋食").encode("shift_jis"), encoding="sjis").labels.tolist() == ["秋", "食"]
+    assert "Windows-1252" in load(tmp_path, text.format("кот", "пёс").encode("cp1251")).summary
+    for encoding in ("klingon", "zip", "ascii"):
+        with pytest.raises(wl.InputError, match="encoding"):
+            load(tmp_path, text.format(*"秋食"), encoding=encoding)
+
+
+@pytest.mark.parametrize("end", ["first", "last"])
+def test_the_advice_for_labelled_signals_reads_them_rightly(end, tmp_path):
+    signals, labels = np.random.default_rng(0).normal(size=(6, 150)), np.array([1, 2] * 3)
+    np.savetxt(tmp_path / "d.tsv", np.column_stack([labels, signals][:: 1 if end == "first" else -1]), delimiter="\t")
+    with pytest.raises(wl.InputError, match=f"--label-column {end} --shape 1x150$"):
+        wl.load_images(tmp_path / "d.tsv")
+    data = wl.load_images(tmp_path / "d.tsv", label_column=end, shape="1x150")
+    np.testing.assert_array_equal(data.images, signals[:, None])
+    np.testing.assert_array_equal(data.labels, labels)

@@ -6,6 +6,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import torch
 
 import widelimit as wl
 from widelimit.engines.choice import choose_engine
@@ -159,3 +160,47 @@ wl.kernel(wl.preset("cnngp14"), x, engine="{engine}")
             assert b"KeyboardInterrupt" in process.communicate(timeout=60)[1]
         finally:
             process.kill()
+
+
+SINKING = {
+    "deep": wl.Network(*[wl.Conv(3), wl.ReLU()] * 140, wl.Dense()),
+    "deep and correlated": wl.Network(
+        *[wl.Conv(3, weight_var=2, correlation=wl.MeanPool()), wl.ReLU()] * 140, wl.Dense()
+    ),
+    "and rising": wl.Network(wl.Conv(3, weight_var=1e-40), wl.ReLU(), wl.Dense(weight_var=1e30)),
+    "between activations": wl.Network(*(wl.Conv(1, weight_var=each) for each in (1e-30, 1e-30, 1e30)), wl.Dense()),
+}
+
+
+@pytest.mark.parametrize("net", SINKING.values(), ids=SINKING)
+def test_underflow_is_caught_on_every_route(engine, net, tmp_path):
+    x, options = np.random.default_rng(0).random((2, 1, 3, 3)), {"dtype": "float32", "engine": engine}
+    routes = [
+        lambda: wl.kernel(net, x, x + 1, **options),
+        lambda: wl.kernel_diagonal(net, x, **options),
+        lambda: wl.readout_kernels(net, x, readouts=[wl.MeanPool()], **options),
+        lambda: wl.store_gram(tmp_path / "k.zarr", net, x, **options),
+        lambda: wl.kernel(net, torch.tensor(x, dtype=torch.float32), engine=engine),
+        lambda: wl.GPRegressor(net, dtype="float32").fit(x, [0, 1]),
+    ]
+    for route in routes:
+        with pytest.raises(wl.InputError, match=r"underflows float32 at layers\[\d+\]"):
+            route()
+    assert wl.kernel(net, x, engine=engine).min() > 0
+
+
+def test_underflow_of_one_image_and_of_float64(engine):
+    with pytest.raises(wl.InputError, match="at the input, for image 1"):
+        wl.kernel(mlp(2), [[1.0]], [[1.0], [1e-25], [0.0]], dtype="float32", engine=engine)
+    net = wl.Network(*(wl.Dense(weight_var=each) for each in (1e-200, 1e-200, 1e300)))
+    for route in (wl.kernel, wl.netsor.from_network, lambda *both: wl.wasserstein_bound(*both, width=8)):
+        with pytest.raises(wl.InputError, match="underflows float64"):
+            route(net, [[1.0]])
+
+
+def test_harmless_underflow_and_true_zeros_pass(engine):
+    options = {"dtype": "float32", "engine": engine}
+    biased = wl.Network(wl.Dense(weight_var=1e-40), wl.ReLU(), wl.Dense(bias_var=2))
+    assert wl.kernel(biased, [[1.0]], **options) == 2
+    skipping = wl.Network(wl.Conv(1, stride=2), wl.Dense())
+    assert wl.kernel(skipping, [[[0, 1e-30]], [[1, 0]]], **options).tolist() == [[0, 0], [0, 1]]

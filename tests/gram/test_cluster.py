@@ -1,7 +1,9 @@
 import os
 
+import distributed
 import numpy as np
 import psutil
+import pytest
 
 import widelimit as wl
 from widelimit.gram.cluster import connected
@@ -27,3 +29,24 @@ def test_a_killed_worker_costs_only_its_tiles(tmp_path, digits):
             progress_listener.reset(token)
     assert not victims
     np.testing.assert_array_equal(stored, expected)
+
+
+@pytest.mark.parametrize(
+    ("place", "version", "message"),
+    [("scheduler", None, "scheduler lacks widelimit"), ("worker", "0.0.1", "worker .* has widelimit 0.0.1")],
+)
+def test_a_cluster_without_this_widelimit(place, version, message, tmp_path):
+    def pretend():
+        import sys
+        import types
+
+        sys.modules["widelimit"] = version and types.SimpleNamespace(__version__=version)
+
+    with (
+        distributed.SubprocessCluster(host="127.0.0.1", n_workers=1, dashboard_address="127.0.0.1:0") as cluster,
+        distributed.Client(cluster) as client,
+    ):
+        client.wait_for_workers(1)
+        (client.run_on_scheduler if place == "scheduler" else client.run)(pretend)
+        with pytest.raises(wl.InputError, match=f"{message}; install widelimit {wl.__version__}"):
+            wl.store_gram(tmp_path / "k.zarr", wl.Network(wl.Dense()), [[1.0]], client=client)

@@ -106,3 +106,55 @@ def test_bad_params(params, message):
     case = TABLE["correlated"]
     with pytest.raises(wl.InputError, match=message):
         wl.kernel(case.net, case.images(), params={key: torch.tensor(value) for key, value in params.items()})
+
+
+def kernel_and_gradient(net, x, **options):
+    x = x.clone().requires_grad_()
+    kernel = wl.kernel(net, x, **options)
+    return kernel.detach(), torch.autograd.grad(kernel.sum(), x)[0]
+
+
+def test_an_activation_that_works_in_place():
+    def net(function):
+        return wl.Network(wl.Dense(), wl.Residual([wl.Activation(function), wl.Dense()]))
+
+    x = torch.tensor([[1.0, 0.5], [-0.3, 2.0]], dtype=torch.float64)
+    pairs = [(torch.nn.SiLU(inplace=True), torch.nn.SiLU())]
+    torch.testing.assert_close(*(kernel_and_gradient(net(each), x) for each in pairs[0]), rtol=1e-12, atol=0)
+    pairs.append((lambda v: np.maximum(v, 0, out=v), lambda v: np.maximum(v, 0)))
+    for pair in pairs:
+        np.testing.assert_array_equal(*(wl.kernel(net(each), x.numpy()) for each in pair))
+        np.testing.assert_array_equal(*(wl.sample(net(each), x.numpy(), width=4, draws=3, seed=0) for each in pair))
+    assert wl.Activation(np.sin).values_on_grid()[0, 0] == np.sin(-10)
+
+
+def test_autocast_changes_nothing():
+    net, x = TABLE["correlated"].net, torch.tensor(TABLE["correlated"].images(), dtype=torch.float32)
+    expected = kernel_and_gradient(net, x, engine="reference")
+    with torch.autocast("cpu"):
+        torch.testing.assert_close(kernel_and_gradient(net, x, engine="reference"), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("engine", ["fused", "reference"])
+def test_the_result_can_be_changed_in_place(engine):
+    net, x = TABLE["dense"].net, torch.tensor(TABLE["dense"].images(), requires_grad=True)
+    kernel = wl.kernel(net, x, engine=engine)
+    kernel += 1e-3 * torch.eye(3)
+    kernel.sum().backward()
+    torch.testing.assert_close(x.grad, kernel_and_gradient(net, x.detach())[1])
+
+
+def test_no_gradient_is_written_into_an_activations_own_tensors():
+    prelu = torch.nn.PReLU(dtype=torch.float64)
+    net = wl.Network(wl.Dense(), wl.Activation(prelu), wl.Dense())
+    x = torch.tensor([[1.0, 0.5], [-0.3, 2.0]], dtype=torch.float64)
+    expected = kernel_and_gradient(wl.Network(wl.Dense(), wl.LeakyReLU(0.25), wl.Dense()), x)
+    torch.testing.assert_close(kernel_and_gradient(net, x), expected)
+    assert prelu.weight.grad is None
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision_is_computed_in_float32(dtype):
+    x = torch.tensor(TABLE["dense"].images()).to(dtype)
+    kernel, gradient = kernel_and_gradient(TABLE["dense"].net, x)
+    assert torch.equal(kernel, wl.kernel(TABLE["dense"].net, x.float())) and gradient.dtype == dtype

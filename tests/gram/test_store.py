@@ -1,9 +1,11 @@
 import errno
 import json
+import os
 import shutil
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +16,7 @@ from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
 from widelimit.gram import resume
 
+from damage import ends_cleanly, spoilt
 from networks import FIXTURES, TABLE
 
 CASE = TABLE["pooled"]
@@ -113,8 +116,12 @@ def test_a_full_disk_is_explained_and_resumes(tmp_path, monkeypatch):
     np.testing.assert_array_equal(wl.store_gram(tmp_path / "k.zarr", CASE.net, X), wl.kernel(CASE.net, X))
 
 
-def test_format_1_opens_and_resumes(tmp_path):
-    path, x = shutil.copytree(FIXTURES / "store-format-1.zarr", tmp_path / "k.zarr"), np.arange(6.0).reshape(3, 2)
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_format_opens_and_resumes(version, tmp_path):
+    path, x = (
+        shutil.copytree(FIXTURES / f"store-format-{version}.zarr", tmp_path / "k.zarr"),
+        np.arange(6.0).reshape(3, 2),
+    )
     np.testing.assert_array_equal(wl.open_gram(path), x @ x.T)
     tile_files(path)[1].unlink()
     np.testing.assert_array_equal(wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), x), x @ x.T)
@@ -170,3 +177,63 @@ def test_two_runs_on_one_store(tmp_path, digits):
     processes = [subprocess.Popen(arguments, stdout=subprocess.DEVNULL) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
     np.testing.assert_array_equal(wl.open_gram(tmp_path / "k.zarr"), expected)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("shape", [[2, 2], [1, 1], [3, 2], [4, 4], [10**15, 10**15]])
+def test_another_shape_is_refused(version, shape, tmp_path):
+    path = shutil.copytree(FIXTURES / f"store-format-{version}.zarr", tmp_path / "k.zarr")
+    (path / "zarr.json").write_text(json.dumps(json.loads((path / "zarr.json").read_text()) | {"shape": shape}))
+    with pytest.raises(wl.InputError, match="damaged"):
+        wl.open_gram(path)
+    with pytest.raises(wl.InputError, match="damaged"):
+        wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), np.arange(6.0).reshape(3, 2))
+
+
+def test_a_tile_from_another_place_or_store_is_refused_and_mended(tmp_path):
+    path, other = tmp_path / "k.zarr", tmp_path / "other.zarr"
+    expected = np.asarray(wl.store_gram(path, CASE.net, X, tile=4))
+    wl.store_gram(other, CASE.net, 2 * X, tile=4)
+    shutil.copy(path / "c/1/0", path / "c/2/0")
+    shutil.copy(other / "c/1/1", path / "c/1/1")
+    with pytest.raises(wl.InputError, match="2 damaged"):
+        wl.open_gram(path)
+    np.testing.assert_array_equal(wl.store_gram(path, CASE.net, X), expected)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    ("version", "name"), [(1, "zarr.json"), (1, "c/1/0"), (2, "zarr.json"), (2, "c/1/0"), (2, "seals")]
+)
+def test_a_damaged_store_is_refused_or_right(version, name, tmp_path):
+    x = np.arange(6.0).reshape(3, 2)
+    original = FIXTURES / f"store-format-{version}.zarr"
+    for index, raw in enumerate(spoilt((original / name).read_bytes(), 300 if name == "zarr.json" else 20)):
+        path = shutil.copytree(original, tmp_path / str(index))
+        (path / name).write_bytes(raw)
+        for read in (wl.open_gram, lambda path: wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), x)):
+            matrix = ends_cleanly(lambda read=read, path=path: np.asarray(read(path)))
+            assert matrix is None or np.array_equal(matrix, x @ x.T)
+
+
+def test_where_a_store_may_lie(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("home", "scratch", "empty"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "link").symlink_to("scratch")
+    (tmp_path / f".{32 * 'a'}.partial").mkdir()  # as a killed run of format 1 left it
+    rename = os.rename
+
+    def as_on_windows(source, target):
+        assert not os.path.exists(target)
+        rename(source, target)
+
+    monkeypatch.setattr(os, "rename", as_on_windows)
+    for given, real in {"~/k.zarr": "home/k.zarr", "link": "scratch", "empty": "empty"}.items():
+        wl.store_gram(given, CASE.net, X[:2])
+        np.testing.assert_array_equal(wl.open_gram(given), wl.open_gram(real))
+    for remote in ("s3://bucket/k.zarr", Path("s3://bucket/k.zarr")):
+        with pytest.raises(wl.InputError, match="local files only"):
+            wl.store_gram(remote, CASE.net, X)
+    assert sorted(os.listdir()) == ["empty", "home", "link", "scratch"]

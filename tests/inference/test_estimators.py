@@ -7,8 +7,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widelimit as wl
+from widelimit.inference import spectrum
 from widelimit.inference.spectrum import Spectrum
+from widelimit.runtime import progress_listener
 
+from damage import ends_cleanly, spoilt
 from networks import FIXTURES, TABLE, mlp, relative_error
 
 DENSE = wl.Network(wl.Dense(weight_var=2, bias_var=1), wl.ReLU(), wl.Dense(bias_var=0.1))
@@ -167,3 +170,68 @@ def test_lone_classes_do_not_drive_the_noise_up(digits, repeated):
     x, y = digits[0][chosen], digits[1][chosen]
     model = wl.GPClassifier(wl.preset("digits")).fit(x, y)
     assert model.noise_ < 0.01 and model.score(x, y) == 1
+
+
+def test_targets_of_zero_keep_the_priors_scale():
+    (x, y), far = noisy_wave(20), np.full((1, 3), 50.0)
+    with pytest.warns(UserWarning, match="prior's stays"):
+        model = wl.GPRegressor(DENSE, noise=1e-3).fit(x, 0 * y)
+    gram, cross = wl.kernel(DENSE, x), wl.kernel(DENSE, far, x)
+    explained = cross @ np.linalg.solve(gram + 1e-3 * gram.diagonal().mean() * np.eye(20), cross.T)
+    deviation = model.predict(far, return_std=True, include_noise=False)[1]
+    assert deviation**2 == pytest.approx((wl.kernel(DENSE, far) - explained).item())
+    with pytest.warns(UserWarning, match="prior's stays"):
+        both = wl.GPRegressor(DENSE).fit(x, np.column_stack([y, 0 * y]))
+    assert both.noise_ == pytest.approx(wl.GPRegressor(DENSE).fit(x, y).noise_)
+
+
+@pytest.mark.parametrize("scale", [1e-200, 1e200])
+def test_targets_whose_variance_is_out_of_range(scale):
+    x, y = noisy_wave(20)
+    with pytest.raises(wl.InputError, match="closer to 1"):
+        wl.GPRegressor(DENSE).fit(x, scale * y)
+
+
+@pytest.mark.parametrize("cls", [wl.GPClassifier, wl.GPRegressor])
+def test_a_fit_that_is_refused_or_interrupted_changes_nothing(cls, digits):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    x, y = digits
+    model = cls(CNN, memory=32 * 100**2).fit(x[:100], y[:100])
+    expected = model.predict(x[-20:])
+    with pytest.raises(wl.InputError, match="budget"):
+        model.fit(x[100:300, :, :4], y[100:300] % 2)
+    token = progress_listener.set(interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(x[100:200], y[100:200])
+    progress_listener.reset(token)
+    np.testing.assert_array_equal(model.predict(x[-20:]), expected)
+
+
+def test_a_refused_whitening_changes_nothing(monkeypatch):
+    x = noisy_wave(20)[0]
+    expected = (zca := wl.ZCA().fit(x)).transform(x)
+    monkeypatch.setattr(np.linalg, "eigh", None)
+    with pytest.raises(TypeError):
+        zca.fit(x + 1)
+    np.testing.assert_array_equal(zca.transform(x), expected)
+
+
+@pytest.mark.parametrize("cls", [wl.GPClassifier, wl.GPRegressor])
+def test_a_damaged_estimator_is_refused_or_whole(cls, tmp_path):
+    x, y = noisy_wave(6)
+    (model := cls(DENSE).fit(x, y > 0)).save(path := tmp_path / "model.npz")
+    for raw in spoilt(path.read_bytes(), 1200):
+        path.write_bytes(raw)
+        if loaded := ends_cleanly(lambda: cls.load(path)):
+            np.testing.assert_array_equal(loaded.predict(x), model.predict(x))
+
+
+def test_the_decomposition_keeps_within_lapacks_32_bits(monkeypatch):
+    assert (spectrum.eigh_driver(32_766), spectrum.eigh_driver(32_767)) == ("evd", "evr")
+    assert 0 < max(scipy.linalg.lapack.dsyevr_lwork(100_000)) < 2**31
+    x, y = noisy_wave(50)
+    expected = wl.GPRegressor(DENSE).fit(x, y).predict(x, return_std=True)
+    monkeypatch.setattr(spectrum, "eigh_driver", lambda size: "evr")
+    np.testing.assert_allclose(wl.GPRegressor(DENSE).fit(x, y).predict(x, return_std=True), expected, rtol=1e-5)

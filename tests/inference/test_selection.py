@@ -40,3 +40,14 @@ def test_a_stored_sweep_is_the_same(digits, tmp_path):
 def test_every_stretch_is_stratified():
     labels = np.repeat(["a", "b"], [30, 10])
     assert ((labels[stratified_order(labels)].reshape(10, 4) == "b").sum(1) == 1).all()
+
+
+def test_a_readout_without_positions():
+    x, readouts = np.random.default_rng(0).normal(size=(8, 1, 2, 2)), [wl.Independent(), wl.Matern(2)]
+    pooled = wl.Network(wl.Conv(3), wl.ReLU(), wl.GlobalAvgPool(), wl.Dense())
+    with pytest.raises(wl.InputError, match=r"no positions left.*remove the GlobalAvgPool"):
+        wl.readout_kernels(pooled, x, readouts=readouts)
+    with pytest.raises(wl.InputError, match="no positions left"):
+        wl.sweep(pooled, x, np.arange(8) % 2)
+    with pytest.warns(UserWarning, match="no positions left"):
+        wl.readout_kernels(wl.preset("myrtle5"), np.ones((1, 1, 4, 4)), readouts=readouts)

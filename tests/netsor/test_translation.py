@@ -67,3 +67,21 @@ def test_refusals():
         from_network(wl.preset("cnngp14"), np.ones((100, 3, 32, 32)))
     with pytest.raises(wl.InputError, match="random layer"):
         from_network(wl.Network(wl.Dense(), wl.ReLU()), [[1.0]])
+
+
+@pytest.mark.parametrize("readout", [wl.Independent(), wl.MeanPool()], ids=repr)
+def test_a_large_image_needs_no_decomposition(readout, monkeypatch):
+    monkeypatch.setattr(np.linalg, "eigvalsh", None)
+    monkeypatch.setattr(np.linalg, "eigh", None)
+    net = wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense(correlation=readout))
+    assert wl.netsor.from_network(net, np.ones((1, 1, 90, 90))).counts()["H-vars"] == 8100
+    with pytest.raises(wl.InputError, match="lines"):
+        wl.netsor.from_network(net.with_readout(wl.Matern(3)), np.ones((1, 1, 90, 90)))
+
+
+def test_inputs_and_readouts_that_are_kept_as_factors():
+    net = wl.Network(wl.Conv(3, bias_var=0.1), wl.ReLU(), wl.Dense(correlation=wl.RBF(60.0)))
+    x = np.random.default_rng(0).normal(size=(1, 2, 33, 33))
+    program = wl.netsor.from_network(net, x)
+    np.testing.assert_allclose(program.limit().covariance, wl.kernel(net, x), rtol=1e-10)
+    assert np.isfinite(program.run(width=2, seed=0).outputs).all()

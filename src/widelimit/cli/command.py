@@ -6,11 +6,13 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from widelimit.cli.display import Report, show, showing_progress, tell
+from widelimit.disk import local_path
 from widelimit.errors import InputError
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
@@ -26,11 +28,19 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(as_json: bool, **values: Any) -> None:
+        told = set()
+
+        def warn_once(message: object, *_: object, **__: object) -> None:
+            if str(message) not in told:
+                told.add(str(message))
+                tell(f"warning: {message}", "yellow")
+
         try:
+            values = {name: local_path(value) if isinstance(value, Path) else value for name, value in values.items()}
             for name, group in groups.items():
                 values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
             with warnings.catch_warnings(), showing_progress():
-                warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}", "yellow")
+                warnings.showwarning = warn_once
                 report = function(**values)
         except (InputError, ImportError, OSError, MemoryError) as error:
             tell(f"error: {_explained(error)}", "red")

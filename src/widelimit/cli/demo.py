@@ -35,8 +35,8 @@ def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where 
     )
     tell("Computing kernels on the fused engine. The first run also compiles it, which takes some seconds.")
     readouts = [wl.Independent(), *map(wl.Matern, LENGTHSCALES), wl.MeanPool()]
-    grams = wl.readout_kernels(net, x, readouts=readouts, engine="fused")
-    crosses = wl.readout_kernels(net, x_test, x, readouts=readouts, engine="fused")
+    grams = wl.readout_kernels(net, x, readouts=readouts)
+    crosses = wl.readout_kernels(net, x_test, x, readouts=readouts)
     (classes, targets), accuracies = centred_one_hot(y), {}
     groups = copy_groups(x)
     for index, readout in enumerate(readouts):

@@ -6,11 +6,13 @@ import numpy as np
 from typer import Option
 
 from widelimit.cli.display import Report, duration, table
-from widelimit.cli.options import Computing, Engine, Loading, Model, OptionalData, Readout, load_model
+from widelimit.cli.forecast import Forecast
+from widelimit.cli.loading import Loading
+from widelimit.cli.options import Computing, Engine, Model, OptionalData, Readout, load_model
 from widelimit.engines.choice import choose_engine, fused_obstacle
 from widelimit.engines.task import Task
 from widelimit.errors import whole_number
-from widelimit.gram.tiles import pair_count, usable_threads, working_bytes
+from widelimit.gram.tiles import estimated_seconds, usable_threads, working_bytes
 from widelimit.model.layers import RandomLayer, Residual
 from widelimit.model.lowering import shape_text
 from widelimit.model.network import named_layers
@@ -33,14 +35,19 @@ def describe(
 ) -> Report:
     """Show a network's layers and shapes, its engine, and what its kernel will cost."""
     net = load_model(model, readout)
-    count, *shape = loading.load(data).images.shape if data else (1000, *loading.image_shape((3, 32, 32)))
+    forecast = Forecast(net, computing, engine, readout_was_chosen=readout is not None)
+    if data:
+        count, *shape = loading.load(data, forecast.check).data.images.shape
+    else:
+        count, *shape = 1000, *loading.image_shape((3, 32, 32))
+        forecast.check((count, *shape))
     count = count if images is None else whole_number("--images", images)
     task = Task.checked(net, shape, computing.kind, computing.dtype)
     chosen, spatial = choose_engine(task, engine), {step.path: step.spatial for step in walk(task.steps)}
     fits = "at most 2 spatial axes, and every activation has a closed form"
-    reason = fits if chosen.name == "fused" else fused_obstacle(task) or "it was asked for"
+    reason = fits if chosen.name == "fused" else fused_obstacle(task) or "it was asked for, or Numba is off"
     threads = usable_threads(chosen, computing.threads)
-    seconds = pair_count(count, None) * chosen.seconds_per_pair / threads
+    seconds = estimated_seconds(chosen, count, None, threads)
     itemsize = np.dtype(task.dtype).itemsize
     memory = {"output": count**2 * task.entries * itemsize, "working": working_bytes(chosen, count, threads)}
     layers = [

@@ -17,6 +17,8 @@ from rich.text import Text
 from widelimit.runtime import progress_listener
 
 LOG_SECONDS = 30  # between lines of progress where there is no terminal
+LONG_SECONDS = 60  # work that takes so long says so first
+SETTLING_SECONDS = 3  # before a pace is worth extrapolating
 _notes = Console(stderr=True)
 
 
@@ -76,11 +78,12 @@ def showing_progress() -> Iterator[None]:
             current, started, first = (name, bars.add_task(name, total=1)), now, fraction
         last = fraction
         bars.update(current[1], completed=fraction, visible=fraction < 1)
-        if bars.disable and now - max(logged, started) > LOG_SECONDS and first < fraction < 1:
-            tell(
-                f"{name}: {fraction:.0%}, about {duration((now - started) * (1 - fraction) / (fraction - first))} left"
-            )
-            logged = now
+        if bars.disable and first < fraction < 1:
+            left = (now - started) * (1 - fraction) / (fraction - first)
+            is_news = logged <= started and left > LONG_SECONDS
+            if now - max(logged, started) > (SETTLING_SECONDS if is_news else LOG_SECONDS):
+                tell(f"{name}: {fraction:.0%}, about {duration(left)} left")
+                logged = now
 
     token = progress_listener.set(listen)
     try:
@@ -93,5 +96,10 @@ def showing_progress() -> Iterator[None]:
         progress_listener.reset(token)
 
 
+def printable(text: str) -> str:
+    """With escapes for control characters, and for the bytes of a file's name that are not UTF-8."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 def _plain(text: str) -> Text:
-    return Text("".join(character if character.isprintable() else repr(character)[1:-1] for character in text))
+    return Text(printable(text))

@@ -11,6 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
+from widelimit.cli.display import printable
 from widelimit.disk import replacing
 from widelimit.inference.selection import Sweep
 from widelimit.model.correlations import Correlation, Decaying
@@ -29,7 +30,7 @@ def save(figure: Figure, path: Path) -> None:
 
 
 def tidy(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
-    axes.set_title(title, loc="left", fontsize=11, parse_math=False)
+    axes.set_title(printable(title), loc="left", fontsize=11, parse_math=False)
     axes.set(xlabel=xlabel, ylabel=ylabel)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(alpha=0.25, linewidth=0.6)

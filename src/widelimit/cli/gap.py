@@ -11,10 +11,11 @@ from typer import Option
 
 import widelimit as wl
 from widelimit.cli.display import Report, table
+from widelimit.cli.forecast import announce
+from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     FIGURE_SUFFIXES,
     Data,
-    Loading,
     Model,
     Plot,
     Readout,
@@ -24,8 +25,11 @@ from widelimit.cli.options import (
     numbers,
 )
 from widelimit.errors import InputError, whole_number
+from widelimit.model.lowering import lower
+from widelimit.runtime import thread_count
 
 DEFAULT_IMAGES = 2
+USUAL_ATTEMPTS = 3  # at finding the width for a tolerance
 LEGEND = (
     "The Wasserstein-2 distance lies between lower and upper (measured, 99% confidence); estimate is a heuristic. "
     "Certified and theorem are proved upper bounds; * marks one that is vacuous, being above the trivial value."
@@ -51,12 +55,21 @@ def gap(
     loading: Loading,
 ) -> Report:
     """Measure and bound how far a finite network is from its limit, on 2 images unless --limit says otherwise."""
+    from widelimit.convergence.gap import check_images, longest_seconds
+    from widelimit.convergence.stages import stage_seconds
+    from widelimit.convergence.width import PILOT_WIDTH
+
     if bool(width) == (tolerance is not None):
         raise InputError("give either --width (such as 16,64,256) or --tolerance (such as 0.01)")
     check_output(plot, FIGURE_SUFFIXES, data)
     widths = sorted({whole_number("--width", each) for each in numbers("--width", width or None) or []})
     net = load_model(model, readout)
-    x = loading.load(data, limit=DEFAULT_IMAGES if loading.limit is None else loading.limit).images
+    limit = DEFAULT_IMAGES if loading.limit is None else loading.limit
+    x = loading.load(data, lambda shape: check_images(net, shape), limit=limit).data.images
+    brackets = widths or USUAL_ATTEMPTS * [PILOT_WIDTH]
+    seconds = sum(longest_seconds(net, x, each, outputs, draws) for each in brackets) / thread_count(threads)
+    seconds += stage_seconds(lower(net.layers, x.shape[2:]), x)
+    announce(seconds, ["fewer --draws", "fewer images (--limit)", "smaller ones (--resize)"])
     options: dict[str, Any] = {"outputs": outputs, "seed": seed, "draws": draws, "threads": threads}
     result: dict[str, Any] = {"images": len(x), "outputs": outputs}
     conclusion = []

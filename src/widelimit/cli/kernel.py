@@ -10,12 +10,13 @@ from typer import Argument, Option
 
 import widelimit as wl
 from widelimit.cli.display import Report, duration
+from widelimit.cli.forecast import Forecast
+from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     Cluster,
     Computing,
     Data,
     Engine,
-    Loading,
     Model,
     Readout,
     Whitening,
@@ -45,10 +46,14 @@ def kernel(
     """Compute the infinite network's kernel matrix."""
     check_output(output, (".npy", ".zarr"), data, other, loading.labels)
     net, store = load_model(model, readout), output if output.suffix.casefold() == ".zarr" else None
-    images = [loading.load(data).images]
+    forecast = Forecast(net, computing, engine, readout_was_chosen=readout is not None)
+    first = loading.load(data, forecast.check)
+    images = [first.data.images]
     if other:
-        rows, columns = loading.load_beside(images[0], other, labels=None)
-        images = [rows, columns.images]
+        rows, columns = loading.load_beside(first, other, forecast.check)
+        images = [rows, columns.data.images]
+    size = len(images[0]), len(images[1]) if other else None
+    forecast.announce(images[0].shape, [size], cluster, may_resume=store is not None and store.exists())
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

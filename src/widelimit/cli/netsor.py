@@ -7,9 +7,10 @@ from typer import Option
 
 import widelimit as wl
 from widelimit.cli.display import Report
-from widelimit.cli.options import Loading, Model, OptionalData, Readout, load_model
+from widelimit.cli.loading import Loading
+from widelimit.cli.options import Model, OptionalData, Readout, load_model
 from widelimit.errors import whole_number
-from widelimit.model.lowering import shape_text
+from widelimit.model.lowering import lower, shape_text
 
 
 def netsor(
@@ -24,12 +25,15 @@ def netsor(
     loading: Loading,
 ) -> Report:
     """Show a network as a NETSOR program. Without DATA, the inputs are images of ones, 1x8x8 unless --shape says."""
+    from widelimit.netsor.sizes import checked_roots
+
     net, count = load_model(model, readout), whole_number("--images", loading.limit or images, most=10**6)
-    x = (
-        loading.load(data, limit=count).images
-        if data
-        else np.broadcast_to(np.True_, (count, *loading.image_shape((1, 8, 8))))
-    )
+    if data:
+        x = loading.load(
+            data, lambda shape: checked_roots(lower(net.layers, shape[2:]), shape), limit=count
+        ).data.images
+    else:
+        x = np.broadcast_to(np.True_, (count, *loading.image_shape((1, 8, 8))))
     program = wl.netsor.from_network(net, x)
     lines, counts = list(program.lines()), program.counts()
     summary = f"{len(lines):,} lines for {len(x)} input(s) of {shape_text(x.shape[1:])}: "

@@ -2,34 +2,26 @@
 
 import os
 import re
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.cli.display import tell
-from widelimit.errors import InputError, lengths, one_of, shown
+from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.cluster import connected
-from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import CORRELATIONS, Decaying
-from widelimit.model.lowering import shape_text
 from widelimit.model.presets import PRESETS
 
-if TYPE_CHECKING:
-    from widelimit.data.load import Images
-
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
-DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin")
-LIKE_SCALES = 3  # the most that two sets' largest values may differ by, without a warning
+DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet")
 
 Model = Annotated[str, Argument(metavar="MODEL", help=f"A TOML file, or a preset: {', '.join(PRESETS)}.")]
-DATA_HELP = "Images: .npy, .npz, .csv, a folder of pictures, IDX or CIFAR-10 batches."
+DATA_HELP = "Images: a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches."
 Data = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[Path | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Or give --shape.")]
 Readout = Annotated[
@@ -37,68 +29,9 @@ Readout = Annotated[
 ]
 Engine = Annotated[str, Option(help="auto, fused or reference.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all cores")]
+Shuffle = Annotated[bool, Option(help="Shuffle the images, always in the same way, before dividing them into folds.")]
 Plot = Annotated[Path | None, Option(help="Save a figure here (.png, .pdf or .svg).")]
 Store = Annotated[Path | None, Option(help="Keep the kernel here, so that the work resumes after a stop.")]
-
-
-def _reading(text: str, *names: str) -> Any:
-    return Option(*names, help=text, rich_help_panel="Reading the images")
-
-
-@dataclass
-class Loading:
-    limit: Annotated[int | None, _reading("Take this many images, balanced over the classes.")] = None
-    split: Annotated[str, _reading("train, test or val, where the data has several.")] = "train"
-    shape: Annotated[str | None, _reading("The shape of one image, such as 28x28 or 3x32x32.")] = None
-    layout: Annotated[str | None, _reading("Where the channel axis is: first, last or none.")] = None
-    resize: Annotated[str | None, _reading("Resize every image, such as 32 or 24x32 (height x width).")] = None
-    rescale: Annotated[bool, _reading("Divide each set of images by its largest magnitude.", "--rescale")] = False
-    label_column: Annotated[str | None, _reading("In a CSV: a heading, a number from 1, first, last or none.")] = None
-    labels: Annotated[Path | None, _reading("A .npy or IDX file of labels.")] = None
-
-    def load(self, path: Path, **changes: Any) -> "Images":
-        data = wl.load_images(path, **asdict(self) | changes)
-        tell(f"{path}: {data.summary}")
-        return data
-
-    def load_beside(self, training: np.ndarray, path: Path, **changes: Any) -> tuple[np.ndarray, "Images"]:
-        """The first set of images, and a second that matches it and need not have its labels."""
-        from widelimit.data.table import MissingColumn
-
-        try:
-            data = self.load(path, **changes)
-        except MissingColumn:
-            data = self.load(path, **changes | {"label_column": "none"})
-        theirs, ours = data.images.shape[1:], training.shape[1:]
-        if {theirs[0], ours[0]} == {1, 3} and theirs[1:] == ours[1:] and len(ours) > 1:
-            tell("One set is grey and the other coloured, so the grey one fills all three channels.")
-            training, images = (np.broadcast_to(x, (len(x), 3, *ours[1:])) for x in (training, data.images))
-            data = replace(data, images=images)
-        elif theirs != ours:
-            remedy = "save both with the same channels" if theirs[1:] == ours[1:] else "give one size with --resize"
-            raise InputError(f"{path}: its images are {shape_text(theirs)}, and DATA's {shape_text(ours)}; {remedy}")
-        small, large = sorted(map(largest_magnitude, (data.images, training)))
-        if large > LIKE_SCALES * small > 0:
-            message = f"{path}: its values and DATA's are on scales {large / small:.0f} times apart; try --rescale"
-            warnings.warn(message, stacklevel=2)
-        return training, data
-
-    def load_labelled(self, path: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The images, their labels and their sources."""
-        data = self.load(path)
-        if data.labels is None:
-            raise InputError(f"{path}: it has no labels; use one subfolder for each class, --label-column or --labels")
-        return data.images, data.labels, data.sources
-
-    def image_shape(self, default: tuple[int, ...]) -> tuple[int, ...]:
-        """From --shape alone, with the channels first."""
-        from widelimit.data.contents import check_extent
-        from widelimit.data.layout import channels_first, guess_layout
-
-        shape = lengths("--shape", self.shape or default)
-        check_extent((1, *shape))
-        layout = one_of("--layout", self.layout, ("first", "last", "none")) if self.layout else guess_layout(shape)
-        return channels_first(np.broadcast_to(0, (1, *shape)), layout).shape[1:]
 
 
 @dataclass
@@ -162,10 +95,9 @@ def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | N
         return
     if path.suffix.casefold() not in suffixes:
         raise InputError(f"{path}: expected a name that ends in {' or '.join(suffixes)}")
-    if not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
-        raise InputError(
-            f"{path}: the folder {path.parent} does not exist or is not writable; create it, or choose another"
-        )
+    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: the folder {folder} does not exist or is not writable; create it, or choose another")
     if path.is_dir() and path.suffix.casefold() != ".zarr":
         raise InputError(f"{path}: it is a folder; name a file")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):

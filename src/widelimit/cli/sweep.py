@@ -8,20 +8,24 @@ from typer import Option
 
 import widelimit as wl
 from widelimit.cli.display import Report, table
+from widelimit.cli.forecast import Forecast
+from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     FIGURE_SUFFIXES,
     Cluster,
     Computing,
     Data,
-    Loading,
     Model,
     Plot,
+    Shuffle,
     Store,
     Whitening,
     check_output,
     load_model,
     numbers,
 )
+from widelimit.errors import whole_number
+from widelimit.labels import refuse_regression
 
 if TYPE_CHECKING:
     from widelimit.inference.selection import Score
@@ -40,7 +44,7 @@ def sweep(
         list[str] | None, Option(help="Numbers of images, such as 160,320.", show_default="all, 1/2, 1/4, 1/8")
     ] = None,
     folds: Annotated[int, Option(help="For cross-validation.")] = 4,
-    shuffle: Annotated[bool, Option(help="Shuffle the images, always in the same way, before dividing them.")] = True,
+    shuffle: Shuffle = True,
     plot: Plot = None,
     store: Store = None,
     computing: Computing,
@@ -49,10 +53,27 @@ def sweep(
     loading: Loading,
 ) -> Report:
     """Cross-validate readouts from independent to mean-pooled, from one pass of the network."""
+    from widelimit.inference.selection import LENGTHSCALES, sweep_sizes
+    from widelimit.inference.spectrum import decomposition_seconds
+
+    folds = whole_number("--folds", folds, least=2)
     check_output(plot, FIGURE_SUFFIXES, data)
     options: dict[str, Any] = asdict(computing) | {"sizes": numbers("--sizes", sizes), "folds": folds, "store": store}
     options |= {"lengthscales": numbers("--lengthscales", lengthscales, float)} if lengthscales else {}
-    net, (x, y, _) = load_model(model), loading.load_labelled(data)
+    net = load_model(model)
+    forecast = Forecast(net, computing, readouts=[wl.Independent(), wl.MeanPool()])
+    loaded, y = loading.load_labelled(data, forecast.check)
+    x = loaded.data.images
+    refuse_regression(y)
+    planned = sweep_sizes(options["sizes"], len(x), folds)
+    decompositions = (len(options.get("lengthscales", LENGTHSCALES)) + 2) * folds
+    forecast.announce(
+        x.shape,
+        [(planned[-1], None)] * (len(x) // planned[-1]),
+        cluster,
+        solving_seconds=sum(decompositions * (len(x) // n) * decomposition_seconds(n - n // folds) for n in planned),
+        may_resume=store is not None and store.exists(),
+    )
     with cluster.client(store) as client:
         result = wl.sweep(net, whitening.fitted_on(x)(x), y, shuffle=shuffle, client=client, **options)
 

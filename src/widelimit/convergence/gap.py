@@ -9,10 +9,13 @@ import numpy as np
 
 from widelimit.convergence import tails, upper
 from widelimit.convergence.lower import confidence_limit, lower_limit
+from widelimit.engines.reference import ReferenceEngine
+from widelimit.engines.task import Task
 from widelimit.errors import InputError, real_number, whole_number
 from widelimit.finite.sampling import FiniteNetwork
 from widelimit.finite.widths import Width
 from widelimit.gram.kernel import kernel
+from widelimit.gram.tiles import pair_count, usable_threads
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.model.steps import Convolve
@@ -70,6 +73,7 @@ def wasserstein_gap(
     x, rng, outputs = checked_images("x", x), random_generator(seed), whole_number("outputs", outputs, most=10**4)
     if not 0.5 <= real_number("confidence", confidence) < 1:
         raise InputError(f"confidence: expected a number from 0.5 to below 1, got {confidence:g}")
+    check_images(net, x.shape)
     network = FiniteNetwork(net, x, width, outputs, threads=threads)
     draws = None if draws is None else whole_number("draws", draws, least=FEWEST_DRAWS)
     size = _checked_size(network, len(x), draws)
@@ -110,6 +114,20 @@ def wasserstein_gap(
     return WassersteinGap(low, high, estimate, scale, confidence, draws, advice, heavy)
 
 
+def check_images(net: Network, shape: tuple[int, ...]) -> None:
+    """Refuse images whose limiting kernel is out of reach, from their shape (n, channels, *spatial) alone."""
+    usable_threads(ReferenceEngine(Task.checked(net, shape[1:], "nngp", None)), None)
+
+
+def longest_seconds(net: Network, x: np.ndarray, width: Width, outputs: int, draws: int | None) -> float:
+    """Roughly what `wasserstein_gap` takes on one core, if its pilot asks for all the draws that it may."""
+    network = FiniteNetwork(net, x, width, outputs)
+    size = _checked_size(network, len(x), draws)
+    seconds = _seconds_per_draw(network, size)
+    limit = pair_count(len(x), None) * ReferenceEngine(Task.checked(net, x.shape[1:], "nngp", None)).seconds_per_pair
+    return limit + seconds * (draws or _affordable_draws(seconds, size))
+
+
 def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int:
     last = network.steps[-1]
     if not isinstance(last, Convolve):
@@ -119,7 +137,7 @@ def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int
             f"the output has {size:,} values (images times positions), past the limit of {MAX_SIZE:,}; "
             "use fewer images, or end the network in Dense"
         )
-    remedy = "reduce the width, the number of images or their size"
+    remedy = "reduce the width, the number of images (--limit) or their size (--resize)"
     require_memory(network.covariance_bytes, "one draw of this network", remedy)
     require_memory(24 * (draws or FEWEST_DRAWS) * size**2, "holding the draws", "reduce the draws or the images")
     if draws is None and FEWEST_DRAWS * network.covariance_seconds > REFUSED_SECONDS:
@@ -130,15 +148,22 @@ def _checked_size(network: FiniteNetwork, images: int, draws: int | None) -> int
     return size
 
 
+def _seconds_per_draw(network: FiniteNetwork, size: int) -> float:
+    flow = upper.TIMES * (2e-7 * size**2 + upper.POINTS * (6e-9 + 1e-10 * size**2)) if size <= MAX_FLOW_SIZE else 0
+    return network.covariance_seconds + flow
+
+
+def _affordable_draws(seconds: float, size: int) -> int:
+    in_time = max(USUAL_SECONDS / seconds, min(MOST_SECONDS / seconds, USUAL_DRAWS))
+    return max(int(min(in_time, DRAW_BYTES / (8 * size**2))), FEWEST_DRAWS)
+
+
 def _enough_draws(
     network: FiniteNetwork, basis: np.ndarray, values: np.ndarray, outputs: int, rng: np.random.Generator
 ) -> int:
     """From a pilot of its own, so that the choice does not bias the limits."""
-    size = len(values)
-    flow = upper.TIMES * (2e-7 * size**2 + upper.POINTS * (6e-9 + 1e-10 * size**2)) if size <= MAX_FLOW_SIZE else 0
-    seconds = network.covariance_seconds + flow
-    affordable = max(USUAL_SECONDS / seconds, min(MOST_SECONDS / seconds, USUAL_DRAWS))
-    affordable = max(int(min(affordable, DRAW_BYTES / (8 * len(basis) ** 2))), FEWEST_DRAWS)
+    seconds = _seconds_per_draw(network, len(values))
+    affordable = _affordable_draws(seconds, len(basis))
     if affordable <= 4 * PILOT_DRAWS:
         return affordable
     wanted = _wanted_draws(network.covariances(PILOT_DRAWS, basis, rng), values, outputs)

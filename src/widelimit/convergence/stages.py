@@ -156,6 +156,12 @@ def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
     return stages
 
 
+def stage_seconds(steps: Sequence[Step], x: np.ndarray) -> float:
+    """Roughly, for the eigenvalues of every stage; and nothing where the stages are too large to be tried."""
+    sizes = [len(x) * step.positions for step in steps if isinstance(step, Convolve)]
+    return 0 if max(sizes, default=0) > MAX_SIZE else sum(1e-10 * size**3 + 3e-7 * size**2 for size in sizes)
+
+
 def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
     a, b = np.triu_indices(len(kernel))
     variances, out = np.maximum(kernel.diagonal(), 0), np.empty_like(kernel)

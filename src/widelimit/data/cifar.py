@@ -1,5 +1,6 @@
-"""CIFAR-10's binary and Python batches."""
+"""The binary and Python batches of CIFAR-10 and CIFAR-100."""
 
+import contextlib
 import io
 import math
 import pickle
@@ -10,33 +11,55 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.data.contents import Contents, check_extent
+from widelimit.data.columns import named_columns
+from widelimit.data.contents import Contents, Request, check_extent, naming
 from widelimit.errors import InputError
 
 SHAPE = (3, 32, 32)
 PIXELS = math.prod(SHAPE)
+CIFAR_10, CIFAR_100 = (10,), (20, 100)  # the number of classes of each label that starts a record
+PICKLE_STARTS = (b"\x80", b"(d", b"}q")
 MAX_TUPLES = 50_000  # hashing a far deeper nest of them would overflow the stack
 
 
-def read_batches(paths: Sequence[Path]) -> Contents:
+def fits_records(size: int) -> bool:
+    return size > 0 and any(size % (len(classes) + PIXELS) == 0 for classes in (CIFAR_10, CIFAR_100))
+
+
+def may_be_batch(path: Path) -> bool:
+    """A name as plain as "train" needs more than itself."""
+    with path.open("rb") as file:
+        return "batch" in path.name.casefold() or path.suffix == ".bin" or file.read(2).startswith(PICKLE_STARTS)
+
+
+def read_batches(paths: Sequence[Path], request: Request) -> Contents:
     check_extent([sum(path.stat().st_size for path in paths)], 2)
     batches = []
     for path in paths:
-        try:
-            batches.append((_binary if path.suffix.casefold() == ".bin" else _pickled)(path.read_bytes()))
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}" if len(paths) > 1 else str(error)) from None
+        with naming(path.name) if len(paths) > 1 else contextlib.nullcontext():
+            data = path.read_bytes()
+            batches.append(_pickled(data) if data.startswith(PICKLE_STARTS) else _binary(data))
     pixels, labels = map(np.concatenate, zip(*batches))
-    return Contents(pixels.reshape(-1, *SHAPE), labels, "first", ["CIFAR-10 batches"])
+    contents = Contents(pixels.reshape(-1, *SHAPE), lambda: labels[:, 0], "the batches", "first", ["CIFAR-10"])
+    if labels.shape[1] == 2:
+        wanted = (request.label_column or "fine").casefold().removesuffix("s").removesuffix("_label")
+        contents.read_labels = lambda: labels[:, named_columns(["coarse", "fine"], wanted)[0]]
+        contents.label_origin = f"the batches' {wanted} classes"
+        contents.notes = ["CIFAR-100"]
+    return contents
 
 
 def _binary(data: bytes) -> tuple[np.ndarray, np.ndarray]:
-    if len(data) % (1 + PIXELS):
-        raise InputError(f"{len(data):,} bytes are no whole number of CIFAR-10 records of 3,073; download it again")
-    records = np.frombuffer(data, np.uint8).reshape(-1, 1 + PIXELS)
-    if (wrong := np.flatnonzero(records[:, 0] > 9)).size:
-        raise InputError(f"record {wrong[0]} has the label {records[wrong[0], 0]}, so it is damaged or not CIFAR-10")
-    return records[:, 1:], records[:, 0]
+    """The pixels, and one column of labels, or a coarse and a fine one."""
+    problem = f"{len(data):,} bytes are no whole number of CIFAR records, of 3,073 or 3,074 bytes; download it again"
+    for classes in (CIFAR_10, CIFAR_100):
+        if len(data) % (len(classes) + PIXELS) == 0:
+            records = np.frombuffer(data, np.uint8).reshape(-1, len(classes) + PIXELS)
+            labels, pixels = np.hsplit(records, [len(classes)])
+            if not (wrong := np.flatnonzero((labels >= classes).any(1))).size:
+                return pixels, labels
+            problem = f"record {wrong[0]} has the label {labels[wrong[0]].tolist()}, so it is damaged or not CIFAR"
+    raise InputError(problem)
 
 
 def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
@@ -45,20 +68,22 @@ def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
         fields = {
             _text(key): value for key, value in _PlainUnpickler(io.BytesIO(data), encoding="bytes").load().items()
         }
-        pixels, labels = fields["data"].array(), fields["labels"]
-        if isinstance(labels, _Array):
-            labels = labels.array()
-        else:
-            labels = np.array([label.array().item() if isinstance(label, _Array) else int(label) for label in labels])
+        pixels = fields["data"].array()
+        keys = ["labels"] if "labels" in fields else [key for key in ("coarse_labels", "fine_labels") if key in fields]
+        labels = np.stack([_vector(fields[key]) for key in keys], axis=1)
     except InputError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"not a CIFAR-10 Python batch, or a damaged one ({type(error).__name__})") from None
-    if pixels.dtype != np.uint8 or labels.ndim != 1 or pixels.shape != (len(labels), PIXELS):
-        raise InputError(
-            f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {labels.shape}"
-        )
+        raise InputError(f"not a CIFAR Python batch, or a damaged one ({type(error).__name__})") from None
+    if pixels.dtype != np.uint8 or labels.ndim != 2 or pixels.shape != (len(labels), PIXELS):
+        raise InputError(f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {len(labels)}")
     return pixels, labels
+
+
+def _vector(labels: Any) -> np.ndarray:
+    if isinstance(labels, _Array):
+        return labels.array()
+    return np.array([label.array().item() if isinstance(label, _Array) else int(label) for label in labels])
 
 
 def _check_opcodes(data: bytes) -> None:

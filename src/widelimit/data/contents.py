@@ -1,16 +1,18 @@
-"""What every reader returns, and the limits and conventions that they share."""
+"""What every reader is asked and returns, and the limits and conventions that they share."""
 
 import gzip
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
 from widelimit.errors import InputError
 from widelimit.model.lowering import shape_text
+from widelimit.npy import read_npy
 from widelimit.runtime import require_memory
 
 MAX_IMAGE_VALUES = 2**26
@@ -18,25 +20,57 @@ MAX_VALUES = 2**32
 SPLITS = {"train": ("train", "training"), "test": ("test", "t10k", "testing"), "val": ("val", "valid", "validation")}
 
 
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `load_images` that bear on reading."""
+
+    split: str = "train"
+    label_column: str | None = None
+    encoding: str | None = None
+    shape: tuple[int, ...] | None = None
+    size: tuple[int, int] | None = None
+
+
+class Undecoded(Protocol):
+    """Pictures whose headers can be read before their pixels."""
+
+    def __len__(self) -> int: ...
+
+    def shape_of(self, index: int) -> tuple[int, ...]: ...
+
+    def decode(self, chosen: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
+        """The scaled pixels, channels first, and their divisor if it had to be guessed."""
+
+
 @dataclass
 class Contents:
-    """Pixels as they were stored, one image along the first axis."""
+    """Pixels as they were stored, one image along the first axis.
 
-    pixels: np.ndarray
-    labels: np.ndarray | None = None
+    The labels are read on demand, so that what is wrong with them stops only those who need them.
+    """
+
+    pixels: np.ndarray | Undecoded
+    read_labels: Callable[[], np.ndarray] | None = None
+    label_origin: str = ""  # what was taken for the labels, such as "column 3"
     layout: str | None = None  # of the channels, where the format says
     notes: list[str] = field(default_factory=list)  # what was decided on the way
-    sources: np.ndarray | None = None  # each image's file, where it has its own
+    sources: np.ndarray | None = None  # each image's name, where it has one
+    root: Path | None = None  # the folder that those names start from
+    is_table: bool = False
 
 
-def check_extent(shape: Sequence[int], bytes_per_value: int = 1) -> None:
+def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "split it") -> None:
     """Refuse a declared shape before anything of that size is read."""
     if math.prod(shape[1:]) > MAX_IMAGE_VALUES or math.prod(shape) > MAX_VALUES:
         raise InputError(
             f"it holds {shape_text(shape)} values, past the limit of {MAX_IMAGE_VALUES:,} in an image and "
-            f"{MAX_VALUES:,} in all; split it or shrink the images"
+            f"{MAX_VALUES:,} in all; {remedy}"
         )
-    require_memory(math.prod(shape) * bytes_per_value, "loading it", "split it, or try --limit or --resize")
+    require_memory(math.prod(shape) * bytes_per_value, "loading it", remedy)
+
+
+def read_array(file: IO[bytes]) -> np.ndarray:
+    return read_npy(file, check_extent)
 
 
 def opened(path: Path) -> Any:
@@ -46,12 +80,19 @@ def opened(path: Path) -> Any:
     return gzip.open(path) if compressed else path.open("rb")
 
 
-def read_at_most(file: IO[bytes], size: int) -> bytearray:
-    """Grows with what is really there, whatever a header claims."""
-    data = bytearray()
-    while len(data) < size and (chunk := file.read(min(size - len(data), 2**22))):
-        data += chunk
-    return data
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Whatever goes wrong with a file becomes an `InputError` that names it."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}") from None
+    except FileNotFoundError:
+        raise InputError(f"{place}: there is no such file or folder") from None
+    except (ImportError, Warning):  # a missing extra, or a warning that the caller has made an error
+        raise
+    except Exception as error:  # on a damaged file, the formats' libraries raise nearly anything
+        raise InputError(f"{place}: it is damaged or cannot be read ({str(error) or type(error).__name__})") from None
 
 
 def balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:

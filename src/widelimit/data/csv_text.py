@@ -1,22 +1,30 @@
 """Finds the table in a CSV file: its encoding, its separator, its header, and what surrounds it."""
 
-import codecs
+import contextlib
 import csv
+import io
 import itertools
 import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from widelimit.data.contents import opened, read_at_most
+from charset_normalizer import from_bytes
+
+from widelimit.data.contents import opened
 from widelimit.errors import InputError, shown
+from widelimit.labels import NUMBER
+from widelimit.npy import read_at_most
 from widelimit.runtime import byte_size, total_memory
 
 MAX_FILE_BYTES = 2**32
+ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference, since nearly any bytes pass for the last
 SEPARATORS = "\t;|, "
 SAMPLE_ROWS = 12
-NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+NAME_THE_ENCODING = "name its encoding with --encoding (such as shift_jis, gbk or cp1251), or save it in UTF-8"
 
-Line = tuple[int, str]  # its number and its text
+Line = tuple[int, str]  # its number and its text; a quoted line break makes one of several
 
 
 class Table(NamedTuple):
@@ -26,40 +34,97 @@ class Table(NamedTuple):
     notes: list[str]
 
 
-def find_table(path: Path) -> Table:
-    lines = _lines(path)
-    separator = _separator(lines)
+def find_table(path: Path, encoding: str | None) -> Table:
+    """A table of pixels."""
+    text, notes = _read_text(path, encoding)
+    separator = _separator(_not_blank(enumerate(text, 1)))
+    lines = _not_blank(_records(text, separator))
     header, body = _header_and_body(lines, separator)
-    skipped = len(lines) - len(body) - (header is not None)
-    notes = [f"{skipped} line(s) of text around the table skipped"] * bool(skipped)
+    if skipped := len(lines) - len(body) - (header is not None):
+        notes.append(f"{skipped} line(s) of text around the table skipped")
     if header is None:
         return Table(separator, None, body, notes)
     headings = [cell.removeprefix("# ") for cell in cells_of(header, separator)]
     return Table(separator, headings, body, [f"header in line {header[0]}", *notes])
 
 
-def _lines(path: Path) -> list[Line]:
+def read_cells(path: Path, encoding: str | None, notes: list[str]) -> list[tuple[int, list[str]]]:
+    """A small table of any values, as rows of one length with their line numbers. Titles above it are dropped."""
+    text, said = _read_text(path, encoding)
+    notes += [f"{path.name} {note}" for note in said]
+    for separator in SEPARATORS:
+        rows = [(line[0], cells_of(line, separator)) for line in _not_blank(_records(text, separator))]
+        used = [i for i, cells in enumerate(itertools.zip_longest(*(cells for _, cells in rows[-1000:]))) if any(cells)]
+        width = Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+        if width > 1 and _really_separates(separator, rows):
+            break
+    else:
+        return [(line[0], cells_of(line, "\t")[:1]) for line in _not_blank(_records(text, "\t"))]
+    used = [i for i in used if i < width]
+    rows = list(itertools.dropwhile(lambda row: len(used) > 1 and not any(row[1][1:]) and len(row[1]) != width, rows))
+    if len(rows[0][1]) == width - 1:  # R leaves the row names' column without a heading
+        rows[0][1].insert(0, "")
+    for number, cells in rows:
+        if len(cells) <= used[-1] or any(cells[width:]):
+            raise InputError(f"line {number} has {len(cells)} values, where the others have {width}")
+    return [(number, [cells[i] for i in used]) for number, cells in rows]
+
+
+def _really_separates(separator: str, rows: list[tuple[int, list[str]]]) -> bool:
+    """In a single column, a space may be part of a name, and a comma part of a number."""
+    last = rows[-1][1]
+    if separator == " ":
+        return all(map(NUMBER.fullmatch, last)) or bool(re.search(r"\.\w{3,4}$", last[0]))
+    return separator != "," or len(rows[0][1]) > 1 or not NUMBER.fullmatch(",".join(last))
+
+
+def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
+    """The lines with their ends, and a note of an encoding that may be the wrong one."""
     limit = min(MAX_FILE_BYTES, total_memory() // 8)
     with opened(path) as file:
-        raw = b"" if path.stat().st_size > limit else read_at_most(file, limit + 1)
+        raw = b"" if path.stat().st_size > limit else bytes(read_at_most(file, limit + 1))
     if max(path.stat().st_size, len(raw)) > limit:
         raise InputError(f"a CSV file may hold at most {byte_size(limit)} here; split it, or save it as .npz")
+    notes = []
+    if encoding is None:
+        fitting = [match.encoding for match in from_bytes(raw, cp_isolation=ENCODINGS, threshold=10)]
+        if not (encoding := min(fitting, key=ENCODINGS.index, default=None)):
+            raise InputError(f"it is not text in UTF-8, UTF-16 or Windows-1252; {NAME_THE_ENCODING}")
+        if encoding == "cp1252":
+            notes.append("read as Windows-1252, unless --encoding names another")
     try:
-        text = raw.decode("utf-16" if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = raw.decode("cp1252", errors="replace")  # what Windows spreadsheets write
-    del raw
-    if "\0" in text:
-        raise InputError("it is not text; save it as CSV in UTF-8")
-    rows = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    lines = [(number, row) for number, row in enumerate(rows, 1) if row.strip(f'{SEPARATORS}"\xa0\x1a')]
-    if not lines:
+        lines = io.TextIOWrapper(io.BytesIO(raw), encoding, newline="").readlines()
+    except UnicodeError as error:
+        raise InputError(f"it is not text in {encoding} ({error}); {NAME_THE_ENCODING}") from None
+    if any("\0" in line for line in lines):
+        raise InputError(f"it is not text, or is UTF-16 without a byte-order mark; {NAME_THE_ENCODING}")
+    return [line.removeprefix("\ufeff") for line in lines], notes
+
+
+def _records(text: list[str], separator: str) -> Iterator[Line]:
+    """A line is a record, unless a quoted cell runs on into the next, as RFC 4180 allows."""
+    start = 0
+    while start < len(text):
+        length = 1
+        if text[start].count('"') % 2:
+            following = (text[index] for index in range(start, len(text)))
+            reader = csv.reader(following, delimiter=separator, skipinitialspace=True, strict=True)
+            with contextlib.suppress(csv.Error):  # a quote that is never closed is part of its cell
+                next(reader)
+                length = reader.line_num
+        yield start + 1, "".join(text[start : start + length])
+        start += length
+
+
+def _not_blank(lines: Iterable[Line]) -> list[Line]:
+    kept = [(number, text) for number, text in lines if text.lstrip(f'{SEPARATORS}"\xa0\x1a\r\n')]
+    if not kept:
         raise InputError("it is empty")
-    return lines
+    return kept
 
 
 def cells_of(line: Line, separator: str) -> list[str]:
-    text = line[1].strip() if separator == " " else line[1]
+    text = line[1].strip() if separator == " " else line[1].rstrip("\r\n")
     try:
         return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
@@ -75,7 +140,8 @@ def _separator(lines: list[Line]) -> str:
                 raise InputError("its rows mix commas and spaces between values; save it with one pixel in each cell")
             return separator
     raise InputError(
-        f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1])}"
+        f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1].strip())}; "
+        "if it holds the labels of other files, give it as --labels"
     )
 
 

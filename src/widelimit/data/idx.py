@@ -1,4 +1,4 @@
-"""MNIST's IDX files."""
+"""The IDX files of MNIST and its kin."""
 
 import math
 import re
@@ -7,9 +7,11 @@ from typing import IO
 
 import numpy as np
 
-from widelimit.data.contents import Contents, check_extent, opened, read_at_most
+from widelimit.data.columns import label_vector
+from widelimit.data.contents import Contents, Request, check_extent, naming, opened
 from widelimit.errors import InputError
 from widelimit.model.lowering import shape_text
+from widelimit.npy import read_at_most
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -34,20 +36,24 @@ def read_array(file: IO[bytes]) -> np.ndarray:
     return np.frombuffer(data, dtype).reshape(shape)
 
 
-def read_idx(path: Path) -> Contents:
+def read_idx(path: Path, request: Request) -> Contents:
     with opened(path) as file:
         pixels = read_array(file)
     contents = Contents(pixels, layout="none" if pixels.ndim == 3 else None)
+    if pixels.ndim == 3 and re.match(r"emnist[-_]", path.name, re.IGNORECASE):
+        contents.pixels = pixels.swapaxes(1, 2)
+        contents.notes.append("turned upright, as EMNIST stores its images transposed")
     wanted = _stem(path).replace("images", "labels")
     beside = [other for other in sorted(path.parent.iterdir()) if _stem(other) == wanted and other.is_file()]
     if wanted != _stem(path) and beside:
-        try:
-            with opened(beside[0]) as file:
-                contents.labels = read_array(file)
-        except InputError as error:
-            raise InputError(f"its labels, {beside[0].name}: {error}") from None
-        contents.notes.append(f"labels from {beside[0].name}")
+        contents.read_labels = lambda: _read_labels(beside[0], request)
+        contents.label_origin = beside[0].name
     return contents
+
+
+def _read_labels(path: Path, request: Request) -> np.ndarray:
+    with naming(f"its labels, {path.name}"), opened(path) as file:
+        return label_vector(read_array(file), request.label_column)
 
 
 def _stem(path: Path) -> str:

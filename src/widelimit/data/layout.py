@@ -11,6 +11,11 @@ from widelimit.model.lowering import shape_text
 LAYOUTS = {"first": "channels first", "last": "channels last", "none": "no channel axis"}
 
 
+def may_be_square(count: int) -> bool:
+    """Whether so many values are a grey square, or a coloured one that is not tiny."""
+    return math.isqrt(count) ** 2 == count or (count > 27 and 3 * math.isqrt(count // 3) ** 2 == count)
+
+
 def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat: bool) -> np.ndarray:
     """Flat rows as images of the given shape, or as squares."""
     count = math.prod(pixels.shape[1:])
@@ -23,17 +28,19 @@ def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat
     side, colour_side = math.isqrt(count), math.isqrt(count // 3)
     if side**2 == count and (side > 3 or not may_stay_flat):
         return pixels.reshape(len(pixels), side, side)
-    if 3 * colour_side**2 == count and colour_side > 3:
+    if side**2 != count and may_be_square(count):
         square = f"{colour_side}x{colour_side}"
         raise InputError(f"rows of {count} values may be 3x{square} or {square}x3; say which with --shape")
     if not may_stay_flat:
-        raise InputError(f"rows of {count} values are no square image; give --shape (such as 28x28, or {count})")
+        raise InputError(
+            f"rows of {count} values are no square image; give --shape, as height x width, or 1x{count} for a signal"
+        )
     return pixels
 
 
 def guess_layout(shape: tuple[int, ...]) -> str:
     """Of one image's shape. A channel axis has at most four entries."""
-    if len(shape) == 1:
+    if len(shape) == 1 or (len(shape) == 2 and shape[0] == 1 < shape[1]):
         return "first"
     first, last = shape[0] in CHANNEL_COUNTS, shape[-1] in CHANNEL_COUNTS
     if len(shape) == 2 and (shape[0] == shape[1] or not (first or last)):

@@ -1,40 +1,28 @@
 """One way in for every container of images."""
 
-import gzip
-import math
+import codecs
 import os
-import re
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.data import arrays, cifar, idx, pictures, table
-from widelimit.data.contents import SPLITS, Contents, balanced_subset, check_extent, opened
+from widelimit.data import label_files
+from widelimit.data.columns import checked_labels
+from widelimit.data.containers import read_container
+from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
-from widelimit.disk import PathLike
+from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
+from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, lengths, one_of, shown, whole_number
+from widelimit.labels import warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.lowering import shape_text
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-# What the standard library and NumPy raise on a damaged archive or header.
-DAMAGE = (
-    ValueError,
-    EOFError,
-    RuntimeError,
-    SyntaxError,
-    tokenize.TokenError,
-    zipfile.BadZipFile,
-    gzip.BadGzipFile,
-    zlib.error,
-)
+ShapeCheck = Callable[[tuple[int, ...]], object]
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +38,12 @@ class Images:
     summary: str
 
 
+class Loaded(NamedTuple):
+    data: Images
+    label_origin: str
+    guessed_divisor: float | None  # of whole numbers whose depth the file does not state
+
+
 def load_images(
     path: PathLike,
     *,
@@ -59,145 +53,179 @@ def load_images(
     layout: str | None = None,
     resize: str | int | Sequence[int] | None = None,
     rescale: bool = False,
-    label_column: str | int | None = None,
+    label_column: str | int | Sequence[str | int] | None = None,
     labels: PathLike | None = None,
+    encoding: str | None = None,
 ) -> Images:
-    """Read .npy, .npz, a folder of images, IDX, CIFAR-10 batches or CSV.
+    """Read a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches.
 
-    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats are left alone. With `rescale`, all are divided
-    by their largest magnitude instead. `split` picks "train", "test" or "val" where there are several, and `limit` a
-    balanced subset. `shape` is that of one image in flat rows, `layout` says where its channels are ("first", "last"
-    or "none"), and `resize` is a side or (height, width).
-    `label_column` is a CSV heading, a number from 1, "first", "last" or "none"; `labels` is a .npy or IDX file.
+    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats are left alone.
+
+    Args:
+        path: The file or folder. A file's kind follows from its content.
+        split: "train", "test" or "val", where there are several.
+        limit: Take this many images, balanced over the classes.
+        shape: That of one image in flat rows, such as "28x28", or "1x150" for a signal.
+        layout: Where the channel axis is: "first", "last" or "none".
+        resize: A side, or (height, width).
+        rescale: Divide all images by their largest magnitude.
+        label_column: A heading or an array's name, a number from 1, "first" or "last"; several, such as "1-10", for
+            one-hot labels; or "none" to read no labels. It refers to `labels` if that is a table.
+        labels: A file that holds a vector or a table. A table's rows are matched to pictures by name, if it has names.
+        encoding: Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     _ = Path(folder, "d.csv").write_text("label,a,b,c,d\\ncat,0,51,102,255\\n")
+    ...     data = load_images(Path(folder, "d.csv"))
+    >>> data.images.shape, data.labels.tolist()
+    ((1, 1, 2, 2), ['cat'])
     """
-    path, split = Path(path), one_of("split", split, SPLITS)
-    limit = None if limit is None else whole_number("limit", limit)
-    layout = None if layout is None else one_of("layout", layout, LAYOUTS)
-    shape = None if shape is None else lengths("shape", shape)
-    size = None if resize is None else lengths("resize", resize)
-    if not isinstance(labels, str | os.PathLike | None):
-        raise InputError(f"labels: expected the path of a .npy or IDX file, got {shown(labels)}")
-    if size and len(size) > 2:
+    reading = Reading(split, limit, shape, layout, resize, rescale, label_column, labels, encoding)
+    return reading.load(path).data
+
+
+class Reading:
+    """The arguments of `load_images`, checked."""
+
+    def __init__(
+        self,
+        split: str,
+        limit: int | None,
+        shape: str | Sequence[int] | None,
+        layout: str | None,
+        resize: str | int | Sequence[int] | None,
+        rescale: bool,
+        label_column: str | int | Sequence[str | int] | None,
+        labels: PathLike | None,
+        encoding: str | None,
+    ) -> None:
+        if not isinstance(labels, str | os.PathLike | None):
+            raise InputError(f"labels: expected the path of a file, got {shown(labels)}")
+        if isinstance(label_column, list | tuple | range):
+            label_column = ",".join(map(str, label_column))
+        self._limit = None if limit is None else whole_number("limit", limit)
+        self._layout = None if layout is None else one_of("layout", layout, LAYOUTS)
+        self._rescale = rescale
+        self._label_file = None if labels is None else local_path(labels)
+        self._request = Request(
+            split=one_of("split", split, SPLITS),
+            label_column=None if label_column is None else str(label_column),
+            encoding=None if encoding is None else _codec(encoding),
+            shape=None if shape is None else lengths("shape", shape),
+            size=None if resize is None else picture_size(resize),
+        )
+
+    def load(self, path: PathLike, needs_labels: bool = True, check_shape: ShapeCheck = lambda shape: None) -> Loaded:
+        """`check_shape` may refuse (n, channels, *spatial), and sees it before pictures are decoded.
+
+        Without `needs_labels`, labels that cannot be read are left out, and the summary says why.
+        """
+        path = local_path(path)
+        contents, label_request = self._read(path)
+        try:
+            labels = self._labels(path, contents, label_request)
+        except InputError as error:
+            if needs_labels:
+                raise
+            labels = None
+            contents.notes.append(f"labels left out: {str(error).removeprefix(f'{path}: ')}")
+        chosen = balanced_subset(labels, len(contents.pixels), self._limit)
+        indices = np.arange(len(contents.pixels))[chosen]
+        if labels is not None:
+            labels = labels[chosen]
+            contents.notes.insert(0, f"labels from {contents.label_origin}")
+            if needs_labels:
+                warn_of_lookalikes(np.unique(labels))
+        with naming(path):
+            if isinstance(contents.pixels, np.ndarray):
+                images, divisor = self._from_array(contents, contents.pixels, chosen, check_shape)
+            else:
+                check_shape((len(indices), *contents.pixels.shape_of(indices[0])))
+                images, divisor = contents.pixels.decode(indices, contents.notes)
+                images = self._arranged(images, contents)
+        if self._rescale and (peak := largest_magnitude(images)):
+            images, divisor = images / peak, None
+            contents.notes.append(f"rescaled by {1 / peak:.3g}")
+        sources = indices if contents.sources is None else contents.sources[chosen]
+        summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
+        return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor)
+
+    def _read(self, path: Path) -> tuple[Contents, Request]:
+        """The contents, and the request for the file of labels. The label column belongs to one of the two."""
+        with_column, without = self._request, replace(self._request, label_column=None)
+        with naming(path):
+            column_is_theirs = self._label_file is not None and (
+                label_files.is_table(self._label_file) or not label_files.is_table(path)
+            )
+            column_is_theirs &= not self._wants_none
+            contents = read_container(path, without if column_is_theirs else with_column)
+            if isinstance(contents.pixels, np.ndarray):
+                checked_images("images", contents.pixels, warn=False)
+            elif not len(contents.pixels):
+                raise InputError("it holds no images")
+        return contents, with_column if column_is_theirs else without
+
+    @property
+    def _wants_none(self) -> bool:
+        return (self._request.label_column or "").strip().casefold() == "none"
+
+    def _labels(self, path: Path, contents: Contents, request: Request) -> np.ndarray | None:
+        if self._label_file is not None:
+            contents.label_origin = self._label_file.name
+            with naming(self._label_file):
+                return checked_labels(
+                    label_files.read_label_file(self._label_file, request, contents), len(contents.pixels)
+                )
+        if contents.read_labels is None or self._wants_none:
+            return None
+        with naming(path):
+            return checked_labels(contents.read_labels(), len(contents.pixels))
+
+    def _arranged(self, pixels: np.ndarray, contents: Contents) -> np.ndarray:
+        """As (n, channels, *spatial)."""
+        was_flat = pixels.ndim == 2
+        pixels = unflattened(pixels, self._request.shape, may_stay_flat=not contents.is_table)
+        layout = self._layout or (None if self._request.shape else contents.layout) or guess_layout(pixels.shape[1:])
+        if contents.layout is None:
+            contents.notes.append("flat rows" if was_flat else f"stored with {LAYOUTS[layout]}")
+        return channels_first(pixels, layout)
+
+    def _from_array(
+        self, contents: Contents, stored: np.ndarray, chosen: np.ndarray | slice, check_shape: ShapeCheck
+    ) -> tuple[np.ndarray, float | None]:
+        bits, size = bit_depth(stored), self._request.size
+        pixels = self._arranged(stored[chosen], contents)
+        if bits:
+            contents.notes.append(scale_note(2**bits - 1))
+        if size and pixels.ndim != 4:
+            raise InputError(
+                f"--resize needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
+            )
+        shape = (*pixels.shape[:2], *(size or pixels.shape[2:]))
+        check_extent(shape, 8, FEWER_OR_SMALLER)
+        check_shape(shape)
+        images = np.array([resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
+        depth_is_stated = stored.dtype.kind == "u" and stored.itemsize <= 2 and not contents.is_table
+        is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
+        return images, (2**bits - 1 or 1) if is_guessed else None
+
+
+def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
+    size = lengths("resize", resize)
+    if len(size) not in (1, 2):
         raise InputError(f"resize: expected a side, or a height and a width, got {shape_text(size)}")
-    target = (size[0], size[-1]) if size else None
-    with _naming(path):
-        check_extent((1, *(target or ())))
-        contents = _read(path, split, limit, target, label_column, shape, whole=labels is not None)
-    if labels is not None:
-        contents.labels = _read_labels(Path(labels))
-        if contents.sources is not None:
-            contents.notes.append(f"labels matched to files in the order {', '.join(contents.sources[:3])}, ...")
-    with _naming(path):
-        return _arranged(contents, limit, shape, layout, target, rescale, may_stay_flat=not _is_table(path))
+    with naming("resize"):
+        check_extent((1, size[0], size[-1]), remedy="choose a smaller size")
+    return size[0], size[-1]
 
 
-def _read_labels(path: Path) -> np.ndarray:
-    with _naming(path), opened(path) as file:
-        if not (idx.is_idx(start := file.peek(8)) or start.startswith(b"\x93NUMPY")):
-            raise InputError("a file of labels must be .npy or IDX; save them with numpy.save")
-        return (idx if idx.is_idx(start) else arrays).read_array(file)
-
-
-@contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def _codec(encoding: str) -> str:
     try:
-        yield
-    except InputError as error:
-        raise type(error)(f"{path}: {error}") from None
-    except FileNotFoundError:
-        raise InputError(f"{path}: there is no such file or folder") from None
-    except (*DAMAGE, OSError) as error:
-        raise InputError(f"{path}: it is damaged or cannot be read ({error})") from None
-
-
-def _is_table(path: Path) -> bool:
-    return path.name.casefold().removesuffix(".gz").endswith(TABLE_SUFFIXES)
-
-
-def _read(
-    path: Path,
-    split: str,
-    limit: int | None,
-    size: tuple[int, int] | None,
-    label_column: str | int | None,
-    shape: tuple[int, ...] | None,
-    whole: bool,
-) -> Contents:
-    if path.is_dir():
-        return _read_folder(path, split, None if whole else limit, size)
-    if _is_table(path):
-        return table.read_csv(path, label_column, math.prod(shape) if shape else None)
-    if pictures.is_picture(path):
-        return pictures.read_pictures(path, None, size)
-    with opened(path) as file:
-        start = file.peek(8)
-        if start.startswith(b"\x93NUMPY"):
-            return Contents(arrays.read_array(file))
-    if path.suffix.casefold() == ".bin" or start.startswith((b"\x80", b"(d")):
-        return cifar.read_batches([path])
-    if start.startswith(b"PK") and path.suffix.casefold() not in (".zip", ".xlsx"):
-        return arrays.read_npz(path, split)
-    if idx.is_idx(start):
-        return idx.read_idx(path)
-    raise InputError(
-        "it is empty, damaged or of an unknown kind; expected .npy, .npz, .csv, IDX, a CIFAR-10 batch or a folder of "
-        "images (unpack an archive first, and save a spreadsheet as CSV)"
-    )
-
-
-def _read_folder(folder: Path, split: str, limit: int | None, size: tuple[int, int] | None) -> Contents:
-    entries = sorted(entry for entry in folder.iterdir() if not pictures.is_hidden(entry.name))
-
-    def files(pattern: str) -> list[Path]:
-        return [entry for entry in entries if re.fullmatch(pattern, entry.name.casefold()) and entry.is_file()]
-
-    if batches := files({"train": r"data_batch_\d+", "test": "test_batch", "val": "val_batch"}[split] + r"(\.bin)?"):
-        return cifar.read_batches(batches)
-    if found := files(rf"(.*[-_])?({'|'.join(SPLITS[split])})[-_]images[-._]idx.*"):
-        if len({entry.name.removesuffix(".gz") for entry in found}) > 1:
-            raise InputError(f"it holds several sets of {split} images, such as {found[0].name}; name one of them")
-        return idx.read_idx(found[0])
-    subfolders = {entry.name.casefold(): entry for entry in entries if entry.is_dir()}
-    if "raw" in subfolders and any(subfolders["raw"].glob("*idx3*")):  # as torchvision keeps MNIST
-        return _read_folder(subfolders["raw"], split, limit, size)
-    splits = {name: [each for each in SPLITS if {*re.split("[^a-z]+", name)} & {*SPLITS[each]}] for name in subfolders}
-    if subfolders and all(splits.values()):
-        if len(names := [name for name in subfolders if split in splits[name]]) != 1:
-            raise InputError(f"it has no single {split} folder among {', '.join(subfolders)}; name one, or use --split")
-        contents = pictures.read_pictures(subfolders[names[0]], limit, size)
-        contents.notes.insert(0, f"folder {names[0]!r}")
-        return contents
-    return pictures.read_pictures(folder, limit, size)
-
-
-def _arranged(
-    contents: Contents,
-    limit: int | None,
-    shape: tuple[int, ...] | None,
-    layout: str | None,
-    size: tuple[int, int] | None,
-    rescale: bool,
-    may_stay_flat: bool,
-) -> Images:
-    pixels, notes = checked_images("images", contents.pixels, warn=False), contents.notes
-    labels = None if contents.labels is None else _flat_labels(contents.labels, len(pixels))
-    bits, chosen = bit_depth(pixels), balanced_subset(labels, len(pixels), limit)
-    pixels, labels = unflattened(pixels[chosen], shape, may_stay_flat), None if labels is None else labels[chosen]
-    layout = layout or (None if shape else contents.layout) or guess_layout(pixels.shape[1:])
-    if contents.layout is None:
-        notes.append("flat rows" if contents.pixels.ndim == 2 else f"stored with {LAYOUTS[layout]}")
-    if bits:
-        notes.append(f"{bits}-bit pixels divided by {2**bits - 1:,}")
-    pixels = channels_first(pixels, layout)
-    if size and pixels.ndim != 4:
-        raise InputError(f"--resize needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}")
-    check_extent((*pixels.shape[:2], *(size or pixels.shape[2:])), 8)
-    images = np.array([pictures.resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
-    if rescale and (peak := largest_magnitude(images)):
-        images = images / peak
-        notes.append(f"rescaled by {1 / peak:.3g}")
-    sources = np.arange(len(contents.pixels)) if contents.sources is None else contents.sources
-    return Images(images, labels, sources[chosen], f"{_summary(images, labels)} ({'; '.join(notes)})")
+        b"".decode(name := codecs.lookup(encoding).name)
+    except (LookupError, TypeError, ValueError):
+        raise InputError(f"encoding: {shown(encoding)} is unknown; try utf-8, shift_jis, gbk or cp1251") from None
+    return name
 
 
 def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
@@ -205,20 +233,3 @@ def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{len(kinds):,} class{'es' * (len(kinds) > 1)} {shown(kinds)}" if kinds else "no labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"
-
-
-def _flat_labels(labels: np.ndarray, count: int) -> np.ndarray:
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.shape != (count,) or labels.dtype.kind not in "biufSU":
-        raise InputError(
-            f"expected one label for each of its {count:,} images, got {labels.dtype} of shape {labels.shape}"
-        )
-    if labels.dtype.kind == "f" and not np.isfinite(labels).all():
-        raise InputError(f"the label of image {np.argmin(np.isfinite(labels))} is NaN or infinite; mend or remove it")
-    whole = labels.dtype.kind in "iu" or (
-        labels.dtype.kind == "f" and not (labels % 1).any() and abs(labels).max() < 2**53
-    )
-    return labels.astype(int) if whole else np.char.decode(labels) if labels.dtype.kind == "S" else labels

@@ -23,6 +23,7 @@ Panel = tuple[np.ndarray, Variances]
 
 class ReferenceEngine:
     name = "reference"
+    lanes = 1
 
     def __init__(self, task: Task) -> None:
         self.task = task

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -19,7 +20,7 @@ from widelimit.model.underflow import MARGIN
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
 NO_POSITIONS = (
     "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
-    "before it (mean pooling is one of the readouts), or give the images spatial axes"
+    "before it (mean pooling is one of the readouts), or use images that keep positions"
 )
 
 
@@ -50,8 +51,13 @@ class Task:
         return task
 
     def _check_readouts(self) -> None:
-        if len(set(self.readouts)) > 1 and self.readout_steps[0].window.inputs == 1:
-            raise InputError(f"{self.steps[-1].path}: {NO_POSITIONS}")
+        if len(set(self.readouts)) < 2:
+            return
+        window, place = self.readout_steps[0].window, self.steps[-1].path
+        if not window.axes:
+            raise InputError(f"{place}: {NO_POSITIONS}")
+        if window.inputs == 1:  # the network is sound, for larger images
+            warnings.warn(f"{place}: {NO_POSITIONS}", stacklevel=5)
 
     def _check_positions(self) -> None:
         """Before any planning, which is itself slow at such sizes."""
@@ -107,6 +113,7 @@ class Engine(Protocol):
     name: str
     task: Task
     seconds_per_pair: float  # on one core, roughly
+    lanes: int  # pairs that are computed together
     bytes_per_image: int  # in a prepared panel
     bytes_per_thread: int
     tile_shape: tuple[int, int]  # that takes a fraction of a second

@@ -42,6 +42,11 @@ def usable_threads(engine: Engine, threads: int | None) -> int:
     return min(thread_count(threads), max(total_memory() // 2 // engine.bytes_per_thread, 1))
 
 
+def estimated_seconds(engine: Engine, n1: int, n2: int | None, threads: int) -> float:
+    """Roughly. Each row's last vector of images takes its full time, however few it holds."""
+    return (pair_count(n1, n2) + n1 * (engine.lanes - 1)) * engine.seconds_per_pair / threads
+
+
 def working_bytes(engine: Engine, images: int, threads: int) -> int:
     return 3 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
 

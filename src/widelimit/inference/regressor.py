@@ -48,7 +48,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             rows, spectrum = rows[distinct], spectrum.restricted(distinct)
         noise = spectrum.noise_by_likelihood(targets[rows]) if self.noise is None else self.noise
         self._solve(self._solver, sample, targets, noise)
-        with np.errstate(over="ignore"):
+        with np.errstate(all="ignore"):
             if has_repeats:
                 scales = spectrum.output_scales(targets[rows], self._ridge)
             else:

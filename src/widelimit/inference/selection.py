@@ -82,14 +82,7 @@ def sweep(
         raise InputError(f"y: expected one label for each of the {len(x)} images, got shape {y.shape}")
     if client is not None and store is None:
         raise InputError("client: a cluster's tiles go to a store; give store= too")
-    if sizes is None:
-        sizes = [
-            len(x) >> halvings for halvings in range(4) if not halvings or len(x) >> halvings >= SMALLEST_DEFAULT_SIZE
-        ]
-    sizes = sorted({whole_number("sizes", size, folds, len(x)) for size in lengths("sizes", sizes)})
-    if not sizes:
-        raise InputError("sizes: expected at least one number of images")
-    require_room(sizes[-1])
+    sizes = sweep_sizes(sizes, len(x), folds)
     readouts = [
         Independent(),
         *sorted(set(map(Matern, np.ravel(lengthscales).tolist())), key=lambda each: each.lengthscale),
@@ -119,6 +112,17 @@ def sweep(
                 advance(len(subset) ** 3)
     by_readout = ((size, *each) for size in sizes for each in zip(readouts, np.transpose(accuracies[size])))
     return Sweep(tuple(_score(*each) for each in by_readout))
+
+
+def sweep_sizes(sizes: Sequence[int] | None, images: int, folds: int) -> list[int]:
+    """Checked, and in rising order."""
+    if sizes is None:
+        sizes = [images, *(images // parts for parts in (2, 4, 8) if images // parts >= SMALLEST_DEFAULT_SIZE)]
+    sizes = sorted({whole_number("sizes", size, folds, images) for size in lengths("sizes", sizes)})
+    if not sizes:
+        raise InputError("sizes: expected at least one number of images")
+    require_room(sizes[-1])
+    return sizes
 
 
 def accuracy_at_best_noise(gram: np.ndarray, targets: np.ndarray, folds: Sequence[Fold]) -> float:

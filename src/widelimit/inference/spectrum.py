@@ -19,6 +19,11 @@ def require_room(images: int) -> None:
     require_memory(BYTES_PER_ENTRY * images**2, f"decomposing the kernel of {images:,} images", "use fewer images")
 
 
+def decomposition_seconds(images: int) -> float:
+    """Roughly, on a few cores."""
+    return 1.5e-10 * images**3
+
+
 def eigh_driver(size: int) -> str:
     """Divide and conquer is the quicker, but LAPACK counts its workspace of 2 n^2 + 6 n + 1 values in 32 bits."""
     return "evd" if 2 * size**2 + 6 * size + 1 < 2**31 else "evr"

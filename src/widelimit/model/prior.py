@@ -9,6 +9,7 @@ import numpy as np
 from widelimit.errors import InputError
 from widelimit.model.arrays import Array, like, matrix_root, namespace, take
 from widelimit.model.correlations import Correlation, Independent
+from widelimit.runtime import require_memory
 
 ROUNDING = 1e-6  # relative; a covariance may have been built in float32
 SHORTEST_LENGTHSCALE = 1e-4  # below it, every correlation at distance 1 is exactly 0 in floating point
@@ -45,8 +46,9 @@ class Stationary:
     @functools.cached_property
     def root(self) -> np.ndarray:
         """R with R R^T = Sigma."""
+        offsets = math.prod(self.size)
+        require_memory(40 * offsets**2, f"the root of a filter of {offsets:,} offsets", "use smaller images or filters")
         if self.independent:
-            offsets = math.prod(self.size)
             return math.sqrt(self.weight_var / offsets) * np.eye(offsets)
         return matrix_root(self.matrix(np.empty(0)))
 

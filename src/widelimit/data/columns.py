@@ -1,0 +1,114 @@
+"""Which columns hold the labels, and how their values become one label for each image."""
+
+import re
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+
+from widelimit.errors import InputError, shown
+from widelimit.labels import NUMBER, composed
+
+LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
+INDEX_NAMES = ("", "id", "index", "unnamed: 0", "imageid", "image_id", "file", "filename", "path")
+MAX_LABEL_LENGTH = 1000
+MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
+
+Headings = Sequence[str | None]  # None where a table has no header
+
+
+class MissingColumn(InputError):
+    """The column that was named for the labels is not there."""
+
+
+def named_columns(headings: Headings, wanted: str) -> list[int]:
+    """A heading, a number from 1, "first", "last" or "none"; or for one-hot labels, a range or a list of those."""
+    places = {str(i + 1): i for i in range(len(headings))} | {"first": 0, "last": len(headings) - 1}
+    places |= {composed(heading).casefold(): i for i, heading in enumerate(headings) if heading}
+    key = composed(wanted).strip().casefold()
+    if key in places:
+        return [places[key]]
+    if key == "none":
+        return []
+    parts = [part.strip() for part in key.split(",")]
+    if all(part in places for part in parts):
+        return [places[part] for part in parts]
+    start, _, end = key.partition("-")
+    if start in places and end in places and places[start] < places[end]:
+        return list(range(places[start], places[end] + 1))
+    known = f" ({shown([heading for heading in headings if heading])})" if any(headings) else ""
+    raise MissingColumn(
+        f"--label-column: no column {wanted!r}; give a heading{known}, a number from 1 to {len(headings)}, first, "
+        "last, none, or a range of one-hot columns such as 1-10"
+    )
+
+
+def is_one_hot(values: np.ndarray) -> bool:
+    return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
+
+
+def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
+    """The heading of each row's 1; or its number, where the headings are numbered or absent."""
+    if not is_one_hot(values):
+        raise InputError(
+            f"expected one label for each image, got {len(headings)} columns that are not one-hot; choose one with "
+            "--label-column, or none"
+        )
+    hot = values.argmax(1)
+    numbered = [re.fullmatch(r"(\D*)(\d{1,9})", heading or "") for heading in headings]
+    if all(numbered) and len({match[1] for match in numbered if match}) == 1:
+        return np.array([int(match[2]) for match in numbered if match])[hot]
+    return np.array(headings)[hot] if all(headings) else hot
+
+
+def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
+    """From a vector, a single row or column, one-hot rows, or the wanted column of a matrix."""
+    if labels.ndim != 2:
+        return labels
+    if 1 in labels.shape and not (labels.shape[1] > 1 and is_one_hot(labels)):
+        return labels.ravel()
+    if wanted is not None:
+        labels = labels[:, named_columns([None] * labels.shape[1], wanted)]
+    return labels[:, 0] if labels.shape[1] == 1 else from_one_hot(labels, [None] * labels.shape[1])
+
+
+def checked_labels(labels: np.ndarray, count: int) -> np.ndarray:
+    """Whole numbers become integers, and text takes one spelling of its accents."""
+    if labels.shape != (count,) or labels.dtype.kind not in "biufSU":
+        raise InputError(
+            f"expected one label for each of the {count:,} images, got {labels.dtype} of shape {labels.shape}"
+        )
+    if labels.dtype.kind in "SU":
+        texts = np.char.decode(labels) if labels.dtype.kind == "S" else labels
+        return np.array([composed(text) for text in texts.tolist()])
+    if labels.dtype.kind == "f":
+        if not np.isfinite(labels).all():
+            raise InputError(
+                f"the label of image {np.argmin(np.isfinite(labels))} is NaN or infinite; mend or remove it"
+            )
+        if (labels % 1).any() or abs(labels).max() >= 2**53:
+            return labels
+    return labels if labels.dtype.kind == "b" else labels.astype(int)
+
+
+def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.ndarray:
+    """Whole numbers where all are such, and otherwise text."""
+    for cell, line in zip(cells, lines):
+        if not cell or len(cell) > MAX_LABEL_LENGTH:
+            raise InputError(f"line {line}, column {column + 1}: expected a label, got {shown(cell)}")
+    numeric = {cell for cell in set(cells) if NUMBER.fullmatch(cell)}
+    if numeric and (missing := next(filter(MISSING.fullmatch, cells), None)):
+        raise InputError(f"line {lines[cells.index(missing)]}: its label is missing ({missing!r}); mend or remove it")
+    if numeric and (word := next((cell for cell in cells if cell not in numeric), None)):
+        warnings.warn(f"the labels mix numbers with words such as {shown(word)}, so all are read as text", stacklevel=2)
+    numbers = as_numbers(cells)
+    if numbers is not None and (np.abs(numbers) < 2**53).all() and not (numbers % 1).any():
+        return numbers.astype(int)
+    return np.array(cells)
+
+
+def as_numbers(cells: Sequence[str]) -> np.ndarray | None:
+    """None if one is no number, or is a code with zeros in front."""
+    if all(NUMBER.fullmatch(cell) and not re.match(r"[-+]?0\d", cell) for cell in set(cells)):
+        return np.array([float(cell.replace(",", ".")) for cell in cells])
+    return None

@@ -1,0 +1,1 @@
+"""Picture files: `stack` joins what the decoders of `bitmap` and `tiff` return."""

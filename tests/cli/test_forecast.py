@@ -1,0 +1,70 @@
+"""Work that is too large is refused from the headers, and work that is long says so first."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import widelimit as wl
+
+from commands import run
+from samples import saved, write
+
+
+@pytest.fixture(autouse=True)
+def workplace(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "kernel myrtle5 photos -o k.npy",
+        "classify myrtle5 photos",
+        "sweep myrtle5 photos",
+        "gap myrtle5 photos --width 8",
+        "describe myrtle5 photos",
+        "netsor myrtle5 photos",
+    ],
+)
+def test_photographs_are_refused_before_they_are_decoded(line):
+    headers_alone = saved(lambda file: Image.new("RGB", (4000, 3000)).save(file, "jpeg"))[:1000]
+    write(Path(), {f"photos/{index % 2}/{index}.jpg": headers_alone for index in range(4)})
+    assert "--resize" in run(line, code=1)
+
+
+def test_a_shape_is_refused_before_it_is_planned(monkeypatch):
+    assert run("describe myrtle5 --shape 3x1000x1000 --resize 32 --json")["input_shape"] == [3, 32, 32]
+    monkeypatch.setattr("widelimit.engines.fused.engine.Plan", None)
+    assert "--resize" in run("describe myrtle5 --shape 3x1000x1000", code=1)
+    with pytest.raises(wl.InputError, match="resize"):
+        wl.kernel(wl.preset("myrtle5"), np.ones((1, 1, 1000, 1000)))
+
+
+@pytest.mark.parametrize(
+    ("line", "work", "remedy"),
+    [
+        ("kernel cnngp14 d.npz -o k.npy", "kernel", "--readout independent"),
+        ("kernel myrtle10 d.npz -o k.zarr", "store_gram", "--dtype float32"),
+        ("classify cnngp14 d.npz", "kernel", "--limit"),
+        ("sweep cnngp14 d.npz", "sweep", "--resize"),
+        ("gap myrtle5 d.npz --width 512 --draws 100000", "wasserstein_gap", "--draws"),
+    ],
+)
+def test_long_work_is_announced_before_it_starts(line, work, remedy, monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    np.savez(
+        "d.npz", x=np.random.default_rng(0).integers(256, size=(600, 1, 32, 32), dtype=np.uint8), y=np.arange(600) % 2
+    )
+    monkeypatch.setattr(wl, work, interrupt)
+    output = run(f"{line} --threads 1", code=130)
+    assert "This will take roughly" in output and remedy in output
+    assert "will take" not in run(f"{line.removesuffix(' --draws 100000')} --limit 4 --resize 8", code=130)
+
+
+def test_a_readout_that_changes_nothing_is_reported():
+    wl.Network(wl.Conv(3), wl.ReLU(), wl.GlobalAvgPool(), wl.Dense()).save("net.toml")
+    assert "no positions left" in run("describe net.toml --readout matern:3")

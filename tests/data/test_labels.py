@@ -1,0 +1,148 @@
+"""Labels that lie apart from their images, and labels that are spelt in more than one way."""
+
+import unicodedata
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+
+from damage import ends_cleanly, spoilt
+from samples import GREY, LABELS, hdf5, idx, mat, npy, npz, parquet, picture, write
+
+ONE_HOT = np.eye(10, dtype=int)[LABELS]
+WORDS = ["Ankle boot", "Ankle boot", "y", "Bag"]
+PICTURES = {f"d/{name}.png": picture(image) for name, image in zip(["1", "10", "2", "é"], GREY)}
+
+
+def text(rows, header=None, separator=","):
+    return "\n".join(separator.join(map(str, np.atleast_1d(row))) for row in ([header] if header else []) + list(rows))
+
+
+def load(tmp_path, images, labels, **options):
+    labels = write(tmp_path, {"labels": labels.encode() if isinstance(labels, str) else labels})
+    return wl.load_images(write(tmp_path, images), labels=labels, **options)
+
+
+IN_ORDER = {
+    "kmnist": (npz(arr_0=LABELS), None, LABELS),
+    "npz with splits": (npz(y_test=LABELS[::-1], y_train=LABELS), None, LABELS),
+    "a named array": (npz(age=LABELS + 1, kind=LABELS), "kind", LABELS),
+    "a column of a matrix": (npy(np.column_stack([LABELS + 5, LABELS])), 2, LABELS),
+    "idx": (idx(LABELS), None, LABELS),
+    "mat": (mat(labels=LABELS), None, LABELS),
+    "mat cells": (mat(labels=np.array(WORDS, object)), None, WORDS),
+    "hdf5": (hdf5({"y": WORDS}), None, WORDS),
+    "parquet": (parquet(id=[0, 1, 2, 3], kind=WORDS), None, WORDS),
+    "lines": (text(LABELS), None, LABELS),
+    "one line": (text([LABELS], separator=" "), None, LABELS),
+    "lines of words": (text(WORDS), None, WORDS),
+    "words under a heading": (text(WORDS, "garment"), None, WORDS),
+    "pandas": (text(enumerate(LABELS), ["", 0]), None, LABELS),
+    "a column by its heading": (text(zip(LABELS + 5, LABELS), ["age", "Kind"], ";"), "kind", LABELS),
+    "a column by its number": (text(zip(LABELS + 5, LABELS)), 2, LABELS),
+    "targets": ("Prices\n\nid;price\n1;0,5\n2;1,25\n3;3\n4;-2\n", None, [0.5, 1.25, 3, -2]),
+    "one-hot": (text(ONE_HOT), None, LABELS),
+    "one-hot under numbers": (text(ONE_HOT * 1.0, list(range(10))), None, LABELS),
+    "one-hot under names": (text(ONE_HOT[:, :3], ["cat", "dog", "owl"]), None, ["cat", "cat", "dog", "owl"]),
+    "one-hot among others": (text(np.column_stack([LABELS + 5, ONE_HOT])), "2-11", LABELS),
+}
+
+
+@pytest.mark.parametrize(("labels", "column", "expected"), IN_ORDER.values(), ids=IN_ORDER)
+def test_labels_in_the_order_of_the_images(labels, column, expected, tmp_path):
+    data = load(tmp_path, {"x.npz": npz(arr_0=GREY)}, labels, label_column=column)
+    assert data.labels.tolist() == list(expected)
+
+
+@pytest.mark.parametrize("column", [None, "37-46", list(range(37, 47))])
+def test_one_hot_columns_beside_the_pixels(column, tmp_path):
+    ten = np.arange(10)
+    x = GREY[ten % 4]
+    path = write(tmp_path, {"semeion.data": text(np.column_stack([x.reshape(10, -1), np.eye(10)]), None, " ").encode()})
+    data = wl.load_images(path, label_column=column)
+    np.testing.assert_array_equal(data.images, x / 255)
+    np.testing.assert_array_equal(data.labels, ten)
+
+
+def test_a_label_column_still_frees_a_table_for_a_vector_of_labels(tmp_path):
+    table = {"x.csv": text(np.column_stack([LABELS + 5, GREY.reshape(4, -1)])).encode()}
+    assert load(tmp_path, table, npy(ONE_HOT), label_column="first").labels.tolist() == LABELS.tolist()
+
+
+def test_several_labels_for_each_image(tmp_path):
+    findings = np.arange(56).reshape(4, 14) % 3 == 0
+    path = write(tmp_path, {"x.npz": npz(images=GREY, labels=findings.astype(int))})
+    with pytest.raises(wl.InputError, match=r"14 columns.*--label-column"):
+        wl.load_images(path)
+    assert wl.load_images(path, label_column=3).labels.tolist() == findings[:, 2].tolist()
+    assert wl.load_images(path, label_column="none").labels is None
+
+
+BY_NAME = {
+    "names": "file,label\né.png,2\n2.png,1\n1.png,0\n10.png,0",
+    "no header": "é.png 2\n2.png 1\n1.png 0\n10.png 0",
+    "no suffixes": "id;breed\n2;1\n10;0\n1;0\né;2",
+    "longer paths": "label,image\n2,C:\\data\\é.png\n1,C:\\data\\2.png\n0,C:\\data\\1.png\n0,C:\\data\\10.png",
+    "decomposed": unicodedata.normalize("NFD", ",name,y\n0,d/é.png,2\n1,d/2.png,1\n2,./1.png,0\n3,d/10.png,0"),
+    "one-hot": "image,c0,c1,c2\né,0,0,1\n2,0,1,0\n1,1,0,0\n10,1,0,0",
+    "parquet": parquet(file=["é.png", "2.png", "1.png", "10.png"], label=[2, 1, 0, 0]),
+}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("labels", BY_NAME.values(), ids=BY_NAME)
+def test_labels_are_matched_to_pictures_by_name(labels, tmp_path):
+    data = load(tmp_path, PICTURES, labels)
+    assert data.labels.tolist() == LABELS.tolist() and "by the names" in data.summary
+    np.testing.assert_array_equal(data.images, GREY / 255)
+    assert load(tmp_path, PICTURES, labels, limit=3).sources.tolist() == ["1.png", "2.png", "é.png"]
+
+
+def test_extra_names_are_reported(tmp_path):
+    with pytest.warns(UserWarning, match=r"2 name.*gone.png.*test/1.png"):
+        data = load(tmp_path, PICTURES, BY_NAME["names"] + "\ngone.png,1\ntest/1.png,2")
+    assert data.labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("labels", "message"),
+    [
+        ("file,label\né.png,2\n1.png,0\n10.png,0", "1 image.* missing.*2.png"),
+        (BY_NAME["names"] + "\n1.png,1", r"lines \[4, 6\] differ on 1.png"),
+        ("file,label\na.png,2\nb.png,1\nc.png,0\nd.png,0", "none of its names"),
+        ("file,age,sex\né.png,2,f\n2.png,1,m\n1.png,0,f\n10.png,0,m", "'age', 'sex'.*--label-column"),
+        (BY_NAME["names"].replace(",1", ","), "line 3, column 2"),
+        ("0\n0\n0\n1\n2", "5 labels for 4 images"),
+        (picture(GREY[0]), "file of labels"),
+    ],
+)
+def test_labels_that_do_not_fit_are_refused(labels, message, tmp_path):
+    with pytest.raises(wl.InputError, match=f"labels: .*{message}"):
+        load(tmp_path, PICTURES, labels)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("original", [BY_NAME["names"].encode(), BY_NAME["parquet"], npz(y=LABELS)], ids=len)
+def test_damaged_labels_end_cleanly(original, tmp_path):
+    results = [ends_cleanly(lambda raw=raw: load(tmp_path, PICTURES, raw)) for raw in spoilt(original, 100)]
+    assert None in results and all(len(data.labels) == 4 for data in results if data)
+
+
+def test_accents_have_one_spelling_and_lookalikes_are_reported(tmp_path):
+    labels = np.array(["café", unicodedata.normalize("NFD", "café"), "tea", "tea"])
+    assert wl.load_images(write(tmp_path, {"x.npz": npz(x=GREY, y=labels)})).labels.tolist()[:2] == ["café"] * 2
+    model = wl.GPClassifier(wl.preset("digits")).fit(GREY / 255, labels)
+    assert (
+        model.classes_.tolist() == ["café", "tea"]
+        and model.set_params(noise=0).fit(GREY, labels).score(GREY, labels) == 1
+    )
+    for twin in ("Tea", "tea.", "'tea'"):
+        with pytest.warns(UserWarning, match="differ only in case or punctuation"):
+            wl.load_images(write(tmp_path, {"x.npz": npz(x=GREY, y=[*labels[:3], twin])}))
+
+
+def test_a_folder_that_only_holds_pictures_is_no_class(tmp_path):
+    data = wl.load_images(write(tmp_path, {"d/images/1.png": picture(GREY[0])}))
+    assert data.labels is None and data.sources.tolist() == ["images/1.png"]
+    assert wl.load_images(write(tmp_path, {"e/cat/1.png": picture(GREY[0])})).labels.tolist() == ["cat"]

@@ -1,0 +1,60 @@
+"""Repeated rows and bootstrap samples."""
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes
+
+import widelimit as wl
+from widelimit.inference.spectrum import Spectrum
+
+MLP = wl.Network(wl.Dense(weight_var=2, bias_var=0.1), wl.ReLU(), wl.Dense(weight_var=2, bias_var=0.1))
+X, Y = load_diabetes(return_X_y=True)
+X = 21 * X
+REPEATS = {
+    "fifteen": np.r_[:300, :15],
+    "twice": np.r_[:300, :300],
+    "bootstrap": np.random.default_rng(0).integers(300, size=300),
+}
+
+
+@pytest.mark.parametrize("rows", REPEATS.values(), ids=REPEATS)
+@pytest.mark.parametrize("rounding", [0, 1e-8])
+def test_repeated_rows_leave_the_noise_as_it_is(rows, rounding):
+    x = X[rows] * (1 + rounding * np.random.default_rng(0).normal(size=(len(rows), 1)))
+    repeated = wl.GPRegressor(MLP).fit(x, Y[rows])
+    plain = wl.GPRegressor(MLP).fit(X[np.unique(rows)], Y[np.unique(rows)])
+    assert repeated.noise_ == pytest.approx(plain.noise_, rel=0.03)
+    assert repeated.output_scale_ == pytest.approx(plain.output_scale_, rel=0.03)
+    assert repeated.score(X[300:], Y[300:]) == pytest.approx(plain.score(X[300:], Y[300:]), abs=0.05)
+
+
+def test_repeats_under_the_iterative_solver(tmp_path):
+    rows = REPEATS["twice"]
+    model = wl.GPRegressor(MLP, store=tmp_path / "k.zarr", memory=8e6).fit(X[rows], Y[rows])
+    assert model.log_marginal_likelihood_ is None and 0.2 < model.noise_ < 0.8
+
+
+def test_repeated_measurements_still_tell_the_noise():
+    x = np.linspace(-1, 1, 5).repeat(40)[:, None]
+    model = wl.GPRegressor(MLP).fit(x, np.sin(3 * x[:, 0]) + 0.1 * np.random.default_rng(0).normal(size=200))
+    assert model.predict(x[:1], return_std=True)[1] == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize("copies", [2, "random"])
+def test_confidence_matches_accuracy(copies):
+    rng = np.random.default_rng(0)
+    y = rng.integers(10, size=2400)
+    x = rng.normal(size=(2400, 30)) + 0.25 * rng.normal(size=(10, 30))[y]
+    rows = np.arange(400).repeat(rng.integers(1, 5, 400) if copies == "random" else copies)
+    model = wl.GPClassifier(MLP).fit(x[rows], y[rows])
+    assert model.predict_proba(x[400:]).max(1).mean() == pytest.approx(model.score(x[400:], y[400:]), abs=0.05)
+
+
+def test_leaving_out_a_group_matches_refitting():
+    groups = np.array([0, 1, 2, 0, 3, 4, 0, 2, 5])
+    gram, y = wl.kernel(MLP, X[groups]), Y[:9]
+    predicted = Spectrum(gram).leave_one_out(y[:, None], np.array([0.01]), groups).ravel()
+    for group, prediction in enumerate(predicted):
+        rest = groups != group
+        noisy = gram[np.ix_(rest, rest)] + 0.01 * gram.diagonal().mean() * np.eye(rest.sum())
+        assert prediction == pytest.approx(gram[rest.argmin(), rest] @ np.linalg.solve(noisy, y[rest]))

@@ -1,0 +1,73 @@
+"""Limits that the machine sets, and libraries that are not as usual."""
+
+import os
+import subprocess
+import sys
+import tomllib
+from pathlib import Path
+
+import joblib
+import pytest
+from packaging.requirements import Requirement
+
+from widelimit import runtime
+
+
+@pytest.mark.parametrize(
+    ("own", "limits"),
+    [
+        ("0::/", {"memory.max": "1000000"}),
+        ("0::/slurm/job_7/step_0", {"slurm/job_7/memory.max": "1000000", "slurm/job_7/step_0/memory.max": "max"}),
+        ("5:cpu:/\n4:memory:/slurm/job_7", {"memory/slurm/job_7/memory.limit_in_bytes": "1000000"}),
+        ("4:memory:/docker/abc", {"memory/memory.limit_in_bytes": "1000000"}),
+    ],
+)
+def test_the_memory_limit_of_a_container_or_a_job(own, limits, tmp_path, monkeypatch):
+    for name, text in {"own": own, **limits}.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text + "\n")
+    monkeypatch.setattr(runtime, "CGROUPS", tmp_path)
+    monkeypatch.setattr(runtime, "OWN_CGROUPS", tmp_path / "own")
+    assert runtime.total_memory() == 10**6
+
+
+def test_threads_keep_to_a_quota_and_to_joblibs_share(monkeypatch):
+    with joblib.parallel_config("loky", inner_max_num_threads=1):
+        assert joblib.Parallel(2)(joblib.delayed(runtime.thread_count)() for _ in range(2)) == [1, 1]
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib reads this where it reads a container's quota
+    assert (runtime.thread_count(), runtime.thread_count(3)) == (1, 3)
+
+
+def in_a_fresh_process(script, **environment):
+    return subprocess.run(
+        [sys.executable, "-c", script], env=os.environ | environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
+
+
+KERNEL = """import widelimit as wl
+print(wl.kernel(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]] * 9).mean().round(9))
+"""
+
+
+def test_a_kernel_without_the_compiler():
+    assert in_a_fresh_process(KERNEL, NUMBA_DISABLE_JIT="1") == "2.0\n"
+
+
+def test_a_cache_that_is_full_cut_or_from_another_lane_width(tmp_path):
+    """Each of the three compiles the engine."""
+    shared = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
+    host = "from llvmlite import binding; binding.get_host_cpu_features = lambda: {{'avx512f': {}}}; "
+    assert in_a_fresh_process(host.format(True) + KERNEL, **shared) == "2.0\n"
+    cut, *_ = wide = list(tmp_path.rglob("*.nbc"))
+    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
+    assert in_a_fresh_process(host.format(False) + KERNEL, **shared) == "2.0\n"
+    assert len(list(tmp_path.rglob("*.nbc"))) == 2 * len(wide)
+    cut.write_bytes(cut.read_bytes()[:1000])
+    assert in_a_fresh_process(full + host.format(True) + KERNEL, **shared) == "2.0\n"
+
+
+@pytest.mark.parametrize(("name", "faulty"), [("typer", "0.16.0"), ("threadpoolctl", "3.4.0")])
+def test_versions_that_are_known_to_fail_are_excluded(name, faulty):
+    project = tomllib.loads((Path(runtime.__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    (requirement,) = [each for each in map(Requirement, project["dependencies"]) if each.name == name]
+    assert faulty not in requirement.specifier
