@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test benchmark
+.PHONY: demo test test-lowest benchmark
 
 demo: .venv/.product
 	$(BIN)/widelimit demo
@@ -12,6 +12,14 @@ test: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+# Every dependency at its declared lowest version. That PyTorch is a download of several GB.
+test-lowest: .venv/.dev
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
+	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,dask,data]"
+	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis pip pytest pytest-xdist
+	.lowest/bin/pytest -n 2
 
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/kernels.py

@@ -5,21 +5,12 @@ import sys
 import tempfile
 
 PRELUDE = """
-import re, struct, time
+import re, time
 import numpy as np
 import widelimit as wl
 
 rng = np.random.default_rng(0)
 correlated = wl.Conv(3, weight_var=2.0, bias_var=0.1, correlation=wl.Exponential(1.0)), wl.ReLU()
-
-def write_idx(n):
-    open("images-idx3", "wb").write(struct.pack(">4I", 0x803, n, 28, 28) + rng.bytes(n * 784))
-
-def write_csv(n):
-    rows = [",".join(map(str, [i % 10, *rng.integers(256, size=784)])) + "\\n" for i in range(1000)]
-    with open("images.csv", "w") as file:
-        file.write("label," + ",".join(f"pixel{i}" for i in range(784)) + "\\n")
-        file.writelines(rows * (n // 1000))
 
 def digits(n):
     from sklearn.datasets import load_digits
@@ -52,8 +43,6 @@ JOBS = {
         "x = digits(4)",
         "wl.netsor.from_network(wl.Network(*correlated * 3, wl.Dense(correlation=wl.Matern(2))), x).limit()",
     ),
-    **{f"idx-{n}": (f"write_idx({n}); wl.load_images", "wl.load_images('images-idx3')") for n in (6000, 60_000)},
-    **{f"csv-{n}": (f"write_csv({n}); wl.load_images", "wl.load_images('images.csv')") for n in (6000, 60_000)},
 }
 
 print("| job | time | peak memory | result |\n|---|---|---|---|")

@@ -1,13 +1,46 @@
-"""How often the bracket misses a distance that is known exactly: one hidden layer of width 64, 100 seeds."""
+"""How often the bracket misses a distance that is known exactly: dense ReLU chains on one input.
+
+Each cell is a depth and a width. It shows its misses, the median upper limit over the true distance, and a * where most
+of the brackets were widened for a heavy tail.
+"""
+
+import argparse
+import sys
+from pathlib import Path
+
+import numpy as np
 
 import widelimit as wl
 
-FAMILIES = {
-    "identity": (wl.Network(wl.Dense(), wl.Identity(), wl.Dense()), 0.00926402920701),
-    "relu": (wl.Network(wl.Dense(), wl.ReLU(), wl.Dense(weight_var=2)), 0.0222696042138),
-}
+from timing import report
 
-for name, (net, exact) in FAMILIES.items():
-    gaps = [wl.wasserstein_gap(net, [[1.0]], width=64, seed=seed) for seed in range(100)]
-    high, low = sum(gap.lower > exact for gap in gaps), sum(gap.upper < exact for gap in gaps)
-    print(f"{name}: the lower limit was too high {high} times and the upper too low {low} times, of 100 at level 99%")
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from relu_chains import chain, exact_distance
+
+DEPTHS = (2, 3, 5, 8, 14, 25, 50)
+WIDTHS = (2, 4, 8, 16, 32, 64)
+QUADRATURE_ERROR = 1e-9  # of the exact distance
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("--seeds", type=int, default=10, help="runs in each cell")
+parser.add_argument("--draws", type=int, help="by default, as the pilot chooses")
+options = parser.parse_args()
+
+print(f"| depth | {' | '.join(f'width {width}' for width in WIDTHS)} |\n|{'---|' * (len(WIDTHS) + 1)}")
+counts = []
+for depth in DEPTHS:
+    cells = []
+    for width in WIDTHS:
+        exact = exact_distance(depth, width)
+        seeds = [[depth, width, run] for run in range(options.seeds)]
+        gaps = [
+            wl.wasserstein_gap(chain(depth), [[1.0]], width=width, seed=each, draws=options.draws) for each in seeds
+        ]
+        counts.append(sum(not gap.lower - QUADRATURE_ERROR <= exact <= gap.upper + QUADRATURE_ERROR for gap in gaps))
+        mark = "*" if np.mean([gap.heavy_tailed for gap in gaps]) > 0.5 else ""
+        cells.append(f"{counts[-1]}; {np.median([gap.upper for gap in gaps]) / exact:.2f}{mark}")
+    print(f"| {depth} | {' | '.join(cells)} |", flush=True)
+print()
+runs = len(counts) * options.seeds
+report(f"share of misses in {runs} runs at level 99%", sum(counts) / runs, at_most=0.02)
+report("most misses in one cell", max(counts), at_most=max(1, options.seeds // 10))
