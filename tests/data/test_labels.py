@@ -81,6 +81,7 @@ def test_several_labels_for_each_image(tmp_path):
 
 BY_NAME = {
     "names": "file,label\né.png,2\n2.png,1\n1.png,0\n10.png,0",
+    "titles": "sep=,\nMy pictures,\n,\nfile,kind\né.png,2\n2.png,1\n1.png,0\n10.png,0",
     "no header": "é.png 2\n2.png 1\n1.png 0\n10.png 0",
     "no suffixes": "id;breed\n2;1\n10;0\n1;0\né;2",
     "longer paths": "label,image\n2,C:\\data\\é.png\n1,C:\\data\\2.png\n0,C:\\data\\1.png\n0,C:\\data\\10.png",
@@ -113,6 +114,7 @@ def test_extra_names_are_reported(tmp_path):
         ("file,label\na.png,2\nb.png,1\nc.png,0\nd.png,0", "none of its names"),
         ("file,age,sex\né.png,2,f\n2.png,1,m\n1.png,0,f\n10.png,0,m", "'age', 'sex'.*--label-column"),
         (BY_NAME["names"].replace(",1", ","), "line 3, column 2"),
+        ("2.png\n1.png\né.png\n10.png", "no column of labels"),
         ("0\n0\n0\n1\n2", "5 labels for 4 images"),
         (picture(GREY[0]), "file of labels"),
     ],

@@ -61,7 +61,7 @@ def read_cells(path: Path, encoding: str | None, notes: list[str]) -> list[tuple
     else:
         return [(line[0], cells_of(line, "\t")[:1]) for line in _not_blank(_records(text, "\t"))]
     used = [i for i in used if i < width]
-    rows = list(itertools.dropwhile(lambda row: len(used) > 1 and not any(row[1][1:]) and len(row[1]) != width, rows))
+    rows = list(itertools.dropwhile(lambda row: len(used) > 1 and not any(row[1][1:]), rows))
     if len(rows[0][1]) == width - 1:  # R leaves the row names' column without a heading
         rows[0][1].insert(0, "")
     for number, cells in rows:

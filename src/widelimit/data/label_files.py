@@ -112,7 +112,9 @@ def _from_table(table: _Table, request: Request, contents: Contents) -> np.ndarr
             hint = "; if its first line is a header, make it 'label'" if len(table.rows) > len(contents.pixels) else ""
             raise InputError(f"it has {len(table.rows):,} labels for {len(contents.pixels):,} images{hint}")
     rest = [i for i in others if i != names and not _is_index(table, i)]
-    return _labels(table, chosen or headed or rest or others)
+    if not (columns := chosen or headed or rest):
+        raise InputError("it has names or row numbers, but no column of labels; add one, or choose with --label-column")
+    return _labels(table, columns)
 
 
 def _is_index(table: _Table, column: int) -> bool:

@@ -8,7 +8,7 @@ from typing import IO, Any
 
 import numpy as np
 import tifffile
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, SAMPLEFORMAT
 
 from widelimit.data.contents import check_extent
 from widelimit.data.pictures import bitmap
@@ -17,8 +17,7 @@ from widelimit.errors import InputError
 
 COLOURS = {PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.RGB: 3}
 CONVERTED = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.YCBCR, PHOTOMETRIC.CIELAB)
-# Fax and JPEG, which have conventions of their own.
-PILLOWS = (COMPRESSION.CCITTRLE, COMPRESSION.CCITTFAX3, COMPRESSION.CCITTFAX4, COMPRESSION.OJPEG, COMPRESSION.JPEG)
+PILLOWS = (2, 3, 4, 6, 7)  # the compressions of fax and JPEG, which have conventions of their own
 MOST_COMPRESSION = 10**4  # of a large picture; a header that claims more is damaged
 SMALL_BYTES = 2**24
 LAYOUT_TAGS = (256, 257, 258, 259, 262, 266, 274, 277, 284, 317, 338, 339)
