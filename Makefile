@@ -14,12 +14,13 @@ test: .venv/.dev
 	$(BIN)/pytest -n 2
 
 # Every dependency at its declared lowest version. That PyTorch is a download of several GB.
+# The estimator checks of scikit-learn 1.6 do not import without SCIPY_ARRAY_API.
 test-lowest: .venv/.dev
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
 	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,dask,data]"
 	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis pip pytest pytest-xdist
-	.lowest/bin/pytest -n 2
+	SCIPY_ARRAY_API=1 .lowest/bin/pytest -n 2
 
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/kernels.py

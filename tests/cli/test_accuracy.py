@@ -135,3 +135,19 @@ def test_a_command_that_needs_no_labels_never_fails_over_them(command):
     for data in ("several.npz", "objects.npz", "blank.csv", "nested"):
         assert "labels left out" in run(command.format(data))
         run(f"classify mlp.toml {data}", code=1)
+
+
+def test_an_accuracy_that_says_little_is_flagged():
+    x, y = stripes(40, 0)
+    np.savez("noise.npz", x=x[::2], y=np.arange(20) < 2)
+    assert "90% of always naming the commonest class" in run("classify mlp.toml noise.npz --folds 2")
+    np.savez("d.npz", x_train=x[4:], y_train=y[4:], x_test=x[:4], y_test=y[:4])
+    assert "allows a true accuracy of 47%" in run("classify mlp.toml d.npz d.npz")
+
+
+def test_a_test_table_may_lack_the_numbered_label_column():
+    x, y = stripes(12, 0)
+    np.savetxt("train.csv", np.column_stack([y, x.reshape(12, -1)]), "%d", ",")
+    np.savetxt("test.csv", stripes(6, 1)[0].reshape(6, -1), "%d", ",")
+    assert run("classify mlp.toml train.csv test.csv --label-column 1 --json")["test_images"] == 6
+    assert "give TEST" in run("classify mlp.toml train.csv --test-labels test.csv", code=1)

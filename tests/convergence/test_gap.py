@@ -155,3 +155,9 @@ def test_limits_that_cross_are_reported_as_they_are(monkeypatch):
     with pytest.warns(UserWarning, match="limits cross"):
         gap = wl.wasserstein_gap(NETS["relu"], [[1.0]], width=64, seed=0, draws=1024)
     assert gap.lower == pytest.approx(0.5) and gap.upper < 0.1 and "cross" in gap.advice
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_width_that_takes_long_to_confirm_is_announced(digits):
+    with pytest.raises(UserWarning, match=r"confirming width [\d,]+ may take \d+ minutes"):
+        wl.required_width(wl.preset("digits"), digits[0][:1], tolerance=1e-6, draws=512, seed=0)

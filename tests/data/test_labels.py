@@ -148,3 +148,58 @@ def test_a_folder_that_only_holds_pictures_is_no_class(tmp_path):
     data = wl.load_images(write(tmp_path, {"d/images/1.png": picture(GREY[0])}))
     assert data.labels is None and data.sources.tolist() == ["images/1.png"]
     assert wl.load_images(write(tmp_path, {"e/cat/1.png": picture(GREY[0])})).labels.tolist() == ["cat"]
+
+
+def test_labels_in_order_warn_where_the_files_numbers_give_another(tmp_path):
+    with pytest.warns(UserWarning, match="1.png, 10.png, 2.png"):
+        assert load(tmp_path, PICTURES, text(LABELS)).labels.tolist() == LABELS.tolist()
+
+
+def test_labels_in_order_warn_of_shuffled_ids(tmp_path):
+    with pytest.warns(UserWarning, match="'id' is not in order"):
+        load(tmp_path, {"x.npy": npy(GREY)}, text(zip([2, 0, 3, 1], LABELS), ["id", "label"]))
+
+
+@pytest.mark.parametrize("container", [npz, lambda **arrays: hdf5(arrays)])
+def test_arrays_of_labels_are_matched_by_their_file_names(container, tmp_path):
+    labels = container(files=["é.png", "2.png", "1.png", "10.png"], labels=[2, 1, 0, 0])
+    assert load(tmp_path, PICTURES, labels).labels.tolist() == [0, 0, 1, 2]
+
+
+def test_rows_of_one_split_do_not_label_another(tmp_path):
+    files = {f"d/{split}/{index}.png": picture(GREY[index]) for split in ("train", "test") for index in range(2)}
+    with pytest.raises(wl.InputError, match="none of its names"):
+        load(tmp_path, files, "file,label\ntrain/0.png,0\ntrain/1.png,1", split="test")
+
+
+def test_one_hot_labels_with_a_column_for_each_image(tmp_path):
+    data = wl.load_images(write(tmp_path, {"d.mat": mat(X=GREY.reshape(4, -1).T, y=ONE_HOT.T)}))
+    np.testing.assert_array_equal(data.images, GREY / 255)
+    np.testing.assert_array_equal(data.labels, LABELS)
+
+
+PIXELS = GREY.reshape(4, -1)
+NUMBERED = [f"p{index}" for index in range(PIXELS.shape[1])]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        text(np.column_stack([PIXELS, LABELS]), [*range(len(NUMBERED)), 0]).encode(),
+        text(np.column_stack([range(4), PIXELS, LABELS]), ["", *range(len(NUMBERED)), 0]).encode(),
+        text(np.column_stack([range(1, 5), PIXELS, LABELS]), ["X", *NUMBERED, "label"]).encode(),
+        parquet(subject=[7, 7, 8, 8], label=LABELS, **dict(zip(NUMBERED, PIXELS.T))),
+    ],
+    ids=["a joined series", "and an index", "R's row numbers", "parquet"],
+)
+def test_columns_beside_numbered_pixels(table, tmp_path):
+    data = wl.load_images(write(tmp_path, {"table": table}))
+    np.testing.assert_array_equal(data.images, GREY / 255)
+    np.testing.assert_array_equal(data.labels, LABELS)
+
+
+def test_a_column_of_splits_is_no_label_and_selects_nothing(tmp_path):
+    table = text(np.column_stack([LABELS, PIXELS, ["train", "train", "test", "test"]]), ["mood", *NUMBERED, "Usage"])
+    with pytest.warns(UserWarning, match="'Usage' is ignored"):
+        data = wl.load_images(write(tmp_path, {"d.csv": table.encode()}), split="test")
+    np.testing.assert_array_equal(data.labels, LABELS)

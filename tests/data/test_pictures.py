@@ -113,3 +113,15 @@ def test_the_rest_is_refused_by_name(raw, message, tmp_path):
 def test_pictures_of_an_unread_format_are_not_skipped_in_silence(tmp_path):
     with pytest.warns(UserWarning, match="b.HEIC"):
         wl.load_images(write(tmp_path, {"d/a.png": picture(BYTES.T), "d/b.HEIC": b"?"}))
+
+
+def test_floats_on_another_scale_beside_bytes(tmp_path):
+    files = {"d/a.tif": tiff(BYTES), "d/b.tif": tiff(BYTES[..., 0].astype(np.float32))}
+    with pytest.warns(UserWarning, match="b.tif holds floats far above 1"):
+        wl.load_images(write(tmp_path, files))
+
+
+def test_white_strokes_on_transparency(tmp_path):
+    strokes = np.stack([np.full_like(BYTES[..., 0], 255), BYTES[..., 0]])
+    with pytest.warns(UserWarning, match="every picture is blank"):
+        wl.load_images(write(tmp_path, {"d/a.png": picture(strokes)}))

@@ -204,3 +204,8 @@ def test_harmless_underflow_and_true_zeros_pass(engine):
     assert wl.kernel(biased, [[1.0]], **options) == 2
     skipping = wl.Network(wl.Conv(1, stride=2), wl.Dense())
     assert wl.kernel(skipping, [[[0, 1e-30]], [[1, 0]]], **options).tolist() == [[0, 0], [0, 1]]
+
+
+def test_a_very_deep_ntk_in_float32_is_not_trusted(engine):
+    with pytest.warns(UserWarning, match="after 300 activations"):
+        wl.kernel(mlp(300), np.eye(2), kind="ntk", dtype="float32", engine=engine)

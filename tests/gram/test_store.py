@@ -237,3 +237,14 @@ def test_where_a_store_may_lie(tmp_path, monkeypatch):
         with pytest.raises(wl.InputError, match="local files only"):
             wl.store_gram(remote, CASE.net, X)
     assert sorted(os.listdir()) == ["empty", "home", "link", "scratch"]
+
+
+@pytest.mark.filterwarnings("ignore:.*quadrature")
+def test_activations_that_differ_only_far_out_share_no_store(tmp_path):
+    def store(cap):
+        clip = wl.Activation(lambda z: np.clip(z, 0, cap), name="clip")
+        return wl.store_gram(tmp_path / "k.zarr", wl.Network(wl.Dense(), clip, wl.Dense()), [[100.0]])
+
+    assert store(20)[0, 0] == store(20)[0, 0]
+    with pytest.raises(wl.InputError, match="differs in activation"):
+        store(50)

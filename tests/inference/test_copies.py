@@ -58,3 +58,18 @@ def test_leaving_out_a_group_matches_refitting():
         rest = groups != group
         noisy = gram[np.ix_(rest, rest)] + 0.01 * gram.diagonal().mean() * np.eye(rest.sum())
         assert prediction == pytest.approx(gram[rest.argmin(), rest] @ np.linalg.solve(noisy, y[rest]))
+
+
+def test_copies_do_not_shrink_the_output_scale_at_a_given_noise(digits):
+    x, y = digits[0][:60], np.random.default_rng(0).normal(size=60)
+    once, often = (wl.GPRegressor(MLP, noise=0.01).fit(x.repeat(n, 0), y.repeat(n)) for n in (1, 10))
+    np.testing.assert_allclose(often.output_scale_, once.output_scale_, rtol=1e-6)
+
+
+def test_near_copies_get_a_warning(digits, recwarn):
+    x, y = digits[0][:60].repeat(3, 0), digits[1][:60].repeat(3)
+    wl.GPClassifier(MLP).fit(x, y)
+    wl.GPRegressor(MLP).fit(np.random.default_rng(0).normal(size=(500, 1)), np.arange(500))
+    assert not recwarn
+    with pytest.warns(UserWarning, match="100% of the images have a near copy"):
+        wl.GPClassifier(MLP).fit(x + 1e-5 * np.random.default_rng(0).normal(size=x.shape), y)

@@ -235,3 +235,11 @@ def test_the_decomposition_keeps_within_lapacks_32_bits(monkeypatch):
     expected = wl.GPRegressor(DENSE).fit(x, y).predict(x, return_std=True)
     monkeypatch.setattr(spectrum, "eigh_driver", lambda size: "evr")
     np.testing.assert_allclose(wl.GPRegressor(DENSE).fit(x, y).predict(x, return_std=True), expected, rtol=1e-5)
+
+
+def test_float32_says_when_it_cannot_resolve_the_images(digits, recwarn):
+    x, y = digits[0][:200], digits[1][:200]
+    wl.GPClassifier(CNN, dtype="float32").fit(x, y)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="below what float32 resolves"):
+        wl.GPClassifier(CNN, dtype="float32").fit(x + 1000, y)

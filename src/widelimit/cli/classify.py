@@ -69,6 +69,8 @@ def classify(
     if test and test_data:
         raise InputError("the test images are given twice; use TEST or --test")
     test, options = test or test_data, asdict(computing)
+    if test_labels and not test:
+        raise InputError("--test-labels are those of TEST, and there is none; give TEST, or use --labels")
     check_output(predictions, (".csv",), data, test, loading.labels, test_labels)
     noise = None if noise is None else real_number("--noise", noise, least=0)
     memory = None if memory is None else 1e9 * real_number("--memory", memory, above=0)
@@ -121,7 +123,7 @@ def classify(
         result["reason"] = obstacle
         lines = [f"Predicted {how}. There is no accuracy, as {obstacle}."]
     else:
-        value, error = accuracy(as_classes(truth, classes) == predicted, groups)
+        value, error = accuracy(as_classes(truth, classes), predicted, groups)
         result |= {"accuracy": value, "standard_error": error}
         lines = [f"Accuracy {value:.2%} (standard error {error:.2%}) {how}, in {duration(result['seconds'])}."]
     if predictions:

@@ -57,7 +57,6 @@ class Loading:
         self, first: "Loaded", path: Path, check_shape: "ShapeCheck", labels: Path | None = None, **changes: Any
     ) -> tuple[np.ndarray, "Loaded"]:
         """The first set's images, and a second set that matches them and need not have labels."""
-        from widelimit.data.columns import MissingColumn
         from widelimit.data.label_files import is_table
 
         changes["labels"] = labels
@@ -65,8 +64,13 @@ class Loading:
             changes["label_column"] = None
         try:
             second = self.load(path, check_shape, labels is not None, **changes)
-        except MissingColumn:
-            second = self.load(path, check_shape, labels is not None, **changes | {"label_column": "none"})
+        except InputError as error:
+            if self.label_column is None:
+                raise
+            try:  # the second set may lack that column
+                second = self.load(path, check_shape, labels is not None, **changes | {"label_column": "none"})
+            except InputError:
+                raise error from None
         ours, theirs = _with_like_channels(first.data.images, _on_one_scale(first, second, path), path)
         small, large = sorted(map(largest_magnitude, (ours, theirs)))
         if large > LIKE_SCALES * small > 0:

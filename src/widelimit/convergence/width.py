@@ -1,17 +1,18 @@
 """How many channels are enough."""
 
 import math
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
 import scipy.optimize
 
 from widelimit.convergence.bounds import Bounds
-from widelimit.convergence.gap import WassersteinGap, wasserstein_gap
+from widelimit.convergence.gap import WassersteinGap, longest_seconds, wasserstein_gap
 from widelimit.errors import InputError, real_number
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.runtime import random_generator
+from widelimit.runtime import random_generator, thread_count
 
 PILOT_WIDTH = 32
 ATTEMPTS = 6
@@ -19,6 +20,7 @@ MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom f
 HEAVY_GROWTH = 8
 CLOSE_ENOUGH = 0.75  # of the tolerance
 LARGEST_WIDTH = 1e60
+LONG_SECONDS = 180
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,8 @@ def required_width(
     x, rng, tolerance = checked_images("x", x), random_generator(seed), real_number("tolerance", tolerance, above=0)
     width, confirmed = PILOT_WIDTH, None
     for attempt in range(ATTEMPTS):
+        if attempt:
+            _announce(longest_seconds(net, x, width, outputs, draws) / thread_count(threads), width)
         gap = wasserstein_gap(net, x, width=width, outputs=outputs, seed=rng, draws=draws, threads=threads)
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
         if excess <= 1:
@@ -72,6 +76,13 @@ def required_width(
         width = proposal
     assert confirmed
     return RequiredWidth(confirmed[0], confirmed[1], *_proved_widths(net, x, outputs, tolerance * gap.scale))
+
+
+def _announce(seconds: float, width: int) -> None:
+    """Only the pilot shows how wide the next network is."""
+    if seconds > LONG_SECONDS:
+        message = f"confirming width {width:,} may take {seconds / 60:.0f} minutes; a larger tolerance is quicker"
+        warnings.warn(message, stacklevel=3)
 
 
 def _proved_widths(net: Network, x: Any, outputs: int, target: float) -> tuple[int | None, int | None, str | None]:

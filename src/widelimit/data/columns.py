@@ -2,23 +2,22 @@
 
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
+from widelimit.data.layout import is_image
 from widelimit.errors import InputError, shown
 from widelimit.labels import NUMBER, composed
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
 INDEX_NAMES = ("", "id", "index", "unnamed: 0", "imageid", "image_id", "file", "filename", "path")
+SPLIT_NAMES = ("split", "usage", "subset", "partition")
 MAX_LABEL_LENGTH = 1000
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
 
 Headings = Sequence[str | None]  # None where a table has no header
-
-
-class MissingColumn(InputError):
-    """The column that was named for the labels is not there."""
 
 
 def named_columns(headings: Headings, wanted: str) -> list[int]:
@@ -37,10 +36,24 @@ def named_columns(headings: Headings, wanted: str) -> list[int]:
     if start in places and end in places and places[start] < places[end]:
         return list(range(places[start], places[end] + 1))
     known = f" ({shown([heading for heading in headings if heading])})" if any(headings) else ""
-    raise MissingColumn(
+    raise InputError(
         f"--label-column: no column {wanted!r}; give a heading{known}, a number from 1 to {len(headings)}, first, "
         "last, none, or a range of one-hot columns such as 1-10"
     )
+
+
+def pixel_columns(headings: Headings, columns: list[int], shape: tuple[int, ...] | None) -> list[int]:
+    """All the columns; or if only those with headings such as pixel0, pixel1, ... make an image, those."""
+    stems = [re.sub(r"\d+$", "0", headings[i] or "") for i in columns]
+    common = Counter(stems).most_common(1)[0][0]
+    numbered = [i for i, stem in zip(columns, stems) if stem == common and stem.endswith("0")]
+    are_most = 2 * len(numbered) > len(columns)
+    return numbered if are_most and is_image(len(numbered), shape) and not is_image(len(columns), shape) else columns
+
+
+def warn_of_splits(headings: Headings, unused: Sequence[int]) -> None:
+    if names := [headings[i] for i in unused if (headings[i] or "").casefold() in SPLIT_NAMES]:
+        warnings.warn(f"column {names[0]!r} is ignored, and all rows are read; save each split apart", stacklevel=2)
 
 
 def is_one_hot(values: np.ndarray) -> bool:
@@ -67,6 +80,8 @@ def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
         return labels
     if 1 in labels.shape and not (labels.shape[1] > 1 and is_one_hot(labels)):
         return labels.ravel()
+    if wanted is None and not is_one_hot(labels) and is_one_hot(labels.T):  # as MATLAB keeps them
+        labels = labels.T
     if wanted is not None:
         labels = labels[:, named_columns([None] * labels.shape[1], wanted)]
     return labels[:, 0] if labels.shape[1] == 1 else from_one_hot(labels, [None] * labels.shape[1])

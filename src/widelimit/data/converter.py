@@ -58,9 +58,9 @@ def _convert(path: str, split: str, label_column: str | None, is_hdf5: bool) -> 
     arrays = dict.fromkeys(readers, np.empty(0))
     if names.images:
         arrays[names.images] = readers[names.images]()
-    if names.labels:
+    for name in filter(None, [names.labels, names.files]):
         with contextlib.suppress(Exception):  # they stay empty, which stops only those who need them
-            arrays[names.labels] = readers[names.labels]()
+            arrays[name] = readers[name]()
     faulthandler.cancel_dump_traceback_later()
     with zipfile.ZipFile(sys.stdout.buffer, "w") as archive:
         for name, array in arrays.items():

@@ -150,6 +150,14 @@ def _is_data(cells: list[str]) -> bool:
     return numbers >= 2 and 2 * numbers >= sum(map(bool, cells))
 
 
+def _number_columns(numbers: list[str]) -> bool:
+    """pandas numbers the columns that have no name, and a series that was joined to them is another 0."""
+    counts = [[str(i + first) for i in range(max(len(numbers), 4))] for first in (0, 1)]
+    if len(numbers) > 9:
+        counts += [[*counts[0][:-1], "0"], ["0", *counts[0][:-1]]]
+    return numbers in counts
+
+
 def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, list[Line]]:
     """Drops titles above the table and remarks below it."""
     width = max(sum(map(bool, cells_of(line, separator))) for line in lines[len(lines) // 2 :][:SAMPLE_ROWS])
@@ -157,9 +165,7 @@ def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, li
     def is_heading(line: Line) -> bool:
         cells = cells_of(line, separator)
         numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-        # pandas numbers the columns that have no name.
-        counted = any(numbers == [str(i + first) for i in range(max(len(numbers), 4))] for first in (0, 1))
-        return len(cells) >= width - 1 and (counted or not _is_data(cells))
+        return len(cells) >= width - 1 and (_number_columns(numbers) or not _is_data(cells))
 
     def is_title(line: Line) -> bool:
         cells = [cell for cell in cells_of(line, separator) if cell] or [""]

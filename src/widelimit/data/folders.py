@@ -127,7 +127,7 @@ def _classes(places: list[tuple[str, ...]]) -> np.ndarray:
     if sum(count > 1 for count in inner.values()) > 1:
         raise InputError(
             f"its subfolders, such as {labels[0]!r}, have like subfolders of their own, so which level holds "
-            "the classes is unclear; name one of them"
+            "the classes is unclear; if the inner one does, name one subfolder, and otherwise give --labels"
         )
     return np.array(labels)
 

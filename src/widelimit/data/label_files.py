@@ -1,6 +1,7 @@
 """Labels that lie apart from their images: a vector in the images' order, or a table that may name their files."""
 
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -20,7 +21,7 @@ from widelimit.data.columns import (
     labels_from_text,
     named_columns,
 )
-from widelimit.data.contents import Contents, Request, opened, read_array
+from widelimit.data.contents import SPLITS, Contents, Request, opened, read_array
 from widelimit.data.converter import as_archive
 from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import PICTURE_SUFFIXES, Kind, kind_of
@@ -49,21 +50,60 @@ def read_label_file(path: Path, request: Request, contents: Contents) -> np.ndar
     kind = kind_of(path)
     if kind in TABLES:
         return _from_table(_read_table(path, kind, request, contents), request, contents)
-    _note_order(contents)
     match kind:
         case Kind.NPY | Kind.IDX:
+            _note_order(contents)
             with opened(path) as file:
                 return label_vector((read_array if kind is Kind.NPY else idx.read_array)(file), request.label_column)
         case Kind.NPZ:
-            return Archive(path, request).labels()
+            return _from_archive(Archive(path, request), contents)
         case Kind.MAT | Kind.HDF5:
-            return as_archive(path, request, is_matlab=kind is Kind.MAT).labels()
+            return _from_archive(as_archive(path, request, is_matlab=kind is Kind.MAT), contents)
     raise InputError("expected a file of labels: a table, .npy, .npz, .mat, HDF5, Parquet or IDX")
 
 
+def _from_archive(archive: Archive, contents: Contents) -> np.ndarray:
+    labels = archive.labels()
+    if contents.root is None or archive.names.files is None:
+        _note_order(contents)
+        return labels
+    names = archive.read(archive.names.files).astype(str).ravel().tolist()
+    if len(names) != len(labels):
+        raise InputError(f"it has {len(names):,} file names for {len(labels):,} labels; give one for each")
+    table = _Table(["file"], [(row, [name]) for row, name in enumerate(names)])
+    column, table = _in_order_of_files(table, [0], contents)
+    if column is None:
+        _note_order(contents)
+    return labels[[row for row, _ in table.rows]]
+
+
 def _note_order(contents: Contents) -> None:
-    if contents.sources is not None:
-        contents.notes.append(f"labels matched to files in the order {', '.join(contents.sources[:3])}, ...")
+    if contents.sources is None:
+        return
+    names = contents.sources.tolist()
+    order = f"in the order {', '.join(names[:3])}, ..."
+    contents.notes.append(f"labels matched to files {order}")
+    if sorted(names, key=_in_numeric_order) != sorted(names):
+        warnings.warn(
+            f"the labels are matched to the files as text sorts them, {order} If they follow the files' numbers, this "
+            "is wrong: give a table with a column headed file",
+            stacklevel=2,
+        )
+
+
+def _in_numeric_order(name: str) -> str:
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), name)
+
+
+def _warn_of_unused_keys(table: _Table) -> None:
+    for column, heading in enumerate(table.headings):
+        keys = as_numbers(table.column(column)) if heading is not None and _is_index(table, column) else None
+        if keys is not None and (np.diff(keys) < 0).any():
+            warnings.warn(
+                f"the labels are taken row by row, but their column {heading or column + 1!r} is not in order; "
+                "if it numbers the images, sort the rows by it",
+                stacklevel=2,
+            )
 
 
 def _read_table(path: Path, kind: Kind, request: Request, contents: Contents) -> _Table:
@@ -108,6 +148,7 @@ def _from_table(table: _Table, request: Request, contents: Contents) -> np.ndarr
         names, table = _in_order_of_files(table, others, contents)
     if names is None:
         _note_order(contents)
+        _warn_of_unused_keys(table)
         if len(table.rows) != len(contents.pixels):
             hint = "; if its first line is a header, make it 'label'" if len(table.rows) > len(contents.pixels) else ""
             raise InputError(f"it has {len(table.rows):,} labels for {len(contents.pixels):,} images{hint}")
@@ -185,8 +226,8 @@ def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
     """For each file, the rows that name it: by the longest end of its path, or failing that by its own name."""
     by_path: dict[tuple[str, ...], list[int]] = {}
     by_last_part: dict[tuple[str, ...], list[int]] = {}
-    for row, name in enumerate(names):
-        parts = PurePosixPath(composed(name).replace("\\", "/")).parts
+    paths = [PurePosixPath(composed(name).replace("\\", "/")) for name in names]
+    for row, parts in enumerate(path.parts for path in paths):
         by_path.setdefault(parts, []).append(row)
         for length in range(1, len(parts)):
             by_last_part.setdefault(parts[-length:], []).append(row)
@@ -196,6 +237,13 @@ def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
         if file.stem.isdecimal():  # a spreadsheet drops the zeros of 007
             spellings.append(file.with_name(str(int(file.stem))).parts)
         ends = [parts[start:] for parts in spellings for start in range(len(parts))]
-        return next((index[end] for index in (by_path, by_last_part) for end in ends if end in index), [])
+        rows = next((index[end] for index in (by_path, by_last_part) for end in ends if end in index), [])
+        return [row for row in rows if len({_split_of(file), _split_of(paths[row])} - {None}) < 2]
 
     return [rows_of(file) for file in files]
+
+
+def _split_of(path: PurePosixPath) -> str | None:
+    """By the innermost folder that is named for one: train/0.png does not name test/0.png."""
+    folders = (folder.casefold() for folder in reversed(path.parent.parts))
+    return next((split for folder in folders for split, words in SPLITS.items() if folder in words), None)

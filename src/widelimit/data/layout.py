@@ -16,6 +16,11 @@ def may_be_square(count: int) -> bool:
     return math.isqrt(count) ** 2 == count or (count > 27 and 3 * math.isqrt(count // 3) ** 2 == count)
 
 
+def is_image(count: int, shape: tuple[int, ...] | None) -> bool:
+    """Whether so many values are an image of the shape, or without one a square."""
+    return count == math.prod(shape) if shape else count >= 4 and may_be_square(count)
+
+
 def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat: bool) -> np.ndarray:
     """Flat rows as images of the given shape, or as squares."""
     count = math.prod(pixels.shape[1:])

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -147,6 +148,8 @@ class Reading:
         if self._rescale and (peak := largest_magnitude(images)):
             images, divisor = images / peak, None
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
+        if "transparency laid over white" in contents.notes and images.min() == 1:
+            warnings.warn(f"{path}: over white, every picture is blank; save them on a dark background", stacklevel=3)
         sources = indices if contents.sources is None else contents.sources[chosen]
         summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
         return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor)

@@ -14,6 +14,7 @@ from widelimit.errors import InputError
 
 IMAGE_KEYS = ("images", "x", "data", "image", "imgs", "features", "inputs", "arr0", "img", "fea")
 LABEL_KEYS = ("labels", "y", "label", "target", "targets", "arr1", "finelabels", "gnd", "ans")
+FILE_KEYS = ("files", "filenames", "paths", "file", "filename", "path")
 SPLIT_WORDS = re.compile("|".join(word for words in SPLITS.values() for word in words))
 
 
@@ -34,6 +35,7 @@ class Names:
         chosen = _spelling(request.label_column or "")
         by_choice = (self._find([chosen], words) or self._find([chosen], ())) if chosen else None
         self.labels = by_choice or self._find(LABEL_KEYS, words)
+        self.files = self._find(FILE_KEYS, words)
         self.column = None if by_choice else request.label_column
 
     def splits(self) -> list[str]:

@@ -7,7 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.data.columns import INDEX_NAMES, LABEL_NAMES, from_one_hot, label_vector, named_columns
+from widelimit.data.columns import (
+    INDEX_NAMES,
+    LABEL_NAMES,
+    from_one_hot,
+    label_vector,
+    named_columns,
+    pixel_columns,
+    warn_of_splits,
+)
 from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.pictures.stack import PictureStack
 from widelimit.errors import InputError, shown
@@ -36,7 +44,9 @@ def read_parquet(paths: Sequence[Path], request: Request) -> Contents:
         labels = [index for index, name in enumerate(names) if name in PARQUET_LABEL_NAMES]
     else:
         labels = named_columns(names, request.label_column)
-    contents = _images(table, [index for index in range(len(names)) if index not in labels], request)
+    others = [index for index in range(len(names)) if index not in labels]
+    warn_of_splits(names, others)
+    contents = _images(table, others, request)
     if labels:
         contents.read_labels = lambda: _labels(table, labels)
         contents.label_origin = f"column {', '.join(repr(table.column_names[index]) for index in labels)}"
@@ -66,7 +76,9 @@ def _images(table: Any, columns: list[int], request: Request) -> Contents:
         return contents
     if len(numbers) < 2:
         raise InputError(f"none of its columns {shown(table.column_names)} holds pictures or pixels")
-    return Contents(np.column_stack([table[index].to_numpy() for index in numbers]), is_table=True)
+    pixels = pixel_columns(table.column_names, numbers, request.shape)
+    notes = [f"column {table.column_names[index]!r} left out" for index in numbers if index not in pixels]
+    return Contents(np.column_stack([table[index].to_numpy() for index in pixels]), notes=notes, is_table=True)
 
 
 def _is_index(name: str) -> bool:

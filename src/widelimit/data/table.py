@@ -1,6 +1,5 @@
 """CSV files with one image in each row, as Kaggle, pandas and spreadsheets save them: which column is what."""
 
-import math
 from collections import Counter
 from pathlib import Path
 
@@ -10,15 +9,18 @@ from widelimit.data.columns import (
     INDEX_NAMES,
     LABEL_NAMES,
     MISSING,
+    SPLIT_NAMES,
     from_one_hot,
     is_one_hot,
     labels_from_text,
     named_columns,
+    pixel_columns,
+    warn_of_splits,
 )
 from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.csv_numbers import read_numbers
 from widelimit.data.csv_text import SAMPLE_ROWS, Line, Table, cells_of, find_table
-from widelimit.data.layout import may_be_square
+from widelimit.data.layout import is_image
 from widelimit.errors import InputError, shown
 from widelimit.labels import NUMBER
 
@@ -39,11 +41,15 @@ def read_csv(path: Path, request: Request) -> Contents:
         labels = named_columns(headings, request.label_column)
     else:
         labels = [i for i, name in enumerate(names) if name in LABEL_NAMES]
-        labels = labels or [i for i in worded if names[i] not in INDEX_NAMES]
+        labels = labels or [i for i in worded if names[i] not in INDEX_NAMES + SPLIT_NAMES]
     aside = [i for i in range(width) if (names[i] in INDEX_NAMES or i in worded) and i not in (*labels, *blank)]
     columns = sorted(set(range(width)) - {*labels, *blank, *aside})
     if not columns:
         raise InputError("it has no columns of pixels; if it holds the labels of other files, give it as --labels")
+    if labels or request.label_column is not None:
+        columns = pixel_columns(headings, columns, request.shape)
+        aside = sorted(set(range(width)) - {*labels, *blank, *columns})
+    warn_of_splits(headings, aside)
 
     values = read_numbers(table.lines, table.separator, width, columns, blank)
     if not labels and request.label_column is None:
@@ -80,14 +86,10 @@ def _are_words(cells: tuple[str, ...]) -> bool:
 def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> slice:
     """Where no column is named, labels at one end are known by what they leave: an image of the shape, or a square."""
     count = values.shape[1]
-
-    def is_image(pixels: int) -> bool:
-        return pixels == math.prod(shape) if shape else pixels >= 4 and may_be_square(pixels)
-
-    if is_image(count):
+    if is_image(count, shape):
         return slice(None)
     first, last = _look_like_classes(values[:, 0]), _look_like_classes(values[:, -1])
-    if is_image(count - 1):
+    if is_image(count - 1, shape):
         if first == last:
             raise InputError(
                 f"its {count} columns are an image and one more, but which holds the labels is unclear; "
@@ -95,7 +97,7 @@ def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> 
             )
         return slice(1, None) if first else slice(-1)
     for classes in range(2, min(count, MOST_NUMERIC_CLASSES + 1)):
-        if is_image(count - classes) and is_one_hot(values[:, -classes:]) and values[:, -classes:].any(0).all():
+        if is_image(count - classes, shape) and is_one_hot(values[:, -classes:]) and values[:, -classes:].any(0).all():
             return slice(-classes)
     if shape is None:
         end = "last" if last and not first else "first"

@@ -14,10 +14,11 @@ from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
 from widelimit.model.lowering import SMALLER_IMAGES, lower
 from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Average, Convolve, Step, walk
+from widelimit.model.steps import Activate, Average, Convolve, Step, walk
 from widelimit.model.underflow import MARGIN
 
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
+DEEPEST_FLOAT32_NTK = 256
 NO_POSITIONS = (
     "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
     "before it (mean pooling is one of the readouts), or use images that keep positions"
@@ -48,6 +49,7 @@ class Task:
         task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts))
         task._check_readouts()
         task._check_positions()
+        task._check_depth()
         return task
 
     def _check_readouts(self) -> None:
@@ -58,6 +60,15 @@ class Task:
             raise InputError(f"{place}: {NO_POSITIONS}")
         if window.inputs == 1:  # the network is sound, for larger images
             warnings.warn(f"{place}: {NO_POSITIONS}", stacklevel=5)
+
+    def _check_depth(self) -> None:
+        """Depth makes all images nearly parallel, where the NTK's square root magnifies rounding."""
+        depth = sum(isinstance(step, Activate) for step in walk(self.steps))
+        if self.kind == "ntk" and self.dtype == "float32" and depth > DEEPEST_FLOAT32_NTK:
+            warnings.warn(
+                f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use dtype='float64'",
+                stacklevel=5,
+            )
 
     def _check_positions(self) -> None:
         """Before any planning, which is itself slow at such sizes."""

@@ -21,6 +21,8 @@ from widelimit.gram.seals import seal_of
 from widelimit.gram.store import FORMAT, METADATA, StoredGram, store_seal
 from widelimit.gram.tiles import Tile, slices
 from widelimit.model import files
+from widelimit.model.activations import Activation
+from widelimit.model.steps import Activate, walk
 
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
 FORMAT_1_DRAFTS = "." + 32 * "[0-9a-f]" + DRAFT_SUFFIX  # the folders beside a store, in which that format was begun
@@ -37,13 +39,17 @@ def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[s
         data.update(json.dumps(images.shape).encode())
         for part in slices(len(images), 256):
             data.update(images[part].astype("<f8").tobytes())
-    return {
+    described = {
         "model": seal_of([model, readouts]),
         "data": data.hexdigest(),
         "kind": task.kind,
         "dtype": task.dtype,
         "engine": engine.name,
     }
+    activations = [step.activation for step in walk(task.steps) if isinstance(step, Activate)]
+    if own := [each.values_far_and_near() for each in activations if isinstance(each, Activation)]:
+        described["activation"] = seal_of(own)
+    return described
 
 
 class StoreWriter(StoredGram):
@@ -60,6 +66,8 @@ class StoreWriter(StoredGram):
             with _explaining_failure(folder):
                 _create(folder, shape, task.dtype, side, about)
         super().__init__(path)
+        if not self._seals:
+            wanted.pop("activation", None)  # format 1 lacks it
         if others := [name for name in wanted if wanted[name] != self._fingerprint.get(name)]:
             readouts = " (readouts included)" if task.readouts and "model" in others else ""
             raise InputError(
@@ -75,7 +83,7 @@ class StoreWriter(StoredGram):
 
     def write(self, tile: Tile, block: np.ndarray) -> None:
         self._check_unchanged()
-        with _explaining_failure(self.path):
+        with _explaining_failure(self._file(tile)):
             zarr.open_array(self._folder, mode="r+")[tile] = block
             if self._seals:
                 self._seals.add(self._number(tile), self._file(tile))

@@ -8,6 +8,8 @@ import numpy as np
 from widelimit.errors import shown
 from widelimit.labels import as_classes
 
+FEW_IMAGES = 300  # with more, a perfect record shows an accuracy of 99%
+
 
 class Accuracy(NamedTuple):
     value: float
@@ -33,7 +35,23 @@ def mismatch(labels: np.ndarray, classes: np.ndarray) -> str | None:
     return f"the test labels {shown(unknown)} are not among the training classes {shown(classes.tolist())}"
 
 
-def accuracy(correct: np.ndarray, groups: np.ndarray) -> Accuracy:
+def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Accuracy:
     """In the standard error, a group of copies counts as one draw."""
+    correct = truth == predicted
     value = float(correct.mean())
-    return Accuracy(value, float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct))
+    error = float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct)
+    commonest = np.unique(truth, return_counts=True)[1].max() / len(truth)
+    if value <= commonest + 2 * error and value < 1:
+        warnings.warn(
+            f"the accuracy is not clearly above the {commonest:.0%} of always naming the commonest class; "
+            "check that the labels belong to these images",
+            stacklevel=2,
+        )
+    draws = len(np.unique(groups))
+    if value == 1 and draws < FEW_IMAGES:
+        warnings.warn(
+            f"no error among {draws} different images still allows a true accuracy of {0.05 ** (1 / draws):.0%} "
+            "(at 95% confidence), whatever the standard error says",
+            stacklevel=2,
+        )
+    return Accuracy(value, error)

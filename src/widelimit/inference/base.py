@@ -117,6 +117,10 @@ class GaussianProcess(BaseEstimator):
                 f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)"
             )
             warnings.warn(message, stacklevel=4)
+        if self.noise is None and noise <= 1.01 * least and self._task.dtype == "float32":
+            warnings.warn(
+                "the best noise is below what float32 resolves; use dtype='float64', or centre the images", stacklevel=4
+            )
         self.weights_ = solver.solve(targets, self._ridge)
 
     def _set_output_scale(self, solver: Any, targets: np.ndarray, scales: np.ndarray) -> None:

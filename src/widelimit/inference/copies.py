@@ -4,14 +4,19 @@ A copy predicts its twin perfectly, which says nothing about new images. So copi
 temperature or a fold is chosen.
 """
 
+import warnings
+
 import numpy as np
 from scipy import sparse
+from scipy.spatial import KDTree
 
 from widelimit.gram.tiles import slices
 
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less
 SAME_TARGET = 1e-3  # of the targets' spread
+NEIGHBOURS = 8
+NEARLY_SAME = 1e-3  # of the distance to the farthest of those neighbours
 
 
 def copy_groups(*sets: np.ndarray) -> np.ndarray:
@@ -29,7 +34,23 @@ def copy_groups(*sets: np.ndarray) -> np.ndarray:
         deviations = np.abs(shadow - np.median(shadow))
         spread = np.median(deviations) or deviations.mean()  # a median, so that an outlier cannot make the rest alike
         run[order] = np.cumsum(np.diff(shadow[order], prepend=shadow.min()) > SAME_IMAGE * spread)
-    return renumbered(np.unique(runs, axis=0, return_inverse=True)[1].ravel())
+    groups = renumbered(np.unique(runs, axis=0, return_inverse=True)[1].ravel())
+    _warn_of_near_copies(shadows[first_members(groups)])
+    return groups
+
+
+def _warn_of_near_copies(shadows: np.ndarray) -> None:
+    if len(shadows) <= NEIGHBOURS or not np.isfinite(shadows).all():
+        return
+    asked = shadows[:: len(shadows) // 512 + 1]
+    distances, _ = KDTree(shadows).query(asked, k=[2, NEIGHBOURS + 1])  # the nearest is the image itself
+    has_twin = distances[:, 0] < NEARLY_SAME * distances[:, 1]
+    if has_twin.sum() > max(0.05 * len(asked), 5):  # in one dimension, a few are so close by chance
+        warnings.warn(
+            f"about {has_twin.mean():.0%} of the images have a near copy, which counts as another image and flatters "
+            "the noise and the accuracy; keep one of each, or make them equal",
+            stacklevel=3,
+        )
 
 
 def renumbered(groups: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     """Exact Gaussian-process regression with the kernel of an infinitely wide network.
 
     The prior of each target is N(0, output_scale_ * (K + noise_ * mean(diag K) * Id)). The output scale, and `noise`
-    if it is None, maximise the marginal likelihood; a fitted noise counts a repeated row once. The other
+    if it is None, maximise the marginal likelihood; both count a repeated row once. The other
     options are those of `GPClassifier`.
 
     Fitted: `noise_`, `jitter_`, `output_scale_` and `log_marginal_likelihood_`.
@@ -44,7 +44,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         self._solver, sample = self._take_images(X)
         rows, spectrum = sample.rows, sample.spectrum
         distinct = observations(sample.groups, targets[rows])
-        if has_repeats := self.noise is None and len(distinct) < len(rows):
+        if has_repeats := len(distinct) < len(rows):
             rows, spectrum = rows[distinct], spectrum.restricted(distinct)
         noise = spectrum.noise_by_likelihood(targets[rows]) if self.noise is None else self.noise
         self._solve(self._solver, sample, targets, noise)

@@ -221,6 +221,12 @@ class Activation(Pointwise):
             raise InputError(f"activation {self.name!r} is not finite everywhere on [-10, 10]")
         return np.array(values)
 
+    @np.errstate(all="ignore")
+    def values_far_and_near(self) -> list[str]:
+        """At every scale, to the digits on which libraries agree, so that a store tells two functions apart."""
+        sizes = np.logspace(-12, 12, 481)
+        return [f"{value:.6g}" for value in self(np.concatenate([-sizes, sizes]))]
+
     def __call__(self, x: Array) -> Array:
         return apply_elementwise(self.name, self.function, x)
 

@@ -16,6 +16,7 @@ from widelimit.errors import InputError
 from widelimit.runtime import progress_counter
 
 FEWER_OR_SMALLER = "take fewer with --limit, or shrink them with --resize"
+BRIGHT = 3
 
 
 class PictureStack:
@@ -88,6 +89,7 @@ class _Scale:
         self._is_open = np.zeros(count, bool)  # whole numbers without a stated white
         self._divisor = 2**8 - 1
         self._misfit: int | None = None  # the first picture with a value that is no pixel of 16 bits
+        self._bright: int | None = None  # a picture of floats on another scale than 0 to 1
 
     def applied(self, picture: Picture, place: int) -> np.ndarray:
         """Shape (channels, height, width)."""
@@ -100,6 +102,8 @@ class _Scale:
             self.notes["values as stored"] = None
             if not np.isfinite(picture.values).all():
                 raise InputError("it holds NaN or infinity; mend or remove it")
+            if np.abs(picture.values).max() > BRIGHT:
+                self._bright = place
         else:
             self._is_open[place] = True
             if picture.values.itemsize > 1:
@@ -116,6 +120,12 @@ class _Scale:
 
     def finish(self, pixels: np.ndarray, names: Sequence[str]) -> float | None:
         """Scales the pictures that were left open, and returns their divisor if they are the whole set."""
+        if self._is_scaled.any() and self._bright is not None:
+            warnings.warn(
+                f"{names[self._bright]} holds floats far above 1, and {names[int(self._is_scaled.argmax())]} whole "
+                "numbers, which are scaled to at most 1; save all in one sample format",
+                stacklevel=2,
+            )
         if not self._is_open.any():
             return None
         if self._misfit is None:
