@@ -3,8 +3,11 @@ import io
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import widelimit as wl
+from widelimit.data.csv_text import cell_of
 
 PLAIN = "label,p0,p1,p2,p3\nchat é,0.5,1,0,0.25\n=1+1,0,0.125,1,1\n"
 IMAGES, LABELS = np.array([[0.5, 1, 0, 0.25], [0, 0.125, 1, 1]]).reshape(2, 1, 2, 2), ["chat é", "=1+1"]
@@ -135,3 +138,10 @@ def test_the_advice_for_labelled_signals_reads_them_rightly(end, tmp_path):
     data = wl.load_images(tmp_path / "d.tsv", label_column=end, shape="1x150")
     np.testing.assert_array_equal(data.images, signals[:, None])
     np.testing.assert_array_equal(data.labels, labels)
+
+
+@given(st.lists(st.text('ab ,"', max_size=4), min_size=2, max_size=5), st.integers(0, 5))
+def test_one_cell_of_a_row(cells, column):
+    text = io.StringIO()
+    csv.writer(text).writerow(cells)
+    assert cell_of((1, text.getvalue()), ",", column) == [*cells, *6 * [""]][column].strip()

@@ -27,8 +27,11 @@ def _refuse_thousands(lines: list[Line], separator: str, columns: list[int], mar
     def cells(rows: list[Line], hint: str = "") -> Iterator[tuple[int, int, str]]:
         search = re.compile(hint).search
         for line in rows:
-            if ('"' if mark == separator else mark) in line[1] or not hint:
-                row = cells_of(line, separator) if search(line[1]) else []
+            text = line[1]
+            if mark == separator:  # then only a quoted cell can hold it
+                text = text[max(text.find('"'), 0) : text.rfind('"') + 1]
+            if not hint or (mark in text and search(text)):
+                row = cells_of(line, separator)
                 yield from ((line[0], i, row[i]) for i in columns if i < len(row))
 
     def shows_decimals(rows: list[Line]) -> bool:

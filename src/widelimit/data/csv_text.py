@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 from widelimit.data.contents import opened
 from widelimit.errors import InputError, shown
 from widelimit.labels import NUMBER
@@ -87,6 +85,8 @@ def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
         raise InputError(f"a CSV file may hold at most {byte_size(limit)} here; split it, or save it as .npz")
     notes = []
     if encoding is None:
+        from charset_normalizer import from_bytes  # which binary formats need not wait for
+
         fitting = [match.encoding for match in from_bytes(raw, cp_isolation=ENCODINGS, threshold=10)]
         if not (encoding := min(fitting, key=ENCODINGS.index, default=None)):
             raise InputError(f"it is not text in UTF-8, UTF-16 or Windows-1252; {NAME_THE_ENCODING}")
@@ -129,6 +129,20 @@ def cells_of(line: Line, separator: str) -> list[str]:
         return [cell.strip() for cell in next(csv.reader([text], delimiter=separator, skipinitialspace=True), [])]
     except csv.Error:
         return [text]
+
+
+def cell_of(line: Line, separator: str, column: int) -> str:
+    """One cell, or "" past the last. Only the stretch that holds quotes needs the slower `csv` module."""
+    number, text = line
+    if separator != " ":
+        first_quote = text.find('"')
+        if first_quote < 0 or column < (before := text.count(separator, 0, first_quote)):
+            return "".join(text.split(separator, column + 1)[column : column + 1]).strip()
+        start = text.rfind(separator, 0, first_quote) + 1
+        end = text.rfind('"') + 1
+        column -= before
+        text = text[start:end] + separator.join(text[end:].split(separator, column + 1)[: column + 1])
+    return "".join(cells_of((number, text), separator)[column : column + 1])
 
 
 def _separator(lines: list[Line]) -> str:

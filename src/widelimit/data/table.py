@@ -19,7 +19,7 @@ from widelimit.data.columns import (
 )
 from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.csv_numbers import read_numbers
-from widelimit.data.csv_text import SAMPLE_ROWS, Line, Table, cells_of, find_table
+from widelimit.data.csv_text import SAMPLE_ROWS, Table, cell_of, cells_of, find_table
 from widelimit.data.layout import is_image
 from widelimit.errors import InputError, shown
 from widelimit.labels import NUMBER
@@ -117,7 +117,7 @@ def _look_like_classes(column: np.ndarray) -> bool:
 
 def _refuse_totals(table: Table, columns: list[int]) -> None:
     for column in columns:
-        last = _cell(table.lines[-1], table.separator, column)
+        last = cell_of(table.lines[-1], table.separator, column)
         if last.casefold() in ("total", "sum") and _cells(table, column).count(last) == 1:
             raise InputError(f"line {table.lines[-1][0]} looks like a row of totals; remove it")
 
@@ -143,7 +143,7 @@ def _numbered_order(names: list[str]) -> list[int] | None:
 def _labels(table: Table, columns: list[int], headings: list[str | None]) -> np.ndarray:
     if len(columns) == 1:
         return labels_from_text(_cells(table, columns[0]), [number for number, _ in table.lines], columns[0])
-    if all(NUMBER.fullmatch(_cell(table.lines[0], table.separator, column)) for column in columns):
+    if all(NUMBER.fullmatch(cell_of(table.lines[0], table.separator, column)) for column in columns):
         values = read_numbers(table.lines, table.separator, len(headings), columns, [])
         if is_one_hot(values):
             return from_one_hot(values, [headings[i] for i in columns])
@@ -152,10 +152,4 @@ def _labels(table: Table, columns: list[int], headings: list[str | None]) -> np.
 
 
 def _cells(table: Table, column: int) -> list[str]:
-    return [_cell(line, table.separator, column) for line in table.lines]
-
-
-def _cell(line: Line, separator: str, column: int) -> str:
-    is_plain = '"' not in line[1] and separator != " "  # then the cells beyond this one need not be split
-    cells = line[1].split(separator, column + 1) if is_plain else cells_of(line, separator)
-    return cells[column].strip() if column < len(cells) else ""
+    return [cell_of(line, table.separator, column) for line in table.lines]
