@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-lowest benchmark
+.PHONY: demo test docs test-lowest benchmark
 
 demo: .venv/.product
 	$(BIN)/widelimit demo
 
-test: .venv/.dev
+test: .venv/.dev docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/pytest -n 2
+
+docs: .venv/.dev
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site
 
 # Every dependency at its declared lowest version. That PyTorch is a download of several GB.
 # The estimator checks of scikit-learn 1.6 do not import without SCIPY_ARRAY_API.

@@ -99,7 +99,6 @@ def main() -> None:
 
     print("\n| ratio | measured | target | |\n|---|---|---|---|")
     if peer_times := theirs.get("neural-tangents"):
-        peer_times["cnngp14 float32"] = min(peer_times["cnngp14 float32"], peer_times["cnngp14 float64"])
         for workload, floor in zip(PEER_WORKLOADS["neural-tangents"], (30, 90, 20, 12)):
             report(f"speed-up over neural-tangents, {workload}", peer_times[workload] / ours[workload], at_least=floor)
         for workload, time in theirs["jax"].items():

@@ -12,9 +12,8 @@ from pathlib import Path
 
 import numpy as np
 
-from timing import report
+from timing import ROOT, report, source_at
 
-ROOT = Path(__file__).parents[1]
 IMAGES = 60_000
 READ = r"""
 import re, sys, time
@@ -45,9 +44,8 @@ def cost(source: Path, file: Path) -> list[float]:
 
 
 with tempfile.TemporaryDirectory() as scratch:
-    archive = subprocess.run(["git", "archive", sys.argv[1], "src"], cwd=ROOT, check=True, capture_output=True).stdout
-    subprocess.run(["tar", "-x", "-C", scratch], input=archive, check=True)
+    sources = [ROOT / "src", source_at(sys.argv[1], scratch)]
     for file in write_files(Path(scratch)):
-        ours, theirs = np.min([[cost(root / "src", file) for root in (ROOT, Path(scratch))] for _ in range(5)], axis=0)
+        ours, theirs = np.min([[cost(source, file) for source in sources] for _ in range(5)], axis=0)
         for unit, now, then in zip(("s", "MB"), ours, theirs):
             report(f"{file.name}: {now:.3g} {unit} against {then:.3g} {unit}", now / then, at_most=1.3)

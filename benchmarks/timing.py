@@ -1,7 +1,11 @@
 """What the benchmarks share."""
 
+import subprocess
 import time
 from collections.abc import Callable, Hashable, Mapping
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
 
 
 def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -> dict[Hashable, float]:
@@ -13,6 +17,13 @@ def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -
             job()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def source_at(commit: str, folder: str) -> Path:
+    """Unpacks that commit's `src` in the folder."""
+    archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, check=True, capture_output=True).stdout
+    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+    return Path(folder, "src")
 
 
 def report(claim: str, ratio: float, *, at_least: float = 0, at_most: float = float("inf")) -> None:

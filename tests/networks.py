@@ -9,7 +9,7 @@ import pytest
 
 import widelimit as wl
 from widelimit import GELU, Abs, AvgPool, Conv, Dense, Erf, GlobalAvgPool, LeakyReLU, ReLU, Residual, Tanh
-from widelimit.model.lowering import lower
+from widelimit.model.network import steps_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -77,6 +77,16 @@ TABLE = {
         ReLU(),
         Residual([Conv(2, bias_var=0.1)]),
         Dense(correlation=wl.Exponential(1.0)),
+    ),
+    "laws": case(
+        (2, 4),
+        wl.Identity(),
+        Conv(3, bias_var=0.1),
+        Residual([ReLU(), wl.Identity()], shortcut=[Conv(2), AvgPool(2, stride=1, padding="same"), wl.Identity()]),
+        wl.Identity(),
+        Residual([Conv(2, weight_var=2), Residual([Erf(), Conv(3)])]),
+        Dense(correlation=wl.Exponential(1.0)),
+        wl.Identity(),
     ),
     "explicit": case(
         (2, 3, 2),
@@ -160,7 +170,7 @@ def random_case(seed, largest=9):
         maker = pick(conv, conv, activation, activation, pool, residual) if len(layers) < length else ending.pop(0)
         try:
             longer = [*layers, maker()]
-            spatial = lower(wl.Network(*longer).layers, shape[1:])[-1].spatial
+            spatial = steps_of(wl.Network(*longer), shape[1:])[-1].spatial
             layers = longer
         except wl.InputError:
             continue

@@ -32,7 +32,7 @@ def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
     (package.parent / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     # Permissions do not stop root, but a file in the place of each cache folder does.
-    (package / "engines/fused/__pycache__").touch()
+    (package / "engines/fused/running/__pycache__").touch()
     (tmp_path / "home").touch()
     environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
     command = [tmp_path / "env/bin/widelimit", "demo", "--json"]

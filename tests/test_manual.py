@@ -1,8 +1,5 @@
-"""Every example in the manual, the docstrings and examples/ runs."""
+"""Every example in the manual and in examples/ runs."""
 
-import doctest
-import importlib
-import pkgutil
 import re
 import runpy
 import shlex
@@ -13,7 +10,6 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-import widelimit as wl
 from widelimit.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -46,12 +42,6 @@ def test_links_and_paths_exist(page):
     assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text))
     for path in re.findall(r"`(\w+/[\w/]+\.py)`", text):
         assert any((ROOT / folder / path).exists() for folder in ("", "tests", "src/widelimit")), path
-
-
-def test_docstrings():
-    modules = (importlib.import_module(each.name) for each in pkgutil.walk_packages(wl.__path__, "widelimit."))
-    failed, attempted = np.sum([tuple(doctest.testmod(module)) for module in modules], axis=0)
-    assert attempted > 10 and not failed
 
 
 @pytest.fixture

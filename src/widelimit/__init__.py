@@ -5,9 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 from widelimit.errors import InputError
 from widelimit.gram.kernel import kernel, kernel_diagonal, readout_kernels
-from widelimit.model.activations import GELU, Abs, Activation, Erf, Identity, LeakyReLU, ReLU, Tanh
+from widelimit.model.activations.custom import Activation
+from widelimit.model.activations.rectifiers import Abs, Identity, LeakyReLU, ReLU
+from widelimit.model.activations.smooth import GELU, Erf, Tanh
 from widelimit.model.correlations import RBF, Exponential, Independent, Matern, MeanPool
-from widelimit.model.layers import AvgPool, Conv, Dense, GlobalAvgPool, Residual
+from widelimit.model.layers.branching import Residual
+from widelimit.model.layers.convolution import Conv, Dense
+from widelimit.model.layers.pooling import AvgPool, GlobalAvgPool
 from widelimit.model.network import Network
 from widelimit.model.presets import preset
 
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
     from widelimit.gram.store import open_gram
     from widelimit.inference.classifier import GPClassifier
     from widelimit.inference.regressor import GPRegressor
-    from widelimit.inference.selection import sweep
+    from widelimit.inference.sweeps import sweep
 
 # These need SciPy, scikit-learn, Pillow or Zarr, and are imported on first use.
 _LAZY = {
@@ -37,7 +41,7 @@ _LAZY = {
     "required_width": "convergence.width",
     "sample": "finite.sampling",
     "store_gram": "gram.resume",
-    "sweep": "inference.selection",
+    "sweep": "inference.sweeps",
     "torch_module": "finite.modules",
     "wasserstein_bound": "convergence.bounds",
     "wasserstein_gap": "convergence.gap",

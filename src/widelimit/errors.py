@@ -1,4 +1,8 @@
-"""The error that bad input raises, and the checks that most arguments need."""
+"""The error that bad input raises, and the checks that most arguments need.
+
+Messages know nothing of the command. One starts with the argument at fault, and writes an argument in its remedy as
+`limit=` or `layout='last'`, backticks included. The command shows both as its flags.
+"""
 
 import difflib
 import math
@@ -13,7 +17,13 @@ _brief.maxstring = _brief.maxother = 80
 
 
 class InputError(ValueError):
-    """Something that the caller can mend. The message gives the place, the value and the remedy."""
+    """Something that the caller can mend. The message gives the place, the value and the remedy.
+
+    >>> import widelimit as wl
+    >>> wl.Conv(0)
+    Traceback (most recent call last):
+    widelimit.errors.InputError: size: expected a whole number from 1 to 1,048,576, got 0
+    """
 
 
 def shown(value: object) -> str:
@@ -31,12 +41,15 @@ def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> 
 
 def real_number(place: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> float:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (
-        is_number and -math.inf < value < math.inf and abs(int(value)) < 1e308 and value >= least and value > above
-    ):
-        span = f" above {above:g}" if above > -math.inf else f" of at least {least:g}" if least > -math.inf else ""
-        raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}")
-    return float(value)
+    is_finite = is_number and -math.inf < value < math.inf and abs(int(value)) < 1e308
+    if is_finite and value >= least and value > above:
+        return float(value)
+    span = ""
+    if above > -math.inf:
+        span = f" above {above:g}"
+    elif least > -math.inf:
+        span = f" of at least {least:g}"
+    raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}")
 
 
 def lengths(place: str, value: Any) -> tuple[int, ...]:
@@ -52,9 +65,15 @@ def one_of(place: str, value: object, choices: Iterable[str]) -> str:
     by_spelling = {_spelling(choice): choice for choice in choices}
     if isinstance(value, str) and _spelling(value) in by_spelling:
         return by_spelling[_spelling(value)]
+    raise InputError(f"{place}: {unknown_choice(value, by_spelling.values())}")
+
+
+def unknown_choice(value: object, choices: Iterable[str]) -> str:
+    """A message that offers the nearest choice, and lists them all."""
+    by_spelling = {_spelling(choice): choice for choice in choices}
     nearest = difflib.get_close_matches(_spelling(shown(value).strip("'")), by_spelling, n=1, cutoff=0.7)
     hint = f"; did you mean {by_spelling[nearest[0]]!r}?" if nearest else ""
-    raise InputError(f"{place}: {shown(value)} is unknown{hint} (choices: {', '.join(by_spelling.values()) or 'none'})")
+    return f"{shown(value)} is unknown{hint} (choices: {', '.join(by_spelling.values()) or 'none'})"
 
 
 def _spelling(name: str) -> str:

@@ -27,7 +27,8 @@ progress_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar(
 
 def progress_counter(name: str, total: float) -> Callable[[float], None]:
     """A function that adds finished work to a count, and tells whoever listens."""
-    listener, done = progress_listener.get(), 0.0
+    listener = progress_listener.get()
+    done = 0.0
 
     def advance(amount: float) -> None:
         nonlocal done
@@ -89,9 +90,11 @@ def _cgroup_limits() -> Iterator[int]:
     for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
         _, controllers, name = line.split(":", 2)
         if not controllers:
-            hierarchy, setting = CGROUPS, "memory.max"
+            hierarchy = CGROUPS
+            setting = "memory.max"
         elif "memory" in controllers.split(","):
-            hierarchy, setting = CGROUPS / "memory", "memory.limit_in_bytes"
+            hierarchy = CGROUPS / "memory"
+            setting = "memory.limit_in_bytes"
         else:
             continue
         group = Path(name.lstrip("/"))

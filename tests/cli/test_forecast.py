@@ -36,7 +36,7 @@ def test_photographs_are_refused_before_they_are_decoded(line):
 
 def test_a_shape_is_refused_before_it_is_planned(monkeypatch):
     assert run("describe myrtle5 --shape 3x1000x1000 --resize 32 --json")["input_shape"] == [3, 32, 32]
-    monkeypatch.setattr("widelimit.engines.fused.engine.Plan", None)
+    monkeypatch.setattr("widelimit.engines.fused.engine.make_plan", None)
     assert "--resize" in run("describe myrtle5 --shape 3x1000x1000", code=1)
     with pytest.raises(wl.InputError, match="resize"):
         wl.kernel(wl.preset("myrtle5"), np.ones((1, 1, 1000, 1000)))
@@ -47,7 +47,7 @@ def test_a_shape_is_refused_before_it_is_planned(monkeypatch):
     [
         ("kernel cnngp14 d.npz -o k.npy", "kernel", "--readout independent"),
         ("kernel myrtle10 d.npz -o k.zarr", "store_gram", "--dtype float32"),
-        ("classify cnngp14 d.npz", "kernel", "--limit"),
+        ("classify cnngp14 d.npz", "workflows.classification.CrossValidation.run", "--limit"),
         ("sweep cnngp14 d.npz", "sweep", "--resize"),
         ("gap myrtle5 d.npz --width 512 --draws 100000", "wasserstein_gap", "--draws"),
     ],
@@ -59,7 +59,7 @@ def test_long_work_is_announced_before_it_starts(line, work, remedy, monkeypatch
     np.savez(
         "d.npz", x=np.random.default_rng(0).integers(256, size=(600, 1, 32, 32), dtype=np.uint8), y=np.arange(600) % 2
     )
-    monkeypatch.setattr(wl, work, interrupt)
+    monkeypatch.setattr(f"widelimit.{work}", interrupt)
     output = run(f"{line} --threads 1", code=130)
     assert "This will take roughly" in output and remedy in output
     assert "will take" not in run(f"{line.removesuffix(' --draws 100000')} --limit 4 --resize 8", code=130)

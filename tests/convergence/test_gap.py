@@ -4,7 +4,7 @@ from scipy import integrate, special, stats
 
 import widelimit as wl
 from widelimit.convergence.tails import trace_ceiling
-from widelimit.model.lowering import lower
+from widelimit.model.network import steps_of
 
 from networks import TABLE, fixture, random_case
 from relu_chains import chain, exact_distance
@@ -135,7 +135,7 @@ def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
     net, x = TABLE[name].net, TABLE[name].images(2)
     width = x.shape[1] if "residual" in name else 2
     norms = (wl.sample(net, x, width=width, draws=20_000, seed=0) ** 2).reshape(20_000, -1).sum(1)
-    assert norms.mean() - 4 * stats.sem(norms) < trace_ceiling(lower(net.layers, x.shape[2:]), x) < np.inf
+    assert norms.mean() - 4 * stats.sem(norms) < trace_ceiling(steps_of(net, x.shape[2:]), x) < np.inf
 
 
 def test_a_heavy_tail_of_an_unknown_function_has_no_upper_limit():

@@ -7,7 +7,7 @@ from scipy import stats
 
 import widelimit as wl
 from widelimit.convergence.recursions import normal_norm
-from widelimit.model.lowering import lower
+from widelimit.model.network import steps_of
 
 from networks import as_matrix, random_covariance, relative_error
 
@@ -63,7 +63,7 @@ def test_lemma_2_1(seed):
 @seeds
 def test_lemma_2_2(seed):
     sigma, rng, n = random_covariance(2, seed), np.random.default_rng(seed), 20
-    (step,) = lower([wl.Conv(2, covariance=sigma, padding="valid")], (4,))
+    (step,) = steps_of(wl.Network(wl.Conv(2, covariance=sigma, padding="valid")), (4,))
     x = rng.exponential(size=(5000, n, 4))
     moment = 1 + np.eye(4)
     error = ((root(step.transport(x.mT @ x / n)) - root(step.transport(moment))) ** 2).sum((1, 2)).mean()

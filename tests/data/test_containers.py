@@ -136,7 +136,7 @@ def test_options(tmp_path):
     path = write(tmp_path, CONTAINERS["png"][1])
     assert wl.load_images(path, limit=3).labels.tolist() == ["0", "1", "2"]
     (path / "2" / "small.png").write_bytes(picture(COLOUR[0, :, :5, :7]))
-    with pytest.raises(wl.InputError, match=r"small.png is 5x7.*--resize"):
+    with pytest.raises(wl.InputError, match=r"small.png is 5x7.*resize="):
         wl.load_images(path)
     assert wl.load_images(path, resize=(4, 6)).images.shape == (5, 3, 4, 6)
     assert len(wl.load_images(write(tmp_path, CONTAINERS["keras"][1]), split="test").images) == 1
@@ -153,8 +153,8 @@ class Exploit:
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"x.npy": npy(COLOUR.reshape(4, -1))}, "--shape"),
-        ({"x.npy": npy(np.ones((2, 3, 3, 3)))}, "--layout"),
+        ({"x.npy": npy(COLOUR.reshape(4, -1))}, "shape="),
+        ({"x.npy": npy(np.ones((2, 3, 3, 3)))}, "layout="),
         ({"x.npy": npy(np.array([Exploit()]))}, "never unpickled"),
         ({"x.npy": npy(GREY)[:-5]}, "cut short"),
         ({"x.npy": npy(GREY * np.array([1, np.nan, 1, 1])[:, None, None, None])}, r"images\[1\]"),

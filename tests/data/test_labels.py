@@ -73,7 +73,7 @@ def test_a_label_column_still_frees_a_table_for_a_vector_of_labels(tmp_path):
 def test_several_labels_for_each_image(tmp_path):
     findings = np.arange(56).reshape(4, 14) % 3 == 0
     path = write(tmp_path, {"x.npz": npz(images=GREY, labels=findings.astype(int))})
-    with pytest.raises(wl.InputError, match=r"14 columns.*--label-column"):
+    with pytest.raises(wl.InputError, match=r"14 columns.*label_column="):
         wl.load_images(path)
     assert wl.load_images(path, label_column=3).labels.tolist() == findings[:, 2].tolist()
     assert wl.load_images(path, label_column="none").labels is None
@@ -112,7 +112,7 @@ def test_extra_names_are_reported(tmp_path):
         ("file,label\né.png,2\n1.png,0\n10.png,0", "1 image.* missing.*2.png"),
         (BY_NAME["names"] + "\n1.png,1", r"lines \[4, 6\] differ on 1.png"),
         ("file,label\na.png,2\nb.png,1\nc.png,0\nd.png,0", "none of its names"),
-        ("file,age,sex\né.png,2,f\n2.png,1,m\n1.png,0,f\n10.png,0,m", "'age', 'sex'.*--label-column"),
+        ("file,age,sex\né.png,2,f\n2.png,1,m\n1.png,0,f\n10.png,0,m", "'age', 'sex'.*label_column="),
         (BY_NAME["names"].replace(",1", ","), "line 3, column 2"),
         ("2.png\n1.png\né.png\n10.png", "no column of labels"),
         ("0\n0\n0\n1\n2", "5 labels for 4 images"),

@@ -66,8 +66,8 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("1,5,5,5,2\n2,5,5,5,1\n", "--label-column"),
-        ("1,2,3\n4,5,6\n", "--shape"),
+        ("1,5,5,5,2\n2,5,5,5,1\n", "label_column="),
+        ("1,2,3\n4,5,6\n", "shape="),
         (PLAIN.replace("0.125", "n/a"), "line 3, column 3.*'n/a'"),
         (PLAIN.replace("0.125", ""), "line 3, column 3"),
         (PLAIN.replace("0.125", "nan"), "line 3, column 3"),
@@ -88,7 +88,7 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
         ("label;a;b;c;d\n" + "1;10;20;30;40\n" * 20 + "1;10;1.200;30;40\n", "line 22, column 3.*thousands"),
         ("label;a;b;c;d\n" + "1;10;200;30;40\n" * 20 + "1;10;1,200;30;40\n", "line 22, column 3.*thousands"),
         ("label,a,b,c,d\n" + "1,0.5,2,3,4\n" * 20 + '1,10,"1,200",30,40\n', "line 22, column 3.*thousands"),
-        ("label,a,b,c,d\n秋,1,2,3,4\n食,5,6,7,8\n".encode("shift_jis"), "--encoding"),
+        ("label,a,b,c,d\n秋,1,2,3,4\n食,5,6,7,8\n".encode("shift_jis"), "encoding="),
     ],
 )
 def test_nothing_is_misread_in_silence(text, message, tmp_path):
@@ -133,7 +133,7 @@ def test_an_encoding_can_be_named(tmp_path):
 def test_the_advice_for_labelled_signals_reads_them_rightly(end, tmp_path):
     signals, labels = np.random.default_rng(0).normal(size=(6, 150)), np.array([1, 2] * 3)
     np.savetxt(tmp_path / "d.tsv", np.column_stack([labels, signals][:: 1 if end == "first" else -1]), delimiter="\t")
-    with pytest.raises(wl.InputError, match=f"--label-column {end} --shape 1x150$"):
+    with pytest.raises(wl.InputError, match=f"label_column='{end}', shape='1x150'`$"):
         wl.load_images(tmp_path / "d.tsv")
     data = wl.load_images(tmp_path / "d.tsv", label_column=end, shape="1x150")
     np.testing.assert_array_equal(data.images, signals[:, None])

@@ -4,9 +4,9 @@ import pytest
 
 import widelimit as wl
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.recursion import cross_kernel, variances_of
+from widelimit.engines.reference.recursion import cross_kernel, with_variances
 from widelimit.engines.task import Task
-from widelimit.model.lowering import lower
+from widelimit.model.network import steps_of
 
 from networks import TABLE, as_matrix, every_network, fixture, random_case, relative_error
 
@@ -108,9 +108,9 @@ def test_many_readouts_from_one_pass(engine, kind):
 def test_recursion_keeps_to_the_array_api(name):
     case = TABLE[name]
     x = case.images()
-    steps, strict = lower(case.net.layers, case.shape[1:]), array_api_strict.asarray(x.reshape(*x.shape[:2], -1))
-    variances = variances_of(steps, strict)
-    actual = np.from_dlpack(cross_kernel(steps, strict, strict, variances, variances, True))
+    steps, strict = steps_of(case.net, case.shape[1:]), array_api_strict.asarray(x.reshape(*x.shape[:2], -1))
+    batch = with_variances(steps, strict)
+    actual = np.from_dlpack(cross_kernel(steps, batch, batch, same=False, ntk=True))
     assert relative_error(actual, wl.kernel(case.net, x, kind="ntk").reshape(3, 3, -1)) < 1e-9
 
 
@@ -122,7 +122,7 @@ def test_auto_takes_the_fused_engine_wherever_it_applies():
 
 
 def test_a_new_network_compiles_nothing():
-    from widelimit.engines.fused import machine
+    from widelimit.engines.fused.running import machine
 
     for seed in range(1000, 1010):
         wl.kernel(random_case(seed).net, random_case(seed).images())

@@ -4,7 +4,7 @@ import torch
 
 import widelimit as wl
 from widelimit.gram import gradients
-from widelimit.model.network import named_layers
+from widelimit.model.layers.base import named_layers
 
 from networks import TABLE, every_network, relative_error
 

@@ -248,3 +248,13 @@ def test_activations_that_differ_only_far_out_share_no_store(tmp_path):
     assert store(20)[0, 0] == store(20)[0, 0]
     with pytest.raises(wl.InputError, match="differs in activation"):
         store(50)
+
+
+def test_either_engine_resumes_a_store(tmp_path):
+    wl.store_gram(tmp_path / "k.zarr", CASE.net, X, tile=8, engine="reference")
+    lost, kept = tile_files(tmp_path / "k.zarr")[:2]
+    lost.unlink()
+    written = kept.stat().st_mtime_ns
+    resumed = wl.store_gram(tmp_path / "k.zarr", CASE.net, X, engine="fused")
+    np.testing.assert_allclose(resumed, wl.kernel(CASE.net, X), rtol=1e-12)
+    assert kept.stat().st_mtime_ns == written

@@ -5,7 +5,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import widelimit as wl
-from widelimit.inference.spectrum import Spectrum
+from widelimit.inference.solvers.spectrum import Spectrum
 
 MLP = wl.Network(wl.Dense(weight_var=2, bias_var=0.1), wl.ReLU(), wl.Dense(weight_var=2, bias_var=0.1))
 X, Y = load_diabetes(return_X_y=True)

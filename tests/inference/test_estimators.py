@@ -7,8 +7,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import widelimit as wl
-from widelimit.inference import spectrum
-from widelimit.inference.spectrum import Spectrum
+from widelimit.inference.solvers import spectrum
+from widelimit.inference.solvers.spectrum import Spectrum
 from widelimit.runtime import progress_listener
 
 from damage import ends_cleanly, spoilt

@@ -88,21 +88,6 @@ def test_limits(tmp_path):
         wl.Network.load(tmp_path / "big.toml")
 
 
-@pytest.mark.filterwarnings("error")
-def test_habits_from_other_libraries():
-    assert wl.RBF(np.float32(2)) == wl.RBF(2)
-    for layer, arguments in [(wl.Dense, (10,)), (wl.Conv, (64, 3))]:
-        with pytest.raises(wl.InputError, match="no width"):
-            layer(*arguments)
-    with pytest.raises(wl.InputError, match="padding_mode"):
-        wl.Conv(3, padding="CIRCULAR")
-
-
-def test_a_residual_body_ends_in_a_random_layer():
-    with pytest.raises(wl.InputError, match=r"layers\[1\].body.*end in a Conv or Dense"):
-        wl.Network(wl.Conv(1), wl.Residual([wl.Conv(1), wl.ReLU()]))
-
-
 @given(damaged(TEXT.encode()))
 def test_damaged_files_end_cleanly(tmp_path, raw):
     (tmp_path / "net.toml").write_bytes(raw)

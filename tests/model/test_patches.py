@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.model.lowering import lower
+from widelimit.model.network import steps_of
 
 
 def window(layer, *spatial):
-    return lower([layer], spatial)[0].window
+    return steps_of(wl.Network(layer), spatial)[0].window
 
 
 def test_thesis_example_1_1():
@@ -40,4 +40,4 @@ def test_same_padding_puts_the_odd_cell_at_the_end():
 )
 def test_shapes_that_do_not_fit(layers, spatial, message):
     with pytest.raises(wl.InputError, match=message):
-        lower(layers, spatial)
+        steps_of(wl.Network(*layers), spatial)

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from widelimit.cli.display import Report, show, showing_progress, tell
+from widelimit.cli.flags import with_flag_at_fault
 from widelimit.disk import local_path
 from widelimit.errors import InputError
 
@@ -29,6 +30,8 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
     @functools.wraps(function)
     def command(as_json: bool, **values: Any) -> None:
         told = set()
+        # A message may also start with a file's name, which may be that of an option.
+        options = set(values) - {str(value) for value in values.values() if isinstance(value, str | Path)}
 
         def warn_once(message: object, *_: object, **__: object) -> None:
             if str(message) not in told:
@@ -43,7 +46,7 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
                 warnings.showwarning = warn_once
                 report = function(**values)
         except (InputError, ImportError, OSError, MemoryError) as error:
-            tell(f"error: {_explained(error)}", "red")
+            tell(f"error: {with_flag_at_fault(_explained(error), options)}", "red")
             raise typer.Exit(1) from None
         except KeyboardInterrupt:
             tell("stopped; work that went to a store resumes when you run this again", "yellow")

@@ -6,19 +6,17 @@ import numpy as np
 from typer import Option
 
 from widelimit.cli.display import Report, duration, table
-from widelimit.cli.forecast import Forecast
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Computing, Engine, Model, OptionalData, Readout, load_model
-from widelimit.engines.choice import choose_engine, fused_obstacle
-from widelimit.engines.task import Task
 from widelimit.errors import whole_number
-from widelimit.gram.tiles import estimated_seconds, usable_threads, working_bytes
-from widelimit.model.layers import RandomLayer, Residual
-from widelimit.model.lowering import shape_text
-from widelimit.model.network import named_layers
-from widelimit.model.record import Layer
-from widelimit.model.steps import walk
+from widelimit.model.layers.base import Layer
+from widelimit.model.layers.convolution import RandomLayer
+from widelimit.model.shapes import shape_text
 from widelimit.runtime import byte_size
+from widelimit.workflows.description import describe_kernel
+
+DEFAULT_IMAGES = 1000
+DEFAULT_SHAPE = (3, 32, 32)
 
 
 def describe(
@@ -34,39 +32,38 @@ def describe(
     loading: Loading,
 ) -> Report:
     """Show a network's layers and shapes, its engine, and what its kernel will cost."""
-    net = load_model(model, readout)
-    forecast = Forecast(net, computing, engine, readout_was_chosen=readout is not None)
+    forecast = computing.forecast(load_model(model, readout), engine=engine, readout_was_chosen=readout is not None)
     if data:
         count, *shape = loading.load(data, forecast.check).data.images.shape
     else:
-        count, *shape = 1000, *loading.image_shape((3, 32, 32))
+        count = DEFAULT_IMAGES
+        shape = list(loading.image_shape(DEFAULT_SHAPE))
         forecast.check((count, *shape))
-    count = count if images is None else whole_number("--images", images)
-    task = Task.checked(net, shape, computing.kind, computing.dtype)
-    chosen, spatial = choose_engine(task, engine), {step.path: step.spatial for step in walk(task.steps)}
-    fits = "at most 2 spatial axes, and every activation has a closed form"
-    reason = fits if chosen.name == "fused" else fused_obstacle(task) or "it was asked for, or Numba is off"
-    threads = usable_threads(chosen, computing.threads)
-    seconds = estimated_seconds(chosen, count, None, threads)
-    itemsize = np.dtype(task.dtype).itemsize
-    memory = {"output": count**2 * task.entries * itemsize, "working": working_bytes(chosen, count, threads)}
-    layers = [
-        {"path": path, "layer": _brief(layer), "spatial": spatial[path]} for path, layer in named_layers(net.layers)
-    ]
-    rows = [(path, _brief(layer), shape_text(spatial[path] or (1,))) for path, layer in named_layers(net.layers)]
-    result = {"input_shape": shape, "layers": layers, "engine": chosen.name, "reason": reason, "images": count}
+    if images is not None:
+        count = whole_number("images", images)
+    found = describe_kernel(forecast, (count, *shape))
+
+    seconds, threads, _ = found.estimate
+    result = {
+        "input_shape": shape,
+        "layers": [{"path": path, "layer": _brief(layer), "spatial": spatial} for path, layer, spatial in found.layers],
+        "engine": found.engine,
+        "reason": found.reason,
+        "images": count,
+        "threads": threads,
+        "seconds": seconds,
+        "bytes": {"output": found.output_bytes, "working": found.working_bytes},
+    }
+    rows = [("input", f"{shape[0]} channel(s)", shape_text(shape[1:] or [1]))]
+    rows += [(path, _brief(layer), shape_text(spatial or [1])) for path, layer, spatial in found.layers]
     return Report(
-        result | {"threads": threads, "seconds": seconds, "bytes": memory},
+        result,
         [
-            table(
-                ["place", "layer", "positions"],
-                [("input", f"{shape[0]} channel(s)", shape_text(shape[1:] or [1])), *rows],
-                2,
-            ),
-            f"Engine: {chosen.name} ({reason}).",
-            f"The {task.kind.upper()} of {count:,} images in {task.dtype} takes roughly {duration(seconds)} "
-            f"on {threads} thread(s), {byte_size(memory['output'])} for the result and "
-            f"{byte_size(memory['working'])} of working memory.",
+            table(["place", "layer", "positions"], rows, text_columns=2),
+            f"Engine: {found.engine} ({found.reason}).",
+            f"The {found.task.kind.upper()} of {count:,} images in {found.task.dtype} takes roughly "
+            f"{duration(seconds)} on {threads} thread(s), {byte_size(found.output_bytes)} for the result and "
+            f"{byte_size(found.working_bytes)} of working memory.",
         ],
     )
 
@@ -74,4 +71,4 @@ def describe(
 def _brief(layer: Layer) -> str:
     if isinstance(layer, RandomLayer) and layer.covariance is not None:
         return repr(layer).replace(repr(layer.covariance), f"<{shape_text(np.shape(layer.covariance))}>")
-    return "Residual" if isinstance(layer, Residual) else repr(layer)
+    return type(layer).__name__ if layer.branches else repr(layer)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -14,7 +15,9 @@ from rich.progress import Progress, TaskID
 from rich.table import Table
 from rich.text import Text
 
+from widelimit.cli.flags import with_flags
 from widelimit.runtime import progress_listener
+from widelimit.workflows.forecast import Estimate
 
 LOG_SECONDS = 30  # between lines of progress where there is no terminal
 LONG_SECONDS = 60  # work that takes so long says so first
@@ -39,7 +42,18 @@ def show(report: Report) -> None:
 
 
 def tell(message: str, style: str = "dim") -> None:
-    _notes.print(_plain(message), style=style, soft_wrap=True)
+    _notes.print(_plain(with_flags(message)), style=style, soft_wrap=True)
+
+
+def announce(estimate: Estimate, store: Path | None = None) -> None:
+    """Long work says so first."""
+    if estimate.seconds >= LONG_SECONDS:
+        remark = ", less what the store holds" if store and store.exists() else ""
+        tell(
+            f"This will take roughly {duration(estimate.seconds)} on {estimate.threads} thread(s){remark}. "
+            f"To cut that: {', '.join(estimate.remedies)}.",
+            "yellow",
+        )
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:
@@ -48,10 +62,14 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     for index, heading in enumerate(headings):
         result.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
-        result.add_row(
-            *(_plain("-" if cell is None else f"{cell:.3g}" if isinstance(cell, float) else str(cell)) for cell in row)
-        )
+        result.add_row(*map(_cell, row))
     return result
+
+
+def _cell(value: Any) -> Text:
+    if value is None:
+        return Text("-")
+    return _plain(f"{value:.3g}" if isinstance(value, float) else str(value))
 
 
 def duration(seconds: float) -> str:
@@ -75,7 +93,9 @@ def showing_progress() -> Iterator[None]:
         if current is None or name != current[0] or fraction < last:
             if current:
                 bars.remove_task(current[1])
-            current, started, first = (name, bars.add_task(name, total=1)), now, fraction
+            current = (name, bars.add_task(name, total=1))
+            started = now
+            first = fraction
         last = fraction
         bars.update(current[1], completed=fraction, visible=fraction < 1)
         if bars.disable and first < fraction < 1:

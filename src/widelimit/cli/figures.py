@@ -13,7 +13,7 @@ from matplotlib.ticker import NullLocator, PercentFormatter
 
 from widelimit.cli.display import printable
 from widelimit.disk import replacing
-from widelimit.inference.selection import Sweep
+from widelimit.inference.sweeps import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
 
@@ -41,7 +41,8 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
     figure = Figure((6 * len(sweeps), 4), layout="constrained")
     for axes, (name, sweep) in zip(figure.subplots(1, len(sweeps), squeeze=False, sharey=True)[0], sweeps.items()):
         for index, size in enumerate(sweep.sizes):
-            scores, colour = sweep.at(size), COLOURS[index % len(COLOURS)]
+            scores = sweep.at(size)
+            colour = COLOURS[index % len(COLOURS)]
             accuracies, errors = np.array([(each.accuracy, each.standard_error or 0) for each in scores]).T
             places = _readout_axis(axes, [each.readout for each in scores])
             _readout_curve(axes, places, accuracies, errors, colour, f"N = {size:,}")
@@ -80,7 +81,8 @@ def demo_figure(
         panels[name].set(xticks=[], yticks=[])
         panels[name].set_ylabel(name, fontsize=9)
     panels["independent"].set_title("Readout weights", fontsize=11)
-    values, axes = np.array(list(accuracies.values())), panels["accuracy"]
+    values = np.array(list(accuracies.values()))
+    axes = panels["accuracy"]
     _readout_curve(
         axes, _readout_axis(axes, list(accuracies)), values, np.sqrt(values * (1 - values) / tested), BLUE, ""
     )
@@ -97,11 +99,9 @@ def _readout_axis(axes: Axes, readouts: Sequence[Correlation]) -> np.ndarray:
     margin = max(high - low, 1) * 0.22
     decades = list(range(math.ceil(low - 1e-9), math.floor(high + 1e-9) + 1))
     decades = decades[:: math.ceil(len(decades) / 6) or 1]
-    ticks = (
-        {each: f"$10^{{{each}}}$" for each in decades}
-        if len(decades) > 1
-        else {each: f"{10**each:.3g}" for each in logs}
-    )
+    ticks: dict[float, str] = {each: f"$10^{{{each}}}$" for each in decades}
+    if len(decades) < 2:
+        ticks = {each: f"{10**each:.3g}" for each in logs}
     axes.set_xticks([low - margin, *ticks, high + margin], ["indep.", *ticks.values(), "mean\npooling"])
     return np.array([low - margin, *logs, high + margin])
 
@@ -109,7 +109,8 @@ def _readout_axis(axes: Axes, readouts: Sequence[Correlation]) -> np.ndarray:
 def _readout_curve(
     axes: Axes, places: np.ndarray, values: np.ndarray, errors: np.ndarray, colour: str, label: str
 ) -> None:
-    inner, ends = slice(1, -1), [0, -1]
+    inner = slice(1, -1)
+    ends = [0, -1]
     axes.plot(places, values, ":", color=colour, linewidth=1)
     axes.plot(places[inner], values[inner], ".-", color=colour, markersize=4, label=label)
     axes.fill_between(
@@ -122,7 +123,8 @@ def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None
     def column(name: str) -> np.ndarray:
         return np.array([row[name] or np.nan for row in rows], float)  # a logarithmic axis has no place for 0
 
-    widths, upper = column("width"), column("upper")
+    widths = column("width")
+    upper = column("upper")
     for name, label, colour in (("theorem", "Theorem 2.1", RED), ("certified", "certified bound", ORANGE)):
         if np.isfinite(column(name)).any():
             axes.plot(widths, column(name), "o-", color=colour, markersize=4, label=label)

@@ -9,8 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, duration
-from widelimit.cli.forecast import Forecast
+from widelimit.cli.display import Report, announce, duration
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     Cluster,
@@ -24,7 +23,8 @@ from widelimit.cli.options import (
     load_model,
 )
 from widelimit.disk import replacing
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
+from widelimit.workflows.forecast import Work
 
 
 def kernel(
@@ -45,15 +45,15 @@ def kernel(
 ) -> Report:
     """Compute the infinite network's kernel matrix."""
     check_output(output, (".npy", ".zarr"), data, other, loading.labels)
-    net, store = load_model(model, readout), output if output.suffix.casefold() == ".zarr" else None
-    forecast = Forecast(net, computing, engine, readout_was_chosen=readout is not None)
-    first = loading.load(data, forecast.check)
-    images = [first.data.images]
+    net = load_model(model, readout)
+    store = output if output.suffix.casefold() == ".zarr" else None
+    forecast = computing.forecast(net, engine=engine, readout_was_chosen=readout is not None)
+    sets = [loading.load(data, forecast.check)]
     if other:
-        rows, columns = loading.load_beside(first, other, forecast.check)
-        images = [rows, columns.data.images]
-    size = len(images[0]), len(images[1]) if other else None
-    forecast.announce(images[0].shape, [size], cluster, may_resume=store is not None and store.exists())
+        sets = list(loading.load_beside(sets[0], other, forecast.check))
+    images = [each.data.images for each in sets]
+    work = Work([(len(images[0]), len(images[1]) if other else None)])
+    announce(forecast.estimate(images[0].shape, work, cluster.workers), store)
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

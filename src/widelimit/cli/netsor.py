@@ -10,7 +10,8 @@ from widelimit.cli.display import Report
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Model, OptionalData, Readout, load_model
 from widelimit.errors import whole_number
-from widelimit.model.lowering import lower, shape_text
+from widelimit.model.network import steps_of
+from widelimit.model.shapes import shape_text
 
 
 def netsor(
@@ -27,15 +28,16 @@ def netsor(
     """Show a network as a NETSOR program. Without DATA, the inputs are images of ones, 1x8x8 unless --shape says."""
     from widelimit.netsor.sizes import checked_roots
 
-    net, count = load_model(model, readout), whole_number("--images", loading.limit or images, most=10**6)
+    net = load_model(model, readout)
+    count = whole_number("--images", loading.limit or images, most=10**6)
     if data:
-        x = loading.load(
-            data, lambda shape: checked_roots(lower(net.layers, shape[2:]), shape), limit=count
-        ).data.images
+        loaded = loading.load(data, lambda shape: checked_roots(steps_of(net, shape[2:]), shape), limit=count)
+        x = loaded.data.images
     else:
         x = np.broadcast_to(np.True_, (count, *loading.image_shape((1, 8, 8))))
     program = wl.netsor.from_network(net, x)
-    lines, counts = list(program.lines()), program.counts()
+    lines = list(program.lines())
+    counts = program.counts()
     summary = f"{len(lines):,} lines for {len(x)} input(s) of {shape_text(x.shape[1:])}: "
     summary += ", ".join(f"{number:,} {kind}" for kind, number in counts.items())
     return Report(
@@ -54,7 +56,13 @@ def _abridged(lines: list[str]) -> list[str]:
         if rule == "NonlinH" and ("MatMulG" in seen or "NonlinH" not in seen):
             seen = {}
         seen[rule] = seen.get(rule, 0) + 1
-        if seen[rule] <= 2:
-            shown += [f"         ... {hidden:,} more"] * bool(hidden) + [line]
-        hidden = 0 if seen[rule] <= 2 else hidden + 1
-    return shown + [f"         ... {hidden:,} more"] * bool(hidden)
+        if seen[rule] > 2:
+            hidden += 1
+        else:
+            shown += [*_ellipsis(hidden), line]
+            hidden = 0
+    return shown + _ellipsis(hidden)
+
+
+def _ellipsis(hidden: int) -> list[str]:
+    return [f"         ... {hidden:,} more"] if hidden else []

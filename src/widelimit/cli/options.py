@@ -14,8 +14,10 @@ from typer import Argument, Option
 import widelimit as wl
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.cluster import connected
-from widelimit.model.correlations import CORRELATIONS, Decaying
+from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.presets import PRESETS
+from widelimit.model.record import built_in_types
+from widelimit.workflows.forecast import Forecast
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet")
@@ -39,6 +41,9 @@ class Computing:
     kind: Annotated[str, Option(help="nngp or ntk.")] = "nngp"
     dtype: Annotated[str, Option(help="float64, or float32, which is about three times as fast.")] = "float64"
     threads: Threads = None
+
+    def forecast(self, net: wl.Network, **options: Any) -> Forecast:
+        return Forecast(net, self.kind, self.dtype, self.threads, **options)
 
 
 @dataclass
@@ -66,15 +71,20 @@ def load_model(model: str, readout: str | None = None) -> wl.Network:
         raise InputError(f"MODEL: {model} looks like data; name the model first, and the data after it")
     is_file = Path(model).is_file() or Path(model).suffix or os.sep in model
     net = wl.Network.load(model) if is_file else PRESETS[one_of("MODEL (no such file, so a preset)", model, PRESETS)]
-    if readout is None:
-        return net
-    name, _, scale = readout.partition(":")
-    by_type: dict[str, Any] = {cls.type: cls for cls in CORRELATIONS}
-    cls, scales = by_type[one_of("--readout", name, by_type)], numbers("--readout", scale or None, float) or []
-    if len(scales) != issubclass(cls, Decaying):
-        example = f"{cls.type}:4.5, with a lengthscale" if issubclass(cls, Decaying) else f"{cls.type} alone"
-        raise InputError(f"--readout: expected {example}, got {shown(readout)}")
-    return net.with_readout(cls(*scales))
+    return net if readout is None else net.with_readout(_correlation(readout))
+
+
+def _correlation(text: str) -> Correlation:
+    """From "mean_pool" or "matern:17"."""
+    name, _, scale = text.partition(":")
+    by_type = built_in_types(Correlation)
+    cls = by_type[one_of("--readout", name, by_type)]
+    scales = numbers("--readout", scale or None, float) or []
+    takes_a_scale = issubclass(cls, Decaying)
+    if len(scales) != (1 if takes_a_scale else 0):
+        example = f"{cls.type}:4.5, with a lengthscale" if takes_a_scale else f"{cls.type} alone"
+        raise InputError(f"--readout: expected {example}, got {shown(text)}")
+    return cls(*scales)
 
 
 def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[Any] | None:

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, table
-from widelimit.cli.forecast import Forecast
+from widelimit.cli.display import Report, announce, table
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     FIGURE_SUFFIXES,
@@ -24,11 +23,9 @@ from widelimit.cli.options import (
     load_model,
     numbers,
 )
-from widelimit.errors import whole_number
-from widelimit.labels import refuse_regression
 
 if TYPE_CHECKING:
-    from widelimit.inference.selection import Score
+    from widelimit.inference.sweeps import Score
 
 CAVEAT = "Each figure is at the best noise on the same folds, and so is slightly optimistic."
 
@@ -53,33 +50,28 @@ def sweep(
     loading: Loading,
 ) -> Report:
     """Cross-validate readouts from independent to mean-pooled, from one pass of the network."""
-    from widelimit.inference.selection import LENGTHSCALES, sweep_sizes
-    from widelimit.inference.spectrum import decomposition_seconds
+    from widelimit.inference.sweeps import LENGTHSCALES
+    from widelimit.workflows.classification import sweep_work
 
-    folds = whole_number("--folds", folds, least=2)
     check_output(plot, FIGURE_SUFFIXES, data)
-    options: dict[str, Any] = asdict(computing) | {"sizes": numbers("--sizes", sizes), "folds": folds, "store": store}
-    options |= {"lengthscales": numbers("--lengthscales", lengthscales, float)} if lengthscales else {}
+    plan: dict[str, Any] = {
+        "lengthscales": numbers("--lengthscales", lengthscales or None, float) or LENGTHSCALES,
+        "sizes": numbers("--sizes", sizes),
+        "folds": folds,
+    }
     net = load_model(model)
-    forecast = Forecast(net, computing, readouts=[wl.Independent(), wl.MeanPool()])
+    forecast = computing.forecast(net, readouts=[wl.Independent(), wl.MeanPool()])
     loaded, y = loading.load_labelled(data, forecast.check)
     x = loaded.data.images
-    refuse_regression(y)
-    planned = sweep_sizes(options["sizes"], len(x), folds)
-    decompositions = (len(options.get("lengthscales", LENGTHSCALES)) + 2) * folds
-    forecast.announce(
-        x.shape,
-        [(planned[-1], None)] * (len(x) // planned[-1]),
-        cluster,
-        solving_seconds=sum(decompositions * (len(x) // n) * decomposition_seconds(n - n // folds) for n in planned),
-        may_resume=store is not None and store.exists(),
-    )
+    announce(forecast.estimate(x.shape, sweep_work(y, **plan), cluster.workers), store)
+    x = whitening.fitted_on(x)(x)
     with cluster.client(store) as client:
-        result = wl.sweep(net, whitening.fitted_on(x)(x), y, shuffle=shuffle, client=client, **options)
+        result = wl.sweep(net, x, y, shuffle=shuffle, store=store, client=client, **plan, **asdict(computing))
 
     def cell(score: "Score") -> str:
         error = "" if score.standard_error is None else f" ± {score.standard_error:.3f}"
-        return f"{'* ' * (score is result.best(score.size))}{score.accuracy:.3f}{error}"
+        mark = "* " if score is result.best(score.size) else ""
+        return f"{mark}{score.accuracy:.3f}{error}"
 
     rows = [(readout_name(row[0].readout), *map(cell, row)) for row in zip(*map(result.at, result.sizes))]
     parts: list[Any] = [

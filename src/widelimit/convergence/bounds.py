@@ -9,15 +9,13 @@ from typing import Any
 import numpy as np
 
 from widelimit.convergence import recursions
-from widelimit.convergence.stages import Stage, split_into_stages
+from widelimit.convergence.stages import Stage, bound_obstacle, split_into_stages
 from widelimit.errors import InputError, real_number, whole_number
 from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel_diagonal
-from widelimit.model.activations import Identity
 from widelimit.model.images import checked_images
-from widelimit.model.lowering import lower
-from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.network import Network, steps_of
+from widelimit.model.steps import Average
 from widelimit.model.underflow import check_underflow
 
 FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
@@ -27,7 +25,22 @@ ROUNDING = 1e-7  # of a bound, which is a square root
 
 @dataclass(frozen=True)
 class LayerBound:
-    """Theorem 2.1 for all channels of one random layer, with its constants; the first layer lacks some."""
+    """Theorem 2.1 for all channels of one random layer, with its constants. The first layer lacks the last five.
+
+    Attributes:
+        path: The layer's place in the network.
+        spatial: The shape of its output.
+        theorem: The bound on the distance of all its channels.
+        c_patch: The most patches that overlap at one position.
+        sigma_op: Sigma's largest eigenvalue.
+        sigma_l11: The sum of the sizes of Sigma's entries.
+        rho: The most by which the layer multiplies a squared norm.
+        lipschitz: The constant of the activation before it.
+        fourth_moment: T, the summed variances of phi(g_a) phi(g_b).
+        lambda_plus: The least positive eigenvalue of the bias-free kernel K_0, or None if that is null.
+        rank: That of K_0.
+        c_ker: The theorem's C_ker.
+    """
 
     path: str
     spatial: tuple[int, ...]
@@ -37,18 +50,24 @@ class LayerBound:
     sigma_l11: float
     rho: float
     lipschitz: float | None = None
-    fourth_moment: float | None = None  # T, the summed variances of phi(g_a) phi(g_b)
-    lambda_plus: float | None = None  # None if K_0 is null
-    rank: int | None = None  # of K_0
+    fourth_moment: float | None = None
+    lambda_plus: float | None = None
+    rank: int | None = None
     c_ker: float | None = None
 
 
 @dataclass(frozen=True)
 class WassersteinBound:
-    """Upper bounds on W_p between the outputs of a finite network and of its limit. `reason` explains each None.
+    """Upper bounds on W_p between the outputs of a finite network and of its limit.
 
-    `certified` is the least of `layerwise` (D1) and `entrywise` (D2). `trivial` is the cost of pairing the two outputs
-    independently, so a bound above it says nothing.
+    Attributes:
+        theorem: Theorem 2.1 of Alesma's thesis.
+        certified: A sharper proved bound: the least of `layerwise` and `entrywise`.
+        trivial: The cost of pairing the two outputs independently. A bound above it says nothing.
+        layerwise: The bound D1.
+        entrywise: The bound D2.
+        layers: A `LayerBound` for each random layer.
+        reason: Why a bound is None.
     """
 
     theorem: float | None
@@ -71,9 +90,22 @@ class WassersteinBound:
 
 
 def wasserstein_bound(net: Network, x: Any, *, width: Width, outputs: int = 1, p: float = 2) -> WassersteinBound:
-    """Theorem 2.1 of Alesma's thesis, and a sharper proved bound, for the network's outputs on the images `x`.
+    """Theorem 2.1 of Alesma's thesis, and a sharper proved bound, on the distance of a finite network from its limit.
 
-    For p above 2, `theorem` is the theorem's recursion carried out in L^p, and `certified` its sharper form.
+    Args:
+        net: The network.
+        x: Images, `(n, channels, *spatial)`. The distance is between the joint outputs on all of them.
+        width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
+        outputs: The channels of the last layer.
+        p: The order of the Wasserstein distance, from 2 to 1,000. Above 2, both bounds are recursions in L^p.
+
+    Returns:
+        A `WassersteinBound`.
+
+    >>> import widelimit as wl
+    >>> bound = wl.wasserstein_bound(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[1.0]], width=1000)
+    >>> round(bound.theorem, 3), bound.certified <= bound.theorem, bound.vacuous
+    (0.05, True, False)
     """
     return Bounds(net, checked_images("x", x), outputs, p).at(width)
 
@@ -82,12 +114,14 @@ class Bounds:
     """Does once what no width changes."""
 
     def __init__(self, net: Network, x: np.ndarray, outputs: int, p: float = 2) -> None:
-        self.p, self.outputs = real_number("p", p, least=2), whole_number("outputs", outputs)
+        self.p = real_number("p", p, least=2)
+        self.outputs = whole_number("outputs", outputs)
         if self.p > LARGEST_P:
             raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
-        self._steps, self._inputs = lower(checked_network(net).layers, x.shape[2:]), x.shape[1]
+        self._steps = steps_of(net, x.shape[2:])
+        self._inputs = x.shape[1]
         check_underflow(self._steps, x, "float64")
-        self.reason = _obstacle(self._steps)
+        self.reason = bound_obstacle(self._steps)
         self.stages = [] if self.reason else split_into_stages(self._steps, x)
         if self.stages:
             trace = np.trace(self.stages[-1].kernel)
@@ -133,28 +167,14 @@ class Bounds:
         return scale * recursions.layerwise_bound(self.stages, widths), entrywise and scale * entrywise
 
 
-def _obstacle(steps: tuple[Step, ...]) -> str | None:
-    """Why no bound applies."""
-    pending: str | None = "the network has no random layer"
-    for step in walk(steps):
-        if isinstance(step, Add):
-            return f"{step.path} is a residual sum, for which no bound is proved; the bracket still applies"
-        if isinstance(step, Activate) and step.activation.lipschitz is None:
-            return f"{step.path}: {step.activation.name} has no Lipschitz constant; pass Activation(..., lipschitz=...)"
-        if isinstance(step, Activate) and not isinstance(step.activation, Identity):
-            pending = f"{step.path}: no random layer follows this activation, so the limit is not Gaussian"
-        elif isinstance(step, Convolve):
-            pending = None
-    return pending
-
-
 def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
     conv = stage.conv
     overlap = int(conv.window.patch_counter().max())
     common = (conv.path, conv.spatial, theorem, overlap, stage.sigma_op, stage.sigma_l11, stage.rho)
     if stage.activation is None:
         return LayerBound(*common)
-    positive, fourth_moment = stage.positive_spectrum, stage.moment_deviation(2) ** 2
+    positive = stage.positive_spectrum
+    fourth_moment = stage.moment_deviation(2) ** 2
     least = float(positive[0]) if len(positive) else None
     return LayerBound(
         *common, recursions.lipschitz(stage), fourth_moment, least, len(positive), recursions.kernel_constant(stage, p)

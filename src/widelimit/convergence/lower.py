@@ -16,7 +16,8 @@ SPLINE_REACH = 4
 
 def lower_limit(variances: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
     """`variances[i, j]` is draw i's variance along eigenvector j. The limit is too high with probability `miss`."""
-    squares, half = np.maximum(variances, 0) / eigenvalues, len(variances) // 2
+    squares = np.maximum(variances, 0) / eigenvalues
+    half = len(variances) // 2
     chi = stats.chi(outputs)
     nodes, weights = np.polynomial.legendre.leggauss(192)
     radii = chi.ppf(TAIL) + (nodes + 1) / 2 * (chi.isf(TAIL) - chi.ppf(TAIL))
@@ -43,9 +44,11 @@ def _monotone_map(squares: np.ndarray, chi: stats.rv_continuous) -> tuple[np.nda
     scales = np.sqrt([max(each.mean(), 1e-200) for each in bins])
     shares = np.array([len(each) for each in bins]) / len(squares)
     r = np.linspace(0, chi.isf(TAIL) * max(scales[-1], 1e-3), KNOTS)[1:]
-    below, above = chi.cdf(r[:, None] / scales) @ shares, chi.sf(r[:, None] / scales) @ shares
+    below = chi.cdf(r[:, None] / scales) @ shares
+    above = chi.sf(r[:, None] / scales) @ shares
     usable = np.minimum(below, above) > TAIL
-    r, y = np.append(0, r[usable]), np.append(0, np.where(below < 0.5, chi.ppf(below), chi.isf(above))[usable])
+    r = np.append(0, r[usable])
+    y = np.append(0, np.where(below < 0.5, chi.ppf(below), chi.isf(above))[usable])
     y = np.maximum.accumulate(y) + 1e-12 * r
     return np.append(r, r[-1] + 1e6), np.append(y, y[-1] + 1e6)
 

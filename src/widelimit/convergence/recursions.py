@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from widelimit.convergence.stages import Stage
-from widelimit.model.activations import Identity, ReLU, Tanh
+from widelimit.model.activations.rectifiers import Identity, ReLU
+from widelimit.model.activations.smooth import Tanh
 
 
 def normal_norm(p: float) -> float:
@@ -48,7 +49,8 @@ def _root_error(spectrum: np.ndarray, noise: float) -> float:
     """The minimum over t of t v + sum lambda h(t lambda), which bounds E|sqrt(Khat) - sqrt(K)|^2."""
     if not (unit := spectrum[-1]) or not noise:
         return 0.0
-    values, noise = spectrum / unit, noise / unit / unit
+    values = spectrum / unit
+    noise = noise / unit / unit
     # The derivative in t is the least, over k, of an expression in the k smallest eigenvalues, each with a known root.
     t = (np.cumsum(values ** (4 / 3)) / (noise + np.cumsum(values**2))).max() ** 1.5
     root = np.minimum(np.cbrt(t * values), 1)
@@ -57,13 +59,15 @@ def _root_error(spectrum: np.ndarray, noise: float) -> float:
 
 def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float | None:
     """D2, or None if an activation has no rule."""
-    if not all(isinstance(stage.activation, ReLU | Tanh | Identity) for stage in stages[1:]):
+    if not all(type(stage.activation) in (ReLU, Tanh, Identity) for stage in stages[1:]):
         return None
     error = np.zeros_like(stages[0].kernel)
     for previous, stage, width in zip(stages, stages[1:], widths[1:]):
-        drift, spread = (
-            (error, stage.deviation) if previous is stages[0] else _drift_and_spread(stage, previous.kernel, error)
-        )
+        if previous is stages[0]:  # the first layer is exactly Gaussian
+            drift = error
+            spread = stage.deviation
+        else:
+            drift, spread = _drift_and_spread(stage, previous.kernel, error)
         error = np.hypot(stage.linear(drift, absolute=True), stage.linear(spread, absolute=True) / math.sqrt(width))
     if not (size := float(np.linalg.norm(error))):
         return 0.0
@@ -74,16 +78,18 @@ def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float |
 
 
 def _drift_and_spread(stage: Stage, kernel: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    x, e = np.maximum(kernel.diagonal(), 0), error.diagonal()
-    reach = np.outer(*2 * [np.sqrt(x + e)])
+    variances = np.maximum(kernel.diagonal(), 0)
+    own_errors = error.diagonal()
+    reach = np.outer(np.sqrt(variances + own_errors), np.sqrt(variances + own_errors))
     match stage.activation:
         case ReLU():
-            r = np.divide(e, x, out=np.zeros_like(e), where=x > 0)
-            drift = error / 2 + np.outer(*2 * [np.sqrt(x)]) * np.hypot.outer(r, r) / (2 * math.pi)
-            np.fill_diagonal(drift, e / 2)
+            relative = np.divide(own_errors, variances, out=np.zeros_like(own_errors), where=variances > 0)
+            scales = np.outer(np.sqrt(variances), np.sqrt(variances))
+            drift = error / 2 + scales * np.hypot.outer(relative, relative) / (2 * math.pi)
+            np.fill_diagonal(drift, own_errors / 2)
             return drift, math.sqrt(5 / 4) * reach
         case Tanh():
-            drift = error + 2 * np.add.outer(e, e) / math.sqrt(27)
-            np.fill_diagonal(drift, e)
+            drift = error + 2 * np.add.outer(own_errors, own_errors) / math.sqrt(27)
+            np.fill_diagonal(drift, own_errors)
             return drift, np.minimum(1, math.sqrt(3) * reach)
     return error, math.sqrt(2) * reach

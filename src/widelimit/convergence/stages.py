@@ -4,16 +4,18 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 import numpy as np
 import scipy.special
 from scipy import sparse
 
 from widelimit.errors import InputError
-from widelimit.model.activations import Identity, Pointwise, Rectifier
+from widelimit.model.activations.rectifiers import Identity
+from widelimit.model.nonlinearity import Nonlinearity, by_quadrature
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
-from widelimit.model.steps import Activate, Average, Convolve, Step
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
 from widelimit.runtime import require_memory
 
 MAX_SIZE = 8192  # positions times images, in any layer
@@ -26,7 +28,7 @@ class Stage:
     """Activation, pooling, random convolution, pooling. Matrices are indexed by image * positions + position."""
 
     conv: Convolve
-    activation: Pointwise | None  # None in the first stage, whose input is the images
+    activation: Nonlinearity | None  # None in the first stage, whose input is the images
     images: int
     before: list[Average]
     after: list[Average] = field(default_factory=list)
@@ -39,15 +41,18 @@ class Stage:
         ones = np.ones(self.conv.positions)
         for pool in self.after:
             ones = pool.apply(ones)
-        self.moment, self.bias_free = moment, self.linear(moment)
-        self.kernel = self.bias_free + self.conv.bias_var * np.outer(*2 * [np.tile(ones, self.images)])
+        bias_pattern = np.tile(ones, self.images)
+        self.moment = moment
+        self.bias_free = self.linear(moment)
+        self.kernel = self.bias_free + self.conv.bias_var * np.outer(bias_pattern, bias_pattern)
 
     def _steps(self, conv: Convolve) -> list[Average | Convolve]:
         return [*self.before, conv, *self.after]
 
     def linear(self, matrix: np.ndarray, absolute: bool = False) -> np.ndarray:
         """L, or with `absolute`, the same with |Sigma| for Sigma."""
-        conv, n = self.conv, self.images
+        conv = self.conv
+        n = self.images
         if absolute and isinstance(conv.prior, Explicit):
             conv = replace(conv, prior=Explicit(np.abs(conv.prior.covariance)))
         blocks = matrix.reshape(n, len(matrix) // n, n, -1).swapaxes(1, 2)
@@ -57,7 +62,8 @@ class Stage:
 
     @functools.cached_property
     def sigma(self) -> sparse.csr_array:
-        prior, offsets = self.conv.prior, self.conv.window.offsets
+        prior = self.conv.prior
+        offsets = self.conv.window.offsets
         if isinstance(prior, Stationary) and prior.independent:
             return sparse.eye_array(offsets, format="csr") * (prior.weight_var / offsets)
         return sparse.csr_array(prior.matrix(np.empty(0)))
@@ -127,21 +133,52 @@ class Stage:
         return math.hypot(squared_norms.sum(), float(np.linalg.norm(self.moment)))
 
 
+def bound_obstacle(steps: Sequence[Step]) -> str | None:
+    """Why no bound applies. The bounds take a chain of random layers, pooling and Lipschitz activations."""
+    pending: str | None = "the network has no random layer"
+    for step in walk(steps):
+        match step:
+            case Convolve():
+                pending = None
+            case Average():
+                pass
+            case Activate():
+                if step.activation.lipschitz is None:
+                    name = step.activation.name
+                    return f"{step.path}: {name} has no Lipschitz constant; pass Activation(..., lipschitz=...)"
+                pending = f"{step.path}: no random layer follows this activation, so the limit is not Gaussian"
+            case Add():
+                return f"{step.path} is a residual sum, for which no bound is proved; the bracket still applies"
+            case _:
+                assert_never(step)
+    return pending
+
+
 def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
-    """`steps` holds no sum, and no activation after the last random layer."""
+    """For steps without an obstacle."""
     _check_size(steps, x)
     stages: list[Stage] = []
-    activation: Pointwise | None = None
-    pools: list[Average] = []
+    activation: Nonlinearity | None = None
+    pools: list[Average] = []  # since that activation
     for step in steps:
-        if isinstance(step, Average):
-            (stages[-1].after if stages and activation is None else pools).append(step)
-        elif isinstance(step, Activate) and not isinstance(step.activation, Identity):
-            activation = step.activation
-        elif isinstance(step, Convolve):
-            previous = stages[-1] if stages else None
-            stages.append(Stage(step, (activation or Identity()) if previous else None, len(x), pools, [], previous))
-            activation, pools = None, []
+        match step:
+            case Average() if stages and activation is None:
+                stages[-1].after.append(step)
+            case Average():
+                pools.append(step)
+            case Activate():
+                activation = step.activation
+            case Convolve():
+                if stages:
+                    stages.append(Stage(step, activation or Identity(), len(x), pools, previous=stages[-1]))
+                else:
+                    stages.append(Stage(step, None, len(x), pools))
+                activation = None
+                pools = []
+            case Add():
+                raise InputError(bound_obstacle([step]))
+            case _:
+                assert_never(step)
     pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1).astype(float)
     with np.errstate(all="ignore"):
         for stage in stages:
@@ -156,15 +193,10 @@ def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
     return stages
 
 
-def stage_seconds(steps: Sequence[Step], x: np.ndarray) -> float:
-    """Roughly, for the eigenvalues of every stage; and nothing where the stages are too large to be tried."""
-    sizes = [len(x) * step.positions for step in steps if isinstance(step, Convolve)]
-    return 0 if max(sizes, default=0) > MAX_SIZE else sum(1e-10 * size**3 + 3e-7 * size**2 for size in sizes)
-
-
 def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
     a, b = np.triu_indices(len(kernel))
-    variances, out = np.maximum(kernel.diagonal(), 0), np.empty_like(kernel)
+    variances = np.maximum(kernel.diagonal(), 0)
+    out = np.empty_like(kernel)
     out[a, b] = out[b, a] = expectation(kernel[a, b], variances[a], variances[b])
     return out
 
@@ -172,8 +204,9 @@ def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
 def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
     sizes = [len(x) * math.prod(x.shape[2:]), *(len(x) * step.positions for step in steps)]
     for step, size in zip(steps, map(max, sizes, sizes[1:])):
-        by_quadrature = isinstance(step, Activate) and not isinstance(step.activation, Rectifier)
-        if size > (limit := MAX_QUADRATURE_SIZE if by_quadrature else MAX_SIZE):
+        is_slow = isinstance(step, Activate) and by_quadrature(step.activation, "square_moment")
+        limit = MAX_QUADRATURE_SIZE if is_slow else MAX_SIZE
+        if size > limit:
             raise InputError(
                 f"{step.path}: the bounds need matrices of {size:,} rows (images times positions), past the limit of "
                 f"{limit:,}; use fewer or smaller images"

@@ -6,10 +6,13 @@ to be seen then carry much of its mean, and an upper limit that averages the dra
 
 import math
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
-from widelimit.model.activations import GELU, Abs, Erf, Identity, LeakyReLU, Pointwise, ReLU, Tanh
+from widelimit.model.activations.rectifiers import Abs, LeakyReLU, ReLU
+from widelimit.model.activations.smooth import GELU, Erf, Tanh
+from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 from widelimit.model.variances import largest_moments, pixel_moments
 
@@ -48,18 +51,18 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
                 is_gaussian = True
             case Average():
                 moments = largest_moments(step, moments)
-            case Activate() if not isinstance(step.activation, Identity):
+            case Activate():
                 moments = _activated(step.activation, moments, is_gaussian)
                 is_gaussian = False
             case Add():
-                body, _ = _ceilings(step.body, moments, is_gaussian)
-                shortcut, _ = _ceilings(step.shortcut, moments, is_gaussian)
-                moments = body + shortcut
+                moments = np.sum([_ceilings(each, moments, is_gaussian)[0] for each in step.branches.values()], axis=0)
                 is_gaussian = False
+            case _:
+                assert_never(step)
     return moments, is_gaussian
 
 
-def _activated(activation: Pointwise, moments: np.ndarray, is_gaussian: bool) -> np.ndarray:
+def _activated(activation: Nonlinearity, moments: np.ndarray, is_gaussian: bool) -> np.ndarray:
     """The most that E phi(z)^2 can be, given E z^2. A subclass may be any function, so types are matched exactly."""
     kind = type(activation)
     if kind in (Tanh, Erf):  # phi(z)^2 is concave in z^2, so Jensen's inequality applies

@@ -10,6 +10,7 @@ from widelimit.convergence.lower import confidence_limit
 from widelimit.gram.tiles import slices
 from widelimit.runtime import map_on_threads, progress_counter
 
+MAX_FLOW_SIZE = 48
 GROUPS = 8
 TIMES = 8
 POINTS = 512  # at which the velocity is evaluated, for each group and time
@@ -55,7 +56,8 @@ def flow_limit(
         for group in np.array_split(draws, GROUPS)
         for stratum in range(TIMES)
     ]
-    advance, energies = progress_counter("upper limit", len(jobs)), []
+    advance = progress_counter("upper limit", len(jobs))
+    energies = []
     with threadpool_limits(1):
         for value in map_on_threads(energy, jobs, threads):
             energies.append(value)
@@ -66,7 +68,8 @@ def flow_limit(
 def _mean_squared_velocity(
     group: np.ndarray, eigenvalues: np.ndarray, outputs: int, t: float, rng: np.random.Generator
 ) -> float:
-    size, change = len(eigenvalues), group - np.diag(eigenvalues)
+    size = len(eigenvalues)
+    change = group - np.diag(eigenvalues)
     values, vectors = np.linalg.eigh(np.diag(eigenvalues) + t * change)
     values = np.maximum(values, (1 - t) * eigenvalues.min())  # true but for rounding
     fields = vectors @ (vectors.mT @ change @ vectors / (values[:, :, None] + values[:, None, :])) @ vectors.mT
@@ -75,7 +78,8 @@ def _mean_squared_velocity(
 
     chosen = rng.integers(len(group), size=POINTS)
     z = vectors[chosen] * np.sqrt(values[chosen])[:, None, :] @ rng.standard_normal((POINTS, size, outputs))
-    scatter, total = z @ z.mT, 0.0
+    scatter = z @ z.mT
+    total = 0.0
     for part in slices(POINTS, max(2**17 // len(group), 16)):
         weights = (-scatter[part].reshape(-1, size**2) / 2) @ precisions.T + log_heights
         np.exp(weights - weights.max(1, keepdims=True), out=weights)
@@ -90,7 +94,8 @@ def leading_order(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int) -> t
     Each product takes its factors from independent halves, so the parts are unbiased and may be negative.
     """
     values = eigenvalues[-LEADING_DIRECTIONS:]
-    size, root = len(values), np.sqrt(values)
+    size = len(values)
+    root = np.sqrt(values)
     halves = np.array_split(draws[:, -size:, -size:] - np.diag(values), 2)
     second = outputs / 2 * (halves[0].mean(0) * halves[1].mean(0) / np.add.outer(values, values)).sum()
     relative = ((half / root[:, None] / root).reshape(len(half), -1) for half in halves)

@@ -25,7 +25,15 @@ LONG_SECONDS = 180
 
 @dataclass(frozen=True)
 class RequiredWidth:
-    """`gap` is the bracket at `width`. The proved bounds demand the other two widths; `reason` explains None."""
+    """A width that suffices, and the far larger ones that the proved bounds demand.
+
+    Attributes:
+        width: The measured width.
+        gap: The `WassersteinGap` that confirmed it.
+        certified_width: The least at which the certified bound meets the tolerance.
+        theorem_width: The same for Theorem 2.1.
+        reason: Why one of those is None.
+    """
 
     width: int
     gap: WassersteinGap
@@ -48,9 +56,30 @@ def required_width(
 
     It is extrapolated from a pilot by the measured 1 / width law and confirmed by a bracket, so it suffices, but a
     somewhat smaller one may too.
+
+    Args:
+        net: A network that ends in a random layer.
+        x: Images, `(n, channels, *spatial)`.
+        tolerance: The distance to allow, as a share of the output's root-mean-square norm.
+        outputs: The channels of the last layer.
+        seed: A whole number or a NumPy `Generator`.
+        draws: Finite networks for each bracket. By default a pilot run decides.
+        threads: By default, all cores.
+
+    Returns:
+        A `RequiredWidth`.
+
+    >>> import widelimit as wl
+    >>> net = wl.Network(wl.Dense(), wl.ReLU(), wl.Dense())
+    >>> needed = wl.required_width(net, [[1.0]], tolerance=0.1, draws=2000, seed=0)
+    >>> needed.width < needed.certified_width <= needed.theorem_width
+    True
     """
-    x, rng, tolerance = checked_images("x", x), random_generator(seed), real_number("tolerance", tolerance, above=0)
-    width, confirmed = PILOT_WIDTH, None
+    x = checked_images("x", x)
+    rng = random_generator(seed)
+    tolerance = real_number("tolerance", tolerance, above=0)
+    width = PILOT_WIDTH
+    confirmed = None
     for attempt in range(ATTEMPTS):
         if attempt:
             _announce(longest_seconds(net, x, width, outputs, draws) / thread_count(threads), width)

@@ -17,7 +17,9 @@ from widelimit.errors import InputError
 
 SHAPE = (3, 32, 32)
 PIXELS = math.prod(SHAPE)
-CIFAR_10, CIFAR_100 = (10,), (20, 100)  # the number of classes of each label that starts a record
+# The number of classes of each label that starts a record.
+CIFAR_10 = (10,)
+CIFAR_100 = (20, 100)
 PICKLE_STARTS = (b"\x80", b"(d", b"}q")
 MAX_TUPLES = 50_000  # hashing a far deeper nest of them would overflow the stack
 
@@ -90,9 +92,11 @@ def _check_opcodes(data: bytes) -> None:
     """The unpickler allocates whatever lengths and memo indices it is told, so they are checked first."""
     tuples = 0
     for count, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-        tuples += opcode.name.startswith("TUPLE")
-        limit = count + 1 if opcode.name.endswith("PUT") else len(data) if opcode.name == "FRAME" else None
-        if (limit is not None and int(argument or 0) > limit) or tuples > MAX_TUPLES:
+        if opcode.name.startswith("TUPLE"):
+            tuples += 1
+        index_is_too_far = opcode.name.endswith("PUT") and int(argument or 0) > count + 1
+        frame_is_too_long = opcode.name == "FRAME" and int(argument or 0) > len(data)
+        if index_is_too_far or frame_is_too_long or tuples > MAX_TUPLES:
             raise pickle.UnpicklingError
 
 
@@ -102,7 +106,8 @@ def _text(value: Any) -> Any:
 
 class _Dtype:
     def __init__(self, code: Any, *_: Any) -> None:
-        self.code, self.order = _text(code), "|"
+        self.code = _text(code)
+        self.order = "|"
 
     def __setstate__(self, state: tuple) -> None:
         self.order = _text(state[1])
@@ -112,7 +117,10 @@ class _Array:
     """Stands in for NumPy's own reconstruction, so that a file's contents reach nothing but `frombuffer`."""
 
     def __init__(self, data: Any = b"", dtype: Any = None, shape: Any = (), order: Any = "C") -> None:
-        self.data, self.dtype, self.shape, self.order = data, dtype, shape, order
+        self.data = data
+        self.dtype = dtype
+        self.shape = shape
+        self.order = order
 
     def __setstate__(self, state: tuple) -> None:
         _, self.shape, self.dtype, fortran, self.data = state

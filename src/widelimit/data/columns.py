@@ -37,8 +37,8 @@ def named_columns(headings: Headings, wanted: str) -> list[int]:
         return list(range(places[start], places[end] + 1))
     known = f" ({shown([heading for heading in headings if heading])})" if any(headings) else ""
     raise InputError(
-        f"--label-column: no column {wanted!r}; give a heading{known}, a number from 1 to {len(headings)}, first, "
-        "last, none, or a range of one-hot columns such as 1-10"
+        f"`label_column=` finds no column {wanted!r}; give a heading{known}, a number from 1 to {len(headings)}, "
+        "first, last, none, or a range of one-hot columns such as 1-10"
     )
 
 
@@ -65,7 +65,7 @@ def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
     if not is_one_hot(values):
         raise InputError(
             f"expected one label for each image, got {len(headings)} columns that are not one-hot; choose one with "
-            "--label-column, or none"
+            "`label_column=`, or none"
         )
     hot = values.argmax(1)
     numbered = [re.fullmatch(r"(\D*)(\d{1,9})", heading or "") for heading in headings]

@@ -11,7 +11,7 @@ from typing import IO, Any, Protocol
 import numpy as np
 
 from widelimit.errors import InputError
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
 from widelimit.npy import read_npy
 from widelimit.runtime import require_memory
 
@@ -67,6 +67,10 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "
             f"{MAX_VALUES:,} in all; {remedy}"
         )
     require_memory(math.prod(shape) * bytes_per_value, "loading it", remedy)
+
+
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
 
 
 def read_array(file: IO[bytes]) -> np.ndarray:

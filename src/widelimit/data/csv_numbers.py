@@ -89,6 +89,6 @@ def _cell_by_cell(lines: list[Line], separator: str, width: int, columns: list[i
             if not math.isfinite(row[place]):
                 raise InputError(
                     f"line {line[0]}, column {i + 1}: expected a pixel, got {shown(cells[i])}; mend it, or if this "
-                    "column holds the labels, give --label-column"
+                    "column holds the labels, give `label_column=`"
                 )
     return table

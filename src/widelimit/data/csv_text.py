@@ -20,7 +20,7 @@ MAX_FILE_BYTES = 2**32
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference, since nearly any bytes pass for the last
 SEPARATORS = "\t;|, "
 SAMPLE_ROWS = 12
-NAME_THE_ENCODING = "name its encoding with --encoding (such as shift_jis, gbk or cp1251), or save it in UTF-8"
+NAME_THE_ENCODING = "name its encoding with `encoding=` (such as shift_jis, gbk or cp1251), or save it in UTF-8"
 
 Line = tuple[int, str]  # its number and its text; a quoted line break makes one of several
 
@@ -91,7 +91,7 @@ def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
         if not (encoding := min(fitting, key=ENCODINGS.index, default=None)):
             raise InputError(f"it is not text in UTF-8, UTF-16 or Windows-1252; {NAME_THE_ENCODING}")
         if encoding == "cp1252":
-            notes.append("read as Windows-1252, unless --encoding names another")
+            notes.append("read as Windows-1252, unless `encoding=` names another")
     try:
         lines = io.TextIOWrapper(io.BytesIO(raw), encoding, newline="").readlines()
     except UnicodeError as error:
@@ -155,7 +155,7 @@ def _separator(lines: list[Line]) -> str:
             return separator
     raise InputError(
         f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1].strip())}; "
-        "if it holds the labels of other files, give it as --labels"
+        "if it holds the labels of other files, give it as `labels=`"
     )
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from widelimit.data import cifar, idx, parquet
-from widelimit.data.contents import SPLITS, Contents, Request
+from widelimit.data.contents import SPLITS, Contents, Request, counted
 from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
 from widelimit.errors import InputError, shown
@@ -36,9 +36,11 @@ def read_folder(folder: Path, request: Request, root: Path | None = None) -> Con
     if raw := [each for each in subfolders if each.name.casefold() == "raw" and any(each.glob("*idx3*"))]:
         return read_folder(raw[0], request)  # as torchvision keeps MNIST
     pictured = [each for each in subfolders if any(map(_is_picture, _files(each)))]
-    inner, new_root = _split_folder(pictured, request.split), None
+    inner = _split_folder(pictured, request.split)
+    new_root = None
     if inner is None and not any(entry.is_file() and _is_picture(entry) for entry in entries):
-        inner, new_root = _wrapped_folder(pictured or subfolders), root or folder
+        inner = _wrapped_folder(pictured or subfolders)
+        new_root = root or folder
     if inner is None:
         return _read_pictures(folder, request, root or folder)
     contents = read_folder(inner, request, new_root)
@@ -83,7 +85,7 @@ def _split_folder(subfolders: list[Path], split: str) -> Path | None:
         return None
     if len(chosen := [each for each in subfolders if split in splits[each]]) != 1:
         names = ", ".join(each.name for each in subfolders)
-        raise InputError(f"it has no single {split} folder among {names}; name one, or use --split")
+        raise InputError(f"it has no single {split} folder among {names}; name one, or use `split=`")
     return chosen[0]
 
 
@@ -113,7 +115,7 @@ def _read_pictures(folder: Path, request: Request, root: Path) -> Contents:
         contents.read_labels = lambda: _classes([path.relative_to(folder).parts for path in pictures])
         contents.label_origin = "the subfolders' names"
     if strays := len(files) - len(pictures):
-        contents.notes.append(f"{strays} other file{'s' * (strays > 1)} skipped")
+        contents.notes.append(f"{counted(strays, 'other file', 'other files')} skipped")
     return contents
 
 
@@ -122,12 +124,12 @@ def _classes(places: list[tuple[str, ...]]) -> np.ndarray:
         raise InputError("it has images both at the top and in subfolders; put each in its class's subfolder, or none")
     labels = [parts[0] for parts in places]
     if all(map(NO_CLASS.fullmatch, classes := sorted(set(labels)))):
-        raise InputError(f"its subfolders {shown(classes)} are no classes; name one of them, or give --labels")
+        raise InputError(f"its subfolders {shown(classes)} are no classes; name one of them, or give `labels=`")
     inner = Counter(name for _, name in {parts[:2] for parts in places if len(parts) > 2})
     if sum(count > 1 for count in inner.values()) > 1:
         raise InputError(
             f"its subfolders, such as {labels[0]!r}, have like subfolders of their own, so which level holds "
-            "the classes is unclear; if the inner one does, name one subfolder, and otherwise give --labels"
+            "the classes is unclear; if the inner one does, name one subfolder, and otherwise give `labels=`"
         )
     return np.array(labels)
 

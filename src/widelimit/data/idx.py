@@ -10,7 +10,7 @@ import numpy as np
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import Contents, Request, check_extent, naming, opened
 from widelimit.errors import InputError
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
 from widelimit.npy import read_at_most
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -24,7 +24,8 @@ def read_array(file: IO[bytes]) -> np.ndarray:
     start = file.read(4)
     if not is_idx(start) or len(sizes := file.read(4 * start[3])) < 4 * start[3]:
         raise InputError("its IDX header is damaged; download it again")
-    shape, dtype = np.frombuffer(sizes, ">u4").tolist(), np.dtype(TYPES[start[2]])
+    shape = np.frombuffer(sizes, ">u4").tolist()
+    dtype = np.dtype(TYPES[start[2]])
     check_extent(shape, dtype.itemsize)
     size = math.prod(shape) * dtype.itemsize
     data = read_at_most(file, size + 1)

@@ -154,12 +154,15 @@ def _from_table(table: _Table, request: Request, contents: Contents) -> np.ndarr
             raise InputError(f"it has {len(table.rows):,} labels for {len(contents.pixels):,} images{hint}")
     rest = [i for i in others if i != names and not _is_index(table, i)]
     if not (columns := chosen or headed or rest):
-        raise InputError("it has names or row numbers, but no column of labels; add one, or choose with --label-column")
+        raise InputError(
+            "it has names or row numbers, but no column of labels; add one, or choose with `label_column=`"
+        )
     return _labels(table, columns)
 
 
 def _is_index(table: _Table, column: int) -> bool:
-    heading, cells = table.headings[column], table.column(column)
+    heading = table.headings[column]
+    cells = table.column(column)
     return (heading is not None and heading.casefold() in INDEX_NAMES) or all(map(_is_file_name, cells))
 
 
@@ -174,7 +177,9 @@ def _labels(table: _Table, columns: list[int]) -> np.ndarray:
     numbers = [column for column in values if column is not None]
     if len(numbers) < len(columns) or not is_one_hot(np.transpose(numbers)):
         choices = shown([table.headings[i] or i + 1 for i in columns])
-        raise InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with --label-column")
+        raise InputError(
+            f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`"
+        )
     return from_one_hot(np.transpose(numbers), [table.headings[i] for i in columns])
 
 
@@ -193,7 +198,8 @@ def _in_order_of_files(table: _Table, candidates: list[int], contents: Contents)
                 f"{shown(str(contents.sources[0]))}; check that it belongs to this folder"
             )
         return None, table
-    found, names = matches[best], table.column(best)
+    found = matches[best]
+    names = table.column(best)
     if missing := [str(source) for source, rows in zip(contents.sources, found) if not rows]:
         raise InputError(
             f"{len(missing):,} image(s) are missing from it: {shown(missing)}; add rows, or move them away"

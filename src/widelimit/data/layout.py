@@ -6,7 +6,7 @@ import numpy as np
 
 from widelimit.errors import InputError
 from widelimit.model.images import CHANNEL_COUNTS
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
 
 LAYOUTS = {"first": "channels first", "last": "channels last", "none": "no channel axis"}
 
@@ -26,19 +26,22 @@ def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat
     count = math.prod(pixels.shape[1:])
     if shape is not None:
         if math.prod(shape) != count:
-            raise InputError(f"--shape {shape_text(shape)} takes {math.prod(shape)} values, and each image has {count}")
+            raise InputError(
+                f"`shape='{shape_text(shape)}'` takes {math.prod(shape)} values, and each image has {count}"
+            )
         return pixels.reshape(len(pixels), *shape)
     if pixels.ndim > 2:
         return pixels
-    side, colour_side = math.isqrt(count), math.isqrt(count // 3)
+    side = math.isqrt(count)
+    colour_side = math.isqrt(count // 3)
     if side**2 == count and (side > 3 or not may_stay_flat):
         return pixels.reshape(len(pixels), side, side)
     if side**2 != count and may_be_square(count):
         square = f"{colour_side}x{colour_side}"
-        raise InputError(f"rows of {count} values may be 3x{square} or {square}x3; say which with --shape")
+        raise InputError(f"rows of {count} values may be 3x{square} or {square}x3; say which with `shape=`")
     if not may_stay_flat:
         raise InputError(
-            f"rows of {count} values are no square image; give --shape, as height x width, or 1x{count} for a signal"
+            f"rows of {count} values are no square image; give `shape=` as height x width, or 1x{count} for a signal"
         )
     return pixels
 
@@ -47,20 +50,24 @@ def guess_layout(shape: tuple[int, ...]) -> str:
     """Of one image's shape. A channel axis has at most four entries."""
     if len(shape) == 1 or (len(shape) == 2 and shape[0] == 1 < shape[1]):
         return "first"
-    first, last = shape[0] in CHANNEL_COUNTS, shape[-1] in CHANNEL_COUNTS
+    first = shape[0] in CHANNEL_COUNTS
+    last = shape[-1] in CHANNEL_COUNTS
     if len(shape) == 2 and (shape[0] == shape[1] or not (first or last)):
         return "none"
     if first and last:  # a tiny image: it is taken to be square
-        first, last = len(set(shape[1:])) == 1, len(set(shape[:-1])) == 1
+        first = len(set(shape[1:])) == 1
+        last = len(set(shape[:-1])) == 1
     if first == last:
         raise InputError(
-            f"in images of {shape_text(shape)} the channel axis is unclear; give --layout first, last or none"
+            f"in images of {shape_text(shape)} the channel axis is unclear; give `layout=` as first, last or none"
         )
     return "first" if first else "last"
 
 
 def channels_first(pixels: np.ndarray, layout: str) -> np.ndarray:
-    return pixels[:, None] if layout == "none" else np.moveaxis(pixels, -1, 1) if layout == "last" else pixels
+    if layout == "none":
+        return pixels[:, None]
+    return np.moveaxis(pixels, -1, 1) if layout == "last" else pixels
 
 
 def bit_depth(pixels: np.ndarray) -> int:

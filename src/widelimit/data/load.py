@@ -13,7 +13,7 @@ import numpy as np
 from widelimit.data import label_files
 from widelimit.data.columns import checked_labels
 from widelimit.data.containers import read_container
-from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
+from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, counted, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
 from widelimit.disk import PathLike, local_path
@@ -21,16 +21,20 @@ from widelimit.errors import InputError, lengths, one_of, shown, whole_number
 from widelimit.labels import warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
 
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
 
 @dataclass(frozen=True, eq=False)
 class Images:
-    """`images` is (n, channels, *spatial), and `labels` is (n,) or None.
+    """What `load_images` read.
 
-    `sources` holds each image's file name, or its position in the file. `summary` says how the data was understood.
+    Attributes:
+        images: `(n, channels, *spatial)`.
+        labels: `(n,)`, or None.
+        sources: Each image's file name, or its position in the file, `(n,)`.
+        summary: One line that says how the data was understood.
     """
 
     images: np.ndarray
@@ -75,12 +79,15 @@ def load_images(
         labels: A file that holds a vector or a table. A table's rows are matched to pictures by name, if it has names.
         encoding: Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "d.csv").write_text("label,a,b,c,d\\ncat,0,51,102,255\\n")
-    ...     data = load_images(Path(folder, "d.csv"))
+    Returns:
+        An `Images` record, whose `images` are `(n, channels, *spatial)` and whose `labels` are `(n,)` or None.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> np.savez("pets.npz", images=np.zeros((2, 32, 32, 3), np.uint8), labels=["cat", "dog"])
+    >>> data = wl.load_images("pets.npz", resize=8)
     >>> data.images.shape, data.labels.tolist()
-    ((1, 1, 2, 2), ['cat'])
+    ((2, 3, 8, 8), ['cat', 'dog'])
     """
     reading = Reading(split, limit, shape, layout, resize, rescale, label_column, labels, encoding)
     return reading.load(path).data
@@ -146,7 +153,8 @@ class Reading:
                 images, divisor = contents.pixels.decode(indices, contents.notes)
                 images = self._arranged(images, contents)
         if self._rescale and (peak := largest_magnitude(images)):
-            images, divisor = images / peak, None
+            images = images / peak
+            divisor = None
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
         if "transparency laid over white" in contents.notes and images.min() == 1:
             warnings.warn(f"{path}: over white, every picture is blank; save them on a dark background", stacklevel=3)
@@ -156,7 +164,8 @@ class Reading:
 
     def _read(self, path: Path) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""
-        with_column, without = self._request, replace(self._request, label_column=None)
+        with_column = self._request
+        without = replace(self._request, label_column=None)
         with naming(path):
             column_is_theirs = self._label_file is not None and (
                 label_files.is_table(self._label_file) or not label_files.is_table(path)
@@ -197,13 +206,14 @@ class Reading:
     def _from_array(
         self, contents: Contents, stored: np.ndarray, chosen: np.ndarray | slice, check_shape: ShapeCheck
     ) -> tuple[np.ndarray, float | None]:
-        bits, size = bit_depth(stored), self._request.size
+        bits = bit_depth(stored)
+        size = self._request.size
         pixels = self._arranged(stored[chosen], contents)
         if bits:
             contents.notes.append(scale_note(2**bits - 1))
         if size and pixels.ndim != 4:
             raise InputError(
-                f"--resize needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
+                f"`resize=` needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
             )
         shape = (*pixels.shape[:2], *(size or pixels.shape[2:]))
         check_extent(shape, 8, FEWER_OR_SMALLER)
@@ -212,6 +222,15 @@ class Reading:
         depth_is_stated = stored.dtype.kind == "u" and stored.itemsize <= 2 and not contents.is_table
         is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
         return images, (2**bits - 1 or 1) if is_guessed else None
+
+
+def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | None) -> tuple[int, ...]:
+    """That of one image as those arguments would make it, with the channels first."""
+    stored = lengths("shape", shape)
+    check_extent((1, *stored), remedy="give a smaller `shape=`, as `resize=` would make it")
+    layout = one_of("layout", layout, LAYOUTS) if layout else guess_layout(stored)
+    channels, *spatial = channels_first(np.broadcast_to(0, (1, *stored)), layout).shape[1:]
+    return (channels, *picture_size(resize)) if resize and len(spatial) == 2 else (channels, *spatial)
 
 
 def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
@@ -232,7 +251,7 @@ def _codec(encoding: str) -> str:
 
 
 def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
-    count = f"{len(images):,} image{'s' * (len(images) > 1)} of {shape_text(images.shape[1:])}"
+    count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
     kinds = [] if labels is None else np.unique(labels).tolist()
-    classes = f"{len(kinds):,} class{'es' * (len(kinds) > 1)} {shown(kinds)}" if kinds else "no labels"
+    classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"

@@ -8,7 +8,7 @@ import numpy as np
 from widelimit.data.contents import Contents, Request
 from widelimit.data.converter import as_archive
 from widelimit.errors import InputError
-from widelimit.model.lowering import shape_text
+from widelimit.model.shapes import shape_text
 
 
 def read_mat(path: Path, request: Request) -> Contents:

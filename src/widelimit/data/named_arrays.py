@@ -67,19 +67,19 @@ class Archive:
         names = self.names
         if names.images is None:
             splits = names.splits()
-            remedy = f"choose --split {' or '.join(splits)}" if splits else "save them as images=... and labels=..."
+            remedy = f"choose `split=` as {' or '.join(splits)}" if splits else "save them as images=... and labels=..."
             raise InputError(f"found no {self._split} images among its arrays ({self._listed()}); {remedy}")
         contents = Contents(self.read(names.images), notes=[f"array {names.images!r}"])
         if names.labels not in (None, names.images):
             contents.read_labels = self.labels
             contents.label_origin = f"array {names.labels!r}"
         elif others := [name for name in names.all if name != names.images]:
-            contents.notes.append(f"{', '.join(others)} left out; --label-column can name one as the labels")
+            contents.notes.append(f"{', '.join(others)} left out; `label_column=` can name one as the labels")
         return contents
 
     def labels(self) -> np.ndarray:
         if (name := self.names.labels or self.names.only) is None:
-            raise InputError(f"found no labels among its arrays ({self._listed()}); name one with --label-column")
+            raise InputError(f"found no labels among its arrays ({self._listed()}); name one with `label_column=`")
         return label_vector(self.read(name), self.names.column)
 
     def read(self, name: str) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -27,46 +28,65 @@ from widelimit.labels import NUMBER
 MOST_NUMERIC_CLASSES = 100  # for a column without a name to pass as labels
 
 
+class _Roles(NamedTuple):
+    """The columns of a table, by what they hold."""
+
+    pixels: list[int]
+    labels: list[int]
+    blank: list[int]  # with neither a heading nor values
+    aside: list[int]  # row numbers, names and the like
+
+
 def read_csv(path: Path, request: Request) -> Contents:
     table = find_table(path, request.encoding)
     sample = [cells_of(line, table.separator) for line in table.lines[:SAMPLE_ROWS]]
     width = Counter(map(len, sample)).most_common(1)[0][0]
     check_extent((len(table.lines), width), 8)
     headings = _headings(table.header, width)
-    names = [heading and heading.casefold() for heading in headings]
-    by_column = list(zip(*(row for row in sample if len(row) == width)))
-    blank = [i for i, cells in enumerate(by_column) if not any(cells) and not names[i]]
-    worded = [i for i, cells in enumerate(by_column) if _are_words(cells)]
-    if request.label_column is not None:
-        labels = named_columns(headings, request.label_column)
-    else:
-        labels = [i for i, name in enumerate(names) if name in LABEL_NAMES]
-        labels = labels or [i for i in worded if names[i] not in INDEX_NAMES + SPLIT_NAMES]
-    aside = [i for i in range(width) if (names[i] in INDEX_NAMES or i in worded) and i not in (*labels, *blank)]
-    columns = sorted(set(range(width)) - {*labels, *blank, *aside})
-    if not columns:
-        raise InputError("it has no columns of pixels; if it holds the labels of other files, give it as --labels")
-    if labels or request.label_column is not None:
-        columns = pixel_columns(headings, columns, request.shape)
-        aside = sorted(set(range(width)) - {*labels, *blank, *columns})
-    warn_of_splits(headings, aside)
+    roles = _roles(headings, [row for row in sample if len(row) == width], request)
+    warn_of_splits(headings, roles.aside)
 
-    values = read_numbers(table.lines, table.separator, width, columns, blank)
-    if not labels and request.label_column is None:
-        pixels = _pixels_beside_labels(values, request.shape)
-        labels = sorted(set(columns) - set(columns[pixels]))
-        values, columns = values[:, pixels], columns[pixels]
-    _refuse_totals(table, [*labels, *aside])
+    values = read_numbers(table.lines, table.separator, width, roles.pixels, roles.blank)
+    if not roles.labels and request.label_column is None:  # then only the values can tell
+        kept = _pixels_beside_labels(values, request.shape)
+        values = values[:, kept]
+        roles = roles._replace(pixels=roles.pixels[kept], labels=sorted({*roles.pixels} - {*roles.pixels[kept]}))
+    _refuse_totals(table, [*roles.labels, *roles.aside])
     values = _narrowed(values)
-    if order := _numbered_order([names[i] or "" for i in columns]):
+
+    names = [(heading or "").casefold() for heading in headings]
+    notes = list(table.notes)
+    if order := _numbered_order([names[i] for i in roles.pixels]):
         values = values[:, order]
-        table.notes.append("pixels put in the order of their headings")
-    notes = [*table.notes, *(f"column {i + 1} ({names[i] or 'unnamed'}) left out" for i in aside)]
+        notes.append("pixels put in the order of their headings")
+    notes += [f"column {i + 1} ({names[i] or 'unnamed'}) left out" for i in roles.aside]
     contents = Contents(values, notes=notes, is_table=True)
-    if labels:
+    if labels := roles.labels:
         contents.read_labels = lambda: _labels(table, labels, headings)
         contents.label_origin = f"column {labels[0] + 1}" if len(labels) == 1 else f"{len(labels)} one-hot columns"
     return contents
+
+
+def _roles(headings: list[str | None], sample: list[list[str]], request: Request) -> _Roles:
+    """From the headings and the first rows. Labels that only their values show stay among the pixels."""
+    names = [heading and heading.casefold() for heading in headings]
+    by_column = list(zip(*sample))
+    blank = [i for i, cells in enumerate(by_column) if not any(cells) and not names[i]]
+    worded = [i for i, cells in enumerate(by_column) if _are_words(cells)]
+    indices = [i for i, name in enumerate(names) if name in INDEX_NAMES]
+    if request.label_column is not None:
+        labels = named_columns(headings, request.label_column)
+    elif headed := [i for i, name in enumerate(names) if name in LABEL_NAMES]:
+        labels = headed
+    else:
+        labels = [i for i in worded if names[i] not in INDEX_NAMES + SPLIT_NAMES]
+    unclaimed = set(range(len(headings))) - {*labels, *blank}
+    pixels = sorted(unclaimed - {*worded, *indices})
+    if not pixels:
+        raise InputError("it has no columns of pixels; if it holds the labels of other files, give it as `labels=`")
+    if labels or request.label_column is not None:
+        pixels = pixel_columns(headings, pixels, request.shape)
+    return _Roles(pixels, labels, blank, aside=sorted(unclaimed - set(pixels)))
 
 
 def _headings(header: list[str] | None, width: int) -> list[str | None]:
@@ -88,12 +108,13 @@ def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> 
     count = values.shape[1]
     if is_image(count, shape):
         return slice(None)
-    first, last = _look_like_classes(values[:, 0]), _look_like_classes(values[:, -1])
+    first = _look_like_classes(values[:, 0])
+    last = _look_like_classes(values[:, -1])
     if is_image(count - 1, shape):
         if first == last:
             raise InputError(
                 f"its {count} columns are an image and one more, but which holds the labels is unclear; "
-                "give --label-column first, last or none"
+                "give `label_column=` as first, last or none"
             )
         return slice(1, None) if first else slice(-1)
     for classes in range(2, min(count, MOST_NUMERIC_CLASSES + 1)):
@@ -101,10 +122,10 @@ def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> 
             return slice(-classes)
     if shape is None:
         end = "last" if last and not first else "first"
-        as_signal = "" if first or last else f"; if all are values, give --label-column none --shape 1x{count}"
+        as_signal = "" if first or last else f"; if all are values, give `label_column='none', shape='1x{count}'`"
         raise InputError(
             f"its rows of {count} values are no square image. If the {end} is a label and the others a signal, give "
-            f"--label-column {end} --shape 1x{count - 1}{as_signal}"
+            f"`label_column='{end}', shape='1x{count - 1}'`{as_signal}"
         )
     return slice(None)
 
@@ -124,16 +145,21 @@ def _refuse_totals(table: Table, columns: list[int]) -> None:
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
     """Whole numbers in the least type that holds them."""
-    least, largest = values.min(), values.max()
+    least = values.min()
+    largest = values.max()
     if max(-least, largest) >= 2**31:
         return values
-    whole = values.astype(np.int32 if least < 0 or largest >= 2**16 else np.uint8 if largest < 2**8 else np.uint16)
+    if least < 0 or largest >= 2**16:
+        whole = values.astype(np.int32)
+    else:
+        whole = values.astype(np.uint8 if largest < 2**8 else np.uint16)
     return whole if (whole == values).all() else values
 
 
 def _numbered_order(names: list[str]) -> list[int] | None:
     """The order of headings such as pixel0, pixel1 and pixel10, if they stand in another."""
-    stems, numbers = zip(*((stem := name.rstrip("0123456789"), name[len(stem) :][:18]) for name in names))
+    stems = [name.rstrip("0123456789") for name in names]
+    numbers = [name.removeprefix(stem)[:18] for name, stem in zip(names, stems)]
     if len(set(stems)) > 1 or not all(numbers) or len(set(numbers)) < len(numbers):
         return None
     order = sorted(range(len(names)), key=lambda i: int(numbers[i]))
@@ -148,7 +174,7 @@ def _labels(table: Table, columns: list[int], headings: list[str | None]) -> np.
         if is_one_hot(values):
             return from_one_hot(values, [headings[i] for i in columns])
     choices = shown([headings[i] or i + 1 for i in columns])
-    raise InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with --label-column")
+    raise InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`")
 
 
 def _cells(table: Table, column: int) -> list[str]:

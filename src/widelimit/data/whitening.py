@@ -12,15 +12,34 @@ from widelimit.runtime import require_memory
 
 
 class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
-    """Centres images and multiplies them by (C + regularization * mean(diag C) * Id)^(-1/2), C their covariance.
+    """Centres images and multiplies them by `(C + regularization * mean(diag C) * Id)^(-1/2)`, C their covariance.
 
-    Images keep their shape, and so do flat rows.
+    It is a scikit-learn transformer. Images keep their shape, and so do flat rows.
+
+    Args:
+        regularization: Relative to the mean variance of a pixel. The larger, the less it whitens.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.ZCA().fit_transform(np.random.default_rng(0).random((20, 3, 4, 4))).shape
+    (20, 3, 4, 4)
     """
 
     def __init__(self, *, regularization: float = 0.1) -> None:
         self.regularization = regularization
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the mean and the covariance.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            y: Ignored, and there for pipelines.
+
+        >>> import widelimit as wl
+        >>> zca = wl.ZCA().fit([[0.0, 1.0], [2.0, 3.0], [4.0, 8.0]])
+        >>> zca.mean_
+        array([2., 4.])
+        """
         with all_or_nothing(self) as draft:
             draft._fit(X)
         return self
@@ -36,14 +55,26 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
             variances = deviations**2
         else:
             variances, vectors = np.linalg.eigh(rows.T @ rows)
-            variances, self.components_ = np.maximum(variances, 0), vectors.T
+            variances = np.maximum(variances, 0)
+            self.components_ = vectors.T
         variance = variances.sum() / rows.shape[1]
         all_equal = variance <= 1e-26 * np.mean(self.mean_**2)
         ridge = 1.0 if all_equal else regularization * variance
         # Directions that the training images do not span get the null gain.
-        self.gains_, self.null_gain_ = (variances + ridge) ** -0.5, ridge**-0.5
+        self.gains_ = (variances + ridge) ** -0.5
+        self.null_gain_ = ridge**-0.5
 
     def transform(self, X: Any) -> np.ndarray:
+        """The whitened images, in the shape of `X`.
+
+        Args:
+            X: Images of the shape that was fitted.
+
+        >>> import widelimit as wl
+        >>> zca = wl.ZCA().fit([[0.0, 1.0], [2.0, 3.0], [4.0, 8.0]])
+        >>> zca.transform([[2.0, 4.0]])
+        array([[0., 0.]])
+        """
         check_is_fitted(self)
         X = validate_data(self, X, allow_nd=True, dtype=float, reset=False)
         if X.shape[1:] != self.mean_.shape:

@@ -12,17 +12,28 @@ import numpy as np
 from widelimit.errors import InputError, one_of, shown
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
-from widelimit.model.lowering import SMALLER_IMAGES, lower
-from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Activate, Average, Convolve, Step, walk
+from widelimit.model.network import Network, checked_network, steps_of
+from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.model.steps import Activate, Average, Convolve, Steps, mixes_offsets, walk
 from widelimit.model.underflow import MARGIN
 
+KINDS = ("nngp", "ntk")
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
 DEEPEST_FLOAT32_NTK = 256
 NO_POSITIONS = (
     "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
     "before it (mean pooling is one of the readouts), or use images that keep positions"
 )
+
+
+def checked_precision(dtype: Any) -> str:
+    try:
+        precision = np.dtype(np.float64 if dtype is None else dtype).name
+    except TypeError:
+        precision = str(dtype).removeprefix("torch.")
+    if precision not in ("float32", "float64"):
+        raise InputError(f"dtype: expected float32 or float64, got {shown(dtype)}")
+    return precision
 
 
 @dataclass(frozen=True)
@@ -39,13 +50,8 @@ class Task:
     def checked(
         cls, net: Network, shape: Sequence[int], kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
     ) -> "Task":
-        try:
-            precision = np.dtype(np.float64 if dtype is None else dtype).name
-        except TypeError:
-            precision = str(dtype).removeprefix("torch.")
-        if precision not in ("float32", "float64"):
-            raise InputError(f"dtype: expected float32 or float64, got {shown(dtype)}")
-        kind = one_of("kind", kind, ("nngp", "ntk"))
+        precision = checked_precision(dtype)
+        kind = one_of("kind", kind, KINDS)
         task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts))
         task._check_readouts()
         task._check_positions()
@@ -55,7 +61,8 @@ class Task:
     def _check_readouts(self) -> None:
         if len(set(self.readouts)) < 2:
             return
-        window, place = self.readout_steps[0].window, self.steps[-1].path
+        window = self.readout_steps[0].window
+        place = self.steps[-1].path
         if not window.axes:
             raise InputError(f"{place}: {NO_POSITIONS}")
         if window.inputs == 1:  # the network is sound, for larger images
@@ -66,7 +73,7 @@ class Task:
         depth = sum(isinstance(step, Activate) for step in walk(self.steps))
         if self.kind == "ntk" and self.dtype == "float32" and depth > DEEPEST_FLOAT32_NTK:
             warnings.warn(
-                f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use dtype='float64'",
+                f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use `dtype='float64'`",
                 stacklevel=5,
             )
 
@@ -74,29 +81,32 @@ class Task:
         """Before any planning, which is itself slow at such sizes."""
         last_steps = self.readout_steps if self.readouts else self.steps[-1:]
         for step in walk(self.steps[:-1] + last_steps):
-            if not isinstance(step, Convolve | Average):
-                continue
-            if step.mixes_offsets and step.window.inputs > MAX_PAIRED_POSITIONS:
+            pairs_positions = mixes_offsets(step)
+            if isinstance(step, Convolve | Average) and pairs_positions and step.window.inputs > MAX_PAIRED_POSITIONS:
                 raise InputError(
                     f"{step.path}: pooling and correlated weights need every pair of its {step.window.inputs:,} "
                     f"positions, and take at most {MAX_PAIRED_POSITIONS:,} (512x512); {SMALLER_IMAGES}"
                 )
 
     @functools.cached_property
-    def steps(self) -> tuple[Step, ...]:
-        return lower(self.net.layers, self.shape[1:])
+    def steps(self) -> Steps:
+        return steps_of(self.net, self.shape[1:])
 
     @functools.cached_property
     def readout_steps(self) -> tuple[Convolve, ...]:
         """The alternatives to the last step."""
         nets = (self.net.with_readout(correlation) for correlation in self.readouts)
-        last_steps = (lower(net.layers, self.shape[1:])[-1] for net in nets)
+        last_steps = (steps_of(net, self.shape[1:])[-1] for net in nets)
         return tuple(step for step in last_steps if isinstance(step, Convolve))
 
     @property
     def entry_shape(self) -> tuple[int, ...]:
         """What the kernel holds for one pair of images."""
         return (len(self.readouts),) if self.readouts else self.steps[-1].spatial * 2
+
+    @property
+    def itemsize(self) -> int:
+        return np.dtype(self.dtype).itemsize
 
     @property
     def entries(self) -> int:
@@ -115,7 +125,7 @@ class Task:
 
     @property
     def _or_float64(self) -> str:
-        return ", or use dtype='float64'" if self.dtype == "float32" else ""
+        return ", or use `dtype='float64'`" if self.dtype == "float32" else ""
 
 
 class Engine(Protocol):
@@ -132,7 +142,10 @@ class Engine(Protocol):
     def prepare(self, images: np.ndarray, threads: int) -> Any: ...
 
     def tile(self, left: Any, rows: slice, right: Any, columns: slice, stop: np.ndarray) -> np.ndarray:
-        """Shape (rows, columns, entries). Gives up early once another thread sets stop[0]."""
+        """Shape (rows, columns, entries). Gives up early once another thread sets stop[0].
+
+        Where `left is right`, the panel meets itself, and a row and a column of one index are one image.
+        """
 
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         """Shape (images, entries)."""

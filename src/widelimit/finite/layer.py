@@ -8,63 +8,51 @@ import math
 
 import numpy as np
 
+from widelimit.finite.costs import LayerCosts
+from widelimit.finite.widths import Channels
 from widelimit.model.arrays import take
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import Convolve
 
-# Rough seconds for one normal draw, one multiply-add inside BLAS, and one array element moved.
-NORMAL, PRODUCT, MOVE = 1.2e-8, 5e-11, 2e-9
-
 
 class FiniteLayer:
-    def __init__(self, step: Convolve, images: int, channels: tuple[int, int], method: str) -> None:
-        self.step, self.images, (self.inputs, self.outputs) = step, images, channels
-        offsets, size, source = step.window.offsets, images * step.positions, images * step.window.inputs
-        rank = offsets if step.prior.independent else step.prior.root.shape[1]
-        features = size * offsets * self.inputs * (2 * MOVE + step.mixes_offsets * rank * PRODUCT)
-        by_features = features + size**2 * rank * self.inputs * PRODUCT
-        per_offset = 6 * MOVE + offsets * PRODUCT if step.mixes_offsets else 3 * MOVE
-        by_moment = source**2 * (self.inputs * PRODUCT + 2 * MOVE) + offsets * size**2 * per_offset
-        self._by_features = by_features <= by_moment or step.window.covers_input
-        self.covariance_seconds = by_features if self._by_features else by_moment
-        seconds = {
-            "weights": features + rank * self.inputs * self.outputs * (NORMAL + size * PRODUCT),
-            "chain": self.covariance_seconds + size**3 * 4 * PRODUCT + size * self.outputs * (NORMAL + size * PRODUCT),
-        }
-        self.method = min(seconds, key=seconds.__getitem__) if method == "auto" else method
-        self.seconds = seconds[self.method] + 3 * MOVE * size * self.outputs
-        patches = 2 * size * offsets * self.inputs
-        moments = 3 * source**2 + 3 * size * source * (offsets if step.mixes_offsets else 1)
-        self.covariance_values = source * self.inputs + 3 * size**2 + (patches if self._by_features else moments)
-        weights = source * self.inputs + patches + rank * self.inputs * self.outputs
-        self.values = 3 * size * self.outputs + (weights if self.method == "weights" else self.covariance_values)
+    def __init__(self, step: Convolve, images: int, channels: Channels, method: str) -> None:
+        self.step = step
+        self.images = images
+        self.channels = channels
+        costs = LayerCosts(step, images, channels)
+        self.method = costs.cheaper_method() if method == "auto" else method
+        self._uses_features = costs.prefers_features()
+        self.draw_cost = costs.draw(self.method)
+        self.covariance_cost = costs.covariance()
 
     def draw(self, activations: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         factor = _roots(self.covariance(activations)) if self.method == "chain" else self._features(activations)
-        out = factor @ rng.standard_normal((draws, factor.shape[-1], self.outputs))
+        out = factor @ rng.standard_normal((draws, factor.shape[-1], self.channels.outputs))
         if self.method == "weights" and self.step.bias_var:
-            out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, 1, self.outputs))
-        return out.reshape(draws, self.images, -1, self.outputs)
+            out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, 1, self.channels.outputs))
+        return out.reshape(draws, self.images, -1, self.channels.outputs)
 
     def covariance(self, activations: np.ndarray) -> np.ndarray:
         """Of one output channel given the activations (thesis, Lemma 2.1), indexed by image * positions + position."""
-        if self._by_features:
+        if self._uses_features:
             features = self._features(activations)
             return features @ features.mT + self.step.bias_var
         draws, n, positions, _ = activations.shape
         rows = activations.reshape(draws, n * positions, -1)
-        moment = (rows @ rows.mT / self.inputs).reshape(draws, n, positions, n, positions)
+        moment = (rows @ rows.mT / self.channels.inputs).reshape(draws, n, positions, n, positions)
         moved = self.step.transport(moment.swapaxes(2, 3)).swapaxes(2, 3)
         return moved.reshape(draws, n * self.step.positions, -1) + self.step.bias_var
 
     def _features(self, activations: np.ndarray) -> np.ndarray:
         """R^T applied to each patch, so that the convolution with W = R U is this times U."""
-        prior, window = self.step.prior, self.step.window
+        prior = self.step.prior
+        window = self.step.window
         if isinstance(prior, Stationary) and prior.independent:
-            scale = math.sqrt(prior.weight_var / (window.offsets * self.inputs))
+            scale = math.sqrt(prior.weight_var / (window.offsets * self.channels.inputs))
             features = take(activations * scale, window.patches.T, -2)
         else:
-            features = (prior.root.T / math.sqrt(self.inputs)) @ take(activations, window.patches.T, -2)
+            features = (prior.root.T / math.sqrt(self.channels.inputs)) @ take(activations, window.patches.T, -2)
         return features.reshape(len(activations), self.images * window.outputs, -1)
 
 

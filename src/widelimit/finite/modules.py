@@ -7,18 +7,33 @@ from typing import Any
 from widelimit.errors import InputError, lengths, shown
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.correlations import Correlation
-from widelimit.model.layers import Dense
-from widelimit.model.lowering import lower
-from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Convolve
+from widelimit.model.layers.convolution import Dense
+from widelimit.model.network import Network, steps_of
+from widelimit.model.steps import random_steps
 from widelimit.runtime import optional_package, random_generator
 
 
 def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outputs: int = 1, seed: Any = None) -> Any:
-    """A trainable `torch.nn.Module` from (n, *input_shape) to (n, outputs, *spatial), drawn from the prior.
+    """A trainable finite network in PyTorch, drawn from the prior.
 
     Its parameters are the standard normal U of W = R U / sqrt(channels), so its tangent kernel tends to
-    `kernel(kind="ntk")`. Without a `seed`, it uses PyTorch's global generator.
+    `kernel(kind="ntk")`.
+
+    Args:
+        net: The network.
+        input_shape: Of one image, `(channels, *spatial)`.
+        width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
+        outputs: The channels of the last layer.
+        seed: A whole number or a NumPy `Generator`. By default, PyTorch's global generator is used.
+
+    Returns:
+        A `torch.nn.Module` from `(n, *input_shape)` to `(n, outputs, *spatial)`.
+
+    >>> import torch
+    >>> import widelimit as wl
+    >>> module = wl.torch_module(wl.preset("digits"), (1, 8, 8), width=16, outputs=10, seed=0)
+    >>> module(torch.ones(2, 1, 8, 8)).shape
+    torch.Size([2, 10])
     """
     torch = optional_package("torch", "torch", "torch_module")
     from widelimit.finite.torch_layers import FiniteModule
@@ -26,7 +41,7 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     shape = lengths("input_shape", input_shape)
     if not shape:
         raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
-    steps = lower(checked_network(net).layers, shape[1:])
+    steps = steps_of(net, shape[1:])
     generator = None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
     return FiniteModule(steps, shape, count_channels(steps, shape[0], width, outputs), int(outputs), generator)
 
@@ -41,7 +56,21 @@ def correlated_normal_(
 ) -> Any:
     """Fill the weight of a Conv1d, Conv2d or Conv3d in place, giving each filter covariance Sigma / (input channels).
 
-    The options are those of `Conv`. As in `torch.nn.init`, the tensor is returned.
+    Args:
+        tensor: The weight, `(outputs, inputs, *size)`.
+        weight_var: The sum of Sigma's entries, 1 by default.
+        correlation: Between the weights of one filter. By default they are independent.
+        covariance: Sigma itself, `(offsets, offsets)`, in the place of `weight_var` and `correlation`.
+        generator: A `torch.Generator`. By default, the global one.
+
+    Returns:
+        The tensor, as the functions of `torch.nn.init` do.
+
+    >>> import torch
+    >>> import widelimit as wl
+    >>> weight = wl.correlated_normal_(torch.nn.Conv2d(16, 32, 3).weight, correlation=wl.MeanPool())
+    >>> torch.allclose(weight[..., 0, 0], weight[..., 2, 1], atol=1e-6)
+    True
     """
     torch = optional_package("torch", "torch", "correlated_normal_")
     if not torch.is_tensor(tensor) or tensor.ndim < 2 or not tensor.is_floating_point() or not tensor.numel():
@@ -49,8 +78,7 @@ def correlated_normal_(
             f"tensor: expected a weight (outputs, inputs, *size), such as conv.weight, got {shown(tensor)}"
         )
     net = Network(Dense(weight_var=weight_var, correlation=correlation, covariance=covariance))
-    (step,) = lower(net.layers, tuple(tensor.shape[2:]))
-    assert isinstance(step, Convolve)
+    (step,) = random_steps(steps_of(net, tuple(tensor.shape[2:])))
     with torch.no_grad(), torch.autocast(tensor.device.type, enabled=False):
         root = torch.as_tensor(step.prior.root / math.sqrt(tensor.shape[1])).to(tensor)
         standard = tensor.new_empty((*tensor.shape[:2], root.shape[1])).normal_(generator=generator)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,9 +11,8 @@ from widelimit.errors import InputError, one_of, whole_number
 from widelimit.finite.layer import FiniteLayer
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.images import checked_images
-from widelimit.model.lowering import lower
-from widelimit.model.network import Network, checked_network
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.network import Network, steps_of
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 from widelimit.model.underflow import check_underflow
 from widelimit.runtime import (
     map_on_threads,
@@ -38,13 +37,25 @@ def sample(
     method: str = "auto",
     threads: int | None = None,
 ) -> np.ndarray:
-    """The outputs of `draws` independent finite networks on the images: shape (draws, n, outputs, *spatial).
+    """The outputs of independent finite networks that are drawn from the prior.
 
-    `width` is one number, or one for each random layer but the last, counted depth first. `method` is "weights",
-    "chain" or "auto", which takes the cheaper for each layer; all have exactly the same law.
+    Args:
+        net: The network.
+        x: Images, `(n, channels, *spatial)`.
+        width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
+        draws: How many networks to draw.
+        outputs: The channels of the last layer.
+        seed: A whole number or a NumPy `Generator`. The result does not depend on the threads.
+        method: "weights" draws the weights, "chain" draws each layer from its covariance, and "auto" takes the cheaper
+            for each layer. All have exactly the same law.
+        threads: By default, all cores.
 
-    >>> from widelimit import preset
-    >>> sample(preset("digits"), np.ones((2, 1, 8, 8)), width=64, draws=5, outputs=3, seed=0).shape
+    Returns:
+        An array `(draws, n, outputs, *spatial)`, with the spatial axes of the network's output.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.sample(wl.preset("digits"), np.ones((2, 1, 8, 8)), width=64, draws=5, outputs=3, seed=0).shape
     (5, 2, 3)
     """
     network = FiniteNetwork(net, checked_images("x", x), width, outputs, method, threads)
@@ -57,17 +68,19 @@ class FiniteNetwork:
     def __init__(
         self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto", threads: int | None = None
     ) -> None:
-        self.steps, self._threads = lower(checked_network(net).layers, x.shape[2:]), thread_count(threads)
-        self._x, self._outputs = x.reshape(*x.shape[:2], -1).mT[None].astype(float), whole_number("outputs", outputs)
+        self.steps = steps_of(net, x.shape[2:])
+        self._threads = thread_count(threads)
+        self._x = x.reshape(*x.shape[:2], -1).mT[None].astype(float)
+        self._outputs = whole_number("outputs", outputs)
         check_underflow(self.steps, x, "float64")
         channels = count_channels(self.steps, x.shape[1], width, outputs)
         method = one_of("method", method, ("auto", "weights", "chain"))
-        random = [step for step in walk(self.steps) if isinstance(step, Convolve)]
-        self._layers = {step.path: FiniteLayer(step, len(x), channels[step.path], method) for step in random}
-        *hidden, last = self._layers.values()
+        self._layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in channels}
+        *hidden, self._last_layer = self._layers.values()
         self.is_gaussian = not hidden
-        self.covariance_seconds = sum(layer.seconds for layer in hidden) + last.covariance_seconds
-        self.covariance_bytes = 8 * max([last.covariance_values, *(layer.values for layer in hidden)])
+        costs = [*(layer.draw_cost for layer in hidden), self._last_layer.covariance_cost]
+        self.covariance_seconds = sum(cost.seconds for cost in costs)
+        self.covariance_bytes = 8 * max(cost.values for cost in costs)
 
     def outputs(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         def batch(size: int, rng: np.random.Generator) -> np.ndarray:
@@ -75,14 +88,19 @@ class FiniteNetwork:
             return values.mT.reshape(size, *shape)
 
         shape = (self._x.shape[1], self._outputs, *self.steps[-1].spatial)
-        return self._in_batches(batch, draws, shape, 8 * max(layer.values for layer in self._layers.values()), rng)
+        return self._in_batches(
+            batch, draws, shape, 8 * max(layer.draw_cost.values for layer in self._layers.values()), rng
+        )
 
     def covariances(self, draws: int, basis: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The last layer's covariance given all before it, in the given orthonormal basis, for each of the draws."""
+        """The last layer's covariance given all before it, in the given orthonormal basis, for each of the draws.
+
+        The network must end in that layer.
+        """
 
         def batch(size: int, rng: np.random.Generator) -> np.ndarray:
             activations = self._forward(self.steps[:-1], self._x, size, rng)
-            return basis.T @ self._layers[self.steps[-1].path].covariance(activations) @ basis
+            return basis.T @ self._last_layer.covariance(activations) @ basis
 
         return self._in_batches(batch, draws, (basis.shape[1],) * 2, self.covariance_bytes, rng)
 
@@ -90,15 +108,16 @@ class FiniteNetwork:
         for step in steps:
             match step:
                 case Convolve():
-                    values = self._layers[step.path].draw(values, draws, rng)
+                    values = self._layers[step].draw(values, draws, rng)
                 case Average():
                     values = step.apply(values, axis=-2)
                 case Activate():
                     values = step.activation(values)
-                case Add():  # the shortcut's actual rows, since adding covariances would be wrong at finite width
-                    values = self._forward(step.body, values, draws, rng) + self._forward(
-                        step.shortcut, values, draws, rng
-                    )
+                case Add():  # the branches' actual values, since adding covariances would be wrong at finite width
+                    branches = [self._forward(branch, values, draws, rng) for branch in step.branches.values()]
+                    values = sum(branches[1:], start=branches[0])
+                case _:
+                    assert_never(step)
         return values
 
     def _in_batches(
@@ -107,7 +126,8 @@ class FiniteNetwork:
         """Each batch has its own stream of random numbers, so the result does not depend on the threads."""
         require_memory(bytes_per_draw, "one draw of this network", "reduce the width, the images or their size")
         require_memory(8 * draws * math.prod(shape), f"the result of {draws:,} draws", "reduce the draws or the images")
-        out, size = np.empty((draws, *shape)), max(BATCH_BYTES // bytes_per_draw, 1)
+        out = np.empty((draws, *shape))
+        size = max(BATCH_BYTES // bytes_per_draw, 1)
 
         def jobs() -> Iterator[tuple[np.ndarray, np.random.Generator]]:
             for start in range(0, draws, size):

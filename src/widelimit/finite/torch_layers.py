@@ -1,7 +1,9 @@
-"""The four primitives as PyTorch modules, on tensors shaped (n, channels, *spatial)."""
+"""The steps as PyTorch modules, on tensors shaped (n, channels, *spatial)."""
 
 import math
-from collections.abc import Sequence
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import assert_never
 
 import torch
 from torch import Tensor, nn
@@ -22,12 +24,14 @@ class FiniteModule(nn.Module):
         self,
         steps: Sequence[Step],
         shape: tuple[int, ...],
-        channels: Channels,
+        channels: Mapping[Convolve, Channels],
         outputs: int,
         generator: torch.Generator | None,
     ) -> None:
         super().__init__()
-        self.input_shape, self.outputs, self.layers = shape, outputs, _chain(steps, channels, generator)
+        self.input_shape = shape
+        self.outputs = outputs
+        self.layers = _chain(steps, channels, generator)
 
     def forward(self, x: Tensor) -> Tensor:
         dtype = next(self.parameters()).dtype
@@ -38,27 +42,44 @@ class FiniteModule(nn.Module):
         return self.layers(x)[:, : self.outputs]
 
 
-def _chain(steps: Sequence[Step], channels: Channels, generator: torch.Generator | None) -> nn.Sequential:
-    modules: list[nn.Module] = []
+def _chain(
+    steps: Sequence[Step], channels: Mapping[Convolve, Channels], generator: torch.Generator | None
+) -> nn.Sequential:
+    """Each module is named for its layer's index, which saved state dictionaries rely on."""
+    modules: OrderedDict[str, nn.Module] = OrderedDict()
     for step in steps:
+        name = step.path.rpartition("[")[2].removesuffix("]")
+        while name in modules:  # a layer of several steps
+            name += "_"
         match step:
             case Convolve():
-                modules.append(RandomConv(step, *channels[step.path], generator))
-            case Average() | Activate():
-                modules.append(Fixed(step))
+                modules[name] = RandomConv(step, channels[step], generator)
+            case Average():
+                modules[name] = Mean(step)
+            case Activate():
+                modules[name] = Nonlinear(step)
             case Add():
-                modules.append(Sum(_chain(step.body, channels, generator), _chain(step.shortcut, channels, generator)))
-    return nn.Sequential(*modules)
+                modules[name] = Sum({key: _chain(each, channels, generator) for key, each in step.branches.items()})
+            case _:
+                assert_never(step)
+    return nn.Sequential(modules)
 
 
 class RandomConv(nn.Module):
-    def __init__(self, step: Convolve, inputs: int, outputs: int, generator: torch.Generator | None) -> None:
+    def __init__(self, step: Convolve, channels: Channels, generator: torch.Generator | None) -> None:
         super().__init__()
-        self.step, self.scale, root, rank = step, 1 / math.sqrt(inputs), None, step.window.offsets
+        if step.tangent_share is not None:
+            raise InputError(f"{step.path}: it is not in the NTK parameterisation, which alone torch_module has")
+        inputs, outputs = channels
+        self.step = step
+        self.scale = 1 / math.sqrt(inputs)
         if isinstance(step.prior, Stationary) and step.prior.independent:
+            root = None
+            rank = step.window.offsets
             self.scale *= math.sqrt(step.prior.weight_var / rank)
         else:
-            root, rank = torch.tensor(step.prior.root, dtype=torch.get_default_dtype()), step.prior.root.shape[1]
+            root = torch.tensor(step.prior.root, dtype=torch.get_default_dtype())
+            rank = root.shape[1]
         require_memory(12 * outputs * inputs * step.window.offsets, f"{step.path} at this width", "reduce the width")
         self.register_buffer("root", root)
         self.weight = nn.Parameter(torch.randn(outputs, inputs, rank, generator=generator))
@@ -70,38 +91,43 @@ class RandomConv(nn.Module):
         bias = None if self.bias is None else math.sqrt(self.step.bias_var) * self.bias
         if window.covers_input or len(window.axes) not in NATIVE:
             patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2)
-            return functional.linear(patches.mT, filters.flatten(1), bias).mT.reshape(
-                len(x), len(filters), *self.step.spatial
-            )
+            by_position = functional.linear(patches.mT, filters.flatten(1), bias)
+            return by_position.mT.reshape(len(x), len(filters), *self.step.spatial)
         for dim, axis in enumerate(window.axes, -len(window.axes)):
             x = take(x, axis.padded_positions(), dim)
-        strides, dilations = zip(*((axis.stride, axis.dilation) for axis in window.axes))
+        strides = [axis.stride for axis in window.axes]
+        dilations = [axis.dilation for axis in window.axes]
         return NATIVE[len(window.axes)](x, filters.unflatten(2, window.size), bias, strides, 0, dilations)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[1]}, {self.weight.shape[0]}, size={self.step.window.size}"
 
 
-class Fixed(nn.Module):
-    """Pooling or an activation."""
-
-    def __init__(self, step: Average | Activate) -> None:
+class Mean(nn.Module):
+    def __init__(self, step: Average) -> None:
         super().__init__()
         self.step = step
 
     def forward(self, x: Tensor) -> Tensor:
-        if isinstance(self.step, Activate):
-            return self.step.activation(x)
         return self.step.apply(x[..., None].flatten(2)).reshape(*x.shape[:2], *self.step.spatial)
 
     def extra_repr(self) -> str:
-        return self.step.activation.name if isinstance(self.step, Activate) else f"mean of {self.step.window.size}"
+        return f"size={self.step.window.size}"
 
 
-class Sum(nn.Module):
-    def __init__(self, body: nn.Module, shortcut: nn.Module) -> None:
+class Nonlinear(nn.Module):
+    def __init__(self, step: Activate) -> None:
         super().__init__()
-        self.body, self.shortcut = body, shortcut
+        self.activation = step.activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.body(x) + self.shortcut(x)
+        return self.activation(x)
+
+    def extra_repr(self) -> str:
+        return self.activation.name
+
+
+class Sum(nn.ModuleDict):
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = (branch(x) for branch in self.values())
+        return sum(others, start=first)

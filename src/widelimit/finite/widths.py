@@ -1,48 +1,67 @@
 """How many channels each random layer of a finite network has."""
 
 from collections.abc import Sequence
+from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from widelimit.errors import InputError, whole_number
-from widelimit.model.steps import Add, Convolve, Step, walk
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, random_steps
 
 Width = int | Sequence[int]
-Channels = dict[str, tuple[int, int]]  # into and out of each random layer, by its path
 
 
-def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: int) -> Channels:
+class Channels(NamedTuple):
+    inputs: int
+    outputs: int
+
+
+def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: int) -> dict[Convolve, Channels]:
     """The last random layer has `outputs` channels; or, if it is summed with another branch, as many as that has."""
     outputs = whole_number("outputs", outputs)
-    paths = [step.path for step in walk(tuple(steps)) if isinstance(step, Convolve)]
-    if not paths:
+    random = random_steps(steps)
+    if not random:
         raise InputError("layers: a finite network needs a random layer; add a Conv or Dense")
-    if isinstance(width, list | tuple) or np.ndim(width):
-        widths = [whole_number(f"width[{index}]", each) for index, each in enumerate(width)]  # type: ignore[arg-type]
-        if len(widths) != len(paths) - 1:
-            raise InputError(
-                f"width: expected one number, or {len(paths) - 1} (one for each random layer but the last), "
-                f"got {len(widths)}"
-            )
-    else:
-        widths = [whole_number("width", width)] * (len(paths) - 1)
-    leaving, entering = dict(zip(paths, widths)), {}
+    leaving = dict(zip(random, _hidden_widths(width, len(random) - 1)))
+    entering: dict[Convolve, int | None] = {}
 
     def follow(branch: Sequence[Step], channels: int | None) -> int | None:
+        """None stands for the last random layer's channels, which are still open."""
         for step in branch:
-            if isinstance(step, Convolve):
-                entering[step.path], channels = channels, leaving.get(step.path)
-            elif isinstance(step, Add):
-                body, shortcut = follow(step.body, channels), follow(step.shortcut, channels)
-                if body and shortcut and body != shortcut:
-                    raise InputError(
-                        f"{step.path}: the body has {body} channels and the shortcut {shortcut}; give summed branches "
-                        "one width, or put a Conv(1) in the shortcut"
+            match step:
+                case Convolve():
+                    entering[step] = channels
+                    channels = leaving.get(step)
+                case Add():
+                    channels = _common_width(
+                        step, {name: follow(each, channels) for name, each in step.branches.items()}
                     )
-                channels = body or shortcut
+                case Average() | Activate():
+                    pass
+                case _:
+                    assert_never(step)
         return channels
 
-    leaving[paths[-1]] = last = follow(steps, inputs) or outputs
+    last = follow(steps, inputs) or outputs
     if last < outputs:
         raise InputError(f"outputs: {outputs} is more than the {last} channels that the network ends with; widen it")
-    return {path: (entering[path] or last, leaving[path]) for path in paths}
+    return {step: Channels(entering[step] or last, leaving.get(step, last)) for step in random}
+
+
+def _hidden_widths(width: Width, count: int) -> list[int]:
+    if not (isinstance(width, list | tuple) or np.ndim(width)):
+        return [whole_number("width", width)] * count
+    widths = [whole_number(f"width[{index}]", each) for index, each in enumerate(width)]  # type: ignore[arg-type]
+    if len(widths) != count:
+        raise InputError(
+            f"width: expected one number, or {count} (one for each random layer but the last), got {len(widths)}"
+        )
+    return widths
+
+
+def _common_width(step: Add, widths: dict[str, int | None]) -> int | None:
+    known = {name: width for name, width in widths.items() if width}
+    if len(set(known.values())) > 1:
+        listed = " and ".join(f"the {name} has {width} channels" for name, width in known.items())
+        raise InputError(f"{step.path}: {listed}; give summed branches one width, or put a Conv(1) in the shortcut")
+    return next(iter(known.values()), None)

@@ -91,7 +91,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield None
         return
     if scheduler is not None and workers is not None:
-        raise InputError("--scheduler joins a cluster and --workers starts one; give only one of them")
+        raise InputError("`scheduler=` joins a cluster and `workers=` starts one; give only one of them")
     distributed = optional_package("distributed", "dask", "a cluster")
     if scheduler is not None:
         with distributed.Client(scheduler, timeout=10) as client:
@@ -99,7 +99,7 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         return
     with _deaf_to_interrupts():
         cluster = distributed.LocalCluster(
-            n_workers=whole_number("--workers", workers, most=1024),
+            n_workers=whole_number("workers", workers, most=1024),
             threads_per_worker=1,
             host="127.0.0.1",
             dashboard_address=None,

@@ -14,18 +14,20 @@ import numpy as np
 import torch
 
 from widelimit.engines.choice import ENGINES, choose_engine
-from widelimit.engines.recursion import cross_kernel, paired_kernel, variances_of
-from widelimit.engines.reference import ReferenceEngine
+from widelimit.engines.reference.engine import ReferenceEngine
+from widelimit.engines.reference.recursion import cross_kernel, paired_kernel, with_variances
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.problem import checked_problem, compute_kernel
 from widelimit.gram.tiles import Tile, gram_diagonal, slices, swapped, tiles
-from widelimit.model.lowering import SMALLER_IMAGES, lower
-from widelimit.model.network import Network, checked_network
+from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.parameters import parameter_path, with_parameters
+from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import require_memory
 
-CPU_TILE_WORK, DEVICE_TILE_WORK = 2**24, 2**28  # array elements that one tile's graph may hold
+# Array elements that one tile's graph may hold.
+CPU_TILE_WORK = 2**24
+DEVICE_TILE_WORK = 2**28
 
 
 def differentiable_kernel(
@@ -56,14 +58,17 @@ def differentiable_kernel(
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]
     job = _Job(task, list(values), diagonal, symmetric=x2 is None and not diagonal)
     name = one_of("engine", engine, ENGINES)
-    if images[0].device.type != "cpu" and name == "fused":
-        raise InputError(f"engine='fused' runs on the CPU, and the images are on {images[0].device}; use engine='auto'")
-    known = None
-    if images[0].device.type == "cpu" and name != "reference":
-        chosen = choose_engine(task, name)
-        known = (
-            gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(task, array1, array2, name, threads)
+    on_cpu = images[0].device.type == "cpu"
+    if name == "fused" and not on_cpu:
+        raise InputError(
+            f"`engine='fused'` runs on the CPU, and the images are on {images[0].device}; use `engine='auto'`"
         )
+    if name == "reference" or not on_cpu:
+        known = None
+    elif diagonal:
+        known = gram_diagonal(choose_engine(task, name), array1, threads)
+    else:
+        known = compute_kernel(task, array1, array2, name, threads)
     return _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
 
 
@@ -90,16 +95,20 @@ class _Job:
             return ((part, part) for part in slices(len(x1), pairs))
         return tiles((len(x1), len(x2)), (math.isqrt(pairs), math.isqrt(pairs)), self.symmetric)
 
-    def block(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
+    def block(self, tile: Tile, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
+        """`x1` and `x2` are the tile's own images."""
         fields = {
             path: value if path.endswith("covariance") else value.reshape(()) for path, value in zip(self.paths, values)
         }
-        steps = lower(self.task.net.layers, self.task.shape[1:], fields)
-        x1, x2 = (x.reshape(*x.shape[:2], -1) for x in (x1, x2))
-        variances = variances_of(steps, x1)
+        steps = steps_of(self.task.net, self.task.shape[1:], fields)
+        ntk = self.task.kind == "ntk"
+        left = with_variances(steps, x1.reshape(*x1.shape[:2], -1))
         if self.diagonal:
-            return paired_kernel(steps, x1, x1, variances, variances, self.task.kind == "ntk")
-        return cross_kernel(steps, x1, x2, variances, variances_of(steps, x2), self.task.kind == "ntk")
+            return paired_kernel(steps, left, left, same=True, ntk=ntk)
+        right = with_variances(steps, x2.reshape(*x2.shape[:2], -1))
+        rows, columns = tile
+        same = self.symmetric and rows == columns and np.eye(len(x1), dtype=bool)
+        return cross_kernel(steps, left, right, same, ntk)
 
     def mirrored(self, block: torch.Tensor) -> torch.Tensor:
         return swapped(block, self.task.steps[-1].positions)
@@ -109,10 +118,10 @@ class _Job:
         result = x1.new_empty((*leading, *self.task.entry_shape))  # not a view, so that users may change it in place
         out = result.view(*leading, self.task.entries)
         for rows, columns in self.tiles(x1, x2):
-            block = self.block(x1[rows], x2[columns], values)
+            block = self.block((rows, columns), x1[rows], x2[columns], values)
             if self.symmetric and rows == columns:
                 block = (block + self.mirrored(block)) / 2
-            out[(rows, columns)[: len(leading)]] = block
+            out[rows if self.diagonal else (rows, columns)] = block
             if self.symmetric:
                 out[columns, rows] = self.mirrored(block)
         largest = np.array(out.abs().max().item())
@@ -140,17 +149,19 @@ class _Kernel(torch.autograd.Function):
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
         if torch.is_grad_enabled():
             raise InputError("the kernel has first derivatives only; do not ask for create_graph or a Hessian")
-        job, inputs, wanted = ctx.job, ctx.saved_tensors, ctx.needs_input_grad[2:]
+        job = ctx.job
+        inputs = ctx.saved_tensors
+        wanted = ctx.needs_input_grad[2:]
         totals = [torch.zeros_like(value) if needed else None for value, needed in zip(inputs, wanted)]
         upstream = upstream.reshape(*upstream.shape[: 1 if job.diagonal else 2], -1)
         for rows, columns in job.tiles(*inputs[:2]):
             weight = upstream[rows] if job.diagonal else upstream[rows, columns]
             if job.symmetric and rows != columns:
                 weight = weight + job.mirrored(upstream[columns, rows])
-            parts = [rows, columns, *[...] * len(job.paths)]
+            parts = [rows, columns, *(... for _ in job.paths)]
             leaves = [value[part].detach().requires_grad_(needed) for value, part, needed in zip(inputs, parts, wanted)]
             with torch.enable_grad(), _full_precision(upstream):
-                block = job.block(leaves[0], leaves[1], leaves[2:])
+                block = job.block((rows, columns), leaves[0], leaves[1], leaves[2:])
                 if block.requires_grad:  # into the leaves alone, and not into what an activation closes over
                     block.backward(weight, inputs=[leaf for leaf in leaves if leaf.requires_grad])
             for total, part, leaf in zip(totals, parts, leaves):

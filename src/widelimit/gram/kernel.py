@@ -27,16 +27,26 @@ def kernel(
     threads: int | None = None,
     params: Mapping[str, Array] | None = None,
 ) -> Array:
-    """The covariance (`kind="nngp"`) or the tangent kernel (`"ntk"`) of the infinite network's outputs.
+    """The exact kernel of the infinitely wide network, between every image of `x1` and every image of `x2`.
 
-    Images are (n, channels, *spatial), and are never rescaled. The result is (n1, n2), or
-    (n1, n2, *spatial, *spatial) where the output keeps positions. NumPy input is computed in float64 unless `dtype`
-    says float32. PyTorch input keeps its device and its dtype (16 bits become float32), and the result is
-    differentiable in the images and in `params`: tensors that override fields, such as
-    `{"layers[0].weight_var": t}`.
+    Given PyTorch tensors, it returns one on their device, which is differentiable in the images and in `params`.
 
-    >>> from widelimit import Dense, Network, ReLU
-    >>> kernel(Network(Dense(weight_var=2.0), ReLU(), Dense()), [[1.0, 1.0], [1.0, -1.0]]).round(4)
+    Args:
+        net: The network.
+        x1: Images, `(n1, channels, *spatial)`. They are never rescaled.
+        x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
+        engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
+        threads: By default, all cores.
+        params: Tensors in the place of the network's fields, such as `{"layers[0].weight_var": t}`.
+
+    Returns:
+        An array `(n1, n2)`, or `(n1, n2, *spatial, *spatial)` where the network's output keeps positions.
+
+    >>> import widelimit as wl
+    >>> net = wl.Network(wl.Dense(weight_var=2.0), wl.ReLU(), wl.Dense())
+    >>> wl.kernel(net, [[1.0, 1.0], [1.0, -1.0]]).round(4)
     array([[1.    , 0.3183],
            [0.3183, 1.    ]])
     """
@@ -56,7 +66,24 @@ def kernel_diagonal(
     threads: int | None = None,
     params: Mapping[str, Array] | None = None,
 ) -> Array:
-    """k(x, x) for each image alone: shape (n,), or (n, *spatial, *spatial). The options are those of `kernel`."""
+    """The kernel of each image with itself, in time that is linear in their number. It takes tensors as `kernel` does.
+
+    Args:
+        net: The network.
+        x: Images, `(n, channels, *spatial)`.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
+        engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
+        threads: By default, all cores.
+        params: Tensors in the place of the network's fields, such as `{"layers[0].weight_var": t}`.
+
+    Returns:
+        An array `(n,)`, or `(n, *spatial, *spatial)` where the network's output keeps positions.
+
+    >>> import widelimit as wl
+    >>> wl.kernel_diagonal(wl.Network(wl.Dense(weight_var=2.0), wl.ReLU(), wl.Dense()), [[1.0], [3.0]]).round(4)
+    array([1., 9.])
+    """
     if params or is_torch_array(x):
         return _differentiable(net, x, None, True, kind, dtype, engine, threads, params)
     task, x, _ = checked_problem(net, x, None, kind, dtype)
@@ -74,7 +101,27 @@ def readout_kernels(
     engine: str = "auto",
     threads: int | None = None,
 ) -> np.ndarray:
-    """The kernel for each correlation of the last layer, from one pass of the network: shape (n1, n2, readouts)."""
+    """The kernel for each of several correlations in the last layer, from one pass of the network.
+
+    Args:
+        net: A network that ends in a `Dense` whose input has positions.
+        x1: Images, `(n1, channels, *spatial)`. They are never rescaled.
+        x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
+        readouts: The correlations that take the place of the last layer's in turn.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        dtype: "float64", the default, or "float32".
+        engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
+        threads: By default, all cores.
+
+    Returns:
+        An array `(n1, n2, len(readouts))`.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> readouts = [wl.Independent(), wl.Matern(2.0), wl.MeanPool()]
+    >>> wl.readout_kernels(wl.preset("digits"), np.ones((5, 1, 8, 8)), readouts=readouts).shape
+    (5, 5, 3)
+    """
     if not len(readouts):
         raise InputError("readouts: expected at least one correlation, such as [Independent(), Matern(4.0)]")
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)

@@ -40,19 +40,42 @@ def store_gram(
     tile: int | None = None,
     client: Any = None,
 ) -> StoredGram:
-    """Compute `kernel` (or `readout_kernels`) into a Zarr store, and return it open. Calling it again resumes.
+    """Compute a kernel into a Zarr store on disk. Calling it again resumes from the tiles that are finished.
 
-    `tile` is the side of a new store's tiles. With a `distributed.Client`, the tiles run on its workers.
+    Args:
+        path: The store's folder. One that holds another kernel is refused, and left as it is.
+        net: The network.
+        x1: Images, `(n1, channels, *spatial)`. They are never rescaled.
+        x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        dtype: "float64", the default, or "float32".
+        engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
+        threads: By default, all cores.
+        readouts: Correlations, to store what `readout_kernels` gives.
+        tile: The side of a new store's tiles. By default, some seconds of work.
+        client: A `distributed.Client`, on whose workers the tiles then run.
+
+    Returns:
+        The open store, a `StoredGram` of the shape that `kernel` or `readout_kernels` gives.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.store_gram("digits.zarr", wl.preset("digits"), np.ones((5, 1, 8, 8))).shape
+    (5, 5)
     """
     path = local_path(path)
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
-    chosen, others = choose_engine(task, engine), x1 if x2 is None else x2
-    side = tile_side(chosen, len(x1), None if x2 is None else len(x2)) if tile is None else whole_number("tile", tile)
+    chosen = choose_engine(task, engine)
+    others = x1 if x2 is None else x2
+    if tile is None:
+        side = tile_side(chosen, len(x1), None if x2 is None else len(x2))
+    else:
+        side = whole_number("tile", tile)
     side = min(side, max(len(x1), len(others)))
-    require_memory(3 * side**2 * task.entries * np.dtype(task.dtype).itemsize, "one tile", "choose a smaller tile")
+    require_memory(3 * side**2 * task.entries * task.itemsize, "one tile", "choose a smaller tile")
     # A trial finds a scale that is out of range early, and fills Numba's unlocked cache before any worker wants it.
     task.check_scale(gram_matrix(chosen, x1[:1], None, 1))
-    store = StoreWriter(path, chosen, x1, x2, side)
+    store = StoreWriter(path, task, x1, x2, side)
 
     def images(place: Tile) -> tuple[np.ndarray, np.ndarray | None]:
         return x1[place[0]], None if x2 is None and place[0] == place[1] else others[place[1]]
@@ -82,9 +105,9 @@ def store_gram(
 
 
 def tile_side(engine: Engine, n1: int, n2: int | None) -> int:
-    entry_bytes = engine.task.entries * np.dtype(engine.task.dtype).itemsize
+    entry_bytes = engine.task.entries * engine.task.itemsize
     side = max(math.sqrt(TILE_SECONDS / engine.seconds_per_pair), math.sqrt(pair_count(n1, n2) / MAX_TILES))
-    unit = WHOLE_VECTORS if engine.name == "fused" else 1
+    unit = WHOLE_VECTORS if engine.lanes > 1 else 1
     return max(min(math.ceil(side / unit) * unit, math.isqrt(TILE_BYTES // entry_bytes)), 1)
 
 

@@ -1,6 +1,6 @@
 """A Gram matrix on disk: a Zarr array with one checksummed chunk for each tile.
 
-A tile's file appears by rename, so it is whole or absent. Of a symmetric matrix only the lower tiles are written.
+A tile's file appears by rename, so it is whole or absent. Of a symmetric matrix no tile above the diagonal is written.
 """
 
 import json
@@ -29,7 +29,13 @@ def store_seal(shape: Sequence[int], chunks: Sequence[int], dtype: str, about: M
 
 
 class StoredGram:
-    """A stored Gram matrix. `numpy.asarray` reads all of it; slices and `@` read a tile at a time."""
+    """A stored Gram matrix. `numpy.asarray` reads all of it; integers, slices and `@` read a tile at a time.
+
+    Attributes:
+        path: Its folder.
+        shape: `(n1, n2)`, and then the axes of positions or readouts if it has them.
+        dtype: Its precision.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.path = local_path(path)
@@ -91,16 +97,19 @@ class StoredGram:
         """Rows and columns by integer or slice."""
         self._check_unchanged()
         index = index if isinstance(index, tuple) else (index,)
-        wanted, rest = (*index, slice(None), slice(None))[:2], index[2:]
+        wanted = (*index, slice(None), slice(None))[:2]
+        rest = index[2:]
         if not all(isinstance(each, int | np.integer | slice) for each in wanted):
             raise IndexError("a stored Gram matrix takes integers and slices; numpy.asarray gives an ordinary array")
         rows, columns = (np.atleast_1d(np.arange(n)[each]) for n, each in zip(self.shape, wanted))
-        shape, side = (len(rows), len(columns), *self.shape[2:]), self._side
+        shape = (len(rows), len(columns), *self.shape[2:])
+        side = self._side
         require_memory(np.prod(shape, dtype=float) * self.dtype.itemsize, f"reading {self.path}", "read slices of it")
         out = np.empty(shape, self.dtype)
         for i in np.unique(rows // side).tolist():
             for j in np.unique(columns // side).tolist():
-                down, across = slice(i * side, (i + 1) * side), slice(j * side, (j + 1) * side)
+                down = slice(i * side, (i + 1) * side)
+                across = slice(j * side, (j + 1) * side)
                 above = self._symmetric and j > i
                 block = swapped(self._whole((across, down)), self._positions) if above else self._whole((down, across))
                 here = np.ix_(rows // side == i, columns // side == j)
@@ -188,7 +197,19 @@ class StoredGram:
 
 
 def open_gram(path: PathLike) -> StoredGram:
-    """A finished stored Gram matrix, after checking every tile."""
+    """Open a finished store, after checking every tile.
+
+    Args:
+        path: The folder that `store_gram` or the command wrote.
+
+    Returns:
+        A `StoredGram` of shape `(n1, n2, ...)`.
+
+    >>> import widelimit as wl
+    >>> _ = wl.store_gram("dense.zarr", wl.Network(wl.Dense()), [[1.0], [2.0]])
+    >>> wl.open_gram("dense.zarr")[1]
+    array([2., 4.])
+    """
     store = StoredGram(path)
     down, across = store._grid()
     total = down * (down + 1) // 2 if store._symmetric else down * across

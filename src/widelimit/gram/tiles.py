@@ -7,7 +7,7 @@ import numpy as np
 
 from widelimit.engines.task import Engine, Task
 from widelimit.model.arrays import Array
-from widelimit.model.lowering import SMALLER_IMAGES
+from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import map_on_threads, require_memory, thread_count, total_memory
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
@@ -18,12 +18,12 @@ def slices(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
-def tiles(shape: tuple[int, int], tile_shape: tuple[int, int], lower: bool) -> Iterator[Tile]:
-    """With `lower`, only those that reach the lower triangle."""
+def tiles(shape: tuple[int, int], tile_shape: tuple[int, int], symmetric: bool) -> Iterator[Tile]:
+    """Of a symmetric matrix, only those that reach the diagonal or lie below it."""
     for columns in slices(shape[1], tile_shape[1]):
-        yield from (
-            (rows, columns) for rows in slices(shape[0], tile_shape[0]) if not lower or rows.stop > columns.start
-        )
+        for rows in slices(shape[0], tile_shape[0]):
+            if rows.stop > columns.start or not symmetric:
+                yield rows, columns
 
 
 def pair_count(n1: int, n2: int | None) -> int:
@@ -58,19 +58,20 @@ def gram_matrix(
     threads: int | None,
     advance: Callable[[float], None] = lambda pairs: None,
 ) -> np.ndarray:
-    """Shape (n1, n2, *entry_shape). Without x2, the lower triangle is computed and mirrored."""
-    task, threads, size = engine.task, usable_threads(engine, threads), panel_size(engine)
+    """Shape (n1, n2, *entry_shape). Without x2, the entries above the diagonal are mirrored from those below."""
+    task = engine.task
+    threads = usable_threads(engine, threads)
+    size = panel_size(engine)
     others = x1 if x2 is None else x2
     shape = (len(x1), len(others), *task.entry_shape)
-    remedy = "use fewer images, end the network in Dense, or write it to a store (store_gram, or -o k.zarr)"
-    require_memory(math.prod(shape) * np.dtype(task.dtype).itemsize, f"a kernel of shape {shape}", remedy)
+    remedy = "use fewer images, end the network in Dense, or write it to a store (a .zarr)"
+    require_memory(math.prod(shape) * task.itemsize, f"a kernel of shape {shape}", remedy)
     out = np.empty((*shape[:2], task.entries), task.dtype)
     for rows in slices(len(x1), size):
         left = engine.prepare(x1[rows], threads)
         for columns in slices(rows.stop if x2 is None else len(x2), size):
-            lower = x2 is None and rows == columns
-            right = left if lower else engine.prepare(others[columns], threads)
-            _fill(engine, out[rows, columns], left, right, lower, threads, advance)
+            right = left if x2 is None and rows == columns else engine.prepare(others[columns], threads)
+            _fill(engine, out[rows, columns], left, right, threads, advance)
             del right
     if x2 is None:
         _mirror(task, out)
@@ -78,8 +79,9 @@ def gram_matrix(
 
 
 def gram_diagonal(engine: Engine, x: np.ndarray, threads: int | None) -> np.ndarray:
-    task, threads = engine.task, usable_threads(engine, threads)
-    require_memory(len(x) * task.entries * np.dtype(task.dtype).itemsize, "the diagonal", "use fewer images")
+    task = engine.task
+    threads = usable_threads(engine, threads)
+    require_memory(len(x) * task.entries * task.itemsize, "the diagonal", "use fewer images")
     out = np.empty((len(x), task.entries), task.dtype)
     for part in slices(len(x), panel_size(engine)):
         out[part] = engine.diagonal(x[part], threads)
@@ -96,20 +98,19 @@ def swapped(block: Array, positions: int) -> Array:
     return by_position.swapaxes(0, 1).swapaxes(2, 3).reshape(block.shape[1], block.shape[0], *block.shape[2:])
 
 
-def _fill(
-    engine: Engine, out: np.ndarray, left: object, right: object, lower: bool, threads: int, advance: Callable
-) -> None:
+def _fill(engine: Engine, out: np.ndarray, left: object, right: object, threads: int, advance: Callable) -> None:
+    symmetric = left is right
     stop = np.zeros(1, bool)
 
     def fill_tile(tile: Tile) -> int:
         rows, columns = tile
         out[tile] = block = engine.tile(left, rows, right, columns, stop)
         engine.task.check_finite(block)
-        if lower:
+        if symmetric:
             return int(np.clip(np.arange(rows.start, rows.stop) + 1 - columns.start, 0, block.shape[1]).sum())
         return block.shape[0] * block.shape[1]
 
-    jobs = tiles((out.shape[0], out.shape[1]), engine.tile_shape, lower)
+    jobs = tiles((out.shape[0], out.shape[1]), engine.tile_shape, symmetric)
     for pairs in map_on_threads(fill_tile, jobs, threads, lambda: stop.fill(True)):
         advance(pairs)
 
@@ -117,7 +118,7 @@ def _fill(
 def _mirror(task: Task, out: np.ndarray) -> None:
     positions = task.steps[-1].positions
     side = max(256 // positions, 1)
-    for rows, columns in tiles((len(out), len(out)), (side, side), lower=True):
+    for rows, columns in tiles((len(out), len(out)), (side, side), symmetric=True):
         image = swapped(out[rows, columns], positions)
         if rows == columns:
             index = np.arange(len(image) * positions).reshape(-1, positions)

@@ -15,25 +15,26 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from widelimit.disk import DRAFT_SUFFIX, PathLike, local_path, remove_dead_drafts, replacing
-from widelimit.engines.task import Engine
+from widelimit.engines.task import Task
 from widelimit.errors import InputError
 from widelimit.gram.seals import seal_of
 from widelimit.gram.store import FORMAT, METADATA, StoredGram, store_seal
 from widelimit.gram.tiles import Tile, slices
 from widelimit.model import files
-from widelimit.model.activations import Activation
+from widelimit.model.nonlinearity import values_at_every_scale
+from widelimit.model.record import is_built_in
 from widelimit.model.steps import Activate, walk
 
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
 FORMAT_1_DRAFTS = "." + 32 * "[0-9a-f]" + DRAFT_SUFFIX  # the folders beside a store, in which that format was begun
 
 
-def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, str]:
-    """What must agree for two runs to share a store."""
-    task = engine.task
-    # Rounded, because libraries differ in a function's last digit.
-    model = files.to_dict(task.net.layers, lambda own: [own.name, own.values_on_grid().round(10).tolist()])["layers"]
-    readouts = files.to_dict(task.readouts)["layers"]
+def fingerprint(task: Task, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, str]:
+    """What must agree for two runs to share a store. It describes the matrix, and not how that is computed."""
+    model, readouts = (
+        files.to_dict(records, lambda own: own.code_fingerprint())["layers"]
+        for records in (task.net.layers, task.readouts)
+    )
     data = hashlib.sha256()
     for images in (x1,) if x2 is None else (x1, x2):
         data.update(json.dumps(images.shape).encode())
@@ -44,10 +45,9 @@ def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[s
         "data": data.hexdigest(),
         "kind": task.kind,
         "dtype": task.dtype,
-        "engine": engine.name,
     }
     activations = [step.activation for step in walk(task.steps) if isinstance(step, Activate)]
-    if own := [each.values_far_and_near() for each in activations if isinstance(each, Activation)]:
+    if own := [values_at_every_scale(each) for each in activations if not is_built_in(each)]:
         described["activation"] = seal_of(own)
     return described
 
@@ -55,9 +55,8 @@ def fingerprint(engine: Engine, x1: np.ndarray, x2: np.ndarray | None) -> dict[s
 class StoreWriter(StoredGram):
     """A store that is being filled. It is created if it does not exist, and refused if it holds something else."""
 
-    def __init__(self, path: PathLike, engine: Engine, x1: np.ndarray, x2: np.ndarray | None, side: int) -> None:
-        task = engine.task
-        wanted = fingerprint(engine, x1, x2)
+    def __init__(self, path: PathLike, task: Task, x1: np.ndarray, x2: np.ndarray | None, side: int) -> None:
+        wanted = fingerprint(task, x1, x2)
         shape = (len(x1), len(x1 if x2 is None else x2), *task.entry_shape)
         positions = task.steps[-1].positions
         folder = Path(os.path.realpath(local_path(path)))

@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from widelimit.disk import PathLike, local_path, replacing
+from widelimit.engines.task import Task
 from widelimit.errors import InputError, shown
 from widelimit.model.network import Network
 from widelimit.npy import read_npy
@@ -18,8 +19,8 @@ from widelimit.runtime import require_memory
 FORMAT = 1
 
 
-def write(path: PathLike, estimator: Any, learnt: dict[str, Any]) -> None:
-    task = estimator._task
+def write(path: PathLike, estimator: Any, task: Task, learnt: dict[str, Any]) -> None:
+    """`task` is the kernel that was fitted."""
     options = estimator.get_params(deep=False) | {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype}
     arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
     header = {

@@ -13,6 +13,8 @@ from widelimit.errors import InputError
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
 from widelimit.inference.copies import group_means
+from widelimit.inference.solvers.base import Solver
+from widelimit.inference.solvers.choice import Sample
 from widelimit.labels import respelt, warn_of_lookalikes
 
 
@@ -30,18 +32,49 @@ def centred_one_hot(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 class GPClassifier(ClassifierMixin, GaussianProcess):
     """Exact Gaussian-process classification with the kernel of an infinitely wide network.
 
-    `noise` is a variance relative to the mean of the kernel's diagonal; None picks the one with the least
-    leave-one-out squared error, where copies of an image are left out together.
-    `input_shape` reads flat rows as images. `store` keeps the training kernel on disk,
-    from where it is solved iteratively if it needs more than `memory` bytes (half of the machine's by default).
-    `kind`, `dtype` and `threads` are those of `kernel`.
+    It regresses on centred one-hot targets, and follows scikit-learn's conventions.
 
-    Fitted: `classes_`, `noise_`, `jitter_`, `temperature_`, `output_scale_` and `log_marginal_likelihood_`.
+    Args:
+        net: A network whose output has no positions, as after `Dense`.
+        noise: A variance, relative to the mean of the kernel's diagonal. By default, the one with the least
+            leave-one-out squared error, where copies of an image are left out together.
+        kind: "nngp" or "ntk".
+        input_shape: `(channels, *spatial)`, to read flat rows as images, as pipelines give them.
+        dtype: Of the kernel: "float64", the default, or "float32". The solve is always in float64.
+        threads: By default, all cores.
+        store: A folder that keeps the training kernel, so that the work resumes.
+        memory: Bytes for the solver, by default half of the machine's. Past it, the store is solved iteratively.
+
+    Attributes:
+        classes_: The sorted labels, `(classes,)`.
+        noise_: The noise that was given or chosen.
+        jitter_: What had to be added to it for a singular kernel.
+        temperature_: That of `predict_proba`.
+        output_scale_: The factor of the kernel for each class, `(classes,)`.
+        log_marginal_likelihood_: Of the targets, or None after an iterative solve.
+
+    >>> from sklearn.datasets import load_digits
+    >>> import widelimit as wl
+    >>> x, y = load_digits(return_X_y=True)
+    >>> model = wl.GPClassifier(wl.preset("digits"), input_shape=(1, 8, 8)).fit(x[:100] / 16, y[:100])
+    >>> model.predict(x[100:103] / 16)
+    array([4, 0, 5])
     """
 
     _learnt = (*GaussianProcess._learnt, "classes_", "temperature_")
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Condition on labelled images. If that is refused or interrupted, the estimator stays as it was.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            y: Their labels, `(n,)`.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
+        >>> model.classes_.tolist()
+        ['a', 'b']
+        """
         with all_or_nothing(self) as draft:
             draft._fit(X, y)
         return self
@@ -50,7 +83,9 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         X, y = validate_data(self, X, y, **IMAGE_CHECKS)
         check_classification_targets(y)
         self.classes_, targets = centred_one_hot(y)
-        solver, sample = self._take_images(X)
+        self._learn(*self._take_images(X), targets)
+
+    def _learn(self, solver: Solver, sample: Sample, targets: np.ndarray) -> None:
         known = targets[sample.rows]
         noise = sample.spectrum.noise_by_leave_one_out(known, sample.groups) if self.noise is None else self.noise
         self._solve(solver, sample, targets, noise)
@@ -59,20 +94,65 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.temperature_ = _temperature(scores, group_means((known > 0).astype(float), sample.groups))
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """The posterior mean of each class's target; for two classes, the second's minus the first's."""
+        """The posterior mean of each class's target.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+
+        Returns:
+            An array `(n, classes)`; or for two classes `(n,)`, the second's minus the first's.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
+        >>> model.decision_function([[-3], [3]]) > 0
+        array([False,  True])
+        """
         scores = self._means(self._new_images(X))
         return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any) -> np.ndarray:
+        """The likeliest class of each image, `(n,)`.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
+        >>> model.predict([[-3], [3]]).tolist()
+        ['a', 'b']
+        """
         scores = self._means(self._new_images(X))
         return self.classes_[scores.argmax(1)]
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """A softmax of the posterior means, at the temperature that fits the leave-one-out predictions best."""
+        """A softmax of the posterior means, at the temperature that fits the leave-one-out predictions best.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+
+        Returns:
+            An array `(n, classes)`, in the order of `classes_`.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
+        >>> model.predict_proba([[0]])
+        array([[0.5, 0.5]])
+        """
         return scipy.special.softmax(self._means(self._new_images(X)) / self.temperature_, axis=1)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of the images whose class is predicted."""
+        """The share of the images whose class is predicted.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            y: Their true labels, `(n,)`.
+            sample_weight: Each image's weight, `(n,)`. By default all are equal.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
+        >>> model.score([[-3], [3]], ["a", "a"])
+        0.5
+        """
         check_is_fitted(self)
         return super().score(X, respelt(np.asarray(y), self.classes_), sample_weight)
 

@@ -11,7 +11,8 @@ from widelimit.errors import InputError, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
 from widelimit.inference.copies import observations
-from widelimit.inference.spectrum import require_room
+from widelimit.inference.solvers.base import Solver
+from widelimit.inference.solvers.spectrum import require_room
 from widelimit.model.arrays import matrix_root
 from widelimit.runtime import random_generator
 
@@ -19,16 +20,48 @@ from widelimit.runtime import random_generator
 class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     """Exact Gaussian-process regression with the kernel of an infinitely wide network.
 
-    The prior of each target is N(0, output_scale_ * (K + noise_ * mean(diag K) * Id)). The output scale, and `noise`
-    if it is None, maximise the marginal likelihood; both count a repeated row once. The other
-    options are those of `GPClassifier`.
+    The prior of each target is `N(0, output_scale_ * (K + noise_ * mean(diag K) * Id))`. It follows scikit-learn's
+    conventions.
 
-    Fitted: `noise_`, `jitter_`, `output_scale_` and `log_marginal_likelihood_`.
+    Args:
+        net: A network whose output has no positions, as after `Dense`.
+        noise: A variance, relative to the mean of the kernel's diagonal. By default it maximises the marginal
+            likelihood, in which a repeated row counts once.
+        kind: "nngp" or "ntk".
+        input_shape: `(channels, *spatial)`, to read flat rows as images, as pipelines give them.
+        dtype: Of the kernel: "float64", the default, or "float32". The solve is always in float64.
+        threads: By default, all cores.
+        store: A folder that keeps the training kernel, so that the work resumes.
+        memory: Bytes for the solver, by default half of the machine's. Past it, the store is solved iteratively.
+
+    Attributes:
+        noise_: The noise that was given or chosen.
+        jitter_: What had to be added to it for a singular kernel.
+        output_scale_: The likeliest factor of the kernel for each target, `(targets,)`.
+        log_marginal_likelihood_: Of the targets, or None after an iterative solve.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> net = wl.Network(wl.Dense(bias_var=1.0), wl.Erf(), wl.Dense())
+    >>> x = np.linspace(-2, 2, 20)[:, None]
+    >>> wl.GPRegressor(net, noise=1e-6).fit(x, np.sin(x[:, 0])).predict([[1.0]]).round(2)
+    array([0.84])
     """
 
     _learnt = (*GaussianProcess._learnt, "flat_targets_")
 
     def fit(self, X: Any, y: Any) -> Self:
+        """Condition on images and their targets. If that is refused or interrupted, the estimator stays as it was.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            y: The targets, `(n,)` or `(n, targets)`.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPRegressor(wl.Network(wl.Dense()), noise=0.01).fit([[1], [2], [3]], [2.1, 3.9, 6.0])
+        >>> model.noise_
+        0.01
+        """
         with all_or_nothing(self) as draft:
             draft._fit(X, y)
         return self
@@ -42,10 +75,12 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
                 "y: a target is 0 for every image, which says nothing of its scale, so the prior's stays", stacklevel=3
             )
         self._solver, sample = self._take_images(X)
-        rows, spectrum = sample.rows, sample.spectrum
+        rows = sample.rows
+        spectrum = sample.spectrum
         distinct = observations(sample.groups, targets[rows])
         if has_repeats := len(distinct) < len(rows):
-            rows, spectrum = rows[distinct], spectrum.restricted(distinct)
+            rows = rows[distinct]
+            spectrum = spectrum.restricted(distinct)
         noise = spectrum.noise_by_likelihood(targets[rows]) if self.noise is None else self.noise
         self._solve(self._solver, sample, targets, noise)
         with np.errstate(all="ignore"):
@@ -58,7 +93,21 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, include_noise: bool = True) -> Any:
         """The posterior mean, and on request the standard deviation or the covariance.
 
-        They describe a new observation; with `include_noise=False`, the function behind it.
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            return_std: Also give the standard deviation.
+            return_cov: Also give the covariance.
+            include_noise: Whether those describe a new observation, or the function behind it.
+
+        Returns:
+            The mean `(n,)`, alone or with the deviation `(n,)` or the covariance `(n, n)`. If `y` had several
+            targets, each has a last axis for them.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPRegressor(wl.Network(wl.Dense()), noise=0.01).fit([[1], [2], [3]], [2.1, 3.9, 6.0])
+        >>> mean, deviation = model.predict([[4]], return_std=True)
+        >>> mean.round(1), deviation.round(1)
+        (array([7.9]), array([0.4]))
         """
         x = self._new_images(X)
         if return_std and return_cov:
@@ -70,7 +119,22 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         return self._shaped(mean), self._shaped(spread if return_cov else np.sqrt(spread))
 
     def sample_y(self, X: Any, n_samples: int = 1, random_state: Any = 0, *, include_noise: bool = True) -> np.ndarray:
-        """Joint draws from the posterior: shape (n, n_samples), or (n, targets, n_samples)."""
+        """Joint draws from the posterior.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            n_samples: How many.
+            random_state: A whole number or a NumPy `Generator`.
+            include_noise: Whether they are new observations, or values of the function behind them.
+
+        Returns:
+            An array `(n, n_samples)`, or `(n, targets, n_samples)`.
+
+        >>> import widelimit as wl
+        >>> model = wl.GPRegressor(wl.Network(wl.Dense()), noise=0.01).fit([[1], [2], [3]], [2.1, 3.9, 6.0])
+        >>> model.sample_y([[4], [5]], n_samples=100).shape
+        (2, 100)
+        """
         mean, covariance = self._covariance(self._new_images(X), include_noise)
         root = matrix_root(covariance)
         size = (root.shape[1], mean.shape[1], whole_number("n_samples", n_samples))
@@ -81,25 +145,33 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if self.flat_targets_ else values
 
-    def _fitted_solver(self) -> Any:
+    def _fitted_solver(self) -> Solver:
         """A saved estimator leaves out its n x n factorisation, and makes it again when error bars are wanted."""
         if not hasattr(self, "_solver"):
             self._solver = self._new_solver()
         return self._solver
 
     def _variance(self, x: np.ndarray, include_noise: bool) -> tuple[np.ndarray, np.ndarray]:
-        solver, means, explained = self._fitted_solver(), [], []
+        solver = self._fitted_solver()
+        means = []
+        reductions = []
         for cross in self._cross_kernels(x):
             means.append(cross @ self.weights_)
-            explained.append(np.einsum("ij,ij->j", *solver.explained(cross.T, self._ridge)))
-        variance = np.maximum(self._diagonal(x) - np.concatenate(explained), 0)
-        return np.concatenate(means), variance + include_noise * self._ridge * solver.unit
+            reductions.append(np.einsum("ij,ij->j", *solver.inverse_form(cross.T, self._ridge)))
+        variance = np.maximum(self._kernel.diagonal(x) - np.concatenate(reductions), 0)
+        if include_noise:
+            variance += self._ridge * solver.unit
+        return np.concatenate(means), variance
 
     def _covariance(self, x: np.ndarray, include_noise: bool) -> tuple[np.ndarray, np.ndarray]:
         require_room(len(x))
-        solver, cross = self._fitted_solver(), self._kernel(x, self.X_train_)
-        left, right = solver.explained(cross.T, self._ridge)
-        covariance = self._kernel(x) - left.T @ right
+        solver = self._fitted_solver()
+        cross = self._kernel.cross(x, self.X_train_)
+        left, right = solver.inverse_form(cross.T, self._ridge)
+        covariance = self._kernel.gram(x) - left.T @ right
         covariance = (covariance + covariance.T) / 2
-        np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0) + include_noise * self._ridge * solver.unit)
+        variance = np.maximum(covariance.diagonal(), 0)
+        if include_noise:
+            variance += self._ridge * solver.unit
+        np.fill_diagonal(covariance, variance)
         return cross @ self.weights_, covariance

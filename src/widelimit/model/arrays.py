@@ -26,8 +26,10 @@ def copy_of(array: Array) -> Array:
 
 def take(array: Array, indices: np.ndarray, axis: int) -> Array:
     """Entries along a negative `axis`, which takes the shape of `indices`. One past the end reads as zero."""
-    xp, shape = namespace(array), tuple(array.shape)
-    before, after = shape[:axis], shape[len(shape) + axis + 1 :]
+    xp = namespace(array)
+    shape = tuple(array.shape)
+    before = shape[:axis]
+    after = shape[len(shape) + axis + 1 :]
     if indices.max() == shape[axis]:
         zero = xp.zeros((*before, 1, *after), dtype=array.dtype, device=device(array))
         array = xp.concat([array, zero], axis=axis)

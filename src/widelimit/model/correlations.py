@@ -1,21 +1,38 @@
 """How two weights of one filter correlate, as a function of the distance between their patch indices."""
 
 import math
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
+from typing import Any
+
+import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
 from widelimit.model.arrays import Array, namespace
-from widelimit.model.record import Record
+from widelimit.model.record import Record, built_in, record
 
 
 class Correlation(Record):
     def profile(self, distance: Array) -> Array:
-        """The correlation at a distance that is measured in lengthscales."""
+        """The correlation at each distance.
+
+        Args:
+            distance: In lengthscales: an array of any shape, which the result has too.
+        """
         raise NotImplementedError
 
+    def code_fingerprint(self) -> Any:
+        return [super().code_fingerprint(), self.profile(np.linspace(0, 10, 101)).round(10).tolist()]
 
+
+@built_in
 class Independent(Correlation):
-    """Uncorrelated weights: the usual prior."""
+    """Uncorrelated weights: the usual prior.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Independent().profile(np.array([0.0, 1.0]))
+    array([1., 0.])
+    """
 
     type = "independent"
 
@@ -23,8 +40,15 @@ class Independent(Correlation):
         return namespace(distance).astype(distance == 0, distance.dtype)
 
 
+@built_in
 class MeanPool(Correlation):
-    """Equal weights: the layer averages over its patch, then mixes the channels."""
+    """Equal weights: the layer averages over its patch, then mixes the channels.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.MeanPool().profile(np.array([0.0, 1.0]))
+    array([1., 1.])
+    """
 
     type = "mean_pool"
 
@@ -32,16 +56,27 @@ class MeanPool(Correlation):
         return namespace(distance).ones_like(distance)
 
 
-@dataclass(frozen=True, repr=False)
+@record
 class Decaying(Correlation):
+    continuous = ("lengthscale",)
     lengthscale: float
 
     def __post_init__(self) -> None:
         self._normalise(lengthscale=real_number("lengthscale", self.lengthscale, above=0))
 
 
+@built_in
 class Exponential(Decaying):
-    """exp(-d / lengthscale)."""
+    """The correlation exp(-d / lengthscale), at a distance d between two weights.
+
+    Args:
+        lengthscale: In steps between patch indices.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Exponential(2.0).profile(np.array([0.0, 1.0])).round(3)  # at 0 and 1 lengthscales
+    array([1.   , 0.368])
+    """
 
     type = "exponential"
 
@@ -49,8 +84,18 @@ class Exponential(Decaying):
         return namespace(distance).exp(-distance)
 
 
+@built_in
 class RBF(Decaying):
-    """exp(-d^2 / (2 lengthscale^2))."""
+    """The correlation exp(-d^2 / (2 lengthscale^2)), at a distance d between two weights.
+
+    Args:
+        lengthscale: In steps between patch indices.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.RBF(2.0).profile(np.array([0.0, 1.0])).round(3)  # at 0 and 1 lengthscales
+    array([1.   , 0.607])
+    """
 
     type = "rbf"
 
@@ -58,9 +103,20 @@ class RBF(Decaying):
         return namespace(distance).exp(-(distance**2) / 2)
 
 
-@dataclass(frozen=True, repr=False)
+@built_in
+@record
 class Matern(Decaying):
-    """The Matérn correlation of smoothness `nu` (0.5, 1.5 or 2.5), a function of sqrt(2 nu) d / lengthscale."""
+    """The Matérn correlation, a function of sqrt(2 nu) d / lengthscale at a distance d between two weights.
+
+    Args:
+        lengthscale: In steps between patch indices.
+        nu: The smoothness: 0.5, 1.5 or 2.5.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Matern(2.0, nu=1.5).profile(np.array([0.0, 1.0])).round(3)  # at 0 and 1 lengthscales
+    array([1.   , 0.483])
+    """
 
     type = "matern"
     _: KW_ONLY
@@ -74,8 +130,9 @@ class Matern(Decaying):
 
     def profile(self, distance: Array) -> Array:
         r = math.sqrt(2 * self.nu) * distance
-        polynomial = 1 if self.nu == 0.5 else 1 + r if self.nu == 1.5 else 1 + r + r**2 / 3
+        polynomial = 1
+        if self.nu > 1:
+            polynomial = polynomial + r
+        if self.nu > 2:
+            polynomial = polynomial + r**2 / 3
         return polynomial * namespace(r).exp(-r)
-
-
-CORRELATIONS = (Independent, MeanPool, Exponential, Matern, RBF)

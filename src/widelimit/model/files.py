@@ -1,4 +1,4 @@
-"""The model format: layers as plain dictionaries, and those as TOML."""
+"""The model format: records as plain dictionaries, and those as TOML. It knows no layer by name."""
 
 import dataclasses
 import itertools
@@ -10,14 +10,11 @@ from typing import Any
 
 from widelimit.disk import PathLike, local_path, replacing
 from widelimit.errors import InputError, one_of, shown, whole_number
-from widelimit.model.activations import ACTIVATIONS, Activation
-from widelimit.model.correlations import CORRELATIONS
-from widelimit.model.layers import LAYERS
-from widelimit.model.record import Layer, Record
+from widelimit.model.layers.base import Layer
+from widelimit.model.record import Record, built_in_types, foreign_name_advice
 from widelimit.runtime import byte_size
 
 FORMAT = 1
-SQUARES = {"w_std": "weight_var", "b_std": "bias_var"}
 MAX_FILE_BYTES = 32_000_000
 MAX_LAYERS = 10_000
 MAX_NESTING = 32
@@ -32,16 +29,15 @@ def check_extent(path: str, count: int) -> None:
         raise InputError(f"{path[:40]}...: residual blocks may nest at most {MAX_NESTING} deep")
 
 
-def _refuse_code(activation: Activation) -> Any:
-    raise InputError(
-        f"activation {activation.name!r} is a Python function, and files never hold code; build this network in Python"
-    )
+def _refuse_code(record: Record) -> Any:
+    name = getattr(record, "name", type(record).__name__)
+    raise InputError(f"{name!r} is Python code of your own, and files never hold code; build this network in Python")
 
 
-def to_dict(layers: Sequence[Record], own_activation: Callable[[Activation], Any] = _refuse_code) -> dict[str, Any]:
+def to_dict(layers: Sequence[Record], describe_code: Callable[[Record], Any] = _refuse_code) -> dict[str, Any]:
     def plain(value: Any) -> Any:
-        if isinstance(value, Activation):
-            return own_activation(value)
+        if isinstance(value, Record) and value.holds_code:
+            return describe_code(value)
         if isinstance(value, Record):
             return {"type": value.type} | {name: plain(field) for name, field in value.stated_fields().items()}
         return [plain(entry) for entry in value] if isinstance(value, tuple) else value
@@ -64,12 +60,12 @@ def _layers(place: str, tables: Any, counter: Iterator[int]) -> list[Any]:
     layers = []
     for index, table in enumerate(tables):
         check_extent(f"{place}[{index}]", next(counter))
-        layers.append(_record(f"{place}[{index}]", table, LAYERS + ACTIVATIONS, counter))
+        layers.append(_record(f"{place}[{index}]", table, Layer, counter))
     return layers
 
 
-def _record(place: str, table: Any, classes: Sequence[type[Record]], counter: Iterator[int]) -> Record:
-    by_type = {cls.type: cls for cls in classes}
+def _record(place: str, table: Any, base: type[Record], counter: Iterator[int]) -> Record:
+    by_type = built_in_types(base)
     if isinstance(table, str):
         table = {"type": table}
     types = [table[key] for key in table if str(key).casefold() == "type"] if isinstance(table, Mapping) else []
@@ -81,11 +77,11 @@ def _record(place: str, table: Any, classes: Sequence[type[Record]], counter: It
     for field in dataclasses.fields(cls):
         if field.default is dataclasses.MISSING and field.name not in fields:
             raise InputError(f"{place}: {cls.type} needs the field {field.name!r}")
-    for name in ("body", "shortcut"):
-        if name in fields:
+    for name, inner_base in cls.nested.items():
+        if name in fields and inner_base is Layer:
             fields[name] = _layers(f"{place}.{name}", fields[name], counter)
-    if "correlation" in fields:
-        fields["correlation"] = _record(f"{place}.correlation", fields["correlation"], CORRELATIONS, counter)
+        elif name in fields:
+            fields[name] = _record(f"{place}.{name}", fields[name], inner_base, counter)
     try:
         return cls(**fields)
     except InputError as error:
@@ -96,8 +92,8 @@ def _fields(place: str, table: Any, names: Sequence[str]) -> dict[str, Any]:
     if not isinstance(table, Mapping):
         raise InputError(f"{place}: expected a table, got {shown(table)}")
     for key in table:
-        if (ours := SQUARES.get(str(key).casefold())) in names:
-            raise InputError(f"{place}.{key}: this is neural-tangents' name; give its square as {ours}")
+        if advice := foreign_name_advice(str(key), names):
+            raise InputError(f"{place}.{key}: {advice}")
     fields = {one_of(f"{place}, field", key, names): value for key, value in table.items()}
     if len(fields) < len(table):
         raise InputError(f"{place}: a field is given twice, in two spellings, among {shown(list(table))}")
@@ -127,7 +123,9 @@ def _offending_line(text: str, message: str) -> str:
     if not (place := re.search(r"at line (\d+)", message)):
         return ""
     line = text.split("\n")[int(place[1]) - 1].strip()
-    return f", in {shown(line)}" + "; words need straight quotes" * bool(re.search(r"=\s*[A-Za-z\u2018-\u201d]", line))
+    if re.search(r"=\s*[A-Za-z\u2018-\u201d]", line):
+        return f", in {shown(line)}; words need straight quotes"
+    return f", in {shown(line)}"
 
 
 def write_toml(path: PathLike, description: dict[str, Any]) -> None:

@@ -29,7 +29,8 @@ def angle_between(k: Array, v1: Array, v2: Array) -> tuple[Array, Array, Array]:
 def damped_angle(k: Array, v1: Array, v2: Array, extra1: Array, extra2: Array) -> tuple[Array, Array]:
     """The correlation r that is left when independent noise of variance `extra` is added, and sqrt(1 - r^2)."""
     xp = namespace(k)
-    total1, total2 = v1 + extra1, v2 + extra2
+    total1 = v1 + extra1
+    total2 = v2 + extra2
     r = k / (xp.sqrt(total1) * xp.sqrt(total2))
     signal = (v1 / total1) * (v2 / total2)
     # Summing three non-negative terms avoids the cancellation in 1 - r^2 at large variances.
@@ -65,14 +66,17 @@ def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array,
 def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array) -> Array:
     xp = namespace(k)
     angle = angle_between(k, v1, v2)[2][..., None]
-    sd1, sd2 = safe_sqrt(v1)[..., None], safe_sqrt(v2)[..., None]
+    sd1 = safe_sqrt(v1)[..., None]
+    sd2 = safe_sqrt(v2)[..., None]
     fractions, weights, radii, masses = _polar_rule()
-    radius, mass = like(radii, k), like(masses, k)
+    radius = like(radii, k)
+    mass = like(masses, k)
     total = 0.0
     for start, length in ((0.0, angle), (angle, math.pi - angle)):
         for fraction, weight in zip(fractions, weights):
             t = start + fraction * length
-            a, b = sd1 * xp.sin(t) * radius, sd2 * xp.sin(t - angle) * radius
+            a = sd1 * xp.sin(t) * radius
+            b = sd2 * xp.sin(t - angle) * radius
             values = function(a) * function(b) + function(-a) * function(-b)
             total = total + weight * xp.sum(length * mass * values, axis=-1)
     return total
@@ -81,7 +85,8 @@ def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v
 @functools.cache
 def _polar_rule() -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
     points, weights = np.polynomial.legendre.leggauss(NODES)
-    fractions, weights = (points + 1) / 2, weights / 2
+    fractions = (points + 1) / 2
+    weights = weights / 2
     radii = RADIUS * fractions
     masses = RADIUS * weights * radii * np.exp(-(radii**2) / 2) / (2 * math.pi)
     return fractions.tolist(), weights.tolist(), radii, masses

@@ -1,28 +1,32 @@
 """The immutable description of a network."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from widelimit.disk import PathLike
 from widelimit.errors import InputError, shown
 from widelimit.model import files
-from widelimit.model.activations import Identity, Pointwise
+from widelimit.model.activations.rectifiers import Identity
+from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
-from widelimit.model.layers import Dense, RandomLayer, Residual, layer_tuple
-from widelimit.model.prior import check_covariance
-from widelimit.model.record import Layer
+from widelimit.model.layers.base import Law, Layer, Site, chain_law, chain_steps, layer_tuple, named_layers
+from widelimit.model.layers.convolution import Dense
+from widelimit.model.patches import Window
+from widelimit.model.shapes import Shape
+from widelimit.model.steps import Average, Steps
 
 
 @dataclass(frozen=True, init=False, repr=False)
 class Network:
-    """A sequence of layers. Widths are no part of it: they belong to whatever builds a finite network.
+    """A sequence of layers. It has no widths and no input shape: shapes are checked when it meets images.
 
-    >>> from widelimit import Conv, Dense, Matern, ReLU
-    >>> Network(Conv(3), ReLU(), Dense(correlation=Matern(4.0)))
+    Args:
+        *layers: In order. An activation needs a Gaussian input, such as a `Conv` or a `Dense` gives.
+
+    >>> import widelimit as wl
+    >>> wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense(correlation=wl.Matern(4.0)))
     Network(Conv(3), ReLU(), Dense(correlation=Matern(4.0)))
     """
 
@@ -32,38 +36,79 @@ class Network:
         if not layers:
             raise InputError("layers: a network needs at least one layer, such as Dense()")
         object.__setattr__(self, "layers", layer_tuple("layers", layers))
-        for count, (path, layer) in enumerate(named_layers(self.layers), 1):
+        for count, (path, _) in enumerate(named_layers(self.layers), 1):
             files.check_extent(path, count)
-            if isinstance(layer, RandomLayer) and layer.covariance is not None:
-                check_covariance(f"{path}.covariance", np.array(layer.covariance))
-        _gives_gaussian(self.layers, "layers", gaussian=False)
+        chain_law(self.layers, "layers", Law.ANY)
 
     def __repr__(self) -> str:
         return f"Network({', '.join(map(repr, self.layers))})"
 
     def with_readout(self, correlation: Correlation) -> "Network":
-        """This network with another correlation in its last layer, which must be `Dense`."""
-        *body, last = self.layers
-        if not isinstance(last, Dense) or last.covariance is not None:
+        """This network with another correlation in its last layer, which must be `Dense`.
+
+        Args:
+            correlation: Between the readout's weights at different positions.
+
+        >>> import widelimit as wl
+        >>> wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense()).with_readout(wl.MeanPool())
+        Network(Conv(3), ReLU(), Dense(correlation=MeanPool()))
+        """
+        layers = list(self.layers)
+        index = max((index for index, layer in enumerate(layers) if layer != Identity()), default=0)
+        readout = layers[index]
+        if not isinstance(readout, Dense) or readout.covariance is not None:
             raise InputError(
-                f"layers[{len(body)}]: to vary the readout, the network must end in a Dense without a covariance, "
-                f"not in {shown(last)}"
+                f"layers[{index}]: to vary the readout, the network must end in a Dense without a covariance, "
+                f"not in {shown(readout)}"
             )
-        return Network(*body, dataclasses.replace(last, correlation=correlation))
+        layers[index] = dataclasses.replace(readout, correlation=correlation)
+        return Network(*layers)
 
     def to_dict(self) -> dict[str, Any]:
+        """The description as plain data, in the structure of a model file.
+
+        >>> import widelimit as wl
+        >>> wl.Network(wl.Conv(3), wl.ReLU()).to_dict()
+        {'format': 1, 'layers': [{'type': 'conv', 'size': 3}, {'type': 'relu'}]}
+        """
         return files.to_dict(self.layers)
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Network":
+        """The network that plain data describes.
+
+        Args:
+            description: As `to_dict` gives it.
+
+        >>> import widelimit as wl
+        >>> wl.Network.from_dict({"layers": [{"type": "conv", "size": 3}, {"type": "relu"}]})
+        Network(Conv(3), ReLU())
+        """
         return cls(*files.from_dict(description))
 
     def save(self, path: PathLike) -> None:
-        """Write `to_dict` as TOML."""
+        """Write the description as TOML.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        >>> import widelimit as wl
+        >>> wl.preset("myrtle5").save("myrtle5.toml")
+        """
         files.write_toml(path, self.to_dict())
 
     @classmethod
     def load(cls, path: PathLike) -> "Network":
+        """Read a model file.
+
+        Args:
+            path: A TOML file, as `save` writes it.
+
+        >>> import widelimit as wl
+        >>> wl.Network(wl.Dense(bias_var=0.1)).save("dense.toml")
+        >>> wl.Network.load("dense.toml")
+        Network(Dense(bias_var=0.1))
+        """
         try:
             return cls.from_dict(files.read_toml(path))
         except InputError as error:
@@ -76,35 +121,10 @@ def checked_network(net: object) -> Network:
     return net
 
 
-def named_layers(layers: Sequence[Layer], place: str = "layers") -> Iterator[tuple[str, Layer]]:
-    """Every layer with its path, depth first."""
-    for index, layer in enumerate(layers):
-        path = f"{place}[{index}]"
-        yield path, layer
-        if isinstance(layer, Residual):
-            yield from named_layers(layer.body, f"{path}.body")
-            yield from named_layers(layer.shortcut, f"{path}.shortcut")
+def steps_of(net: Network, spatial: Shape, overrides: Mapping[str, Array] | None = None) -> Steps:
+    """What the interpreters read: at least one step. Shapes are checked here, once.
 
-
-def _gives_gaussian(layers: Sequence[Layer], place: str, gaussian: bool) -> bool:
-    """Whether the output is Gaussian in the limit, given whether the input is. Refuses what has no kernel recursion."""
-    for index, layer in enumerate(layers):
-        path = f"{place}[{index}]"
-        match layer:
-            case RandomLayer():
-                gaussian = True
-            case Pointwise() if not gaussian:
-                raise InputError(
-                    f"{path}: {layer.name} needs a Gaussian input, and gets the images or another activation's "
-                    "output, perhaps through pooling or a shortcut; put a Conv or Dense before it"
-                )
-            case Pointwise():
-                gaussian = isinstance(layer, Identity)
-            case Residual():
-                if not layer.body or not isinstance(layer.body[-1], RandomLayer):
-                    raise InputError(
-                        f"{path}.body: it must end in a Conv or Dense, to be uncorrelated with the shortcut"
-                    )
-                _gives_gaussian(layer.body, f"{path}.body", gaussian)
-                gaussian = _gives_gaussian(layer.shortcut, f"{path}.shortcut", gaussian)
-    return gaussian
+    `overrides` puts tensors in the place of fields, by paths such as "layers[0].weight_var".
+    """
+    steps = chain_steps(checked_network(net).layers, Site("layers", spatial, overrides or {}))
+    return steps or (Average("layers[0]", spatial, Window.unchanging(spatial)),)

@@ -9,7 +9,10 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Axis:
-    """A window sliding along one axis, with `before` cells of padding ahead of the input."""
+    """A window sliding along one axis, with `before` cells of padding ahead of the input.
+
+    With a `spacing` above 1, zeros stand between the input's positions, as in a transposed convolution.
+    """
 
     length: int
     size: int
@@ -18,6 +21,7 @@ class Axis:
     dilation: int = 1
     before: int = 0
     circular: bool = False
+    spacing: int = 1
 
     def patch_function(self) -> np.ndarray:
         """Entry [p, q] is the position that offset p of output q reads (thesis (16)); it may lie in the padding."""
@@ -25,10 +29,16 @@ class Axis:
 
     def sources(self) -> np.ndarray:
         """The patch function after padding: wrapped around, or -1 where it reads a zero."""
-        positions = self.patch_function()
+        positions, remainders = np.divmod(self.patch_function(), self.spacing)
         if self.circular:
-            return positions % self.length
-        return np.where((positions >= 0) & (positions < self.length), positions, -1)
+            positions %= self.length
+        is_inside = (positions >= 0) & (positions < self.length) & (remainders == 0)
+        return np.where(is_inside, positions, -1)
+
+    @property
+    def covers_input(self) -> bool:
+        is_plain = self.dilation == 1 and self.spacing == 1 and self.before == 0
+        return is_plain and self.size == self.length and self.outputs == 1
 
     def padded_positions(self) -> np.ndarray:
         """The input with its padding, as far as the window reads: a position, or `length` for a zero."""
@@ -47,6 +57,15 @@ class Window:
     def covering(cls, spatial: tuple[int, ...]) -> "Window":
         return cls(tuple(Axis(length, length) for length in spatial))
 
+    @classmethod
+    def unchanging(cls, spatial: tuple[int, ...]) -> "Window":
+        """Each output reads its own position alone."""
+        return cls(tuple(Axis(length, size=1, outputs=length) for length in spatial))
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return tuple(axis.outputs for axis in self.axes)
+
     @property
     def size(self) -> tuple[int, ...]:
         return tuple(axis.size for axis in self.axes)
@@ -61,19 +80,20 @@ class Window:
 
     @property
     def outputs(self) -> int:
-        return math.prod(axis.outputs for axis in self.axes)
+        return math.prod(self.output_shape)
 
     @property
     def covers_input(self) -> bool:
         """Whether there is one patch, which is the whole feature map."""
-        return all((a.size, a.outputs, a.dilation, a.before) == (a.length, 1, 1, 0) for a in self.axes)
+        return all(axis.covers_input for axis in self.axes)
 
     @functools.cached_property
     def patches(self) -> np.ndarray:
         """Entry [p, q] is the position that offset p of output q reads, or `inputs` where it reads a zero."""
         table = np.zeros((1, 1), int)
         for axis in self.axes:
-            outer, inner = table[:, None, :, None], axis.sources()[None, :, None, :]
+            outer = table[:, None, :, None]
+            inner = axis.sources()[None, :, None, :]
             table = np.where((outer < 0) | (inner < 0), -1, outer * axis.length + inner)
             table = table.reshape(table.shape[0] * axis.size, -1)
         return np.where(table < 0, self.inputs, table)

@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from widelimit.errors import one_of
-from widelimit.model.activations import ReLU
+from widelimit.model.activations.rectifiers import ReLU
 from widelimit.model.correlations import Matern, MeanPool
-from widelimit.model.layers import AvgPool, Conv, Dense
+from widelimit.model.layers.base import Layer
+from widelimit.model.layers.convolution import Conv, Dense
+from widelimit.model.layers.pooling import AvgPool
 from widelimit.model.network import Network
-from widelimit.model.record import Layer
 
 
 def _stack(depths: Sequence[int], between: Sequence[Layer] = (AvgPool(2),), bias_var: float = 0.0) -> Network:
@@ -26,10 +27,13 @@ PRESETS = {
 
 
 def preset(name: str) -> Network:
-    """One of "cnngp14", "myrtle5", "myrtle10", "myrtle10-correlated" and "digits", with a mean-pooled readout.
+    """A ready-made network for images with two spatial axes. Each ends in a mean-pooled readout.
 
-    >>> from widelimit import Independent
-    >>> preset("myrtle5").with_readout(Independent()).layers[-1]
-    Dense()
+    Args:
+        name: "cnngp14", "myrtle5", "myrtle10", "myrtle10-correlated" or "digits".
+
+    >>> import widelimit as wl
+    >>> wl.preset("myrtle5").layers[:2]
+    (Conv(3, weight_var=2.0), ReLU())
     """
     return PRESETS[one_of("preset", name, PRESETS)]

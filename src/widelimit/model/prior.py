@@ -26,20 +26,22 @@ class Stationary:
 
     @property
     def independent(self) -> bool:
-        return isinstance(self.correlation, Independent) or math.prod(self.size) == 1
+        return type(self.correlation) is Independent or math.prod(self.size) == 1
 
     def by_lag(self, model: Array) -> Array:
         """Sigma[p, p'] indexed by |p - p'| along each axis, as an array of the kind of `model`."""
         lags = np.indices(self.size)
+        distances = like(np.sqrt((lags**2).sum(0)), model)
         lengthscale = self.lengthscale if self.lengthscale > SHORTEST_LENGTHSCALE else SHORTEST_LENGTHSCALE
-        values = self.correlation.profile(like(np.sqrt((lags**2).sum(0)), model) / like(lengthscale, model))
+        values = self.correlation.profile(distances / like(lengthscale, model))
         pairs_at_lag = math.prod((size - lag) * np.where(lag, 2, 1) for size, lag in zip(self.size, lags))
         return like(self.weight_var, model) * values / namespace(model).sum(values * like(pairs_at_lag, model))
 
     def matrix(self, model: Array) -> Array:
         index = np.zeros((1, 1), np.int32)
         for size in self.size:
-            lag = np.abs(np.subtract.outer(*2 * [np.arange(size, dtype=np.int32)]))
+            offsets = np.arange(size, dtype=np.int32)
+            lag = np.abs(offsets[:, None] - offsets)
             index = (index[:, None, :, None] * size + lag[None, :, None, :]).reshape(len(index) * size, -1)
         return take(namespace(model).reshape(self.by_lag(model), (-1,)), index, -1)
 

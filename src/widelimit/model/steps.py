@@ -1,44 +1,65 @@
-"""The four primitives that every network lowers to, and what the two linear ones do to second moments.
+"""The primitives that every layer becomes, and what the linear ones do to second moments.
+
+`Step` is a closed union. Every interpreter matches on it and ends in `assert_never`, so mypy lists those that lack one.
 
 Positions are flattened: a second moment has shape (..., positions, positions), and its diagonal (..., positions).
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, assert_never, final
 
-from widelimit.model.activations import Pointwise
 from widelimit.model.arrays import Array, like, namespace, take
+from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Prior, Stationary
+from widelimit.model.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False)
-class Step:
+class BaseStep:
+    """Steps hash by identity. Key tables by the step and not by its path, which the steps of one layer share."""
+
     path: str  # the layer's place in the description, such as "layers[2].body[0]"
-    spatial: tuple[int, ...]  # of the output
+    spatial: Shape  # of the output
+
+    reads_variances: ClassVar[bool] = False  # whether a pair's result depends on each image's own second moments
 
     @property
     def positions(self) -> int:
         return math.prod(self.spatial)
 
+    @property
+    def inner_steps(self) -> "Steps":
+        """Those of its branches, one branch after another."""
+        return ()
 
+
+class TangentShare(NamedTuple):
+    """What a layer's own parameters add to the NTK: weight_gain * L(K) + bias."""
+
+    weight_gain: float
+    bias: float
+
+
+@final
 @dataclass(frozen=True, eq=False)
-class Convolve(Step):
-    """A random convolution whose filters have covariance Sigma / (input channels)."""
+class Convolve(BaseStep):
+    """A random convolution whose filters have covariance Sigma / (input channels).
+
+    With L its `transport`, K' = L(K) + bias_var, and Theta' is L(Theta) plus the layer's own share.
+    """
 
     window: Window
     prior: Prior
     bias_var: Array
-
-    @property
-    def mixes_offsets(self) -> bool:
-        """Whether the output's diagonal depends on more than the input's diagonal."""
-        return not self.prior.independent
+    tangent_share: TangentShare | None = None  # None for the NTK parameterisation, in which it is K'
 
     def transport(self, moment: Array) -> Array:
         """L(N)[q, q'] = sum over p, p' of Sigma[p, p'] N[q(p), q'(p')], which is thesis (22) without the bias."""
-        xp, patches = namespace(moment), self.window.patches
+        xp = namespace(moment)
+        patches = self.window.patches
         if isinstance(self.prior, Stationary) and self.prior.independent:
             total = sum(take(take(moment, patch, -2), patch, -1) for patch in patches)
             return like(self.prior.weight_var, moment) / len(patches) * total
@@ -55,12 +76,12 @@ class Convolve(Step):
         return like(self.prior.weight_var, diagonal) * mean
 
 
+@final
 @dataclass(frozen=True, eq=False)
-class Average(Step):
+class Average(BaseStep):
     """The mean over a window."""
 
     window: Window
-    mixes_offsets = True
 
     def apply(self, values: Array, axis: int = -1) -> Array:
         """Average over the positions, which lie along a negative `axis`."""
@@ -70,22 +91,51 @@ class Average(Step):
         return self.apply(self.apply(moment, -2))
 
 
+@final
 @dataclass(frozen=True, eq=False)
-class Activate(Step):
-    activation: Pointwise
+class Activate(BaseStep):
+    """An activation, on an input that is Gaussian in the limit."""
+
+    activation: Nonlinearity
+    reads_variances = True
 
 
+@final
 @dataclass(frozen=True, eq=False)
-class Add(Step):
-    """The sum of two branches. The body ends in a `Convolve`, so the two are uncorrelated."""
+class Add(BaseStep):
+    """The sum of any number of uncorrelated branches, by name. Each starts from the input, and may be empty."""
 
-    body: tuple[Step, ...]
-    shortcut: tuple[Step, ...]
+    branches: Mapping[str, "Steps"]
+
+    @property
+    def inner_steps(self) -> "Steps":
+        return tuple(step for branch in self.branches.values() for step in branch)
 
 
-def walk(steps: tuple[Step, ...]) -> Iterator[Step]:
-    """Every step, depth first; a sum follows its body and its shortcut."""
+Step = Convolve | Average | Activate | Add
+Steps = tuple[Step, ...]
+
+
+def walk(steps: Sequence[Step]) -> Iterator[Step]:
+    """Every step, depth first; a sum follows its branches."""
     for step in steps:
-        if isinstance(step, Add):
-            yield from walk(step.body + step.shortcut)
+        yield from walk(step.inner_steps)
         yield step
+
+
+def random_steps(steps: Sequence[Step]) -> list[Convolve]:
+    """Depth first."""
+    return [step for step in walk(steps) if isinstance(step, Convolve)]
+
+
+def mixes_offsets(step: Step) -> bool:
+    """Whether the step itself, apart from its branches, reads beyond the diagonal to give a diagonal."""
+    match step:
+        case Convolve():
+            return not step.prior.independent
+        case Average():
+            return True
+        case Activate() | Add():
+            return False
+        case _:
+            assert_never(step)

@@ -6,12 +6,13 @@ without harm, as when a bias follows it; then the two still agree at the end.
 """
 
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
 from widelimit.errors import InputError
-from widelimit.model.activations import Pointwise
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, walk
 from widelimit.model.variances import largest_moments, offset_weights, pixel_moments, weighted_patches
 
 MARGIN = 1e3  # above the smallest normal number
@@ -29,10 +30,10 @@ def check_underflow(steps: tuple[Step, ...], x: np.ndarray, dtype: str) -> None:
     if _least_possible(steps, image) > MARGIN * tiny:
         return
     plain = pixel_moments(image)
-    start = np.concatenate([plain, plain + tiny * image.any(1)])
+    start = np.concatenate([plain, plain + np.where(image.any(1), tiny, 0)])
     places = ["the input"] if _has_sunk(start) else []
     if _has_sunk(_follow(steps, start, tiny, places)):
-        remedy = ", or use dtype='float64'" if dtype == "float32" else ""
+        remedy = ", or use `dtype='float64'`" if dtype == "float32" else ""
         raise InputError(
             f"the kernel underflows {dtype} at {places[0]}, for image {index}; "
             f"scale the images or weight_var up{remedy}"
@@ -43,14 +44,20 @@ def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
     """A floor under every moment that `_follow` would find not to be zero. It clears nearly all networks at no cost."""
     least = np.abs(image).min(where=image != 0, initial=1.0) ** 2 / image.shape[1]
     for step in walk(steps):
-        if isinstance(step, Convolve | Average):
-            weights = offset_weights(step)
-            least *= weights.min(where=weights > 0, initial=1.0)
-            least /= step.window.offsets if step.mixes_offsets else 1
-        if isinstance(step, Convolve) and step.bias_var:
-            least = min(least, step.bias_var)
-        if isinstance(step, Activate):
-            least = min(least, _mean_square(step.activation, np.array([least]))[0])
+        match step:
+            case Convolve() | Average():
+                weights = offset_weights(step)
+                least *= weights.min(where=weights > 0, initial=1.0)
+                if mixes_offsets(step):
+                    least /= step.window.offsets
+                if isinstance(step, Convolve) and step.bias_var:
+                    least = min(least, step.bias_var)
+            case Activate():
+                least = min(least, _mean_square(step.activation, np.array([least]))[0])
+            case Add():
+                pass  # a sum is no smaller than its branches, which were walked
+            case _:
+                assert_never(step)
     return least
 
 
@@ -70,9 +77,11 @@ def _follow(steps: Sequence[Step], moments: np.ndarray, tiny: float, places: lis
                     moments[1:] += tiny
             case Activate():
                 moments = _mean_square(step.activation, moments)
-                moments[1:] += tiny * (moments[1:] > 0)
+                moments[1:] += np.where(moments[1:] > 0, tiny, 0)
             case Add():
-                moments = _follow(step.body, moments, tiny, places) + _follow(step.shortcut, moments, tiny, places)
+                moments = np.sum([_follow(branch, moments, tiny, places) for branch in step.branches.values()], axis=0)
+            case _:
+                assert_never(step)
         if _has_sunk(moments):
             places.append(step.path)
     return moments
@@ -83,5 +92,5 @@ def _has_sunk(moments: np.ndarray) -> bool:
     return bool(MARGIN * np.max(padded - plain) > np.max(plain))
 
 
-def _mean_square(activation: Pointwise, variances: np.ndarray) -> np.ndarray:
+def _mean_square(activation: Nonlinearity, variances: np.ndarray) -> np.ndarray:
     return activation(np.sqrt(variances)[..., None] * NODES) ** 2 @ (MASSES / MASSES.sum())

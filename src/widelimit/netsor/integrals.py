@@ -14,7 +14,8 @@ from widelimit.model.arrays import matrix_root
 CLOSED_FORM, QUADRATURE, SAMPLED = range(3)
 RADIUS = 12.0  # in standard deviations
 FARTHEST = 36.0  # beyond it the Gaussian density underflows
-TAIL_SHARE, SPIKE_SHARE = 1e-6, 0.08
+TAIL_SHARE = 1e-6
+SPIKE_SHARE = 0.08
 BATCH = 8
 PANELS = 32  # one argument is cheap, so its rule is fine enough to notice a narrow feature
 
@@ -24,7 +25,9 @@ class Integrator:
 
     def __init__(self, nodes: int | None, samples: int, seed: int) -> None:
         self._nodes = nodes
-        self._samples, self._seed, self._points = samples, seed, dict[int, np.ndarray]()
+        self._samples = samples
+        self._seed = seed
+        self._points = dict[int, np.ndarray]()
         self.method = CLOSED_FORM
 
     @np.errstate(all="ignore")
@@ -41,17 +44,20 @@ class Integrator:
         return np.concatenate([np.zeros(0), *parts])
 
     def _one_argument(self, function: Callable, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-        mean, deviation = means[:, 0], np.sqrt(np.maximum(covariances[:, 0, 0], 0))
+        mean = means[:, 0]
+        deviation = np.sqrt(np.maximum(covariances[:, 0, 0], 0))
         z, weights = self._cut_rule(-mean / deviation, panels=PANELS)
         return (function(mean[:, None] + deviation[:, None] * z) * weights).sum(-1)
 
     def _two_arguments(self, function: Callable, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
         """Over a, and over b given a. Rules are cut where a, b or the mean of b given a is zero: kinks lie there."""
-        (mean_a, mean_b), deviation = means.T, np.sqrt(np.maximum(covariances[:, 0, 0], 0))
+        mean_a, mean_b = means.T
+        deviation = np.sqrt(np.maximum(covariances[:, 0, 0], 0))
         slope = np.where(deviation > 0, covariances[:, 0, 1] / deviation, 0)
         rest = np.sqrt(np.maximum(covariances[:, 1, 1] - slope**2, 0))[:, None]
         z, outer = self._cut_rule(-mean_a / deviation, -mean_b / slope)
-        a, centre = mean_a[:, None] + deviation[:, None] * z, mean_b[:, None] + slope[:, None] * z
+        a = mean_a[:, None] + deviation[:, None] * z
+        centre = mean_b[:, None] + slope[:, None] * z
         w, inner = self._cut_rule(-centre / rest)
         b = centre[..., None] + rest[..., None] * w
         return ((function(np.broadcast_to(a[..., None], b.shape), b) * inner).sum(-1) * outer).sum(-1)
@@ -91,7 +97,8 @@ def _root(covariance: np.ndarray) -> np.ndarray:
 @np.errstate(all="ignore")
 def check_integrable(what: str, function: Callable, power: int, mean: np.ndarray, covariance: np.ndarray) -> None:
     """Refuse if E |function|^power diverges, as far as its values along a few lines can show."""
-    rng, arity = np.random.default_rng(0), len(mean)
+    rng = np.random.default_rng(0)
+    arity = len(mean)
     directions = np.ones((1, 1)) if arity == 1 else np.concatenate([np.eye(arity), rng.normal(size=(16, arity))])
     directions /= np.linalg.norm(directions, axis=1, keepdims=True)
     aside = rng.normal(size=directions.shape) / 4
@@ -112,7 +119,7 @@ def check_integrable(what: str, function: Callable, power: int, mean: np.ndarray
     if peak == np.inf or mass[:, np.abs(t) > RADIUS - 1].sum() > TAIL_SHARE * mass.sum():
         raise InputError(
             f"{what} diverges, or rests on values beyond {RADIUS - 1:.0f} standard deviations; the function must be "
-            "controlled (Definition B.2), so tame it or lower the variance"
+            "controlled (Definition B.2), so tame it or reduce the variance"
         )
     # A pole, unlike a narrow bump, keeps rising under a closer look.
     closer = along_lines(t[mass.argmax(1), None] + np.linspace(-step, step, 512))

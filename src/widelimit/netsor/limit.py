@@ -14,7 +14,8 @@ from widelimit.netsor.structure import Structure
 from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, check_function, function_name
 from widelimit.runtime import random_generator, require_memory
 
-FINE, COARSE = 64, 48  # nodes of the two quadratures
+FINE = 64  # nodes of the first quadrature
+COARSE = 48  # and of the one that checks it
 REPLICATES = 8
 SMOOTH = 1e-7  # if the two differ by more than this share, a function has a kink or a jump that they do not allow for
 UNRELIABLE = 0.05
@@ -28,32 +29,71 @@ class Estimate(NamedTuple):
 
 
 class Limit:
-    """`covariance` is that of the outputs, which are jointly Gaussian with mean zero, and `error` estimates its error.
+    """A program at infinite width, where its outputs are jointly Gaussian with mean zero.
 
-    The whole recursion is repeated under other rules to find an error, so it includes what earlier lines hand on.
+    Attributes:
+        covariance: Of the outputs, `(outputs, outputs)`.
+        error: An estimate of each entry's error. The whole recursion is repeated under other rules to find it, so it
+            includes what earlier lines hand on.
     """
 
     def __init__(self, tape: Tape, outputs: Sequence[Scalar], seed: Any, samples: int) -> None:
-        self._structure, self._replicates = Structure(tape), dict[tuple[int | None, int], Moments]()
+        self._structure = Structure(tape)
+        self._replicates = dict[tuple[int | None, int], Moments]()
         self._samples = whole_number("samples", samples, least=64, most=2**24) // REPLICATES
         self._seeds = random_generator(seed).integers(2**63, size=REPLICATES).tolist()
         self._method = self._replicate(FINE).integrator.method
         self.covariance, self.error = self._covariance(outputs)
 
     def mean_of(self, *variables: GVar) -> np.ndarray:
-        """The mean of G-vars."""
+        """The means of n G-vars, `(n,)`.
+
+        Args:
+            *variables: G-vars of the program.
+
+        >>> from widelimit import netsor
+        >>> program = netsor.Program()
+        >>> (g,) = program.inputs(4.0, mean=1.0)
+        >>> program.limit().mean_of(g, 3 * g)
+        array([1., 3.])
+        """
         return self._structure.coefficients(variables) @ self._structure.means
 
     def covariance_of(self, *variables: GVar) -> np.ndarray:
-        """The covariance matrix of G-vars."""
+        """The covariance of n G-vars, `(n, n)`.
+
+        Args:
+            *variables: G-vars of the program.
+
+        >>> from widelimit import netsor
+        >>> program = netsor.Program()
+        >>> (g,) = program.inputs(4.0, mean=1.0)
+        >>> program.limit().covariance_of(3 * g)
+        array([[36.]])
+        """
         return self._covariance(variables).value
 
     def expectation(self, function: Callable, *variables: GVar) -> Estimate:
-        """The limit of the mean over entries of `function` of G-vars, which is Theorem B.7's right-hand side."""
+        """The limit of the mean over entries of a function of G-vars, which is Theorem B.7's right-hand side.
+
+        Args:
+            function: From NumPy arrays of one shape to another of that shape, entry by entry.
+            *variables: G-vars of the program, one for each of its arguments.
+
+        Returns:
+            An `Estimate`: a number `value`, and its `error`.
+
+        >>> from widelimit import netsor
+        >>> program = netsor.Program()
+        >>> (g,) = program.inputs(4.0, mean=1.0)
+        >>> round(program.limit().expectation(lambda z: z**2, g).value, 6)
+        5.0
+        """
         if not callable(function) or not variables:
             raise TypingError("an expectation takes a function and at least one G-var, as in expectation(np.square, g)")
         check_function(function, len(variables))
-        mean, rows = self.mean_of(*variables), self._structure.coefficients(variables)
+        mean = self.mean_of(*variables)
+        rows = self._structure.coefficients(variables)
 
         def integrate(moments: Moments) -> np.ndarray:
             covariance = moments.covariance(rows, rows)
@@ -74,7 +114,7 @@ class Limit:
         first.integrator.method = self._method  # an earlier question must not change the answer to this one
         value = compute(first)
         if not np.isfinite(value).all():
-            raise InputError("the limit overflows or diverges; lower the variances")
+            raise InputError("the limit overflows or diverges; reduce the variances")
         if first.integrator.method == CLOSED_FORM:
             return Estimate(value, np.zeros_like(value))
         rules: list[int | None] = [FINE, COARSE] * (REPLICATES // 2)
@@ -84,7 +124,8 @@ class Limit:
                 return Estimate(value, error)
             rules = [None] * REPLICATES
         values = np.array([compute(self._replicate(nodes, index)) for index, nodes in enumerate(rules)])
-        value, error = values.mean(0), values.std(0, ddof=1) / math.sqrt(REPLICATES)
+        value = values.mean(0)
+        error = values.std(0, ddof=1) / math.sqrt(REPLICATES)
         if error.max(initial=0) > UNRELIABLE * np.abs(value).max(initial=0) and (values > 0).all():
             warnings.warn(
                 "the replicates disagree widely, so even the error may be too low; raise samples", stacklevel=5

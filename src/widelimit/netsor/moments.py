@@ -9,7 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from widelimit.errors import InputError
-from widelimit.model.activations import ACTIVATIONS, Identity, apply_elementwise
+from widelimit.model.activations.base import Pointwise
+from widelimit.model.activations.rectifiers import Identity
+from widelimit.model.elementwise import apply_elementwise
+from widelimit.model.record import is_built_in
 from widelimit.netsor.integrals import Integrator, check_integrable
 from widelimit.netsor.structure import Family, Structure
 from widelimit.netsor.variables import HVar, InputGroup, function_name
@@ -19,7 +22,8 @@ class Moments:
     """All the moments E h h' that a program needs, under one integrator."""
 
     def __init__(self, structure: Structure, integrator: Integrator) -> None:
-        self.structure, self.integrator = structure, integrator
+        self.structure = structure
+        self.integrator = integrator
         self._tables = {family: _Table(family, structure) for family in structure.families}
         blocks = [
             (depth, [index for index, _ in members], family)
@@ -32,12 +36,14 @@ class Moments:
     def covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
         """Between linear combinations of atoms."""
         structure = self.structure
-        mine, theirs = np.unique(left.indices), np.unique(right.indices)
+        mine = np.unique(left.indices)
+        theirs = np.unique(right.indices)
         theirs = theirs[np.argsort(structure.source_of[theirs], kind="stable")]
         their_sources = structure.source_of[theirs]
         mine = mine[np.argsort(structure.source_of[mine], kind="stable")]
         numbers, starts = np.unique(structure.source_of[mine], return_index=True)
-        by_atom, out = left.tocsc(), np.zeros((right.shape[0], left.shape[0]))
+        by_atom = left.tocsc()
+        out = np.zeros((right.shape[0], left.shape[0]))
         for number, atoms in zip(numbers, np.split(mine, starts[1:])):
             others = theirs[np.searchsorted(their_sources, number) : np.searchsorted(their_sources, number, "right")]
             source = structure.sources[number]
@@ -52,32 +58,38 @@ class Moments:
     @np.errstate(all="ignore")
     def _fill(self, table: "_Table", start: int, stop: int) -> None:
         """The moments of members start to stop, which have one depth, with themselves and with all before them."""
-        first, last = table.starts[start], table.starts[stop]
+        first = table.starts[start]
+        last = table.starts[stop]
         cross = self.covariance(table.arguments[first:last], table.arguments[:last])
         for index in range(start, stop):
             own = slice(table.starts[index], table.starts[index + 1])
             table.remember(index, cross[own.start - first : own.stop - first, own])
-        for one, these in table.by_function(start, stop):
-            for other, those in table.by_function(0, stop):
+        for (f, f_arity), these in table.by_function(start, stop):
+            for (g, g_arity), those in table.by_function(0, stop):
                 a, b = (each.ravel() for each in np.meshgrid(these, those, indexing="ij"))
-                a, b = a[a >= b], b[a >= b]
-                rows, columns = table.argument_rows(a, one[1]), table.argument_rows(b, other[1])
+                is_new = a >= b
+                a = a[is_new]
+                b = b[is_new]
+                rows = table.argument_rows(a, f_arity)
+                columns = table.argument_rows(b, g_arity)
                 between = cross[rows[:, :, None] - first, columns[:, None, :]]
-                table.moments[a, b] = table.moments[b, a] = self._products(table, one[0], other[0], a, b, between)
+                table.moments[a, b] = table.moments[b, a] = self._products(table, f, g, a, b, between)
         if not (finite := np.isfinite(table.moments[start:stop, :stop]).all(1)).all():
             member = table.members[start + int(np.argmin(finite))]
-            raise InputError(f"the second moment of {member} overflows or diverges; lower the variances")
+            raise InputError(f"the second moment of {member} overflows or diverges; reduce the variances")
 
     def _products(
         self, table: "_Table", f: Callable, g: Callable, a: np.ndarray, b: np.ndarray, between: np.ndarray
     ) -> np.ndarray:
         """E f(arguments of a) g(arguments of b), for pairs of members."""
         arity = between.shape[1]
-        (mean_a, own_a), (mean_b, own_b) = table.laws(a, arity), table.laws(b, between.shape[2])
-        if isinstance(f, Identity) and isinstance(g, Identity):
+        mean_a, own_a = table.laws(a, arity)
+        mean_b, own_b = table.laws(b, between.shape[2])
+        if f == g == Identity():
             return between[:, 0, 0] + mean_a[:, 0] * mean_b[:, 0]
-        out, pending = np.empty(len(a)), np.ones(len(a), bool)
-        if isinstance(f, ACTIVATIONS) and f == g:
+        out = np.empty(len(a))
+        pending = np.ones(len(a), bool)
+        if isinstance(f, Pointwise) and is_built_in(f) and f == g:
             pending = (mean_a[:, 0] != 0) | (mean_b[:, 0] != 0)
             out[:] = f.moment(between[:, 0, 0], own_a[:, 0, 0], own_b[:, 0, 0]) if not pending.all() else 0
         if (own := pending & (a == b)).any():
@@ -95,7 +107,7 @@ class Moments:
     def _means(self, table: "_Table", function: Callable, members: np.ndarray, arity: int) -> np.ndarray:
         distinct, where = np.unique(members, return_inverse=True)
         means, covariances = table.laws(distinct, arity)
-        if isinstance(function, Identity):
+        if function == Identity():
             return means[where, 0]
         return self.integrator.expectations(checked(function), means, covariances)[where]
 
@@ -132,10 +144,11 @@ class _Table:
         return self._means[rows], self._own[rows, :arity]
 
     def remember(self, index: int, covariance: np.ndarray) -> None:
-        own, function = slice(self.starts[index], self.starts[index + 1]), self._kinds[self._kind_of[index]][0]
+        own = slice(self.starts[index], self.starts[index + 1])
+        function = self._kinds[self._kind_of[index]][0]
         self._own[own, : len(covariance)] = covariance
         if not np.isfinite(covariance).all():
-            raise InputError(f"the variance of an argument of {self.members[index]} overflows; lower the variances")
-        if not isinstance(function, ACTIVATIONS):
+            raise InputError(f"the variance of an argument of {self.members[index]} overflows; reduce the variances")
+        if not is_built_in(function):
             what = f"the second moment of {self.members[index]} = {function_name(function)}(...)"
             check_integrable(what, checked(function), 2, self._means[own], covariance)

@@ -29,14 +29,34 @@ TERMS_SHOWN = 5
 
 
 class Program:
-    """Declare inputs and matrices here, then write lines as `W @ h`, arithmetic on G-vars, and `nonlin`."""
+    """Declare inputs and matrices here, then write lines as `W @ h`, arithmetic on G-vars, and `nonlin`.
+
+    >>> import widelimit as wl
+    >>> program = wl.netsor.Program()
+    >>> (x,) = program.inputs([[1.0]])
+    >>> W = program.matrix(variance=2.0)
+    >>> g = W @ wl.netsor.nonlin(wl.ReLU(), x)
+    >>> program.output(program.readout() @ wl.netsor.nonlin(wl.ReLU(), g))
+    >>> program.limit().covariance.round(12)
+    array([[0.5]])
+    """
 
     def __init__(self) -> None:
         self._tape = Tape()
         self._outputs: list[Scalar] = []
 
     def inputs(self, covariance: Any, *, mean: Any = 0.0, name: str | None = None) -> list[GVar]:
-        """G-vars with this joint covariance, which may be singular. Those of separate calls are independent."""
+        """A list of n input G-vars. Those of separate calls are independent.
+
+        Args:
+            covariance: Their joint covariance, `(n, n)`. It may be singular.
+            mean: One number, or `(n,)`.
+            name: For the listing.
+
+        >>> from widelimit import netsor
+        >>> netsor.Program().inputs([[1.0, 0.5], [0.5, 1.0]], name="x")
+        [<G-var x[0]>, <G-var x[1]>]
+        """
         try:
             matrix = np.atleast_2d(np.array(covariance, float))
             means = np.broadcast_to(np.array(mean, float), len(matrix))
@@ -52,15 +72,43 @@ class Program:
         return InputGroup(means, (matrix + matrix.T) / 2).declare(self._tape, name)
 
     def matrix(self, *, variance: float = 1.0, name: str | None = None) -> AVar:
-        """An A-var, with entries N(0, variance / width). It may be used any number of times."""
+        """An A-var: a `(width, width)` matrix, which may be used any number of times.
+
+        Args:
+            variance: Its entries are N(0, variance / width).
+            name: For the listing.
+
+        >>> from widelimit import netsor
+        >>> netsor.Program().matrix(variance=2.0, name="W")
+        <A-var W>
+        """
         return AVar(self._tape, variance, name)
 
     def readout(self, *, variance: float = 1.0, name: str | None = None) -> OVar:
-        """An O-var v, with entries N(0, variance / width). `v @ h` is a scalar; scalars combine linearly."""
+        """An O-var v, of shape `(width,)`. `v @ h` is a scalar, and scalars combine linearly.
+
+        Args:
+            variance: Its entries are N(0, variance / width).
+            name: For the listing.
+
+        >>> from widelimit import netsor
+        >>> netsor.Program().readout(name="v")
+        <O-var v>
+        """
         return OVar(self._tape, variance, name)
 
     def output(self, *scalars: Scalar) -> None:
-        """Add to the program's outputs."""
+        """Add to the program's outputs.
+
+        Args:
+            *scalars: Products `v @ h` of an O-var and an H-var, or sums of those.
+
+        >>> from widelimit import netsor
+        >>> program = netsor.Program()
+        >>> program.output(program.readout() @ program.inputs(1.0)[0])
+        >>> program.counts()["outputs"]
+        1
+        """
         for scalar in scalars:
             if not isinstance(scalar, Scalar) or scalar.tape is not self._tape:
                 raise TypingError(f"an output is this program's O-var times an H-var, as in v @ h, got {shown(scalar)}")
@@ -69,21 +117,59 @@ class Program:
             self._outputs.append(scalar)
 
     def limit(self, *, seed: Any = 0, samples: int = 2**15) -> Limit:
-        """The program at infinite width. `seed` and `samples` matter only for quasi-Monte Carlo."""
+        """The program at infinite width.
+
+        Args:
+            seed: Of quasi-Monte Carlo, which is used where closed forms and quadrature do not apply.
+            samples: How many points that takes.
+
+        Returns:
+            A `Limit`, whose covariance is `(outputs, outputs)`.
+
+        >>> import widelimit as wl
+        >>> program = wl.netsor.from_network(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]])
+        >>> program.limit().covariance.round(6)
+        array([[2.]])
+        """
         return Limit(self._tape, list(self._outputs), seed, samples)
 
     def run(self, *, width: int, seed: Any = None) -> Run:
-        """One draw of the program at a finite width."""
+        """One draw of the program at a finite width.
+
+        Args:
+            width: The length of its vectors.
+            seed: A whole number or a NumPy `Generator`.
+
+        Returns:
+            A `Run`.
+
+        >>> import widelimit as wl
+        >>> program = wl.netsor.from_network(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]])
+        >>> program.run(width=100, seed=0).outputs.shape
+        (1,)
+        """
         return Run(self._tape, self._outputs, width, seed)
 
     def counts(self) -> dict[str, int]:
-        """How many variables there are of each type."""
+        """How many variables there are of each type.
+
+        >>> import widelimit as wl
+        >>> program = wl.netsor.from_network(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]])
+        >>> program.counts()
+        {'G-vars': 1, 'H-vars': 1, 'A-vars': 0, 'O-vars': 1, 'outputs': 1}
+        """
         found = Counter(variable.kind for variable in self._tape.lines)
-        return {f"{kind}s": found[kind] for kind in ("G-var", "H-var", "A-var", "O-var")} | {
-            "outputs": len(self._outputs)
-        }
+        counts = {f"{kind}s": found[kind] for kind in ("G-var", "H-var", "A-var", "O-var")}
+        return counts | {"outputs": len(self._outputs)}
 
     def lines(self) -> Iterator[str]:
+        """The listing, one line at a time. `print(program)` shows all of it.
+
+        >>> import widelimit as wl
+        >>> program = wl.netsor.from_network(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]])
+        >>> next(program.lines())
+        'Input    Z1 : G ~ N(0, 4)'
+        """
         yield from map(_line, self._tape.lines)
         yield from (f"Output   {scalar}" for scalar in self._outputs)
 
@@ -102,16 +188,15 @@ def _line(variable: Variable) -> str:
             f"Nonlin   {variable} : H = {function_name(variable.function)}({', '.join(map(str, variable.arguments))})"
         )
     assert isinstance(variable, Linear)
-    source, is_vector = variable.source, isinstance(variable, GVar)
+    source = variable.source
+    is_vector = isinstance(variable, GVar)
     if isinstance(source, InputGroup):
         index = variable.operand
         return f"Input    {variable} : G ~ N({source.mean[index]:.4g}, {source.covariance([index], [index])[0, 0]:.4g})"
+    if variable.terms is None and is_vector:
+        return f"MatMul   {variable} : G = {source} @ {variable.operand}"
     if variable.terms is None:
-        return (
-            f"MatMul   {variable} : G = {source} @ {variable.operand}"
-            if is_vector
-            else f"Readout  {variable} = {source} @ {variable.operand}"
-        )
+        return f"Readout  {variable} = {source} @ {variable.operand}"
     terms = [f"{factor:.4g} {term}".removeprefix("1 ") for term, factor in variable.terms.items()]
     if len(terms) > TERMS_SHOWN:
         terms = [*terms[: TERMS_SHOWN - 2], f"({len(terms) - TERMS_SHOWN + 1} more)", terms[-1]]

@@ -7,45 +7,53 @@ from typing import Any
 import numpy as np
 
 from widelimit.errors import InputError, shown, whole_number
-from widelimit.model.activations import apply_elementwise
+from widelimit.model.elementwise import apply_elementwise
 from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Scalar, Tape, Variable, function_name
 from widelimit.runtime import random_generator, require_memory
 
 
 class Run:
-    """`outputs` holds the outputs, and `run[variable]` is a G-var's or an H-var's vector."""
+    """One draw of a program. `run[variable]` is a G-var's or an H-var's vector, of shape `(width,)`.
+
+    Attributes:
+        outputs: The program's outputs, of shape `(outputs,)`.
+        width: The length of its vectors.
+    """
 
     def __init__(self, tape: Tape, outputs: Sequence[Scalar], width: int, seed: Any) -> None:
-        self.width, self._tape, rng = whole_number("width", width), tape, random_generator(seed)
+        self.width = whole_number("width", width)
+        self._tape = tape
+        rng = random_generator(seed)
         last_use = {line.source: line for line in tape.lines if isinstance(line, Linear) and line.source is not None}
         vectors = sum(isinstance(line, GVar | HVar) for line in tape.lines)
         require_memory(
             8 * self.width * (vectors + self.width * _most_matrices(tape, last_use)), "this run", "reduce the width"
         )
         self._values: dict[Variable, Any] = {}
-        drawn: dict[Any, np.ndarray] = {}
-        with np.errstate(all="ignore"):
-            for line in tape.lines:
-                if isinstance(line, HVar):
-                    arguments = (self._values[argument] for argument in line.arguments)
-                    value = apply_elementwise(function_name(line.function), line.function, *arguments)
-                elif not isinstance(line, Linear):
-                    continue
-                elif line.terms is not None:
-                    value = self._sum(line, line.terms.items())
-                else:
-                    if line.source not in drawn:
-                        drawn[line.source] = self._draw(line.source, rng)
-                    source = drawn.pop(line.source) if last_use[line.source] is line else drawn[line.source]
-                    value = (
-                        source[line.operand]
-                        if isinstance(line.source, InputGroup)
-                        else source @ self._values[line.operand]
-                    )
-                if not np.isfinite(value).all():
-                    raise InputError(f"{line} holds NaN or infinity in this run; is every nonlinearity controlled?")
-                self._values[line] = value
+        drawn: dict[Any, np.ndarray] = {}  # the inputs and matrices that are still to be used
+        for line in tape.lines:
+            if isinstance(line, Linear) and line.source is not None and line.source not in drawn:
+                drawn[line.source] = self._draw(line.source, rng)
+            if isinstance(line, HVar | Linear):
+                self._values[line] = self._evaluate(line, drawn)
+            if isinstance(line, Linear) and last_use.get(line.source) is line:
+                del drawn[line.source]
         self.outputs = np.array([self._values[scalar] for scalar in outputs])
+
+    @np.errstate(all="ignore")
+    def _evaluate(self, line: HVar | Linear, drawn: dict[Any, np.ndarray]) -> Any:
+        if isinstance(line, HVar):
+            arguments = (self._values[argument] for argument in line.arguments)
+            value = apply_elementwise(function_name(line.function), line.function, *arguments)
+        elif line.terms is not None:
+            value = self._sum(line, line.terms.items())
+        elif isinstance(line.source, InputGroup):
+            value = drawn[line.source][line.operand]
+        else:
+            value = drawn[line.source] @ self._values[line.operand]
+        if not np.isfinite(value).all():
+            raise InputError(f"{line} holds NaN or infinity in this run; is every nonlinearity controlled?")
+        return value
 
     def __getitem__(self, variable: Variable) -> Any:
         terms = list(variable.in_lines()) if isinstance(variable, Linear) else [(variable, 1.0)]
@@ -67,7 +75,8 @@ class Run:
 
 def _most_matrices(tape: Tape, last_use: dict) -> int:
     """How many A-vars are alive at once, each from its first use to its last."""
-    alive, most = set(), 0
+    alive = set()
+    most = 0
     for line in tape.lines:
         if isinstance(line, Linear) and isinstance(line.source, AVar):
             alive.add(line.source)

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple, assert_never
 
 import numpy as np
 from scipy import sparse
 
 from widelimit.errors import InputError
-from widelimit.model.lowering import SMALLER_IMAGES
 from widelimit.model.prior import Prior, Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets
 from widelimit.netsor.variables import MAX_LINES, TOO_LARGE
 
 MAX_TERMS = 20_000_000
@@ -17,49 +18,66 @@ MAX_LAYER_VARIABLES = 8192  # images times positions
 MAX_DENSE_OFFSETS = 1024  # beyond it, an eigendecomposition of Sigma would outweigh the program
 REMEDY = f"{SMALLER_IMAGES}; {TOO_LARGE}"
 
-Roots = dict[str, sparse.csc_array]  # for each random layer's path, an R with R R^T = Sigma
+Roots = dict[Convolve, sparse.csc_array]  # for each random layer, an R with R R^T = Sigma
+
+
+class _Features(NamedTuple):
+    variables: int
+    spread: int  # how many of them one position mixes
 
 
 def checked_roots(steps: Sequence[Step], shape: Sequence[int]) -> Roots:
     """The layers' roots, whose ranks decide the size. `shape` is (n, channels, *spatial)."""
-    images = shape[0]
-    roots: Roots = {}
-    lines = terms = 0
+    size = _ProgramSize(images=shape[0])
+    size.follow(steps, _Features(shape[0] * math.prod(shape[2:]), spread=1))
+    if size.lines > MAX_LINES or size.terms > MAX_TERMS:
+        raise InputError(
+            f"the program would have about {size.lines:,} lines and {size.terms:,} terms, past the limits of "
+            f"{MAX_LINES:,} and {MAX_TERMS:,}; {REMEDY}"
+        )
+    return size.roots
 
-    def count(chain: Sequence[Step], variables: int, spread: int) -> tuple[int, int]:
-        """Follows how many variables the features hold, and how many of them one position mixes."""
-        nonlocal lines, terms
-        for step in chain:
-            if max(variables, size := images * step.positions) > MAX_LAYER_VARIABLES:
+
+class _ProgramSize:
+    def __init__(self, images: int) -> None:
+        self._images = images
+        self.roots: Roots = {}
+        self.lines = 0
+        self.terms = 0
+
+    def follow(self, steps: Sequence[Step], features: _Features) -> _Features:
+        for step in steps:
+            outputs = self._images * step.positions
+            if (variables := max(features.variables, outputs)) > MAX_LAYER_VARIABLES:
                 raise InputError(
-                    f"{step.path}: the program needs {max(variables, size):,} variables here (images times positions), "
+                    f"{step.path}: the program needs {variables:,} variables here (images times positions), "
                     f"and the limit is {MAX_LAYER_VARIABLES:,}; {REMEDY}"
                 )
             match step:
                 case Convolve():
-                    roots[step.path] = _root(step.path, step.prior, step.window.offsets)
-                    rank = roots[step.path].shape[1]
-                    reach = spread * step.window.offsets if step.mixes_offsets else spread
-                    added = size * rank * min(reach, variables // images)
-                    lines += min(rank * variables, added) + size
-                    terms += added
-                    variables, spread = size, 1
+                    self._count_convolution(step, features, outputs)
+                    features = _Features(outputs, spread=1)
                 case Average():
-                    spread *= step.window.offsets
+                    features = _Features(features.variables, features.spread * step.window.offsets)
                 case Activate():
-                    lines, variables, spread = lines + size, size, 1
+                    self.lines += outputs
+                    features = _Features(outputs, spread=1)
                 case Add():
-                    body, shortcut = count(step.body, variables, spread), count(step.shortcut, variables, spread)
-                    variables, spread = body[0] + shortcut[0], body[1] + shortcut[1]
-        return variables, spread
+                    branches = [self.follow(branch, features) for branch in step.branches.values()]
+                    features = _Features(
+                        sum(each.variables for each in branches), sum(each.spread for each in branches)
+                    )
+                case _:
+                    assert_never(step)
+        return features
 
-    count(steps, images * math.prod(shape[2:]), 1)
-    if lines > MAX_LINES or terms > MAX_TERMS:
-        raise InputError(
-            f"the program would have about {lines:,} lines and {terms:,} terms, past the limits of {MAX_LINES:,} and "
-            f"{MAX_TERMS:,}; {REMEDY}"
-        )
-    return roots
+    def _count_convolution(self, step: Convolve, features: _Features, outputs: int) -> None:
+        self.roots[step] = _root(step.path, step.prior, step.window.offsets)
+        rank = self.roots[step].shape[1]
+        reach = features.spread * step.window.offsets if mixes_offsets(step) else features.spread
+        terms = outputs * rank * min(reach, features.variables // self._images)
+        self.lines += min(rank * features.variables, terms) + outputs
+        self.terms += terms
 
 
 def _root(path: str, prior: Prior, offsets: int) -> sparse.csc_array:

@@ -29,50 +29,72 @@ class Family:
     depths: list[int] = field(default_factory=list)
 
 
+def _depths(tape: Tape) -> dict[Any, int]:
+    """The most matrices that lie between each vector and the inputs."""
+    depth: dict[Any, int] = {}
+    for line in tape.lines:
+        if isinstance(line, HVar):
+            depth[line] = max(depth[argument] for argument in line.arguments)
+        elif isinstance(line, Linear) and line.terms is not None:
+            depth[line] = max((depth[term] for term in line.terms), default=0)
+        elif isinstance(line, Linear):
+            depth[line] = 0 if isinstance(line.source, InputGroup) else depth[line.operand] + 1
+    return depth
+
+
 class Structure:
     def __init__(self, tape: Tape) -> None:
-        self._expanded: dict[Linear, tuple[np.ndarray, np.ndarray]] = {}
+        self._expanded: dict[Linear, tuple[np.ndarray, np.ndarray]] = {}  # each variable's atoms and their factors
         self.atoms: list[Linear] = []
-        depth: dict[Any, int] = {}
-        ties, coefficients = DisjointSet(), 0
-        for line in tape.lines:
-            if isinstance(line, HVar):
-                depth[line] = max(depth[argument] for argument in line.arguments)
-            elif isinstance(line, Linear) and line.terms is not None:
-                depth[line] = max((depth[term] for term in line.terms), default=0)
-                self._expanded[line] = self._combined(list(line.terms.items()))
-                if (coefficients := coefficients + len(self._expanded[line][0])) > MAX_COEFFICIENTS:
-                    raise InputError(f"the program's sums expand to over {MAX_COEFFICIENTS:,} terms; {TOO_LARGE}")
-            elif isinstance(line, Linear):
-                self._expanded[line] = np.array([len(self.atoms)]), np.ones(1)
-                self.atoms.append(line)
-                depth[line] = 0 if isinstance(line.source, InputGroup) else depth[line.operand] + 1
-                if isinstance(line.source, Matrix):
-                    ties.add(line.source)
-                    ties.add(line.operand)
-                    ties.merge(line.source, line.operand)
-
         self.families: list[Family] = []
         self.family_of: dict[Any, Family] = {}
-        place: dict[Any, int] = {}
-        for tied in ties.subsets():
-            members = sorted((each for each in tied if not isinstance(each, Matrix)), key=lambda h: (depth[h], h.line))
-            self.families.append(Family(members, [depth[member] for member in members]))
-            self.family_of |= dict.fromkeys(tied, self.families[-1])
-            place |= {member: index for index, member in enumerate(members)}
-        sizes = [len(family.members) ** 2 for family in self.families]
-        require_memory(8 * sum(sizes) + BYTES_PER_MOMENT * max(sizes, default=0), "this program's limit", TOO_LARGE)
+        self._expand(tape)
+        place_in_family = self._find_families(_depths(tape))
 
         self.sources = list(dict.fromkeys(atom.source for atom in self.atoms))
         number = {source: index for index, source in enumerate(self.sources)}
         self.source_of = np.array([number[atom.source] for atom in self.atoms], int)
         # An atom's row in its source's covariance, or in its family's moments.
-        self.row_of = np.array(
-            [a.operand if isinstance(a.source, InputGroup) else place[a.operand] for a in self.atoms], int
-        )
-        self.means = np.array(
-            [a.source.mean[a.operand] if isinstance(a.source, InputGroup) else 0 for a in self.atoms], float
-        )
+        self.row_of = np.zeros(len(self.atoms), int)
+        self.means = np.zeros(len(self.atoms))
+        for index, atom in enumerate(self.atoms):
+            if isinstance(atom.source, InputGroup):
+                self.row_of[index] = atom.operand
+                self.means[index] = atom.source.mean[atom.operand]
+            else:
+                self.row_of[index] = place_in_family[atom.operand]
+
+    def _expand(self, tape: Tape) -> None:
+        coefficients = 0
+        for line in tape.lines:
+            if not isinstance(line, Linear):
+                continue
+            if line.terms is None:
+                self._expanded[line] = np.array([len(self.atoms)]), np.ones(1)
+                self.atoms.append(line)
+            else:
+                self._expanded[line] = self._combined(list(line.terms.items()))
+                coefficients += len(self._expanded[line][0])
+            if coefficients > MAX_COEFFICIENTS:
+                raise InputError(f"the program's sums expand to over {MAX_COEFFICIENTS:,} terms; {TOO_LARGE}")
+
+    def _find_families(self, depth: dict[Any, int]) -> dict[Any, int]:
+        """Returns each member's place in its family."""
+        ties = DisjointSet()
+        for atom in self.atoms:
+            if isinstance(atom.source, Matrix):
+                ties.add(atom.source)
+                ties.add(atom.operand)
+                ties.merge(atom.source, atom.operand)
+        places: dict[Any, int] = {}
+        for tied in ties.subsets():
+            members = sorted((each for each in tied if not isinstance(each, Matrix)), key=lambda h: (depth[h], h.line))
+            self.families.append(Family(members, [depth[member] for member in members]))
+            self.family_of |= dict.fromkeys(tied, self.families[-1])
+            places |= {member: index for index, member in enumerate(members)}
+        sizes = [len(family.members) ** 2 for family in self.families]
+        require_memory(8 * sum(sizes) + BYTES_PER_MOMENT * max(sizes, default=0), "this program's limit", TOO_LARGE)
+        return places
 
     def coefficients(self, variables: Sequence[Any]) -> sparse.csr_array:
         """One row for each variable, and one column for each atom."""

@@ -4,16 +4,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 from scipy import sparse
 
 from widelimit.errors import InputError, one_of
-from widelimit.model.activations import Identity
 from widelimit.model.images import checked_images
-from widelimit.model.lowering import lower
-from widelimit.model.network import Network, checked_network
+from widelimit.model.network import Network, steps_of
 from widelimit.model.patches import Axis, Window
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 from widelimit.model.underflow import check_underflow
@@ -27,10 +25,20 @@ MAX_DENSE_INPUTS = 512  # beyond it, the inputs' covariance is kept as a factor
 def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Program:
     """The program whose outputs are one output channel of the network, in the order image * positions + position.
 
-    With `patch_function="supplement"`, each Conv reads the centred and flipped patches of Definition A.2.
+    Args:
+        net: A network that ends in a random layer.
+        x: Images, `(n, channels, *spatial)`.
+        patch_function: "thesis" for the patches that `kernel` uses, or "supplement" for the centred and flipped ones of
+            Definition A.2.
+
+    >>> import widelimit as wl
+    >>> net = wl.Network(wl.Dense(weight_var=2.0), wl.ReLU(), wl.Dense())
+    >>> wl.netsor.from_network(net, [[1.0, 1.0], [1.0, -1.0]]).limit().covariance.round(4)
+    array([[1.    , 0.3183],
+           [0.3183, 1.    ]])
     """
     x = checked_images("x", x)
-    steps = lower(checked_network(net).layers, x.shape[2:])
+    steps = steps_of(net, x.shape[2:])
     if not isinstance(last := steps[-1], Convolve):
         raise InputError(f"{last.path}: a program's outputs come from a random layer; end the network in Conv or Dense")
     centred = one_of("patch_function", patch_function, ("thesis", "supplement")) == "supplement"
@@ -67,7 +75,9 @@ class Features:
 class _Translator:
     def __init__(self, x: np.ndarray, roots: Roots, centred: bool) -> None:
         self._roots = roots
-        self.program, self.images, self.centred = Program(), len(x), centred
+        self.program = Program()
+        self.images = len(x)
+        self.centred = centred
         self.pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1) / math.sqrt(x.shape[1])
         self._pixel_variables: list[GVar] = []
         self._layers = 0
@@ -80,22 +90,22 @@ class _Translator:
                 case Average():
                     mean = sparse.csc_array(np.full((step.window.offsets, 1), 1 / step.window.offsets))
                     features = Features(features.variables, self._filters(step.window, mean) @ features.mixing)
-                case Activate() if not isinstance(step.activation, Identity):
+                case Activate():
                     gaussians = _combinations(features.mixing, features.variables)
                     features = Features.of([nonlin(step.activation, each) for each in gaussians])
                 case Add():
-                    body, shortcut = self.chain(step.body, features), self.chain(step.shortcut, features)
-                    features = Features(
-                        body.variables + self._as_variables(shortcut),
-                        sparse.hstack([body.mixing, shortcut.mixing], "csr"),
-                    )
+                    branches = [self.chain(branch, features) for branch in step.branches.values()]
+                    variables = [variable for branch in branches for variable in self._as_variables(branch)]
+                    features = Features(variables, sparse.hstack([branch.mixing for branch in branches], "csr"))
+                case _:
+                    assert_never(step)
         return features
 
     def convolve(self, step: Convolve, features: Features, is_output: bool) -> list[Any]:
         """Equations (10) and (11): a MatMul by an independent U_s for each column s of R, then LinComb with R."""
         self._layers += 1
         window = Window(tuple(map(supplement_axis, step.window.axes))) if self.centred and step.spatial else step.window
-        root = self._roots[step.path]
+        root = self._roots[step]
         size = self.images * window.outputs
         filters = self._filters(window, root) @ features.mixing
         if features.variables[0] is None and not is_output:  # Z^(1) is exactly Gaussian, and so an input
@@ -159,7 +169,8 @@ def _combinations(mixing: sparse.csr_array, variables: list[Any]) -> list[Any]:
             (factor, variables[at])
             for factor, at in zip(mixing.data[start:stop].tolist(), mixing.indices[start:stop].tolist())
         ]
-        results.append(
-            terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else combination(terms or [(0.0, variables[0])])
-        )
+        if len(terms) == 1 and terms[0][0] == 1:
+            results.append(terms[0][1])
+        else:
+            results.append(combination(terms or [(0.0, variables[0])]))
     return results

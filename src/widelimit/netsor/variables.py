@@ -8,15 +8,23 @@ from typing import Any, ClassVar, NoReturn
 import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
-from widelimit.model.activations import ACTIVATIONS, Tanh, check_elementwise
+from widelimit.model.activations.smooth import Tanh
 from widelimit.model.arrays import matrix_root
+from widelimit.model.elementwise import check_elementwise
+from widelimit.model.record import is_built_in
 
 MAX_LINES = 1_000_000
 TOO_LARGE = "for a network of layers, `kernel` gives the same limit at any size"
 
 
 class TypingError(InputError, TypeError):
-    """A line that breaks a rule of NETSOR."""
+    """A line that breaks a rule of NETSOR.
+
+    >>> from widelimit import netsor
+    >>> netsor.Program().matrix(name="W").T  # doctest: +ELLIPSIS
+    Traceback (most recent call last):
+    widelimit.netsor.variables.TypingError: NETSOR has no transposes, ...
+    """
 
 
 @dataclass(eq=False)
@@ -38,7 +46,8 @@ class Variable:
     kind: ClassVar[str]
 
     def __init__(self, tape: Tape, name: str | None = None) -> None:
-        self.tape, self.name = tape, name
+        self.tape = tape
+        self.name = name
         self.line: int | None = None
 
     def __str__(self) -> str:
@@ -56,10 +65,10 @@ class Variable:
         return getattr(self, f"__{name}__")(second) if first is self else getattr(self, f"__r{name}__")(first)
 
     def _refuse_arithmetic(self, *_: Any) -> NoReturn:
-        remedy = "; make the whole expression one nonlin of G-vars, or multiply by the matrix first" * isinstance(
-            self, HVar
-        )
-        raise TypingError(f"LinComb takes only G-vars, and {self} is an {self.kind}{remedy}")
+        message = f"LinComb takes only G-vars, and {self} is an {self.kind}"
+        if isinstance(self, HVar):
+            message += "; make the whole expression one nonlin of G-vars, or multiply by the matrix first"
+        raise TypingError(message)
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse_arithmetic
 
@@ -83,7 +92,8 @@ class HVar(Variable):
 
     def __init__(self, function: Callable, arguments: tuple["GVar", ...]) -> None:
         super().__init__(arguments[0].tape)
-        self.function, self.arguments = function, arguments
+        self.function = function
+        self.arguments = arguments
 
 
 class Linear(Variable):
@@ -93,7 +103,9 @@ class Linear(Variable):
         self, tape: Tape, source: Any = None, operand: Any = None, terms: "dict[Linear, float] | None" = None
     ) -> None:
         super().__init__(tape)
-        self.source, self.operand, self.terms = source, operand, terms
+        self.source = source
+        self.operand = operand
+        self.terms = terms
 
     def __add__(self, other: Any) -> Any:
         starts_a_sum = isinstance(other, numbers.Real) and other == 0
@@ -116,7 +128,8 @@ class Linear(Variable):
     def __neg__(self) -> Any:
         return self * -1
 
-    __radd__, __rmul__ = __add__, __mul__
+    __radd__ = __add__
+    __rmul__ = __mul__
 
     def in_lines(self) -> Iterator[tuple["Linear", float]]:
         """This variable as a sum of the program's lines."""
@@ -160,11 +173,13 @@ class Matrix(Variable):
 
 
 class AVar(Matrix):
-    kind, product = "A-var", GVar
+    kind = "A-var"
+    product = GVar
 
 
 class OVar(Matrix):
-    kind, product = "O-var", Scalar
+    kind = "O-var"
+    product = Scalar
 
 
 @dataclass(eq=False)
@@ -196,10 +211,18 @@ class InputGroup:
 
 
 def nonlin(function: Callable, *arguments: GVar) -> HVar:
-    """Nonlin: `function` of one or several G-vars, entry by entry. It takes and returns NumPy arrays.
+    """Nonlin: the H-var that is a function of one or several G-vars, entry by entry.
 
-    widelimit's activations, such as `ReLU()`, bring their closed forms. The function must be controlled
-    (Definition B.2): it grows more slowly than exp(x^2).
+    Args:
+        function: From NumPy arrays of one shape to another of that shape. An activation such as `ReLU()` brings its
+            closed forms. It must be controlled (Definition B.2): it grows more slowly than exp(x^2).
+        *arguments: G-vars of one program.
+
+    >>> import numpy as np
+    >>> from widelimit import netsor
+    >>> a, b = netsor.Program().inputs(np.eye(2))
+    >>> netsor.nonlin(np.maximum, a, b)
+    <H-var h2>
     """
     if isinstance(function, type):
         raise TypingError(f"Nonlin takes a function, and {function.__name__} is a class; write {function.__name__}()")
@@ -209,10 +232,12 @@ def nonlin(function: Callable, *arguments: GVar) -> HVar:
         )
     for argument in arguments:
         if not isinstance(argument, GVar):
-            remedy = "; compose the two functions into one, or put a MatMul between" * isinstance(argument, HVar)
-            raise TypingError(f"Nonlin takes only G-vars, got {shown(argument)}{remedy}")
+            message = f"Nonlin takes only G-vars, got {shown(argument)}"
+            if isinstance(argument, HVar):
+                message += "; compose the two functions into one, or put a MatMul between"
+            raise TypingError(message)
     tape = same_program(*arguments)
-    if len(arguments) > 1 or not isinstance(function, ACTIVATIONS):
+    if len(arguments) > 1 or not is_built_in(function):
         check_function(function, len(arguments))
     result = HVar(Tanh() if function is np.tanh else function, arguments)
     for variable in (*arguments, result):
@@ -230,15 +255,16 @@ def check_function(function: Callable, arity: int) -> None:
 def combination(terms: Iterable[tuple[float, Any]]) -> Any:
     """LinComb, or for scalars the post-processing of Algorithm 1."""
     terms = list(terms)
-    first, merged = terms[0][1], dict[Linear, float]()
+    first = terms[0][1]
+    merged = dict[Linear, float]()
     for factor, variable in terms:
         if isinstance(variable, Variable) and not isinstance(variable, Linear):
             variable._refuse_arithmetic()
         if type(variable) is not type(first):
-            remedy = "; a constant is an input with that mean and variance 0" * (
-                isinstance(first, GVar) and not isinstance(variable, Variable)
-            )
-            raise TypingError(f"LinComb adds a {first.kind} only to another, got {shown(variable)}{remedy}")
+            message = f"LinComb adds a {first.kind} only to another, got {shown(variable)}"
+            if isinstance(first, GVar) and not isinstance(variable, Variable):
+                message += "; a constant is an input with that mean and variance 0"
+            raise TypingError(message)
         same_program(first, variable)
         for line, weight in variable.in_lines():
             merged[line] = merged.get(line, 0.0) + factor * weight

@@ -28,7 +28,8 @@ def decode(file: IO[bytes]) -> Picture:
     if image.format == "PNG":
         image.verify()  # decoding alone overlooks a failed checksum
         file.seek(PNG_DEPTH_AT)
-        depth, image = file.read(1)[0], _open(file)
+        depth = file.read(1)[0]
+        image = _open(file)
         if depth != 8 and image.mode != "P":
             return _deep_png(file, image.getexif().get(ORIENTATION_TAG))
     if image.format == "PPM" and image.mode in ("L", "I", "RGB") and image.tile[0].codec_name != "raw":

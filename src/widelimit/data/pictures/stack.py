@@ -15,7 +15,7 @@ from widelimit.data.pictures.picture import Picture
 from widelimit.errors import InputError
 from widelimit.runtime import progress_counter
 
-FEWER_OR_SMALLER = "take fewer with --limit, or shrink them with --resize"
+FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
 BRIGHT = 3
 
 
@@ -70,11 +70,12 @@ class PictureStack:
                 yield bitmap, file
 
     def _check_alike(self, index: int, shape: Sequence[int], first: int, first_shape: Sequence[int]) -> None:
-        name, other = self._names[index], self._names[first]
+        name = self._names[index]
+        other = self._names[first]
         if shape[1:] != first_shape[1:]:
             raise InputError(
                 f"{name} is {shape[1]}x{shape[2]} (height x width), and {other} {first_shape[1]}x{first_shape[2]}; "
-                "give one size with --resize"
+                "give one size with `resize=`"
             )
         if shape[0] != first_shape[0] and {shape[0], first_shape[0]} != {1, 3}:
             raise InputError(f"{name} has {shape[0]} channel(s), and those before it {first_shape[0]}; save all alike")
@@ -112,7 +113,8 @@ class _Scale:
                 self._misfit = place
         image = picture.values.transpose(2, 0, 1) / (picture.full_scale or 1.0)
         if picture.has_opacity:
-            image, opacity = image[:-1], image[-1]
+            opacity = image[-1]
+            image = image[:-1]
             if opacity.min() < 1:
                 self.notes["transparency laid over white"] = None
                 image = image * opacity + (1 - opacity)

@@ -84,13 +84,15 @@ def _interpreted(values: np.ndarray, page: Any) -> Picture:
         full_scale = 255
     elif values.dtype.kind in "bu" and page.bitspersample <= 16:
         full_scale = 2**page.bitspersample - 1
-    # Without the tag, a fourth sample is by custom opacity.
-    extra = page.extrasamples[0] if page.extrasamples else EXTRASAMPLE.UNASSALPHA if colours == 3 else None
+    customary = EXTRASAMPLE.UNASSALPHA if colours == 3 else None  # without the tag, a fourth sample is opacity
+    extra = page.extrasamples[0] if page.extrasamples else customary
     has_opacity = values.shape[2] > colours and extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
     is_inverted = page.photometric == PHOTOMETRIC.MINISWHITE
     if full_scale is None and (is_inverted or (has_opacity and values.dtype.kind != "f")):
         raise InputError(f"{_layout(page)} has no value for white or for opaque; save it as plain grey or RGB")
-    kept = colours + 1 if has_opacity else 3 if colours == 3 else values.shape[2]
+    kept = 3 if colours == 3 else values.shape[2]
+    if has_opacity:
+        kept = colours + 1
     note = "bands beyond the colours left out" if kept < values.shape[2] else None
     values = values[..., :kept]
     if is_inverted or (has_opacity and extra == EXTRASAMPLE.ASSOCALPHA):
@@ -99,7 +101,8 @@ def _interpreted(values: np.ndarray, page: Any) -> Picture:
         if has_opacity and extra == EXTRASAMPLE.ASSOCALPHA:  # the colours were multiplied by the opacity
             values[..., :-1] *= white / np.where(values[..., -1:] > 0, values[..., -1:], white)
         if is_inverted:
-            values[..., : -1 if has_opacity else None] = white - values[..., : -1 if has_opacity else None]
+            bands = values[..., :-1] if has_opacity else values
+            bands[...] = white - bands
     return Picture(values, full_scale, has_opacity, note)
 
 
@@ -107,5 +110,6 @@ def _layout(page: Any) -> str:
     def name(code: Any, codes: Any) -> str:
         return codes(code).name if code in list(codes) else str(code)
 
-    sample_format, photometric = name(page.sampleformat, SAMPLEFORMAT), name(page.photometric, PHOTOMETRIC)
+    sample_format = name(page.sampleformat, SAMPLEFORMAT)
+    photometric = name(page.photometric, PHOTOMETRIC)
     return f"a TIFF of {page.bitspersample}-bit {sample_format} samples with the photometric {photometric}"

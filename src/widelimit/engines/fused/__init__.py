@@ -5,6 +5,7 @@ pairs of horizontal ones (x, x'). Every linear layer is a short sum of products 
 map on columns. Independent weights never mix offsets y' - y or x' - x, so the table falls apart into planes, and each
 plane passes through a whole run of layers inside the cache. Each SIMD lane holds another pair of images.
 
-    graph -> layout -> schedule -> program    turn a network into index tables, in NumPy
-    lanes -> moments -> machine               are compiled once (see caching), and run any such tables
+`planning` turns a network into a program, which is flat arrays of indices and weights. `running` is compiled once,
+and runs any program. The two share only `schema`, and `engine` joins them. docs/code.md follows one entry through both,
+on images of three pixels.
 """

@@ -1,0 +1,24 @@
+"""The site: `make docs`. It needs no network."""
+
+import widelimit
+
+project = "widelimit"
+release = widelimit.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
+html_theme = "furo"
+html_show_copyright = False
+myst_heading_anchors = 3
+default_role = "code"
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"  # the docstrings give shapes, which say more
+autodoc_preserve_defaults = True
+autodoc_inherit_docstrings = False
+napoleon_use_ivar = True
+
+
+def _skip_what_serves_the_interpreters(app, what, name, member, skip, options):
+    return True if name in ("continuous", "nested", "type", "values_on_grid") else None
+
+
+def setup(app):
+    app.connect("autodoc-skip-member", _skip_what_serves_the_interpreters)

@@ -1,0 +1,80 @@
+"""A second set of images that is to be used with a first, as test images are with training ones."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from widelimit.data.label_files import is_table
+from widelimit.data.load import Loaded, Reading, ShapeCheck
+from widelimit.errors import InputError
+from widelimit.model.arrays import largest_magnitude
+from widelimit.model.shapes import shape_text
+
+LIKE_SCALES = 3  # the most that two sets' largest values may differ by, without a warning
+
+
+def load_second(path: Path, arguments: Mapping[str, Any], labels: Path | None, check_shape: ShapeCheck) -> Loaded:
+    """With the `arguments` that read the first set, but its own file of `labels`. It need not have any."""
+    own: dict[str, Any] = {**arguments, "labels": labels}
+    if arguments["labels"] and is_table(arguments["labels"]) and not labels:  # the column is that table's
+        own["label_column"] = None
+    try:
+        return Reading(**own).load(path, labels is not None, check_shape)
+    except InputError as error:
+        if own["label_column"] is None:
+            raise
+        try:  # the second set may lack that column
+            own["label_column"] = "none"
+            return Reading(**own).load(path, labels is not None, check_shape)
+        except InputError:
+            raise error from None
+
+
+def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
+    """Both on one scale and with the same channels. The second, from `path`, says in its summary what was changed."""
+    ours = first.data.images
+    theirs = second.data.images
+    summary = second.data.summary
+    if factor := _factor_for_one_scale(first, second):
+        theirs = theirs * factor
+        summary += (
+            f". Its values are like the first set's as stored, so they too are divided by {first.guessed_divisor:,}"
+        )
+    if ours.shape[1:] != theirs.shape[1:]:
+        ours, theirs = _both_coloured(ours, theirs, path)
+        summary += ". One set is grey and the other coloured, so the grey one fills all three channels"
+    small, large = sorted(map(largest_magnitude, (ours, theirs)))
+    if large > LIKE_SCALES * small > 0:
+        warnings.warn(
+            f"{path}: its values and the first set's are on scales {large / small:.0f} times apart; try `rescale=True`",
+            stacklevel=2,
+        )
+    return (
+        first._replace(data=replace(first.data, images=ours)),
+        second._replace(data=replace(second.data, images=theirs, summary=summary)),
+    )
+
+
+def _factor_for_one_scale(first: Loaded, second: Loaded) -> float | None:
+    """Where each set's depth was guessed, one odd value must not set them apart."""
+    if not (first.guessed_divisor and second.guessed_divisor):
+        return None
+    ratio = (largest_magnitude(second.data.images) or 1) / (largest_magnitude(first.data.images) or 1)
+    factor = second.guessed_divisor / first.guessed_divisor
+    return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else None
+
+
+def _both_coloured(ours: np.ndarray, theirs: np.ndarray, path: Path) -> list[np.ndarray]:
+    same_size = ours.shape[2:] == theirs.shape[2:]
+    if same_size and ours.ndim > 2 and {ours.shape[1], theirs.shape[1]} == {1, 3}:
+        return [np.broadcast_to(x, (len(x), 3, *x.shape[2:])) for x in (ours, theirs)]
+    remedy = "save both with the same channels" if same_size else "give one size with `resize=`"
+    raise InputError(
+        f"{path}: its images are {shape_text(theirs.shape[1:])}, and the first set's {shape_text(ours.shape[1:])}; "
+        f"{remedy}"
+    )

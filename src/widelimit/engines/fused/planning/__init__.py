@@ -1,0 +1,1 @@
+"""From steps to a program: graph, layout, schedule, addresses, writer. It never sees an image."""

@@ -1,0 +1,135 @@
+"""Along one axis: which pairs of positions each node must compute, and which of them travel together.
+
+A *run* is a stretch of nodes that keep offsets apart. Within it, a *strand* is a set of pairs that read only each
+other: with stride 1, those of one offset q' - q. A *group* is one strand of rows, or several strands of columns side by
+side, and passes through the whole run before the next one starts.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Node, diagonal_pairs, is_activated
+
+GROUP_COLUMNS = 128  # wide enough to repay a row's set-up, narrow enough for a few rows to stay in the nearest cache
+
+Run = Sequence[Node]
+Needs = dict[Node, np.ndarray]  # the pairs that each node must compute
+
+
+@dataclass
+class Layout:
+    """A node's pairs along one axis, group after group."""
+
+    pairs: np.ndarray
+    bounds: np.ndarray  # group g is pairs[bounds[g] : bounds[g + 1]]
+
+    def __post_init__(self) -> None:
+        self.group_count = len(self.bounds) - 1
+        self.group_sizes = np.diff(self.bounds)
+        self.group = np.repeat(np.arange(self.group_count), self.group_sizes)
+        self.within_group = np.arange(len(self.pairs)) - self.bounds[self.group]
+        self._order = np.argsort(self.pairs)
+
+    def find(self, pairs: np.ndarray) -> np.ndarray:
+        """The index of each pair. PADDING stays as it is."""
+        found = self._order[np.searchsorted(self.pairs, pairs, sorter=self._order)]
+        return np.where(pairs == PADDING, PADDING, found)
+
+
+Layouts = dict[Node, Layout]
+
+
+def split_into_runs(nodes: Sequence[Node]) -> list[list[Node]]:
+    """A node that mixes offsets stands alone; the nodes between two such form a run."""
+    runs: list[list[Node]] = []
+    for node in nodes:
+        if not runs or node.mixes_offsets or runs[-1][0].mixes_offsets:
+            runs.append([])
+        runs[-1].append(node)
+    return runs
+
+
+def lay_out(runs: Sequence[Run], axis: int, wanted: np.ndarray, records_variances: bool) -> Layouts:
+    """`wanted` are the last node's pairs."""
+    needs = _needs([node for run in runs for node in run], axis, wanted, records_variances)
+    return {node: layout for run in runs for node, layout in _lay_out_run(run, axis, needs).items()}
+
+
+def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_variances: bool) -> Needs:
+    """Works back from the output. Every node has the pair (0, 0), so that none is empty."""
+    needs = {node: np.zeros(1, int) for node in nodes}
+    needs[nodes[-1]] = wanted
+    for node in reversed(nodes):
+        if records_variances and is_activated(node):
+            needs[node] = np.union1d(needs[node], diagonal_pairs(node.shape[axis]))
+        for other, pairs in node.reads(axis, needs[node]):
+            needs[other] = np.union1d(needs[other], pairs[pairs != PADDING])
+    return needs
+
+
+def _lay_out_run(run: Run, axis: int, needs: Needs) -> Layouts:
+    offsets = _Offsets(run, axis)
+    strands = _strands(run, axis, needs, offsets)
+    group_of_strand = _group_of_each_strand(run, axis, strands)
+    layouts = {}
+    for node in run:
+        pairs = needs[node]
+        groups = group_of_strand[strands[node]]
+        order = np.lexsort((pairs, offsets.rank(node, pairs), groups))  # by group, then by offset, then by position
+        bounds = np.searchsorted(groups[order], np.arange(group_of_strand[-1] + 2))
+        layouts[node] = Layout(pairs[order], bounds)
+    return layouts
+
+
+class _Offsets:
+    """Numbers the offsets of a run's nodes, as the vertices of a graph."""
+
+    def __init__(self, run: Run, axis: int) -> None:
+        self._axis = axis
+        self._longest = max(node.shape[axis] for node in run)
+        self.place_in_run = {node: place for place, node in enumerate(run)}
+        self.vertex_count = 2 * self._longest * len(run)
+
+    def rank(self, node: Node, pairs: np.ndarray) -> np.ndarray:
+        """In the order 0, 1, 2, ..., -1, -2, ...: variances first, and neighbours together."""
+        first, second = np.divmod(pairs, node.shape[self._axis])
+        offsets = second - first
+        return np.where(offsets >= 0, offsets, self._longest - offsets)
+
+    def vertex(self, node: Node, pairs: np.ndarray) -> np.ndarray:
+        """All nodes share vertex 0 for their offset 0, so the first group holds every variance."""
+        ranks = self.rank(node, pairs)
+        return np.where(ranks == 0, 0, ranks * len(self.place_in_run) + self.place_in_run[node])
+
+
+def _strands(run: Run, axis: int, needs: Needs, offsets: _Offsets) -> dict[Node, np.ndarray]:
+    """The strand of each needed pair, from 0. Strands are the components of the graph of which offset reads which."""
+    links = [np.zeros((2, 1), int)]
+    for node in run:
+        for other, read in node.reads(axis, needs[node]):
+            if other in offsets.place_in_run:
+                readers = np.broadcast_to(offsets.vertex(node, needs[node])[:, None], read.shape)
+                is_inside = read != PADDING
+                links.append(np.stack([readers[is_inside], offsets.vertex(other, read[is_inside])]))
+    readers, sources = np.concatenate(links, axis=1)
+    graph = coo_array((np.ones(len(readers)), (readers, sources)), shape=(offsets.vertex_count, offsets.vertex_count))
+    # Components are numbered by their first vertex, so they keep the order of the ranks.
+    _, component_of_vertex = connected_components(graph, directed=False)
+    components = {node: component_of_vertex[offsets.vertex(node, needs[node])] for node in run}
+    in_use = np.unique(np.concatenate(list(components.values())))
+    return {node: np.searchsorted(in_use, components[node]) for node in run}
+
+
+def _group_of_each_strand(run: Run, axis: int, strands: dict[Node, np.ndarray]) -> np.ndarray:
+    count = 1 + max(each.max() for each in strands.values())
+    if axis == VERTICAL:
+        return np.arange(count)
+    if run[0].mixes_offsets:  # its vertical sum serves all columns at once
+        return np.zeros(count, int)
+    widths = np.max([np.bincount(each, minlength=count) for each in strands.values()], axis=0)
+    starts = np.cumsum(widths) - widths
+    return np.unique(starts // GROUP_COLUMNS, return_inverse=True)[1]

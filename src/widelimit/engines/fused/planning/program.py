@@ -1,0 +1,79 @@
+"""The stages of planning in their order, from nodes to a program."""
+
+import enum
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from widelimit.engines.fused.planning.addresses import Arena, Profile
+from widelimit.engines.fused.planning.costs import node_cycles
+from widelimit.engines.fused.planning.layout import lay_out, split_into_runs
+from widelimit.engines.fused.planning.nodes import HORIZONTAL, VERTICAL, Node, diagonal_pairs, is_activated
+from widelimit.engines.fused.planning.schedule import make_schedule
+from widelimit.engines.fused.planning.writer import ProgramWriter
+from widelimit.engines.fused.schema import Program
+from widelimit.engines.task import Task
+from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.runtime import require_memory
+
+
+class Purpose(enum.Enum):
+    PAIRS = enum.auto()  # the kernel of two images whose profiles are complete
+    VARIANCES = enum.auto()  # each image against itself, to complete its profile
+    DIAGONAL = enum.auto()  # the same, and on to its kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    program: Program
+    arena_size: int  # in scalars
+    cycles: float  # for one vector
+
+
+def make_plan(nodes: Sequence[Node], task: Task, purpose: Purpose, lanes: int) -> Plan:
+    profile = Profile(nodes, task.shape)
+    if purpose is Purpose.VARIANCES:
+        nodes = nodes[: max(index for index, node in enumerate(nodes) if is_activated(node)) + 1]
+    last = nodes[-1]
+    # Readouts stand side by side on the last node's diagonal.
+    wants_every_pair = purpose is not Purpose.VARIANCES and not task.readouts
+    if wants_every_pair:
+        require_memory(50 * math.prod(last.shape) ** 2, "the kernel of one pair", SMALLER_IMAGES)
+    wanted = [np.arange(length**2) if wants_every_pair else diagonal_pairs(length) for length in last.shape]
+
+    runs = split_into_runs(nodes)
+    records_variances = purpose is not Purpose.PAIRS
+    rows = lay_out(runs, VERTICAL, wanted[VERTICAL], records_variances)
+    columns = lay_out(runs, HORIZONTAL, wanted[HORIZONTAL], records_variances)
+    schedule = make_schedule(runs, rows, columns)
+    arena = Arena(schedule, rows, columns, lanes)
+
+    writer = ProgramWriter(rows, columns, arena, profile, lanes)
+    for node in nodes:
+        writer.write_node(node)
+    for run, group in schedule.passes:
+        writer.write_pass(runs[run], group)
+    results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, last, wants_every_pair)
+    tangent = arena.size if task.kind == "ntk" else 0
+    program = Program(
+        **writer.finished_arrays(task.dtype),
+        results=results.astype(np.int64).ravel(),
+        channels=task.shape[0],
+        positions=math.prod(task.shape[1:]),
+        buffer=arena.buffer,
+        tangent=tangent,
+    )
+    cycles = sum(node_cycles(node, written, task.shape[0], lanes) for node, written in writer.written.items())
+    return Plan(program, arena.size + tangent, cycles)
+
+
+def _result_addresses(arena: Arena, node: Node, every_pair: bool) -> np.ndarray:
+    """In the order of the kernel's entries."""
+    height, width = node.shape
+    if every_pair:
+        y1, x1, y2, x2 = np.indices((height, width, height, width), sparse=True)
+    else:
+        y1, x1 = y2, x2 = np.indices((height, width), sparse=True)
+    return arena.row_addresses(node, y1 * height + y2) + arena.places_in_row(node, x1 * width + x2)

@@ -1,0 +1,194 @@
+"""A SIMD value for Numba. LLVM lowers it to the machine's instructions, so nothing rests on the auto-vectoriser.
+
+Arithmetic is never reordered or contracted behind our back: an image must meet itself in the same roundings whichever
+routine it passes through.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, SupportsFloat
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+from widelimit.engines.fused.schema import WIDE
+
+BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
+
+# Without reference counts, passing arrays between routines costs nothing.
+routine = njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+Vector = Any  # a value of the Numba type `Lanes`
+
+
+def lane_count(dtype: str) -> int:
+    return BITS // (8 * np.dtype(dtype).itemsize)
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype = dtype
+        self.count = count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.count))
+
+
+def _lanes_of(array: Any, vectors: int = 1) -> Lanes:
+    return Lanes(array.dtype, vectors * BITS // array.dtype.bitwidth)
+
+
+def _pointer(context: Any, builder: Any, array_type: Any, array: Any, index: Any, pointee: Any) -> Any:
+    data = context.make_array(array_type)(context, builder, array).data
+    return builder.bitcast(builder.gep(data, [index], inbounds=True), context.get_value_type(pointee).as_pointer())
+
+
+def _broadcast(context: Any, builder: Any, value: Any, value_type: Any, lanes: Lanes) -> Any:
+    if isinstance(value_type, Lanes):
+        return value
+    empty = ir.Constant(context.get_value_type(lanes), ir.Undefined)
+    first = builder.insert_element(empty, context.cast(builder, value, value_type, lanes.dtype), ir.IntType(32)(0))
+    return builder.shuffle_vector(first, empty, ir.Constant(ir.VectorType(ir.IntType(32), lanes.count), None))
+
+
+def _loader(result_of: Callable[[Any], Any]) -> Any:
+    @intrinsic
+    def read(_: Any, array: Any, index: Any) -> Any:
+        result = result_of(array)
+
+        def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return builder.load(
+                _pointer(context, builder, array, values[0], values[1], result), align=array.dtype.bitwidth // 8
+            )
+
+        return result(array, types.intp), emit
+
+    return read
+
+
+# Each reads a contiguous array at an index that counts scalars, and checks nothing.
+item = _loader(lambda array: array.dtype)
+load = _loader(_lanes_of)
+load_wide = _loader(lambda array: _lanes_of(array, WIDE))
+
+
+@intrinsic
+def store(_: Any, array: Any, index: Any, value: Any) -> Any:
+    lanes = value if isinstance(value, Lanes) else _lanes_of(array)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        pointer = _pointer(context, builder, array, values[0], values[1], lanes)
+        builder.store(_broadcast(context, builder, values[2], value, lanes), pointer, align=array.dtype.bitwidth // 8)
+
+    return types.void(array, types.intp, value), emit
+
+
+@intrinsic
+def lanes_in(_: Any, array: Any) -> Any:
+    """The number of lanes for an array's precision, as a constant."""
+    return types.intp(array), lambda context, *_: context.get_constant(types.intp, _lanes_of(array).count)
+
+
+@intrinsic
+def in_precision_of(_: Any, x: Any, array: Any) -> Any:
+    result = Lanes(array.dtype, x.count)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        change = builder.fpext if result.dtype.bitwidth > x.dtype.bitwidth else builder.fptrunc
+        return values[0] if result == x else change(values[0], context.get_value_type(result))
+
+    return result(x, array), emit
+
+
+def _emitter(build: Callable[..., Any], *arguments: Any) -> Any:
+    """The signature and the code of a lane-wise operation, whose scalar arguments are broadcast."""
+    lanes = next(argument for argument in arguments if isinstance(argument, Lanes))
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return build(builder, *(_broadcast(context, builder, *pair, lanes) for pair in zip(values, arguments)))
+
+    return lanes(*arguments), emit
+
+
+def _bits(vector: Any) -> int:
+    return 64 if isinstance(vector.type.element, ir.DoubleType) else 32
+
+
+def _llvm(name: str) -> Callable[..., Any]:
+    def build(builder: Any, *values: Any) -> Any:
+        vector = values[0].type
+        signature = ir.FunctionType(vector, [vector] * len(values))
+        full_name = f"llvm.{name}.v{vector.count}f{_bits(values[0])}"
+        return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), values)
+
+    return build
+
+
+def _unary(build: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, x: _emitter(build, x))
+
+
+def _binary(build: Callable[..., Any]) -> Any:
+    return intrinsic(lambda _, x, y: _emitter(build, x, y))
+
+
+def _select(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
+
+
+def _filled(model: Any, value: SupportsFloat) -> Any:
+    return ir.Constant(model.type, [float(value)] * model.type.count)
+
+
+sqrt = _unary(_llvm("sqrt"))
+fabs = _unary(_llvm("fabs"))
+negative = _unary(lambda builder, x: builder.fneg(x))
+epsilon = _unary(lambda _, x: _filled(x, np.finfo(f"float{_bits(x)}").eps))
+tiny = _unary(lambda _, x: _filled(x, np.finfo(f"float{_bits(x)}").tiny))
+zeros_like = _unary(lambda _, x: _filled(x, 0))
+copysign = _binary(_llvm("copysign"))
+maximum = _binary(lambda builder, x, y: _select(builder, x, y, x, y))  # y where either is NaN
+fma = intrinsic(lambda _, x, y, z: _emitter(_llvm("fmuladd"), x, y, z))
+if_greater = intrinsic(lambda _, x, y, then, otherwise: _emitter(_select, x, y, then, otherwise))
+
+
+def _overload_operator(symbol: Any, instruction: str) -> None:
+    operation = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y))
+    overload(symbol, jit_options={"forceinline": True, "_nrt": False})(
+        lambda x, y: (lambda x, y: operation(x, y)) if isinstance(x, Lanes) or isinstance(y, Lanes) else None
+    )
+
+
+_overload_operator(operator.add, "fadd")
+_overload_operator(operator.sub, "fsub")
+_overload_operator(operator.mul, "fmul")
+_overload_operator(operator.truediv, "fdiv")
+
+
+def polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
+    """A function that evaluates the polynomial of its argument's precision; coefficients start at the lowest power."""
+    multiply_add = _llvm("fmuladd")
+
+    def horner(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
+        total = _filled(x, coefficients[-1])
+        for coefficient in coefficients[-2::-1]:
+            total = multiply_add(builder, total, x, _filled(x, coefficient))
+        return total
+
+    def build(builder: Any, x: Any) -> Any:
+        # Even and odd powers form two chains, which halves the latency for one more product.
+        coefficients = double if _bits(x) == 64 else single
+        square = builder.fmul(x, x)
+        even = horner(builder, coefficients[::2], square)
+        odd = horner(builder, coefficients[1::2], square)
+        return multiply_add(builder, odd, x, even)
+
+    return _unary(build)

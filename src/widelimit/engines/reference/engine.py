@@ -1,0 +1,71 @@
+"""Runs the recursion in tiles of bounded size."""
+
+import math
+import warnings
+
+import numpy as np
+
+from widelimit.engines.reference import costs
+from widelimit.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
+from widelimit.engines.task import Task
+from widelimit.model.nonlinearity import by_quadrature, quadrature_error
+from widelimit.model.steps import Activate, walk
+
+TILE_WORK = 2**22  # array elements touched in one step of a tile, which bounds both its time and its memory
+QUADRATURE_TOLERANCE = 1e-8
+
+
+class ReferenceEngine:
+    name = "reference"
+    lanes = 1
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+        self._ntk = task.kind == "ntk"
+        footprints = costs.footprints(task)
+        self.work_per_pair = sum(each.touched for each in footprints) * (2 if self._ntk else 1)
+        self.seconds_per_pair = self.work_per_pair * costs.SECONDS_PER_ELEMENT
+        side = max(1, math.isqrt(TILE_WORK * len(footprints) // self.work_per_pair))
+        self.tile_shape = (side, side)
+        largest_array = max(each.largest_array for each in footprints) * side**2
+        self.bytes_per_thread = costs.LIVE_ARRAYS * largest_array * task.itemsize
+        variances = sum(step.positions for step in walk(task.steps) if step.reads_variances)
+        self.bytes_per_image = (math.prod(task.shape) + variances) * task.itemsize
+
+    @np.errstate(all="ignore")
+    def prepare(self, images: np.ndarray, threads: int) -> Batch:
+        x = images.reshape(*images.shape[:2], -1).astype(self.task.dtype)
+        parts = [with_variances(self.task.steps, x[part]).variances for part in self._batches(len(x))]
+        variances = {step: np.concatenate([part[step] for part in parts]) for step in parts[0]}
+        for step, values in variances.items():
+            self.task.check_finite(values)
+            if isinstance(step, Activate) and by_quadrature(step.activation, "moment"):
+                _warn_of_rough_quadrature(step, float(values.max()))
+        return Batch(x, variances)
+
+    @np.errstate(all="ignore")
+    def tile(self, left: Batch, rows: slice, right: Batch, columns: slice, stop: np.ndarray) -> np.ndarray:
+        same = left is right and np.equal.outer(range(rows.start, rows.stop), range(columns.start, columns.stop))
+        task = self.task
+        return cross_kernel(task.steps, left.indexed(rows), right.indexed(columns), same, self._ntk, task.readout_steps)
+
+    @np.errstate(all="ignore")
+    def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
+        panel = self.prepare(images, threads)
+        task = self.task
+        parts = map(panel.indexed, self._batches(len(images)))
+        return np.concatenate([paired_kernel(task.steps, x, x, True, self._ntk, task.readout_steps) for x in parts])
+
+    def _batches(self, images: int) -> list[slice]:
+        size = math.prod(self.tile_shape)
+        return [slice(start, min(start + size, images)) for start in range(0, images, size)]
+
+
+def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:
+    if (error := quadrature_error(step.activation, variance)) > QUADRATURE_TOLERANCE:
+        warnings.warn(
+            f"{step.path}: quadrature of {step.activation.name!r} is off by about "
+            f"{error:.0e} of the value at variance {variance:.2g}; it is accurate for "
+            "functions that are smooth on each side of zero, at moderate variances",
+            stacklevel=2,
+        )

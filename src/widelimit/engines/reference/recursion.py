@@ -1,0 +1,142 @@
+"""The kernel recursion as the thesis states it, (22) and (23), and the NTK beside it, on the array API."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, assert_never
+
+from widelimit.model.arrays import Array, like, namespace
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, walk
+
+
+class Kernels(NamedTuple):
+    """Shaped (..., positions, positions) if `full`, and otherwise the diagonals (..., positions)."""
+
+    nngp: Array
+    ntk: Array | None
+    full: bool
+
+    def map(self, function: Callable[[Array], Array]) -> "Kernels":
+        return Kernels(function(self.nngp), None if self.ntk is None else function(self.ntk), self.full)
+
+    def plus(self, other: "Kernels") -> "Kernels":
+        return Kernels(self.nngp + other.nngp, None if self.ntk is None else self.ntk + other.ntk, self.full)
+
+    def narrowed(self, full: bool) -> "Kernels":
+        if self.full and not full:
+            return self.map(namespace(self.nngp).linalg.diagonal)._replace(full=False)
+        return self
+
+
+class Batch(NamedTuple):
+    """Images, with what is known of each alone. All arrays have the same leading axes."""
+
+    pixels: Array  # (..., channels, positions)
+    variances: dict[Step, Array]  # (..., positions), of the input of each step that reads them
+
+    def indexed(self, *index: slice | None) -> "Batch":
+        """Along the leading axes."""
+        return Batch(self.pixels[(*index, ...)], {step: each[(*index, ...)] for step, each in self.variances.items()})
+
+
+class Pairs(NamedTuple):
+    """What a step may know of the pairs of images, beyond their second moments."""
+
+    variances: Callable[[Step, Kernels], tuple[Array, Array]]  # of the step's input, for each of the two images
+    same: Array  # whether a pair is one image with itself, and not with an equal one; it broadcasts over the pairs
+
+
+def needs_full(steps: Sequence[Step], full_output: bool) -> list[bool]:
+    """For each step's input, and for the output, whether anything later reads beyond the diagonal."""
+    needs = [full_output]
+    for step in reversed(steps):
+        needs.append(needs[-1] or any(map(mixes_offsets, walk([step]))))
+    return needs[::-1]
+
+
+def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs: Pairs) -> Kernels:
+    needs = needs_full(steps, full_output)
+    kernels = kernels.narrowed(needs[0])
+    for step, full in zip(steps, needs[1:]):
+        match step:
+            case Convolve():
+                kernels = _convolved(step, kernels)
+            case Average():
+                kernels = kernels.map(step.transport)
+            case Activate():
+                kernels = _activated(step, kernels, *pairs.variances(step, kernels))
+            case Add():
+                branches = (propagate(branch, kernels, full, pairs) for branch in step.branches.values())
+                kernels = functools.reduce(Kernels.plus, branches)
+            case _:
+                assert_never(step)
+        kernels = kernels.narrowed(full)
+    return kernels
+
+
+def _convolved(step: Convolve, kernels: Kernels) -> Kernels:
+    moved = kernels.map(step.transport if kernels.full else step.transport_diagonal)
+    nngp = moved.nngp + like(step.bias_var, moved.nngp)
+    if moved.ntk is None:
+        return moved._replace(nngp=nngp)
+    share = step.tangent_share
+    own = nngp if share is None else share.weight_gain * moved.nngp + share.bias
+    return moved._replace(nngp=nngp, ntk=own + moved.ntk)
+
+
+def _activated(step: Activate, kernels: Kernels, v1: Array, v2: Array) -> Kernels:
+    if kernels.full:
+        v1 = v1[..., :, None]
+        v2 = v2[..., None, :]
+    nngp = step.activation.moment(kernels.nngp, v1, v2)
+    if kernels.ntk is None:
+        return kernels._replace(nngp=nngp)
+    return kernels._replace(nngp=nngp, ntk=kernels.ntk * step.activation.slope_moment(kernels.nngp, v1, v2))
+
+
+def input_kernels(x1: Array, x2: Array, ntk: bool, full: bool) -> Kernels:
+    """The mean over channels of products of pixels. Images are (..., channels, positions) and broadcast."""
+    xp = namespace(x1)
+    nngp = xp.mean(x1[..., :, None] * x2[..., None, :], axis=-3) if full else xp.mean(x1 * x2, axis=-2)
+    return Kernels(nngp, xp.zeros_like(nngp) if ntk else None, full)
+
+
+def with_variances(steps: Sequence[Step], x: Array) -> Batch:
+    """Takes each image against itself, as far as the last step that reads variances."""
+    found: dict[Step, Array] = {}
+
+    def record(step: Step, kernels: Kernels) -> tuple[Array, Array]:
+        found[step] = kernels.narrowed(full=False).nngp
+        return found[step], found[step]
+
+    readers = [index for index, step in enumerate(steps) if any(each.reads_variances for each in walk([step]))]
+    steps = steps[: max(readers, default=-1) + 1]
+    start = input_kernels(x, x, ntk=False, full=needs_full(steps, False)[0])
+    propagate(steps, start, False, Pairs(record, same=True))
+    return Batch(x, found)
+
+
+def paired_kernel(
+    steps: Sequence[Step], left: Batch, right: Batch, same: Array, ntk: bool, readouts: Sequence[Convolve] = ()
+) -> Array:
+    """The kernel of two batches whose leading axes broadcast, shaped (..., entries).
+
+    Each of the `readouts` takes the last step's place in turn.
+    """
+    xp = namespace(left.pixels)
+    pairs = Pairs(lambda step, _: (left.variances[step], right.variances[step]), same)
+    trunk = steps[:-1] if readouts else steps
+    ends = [[step] for step in readouts] or [[]]
+    keeps_positions = steps[-1].positions > 1
+    full = any(needs_full(end, keeps_positions)[0] for end in ends)
+    start = input_kernels(left.pixels, right.pixels, ntk, needs_full(trunk, full)[0])
+    shared = propagate(trunk, start, full, pairs)
+    results = [propagate(end, shared, keeps_positions, pairs) for end in ends]
+    values = xp.concat([result.ntk if ntk else result.nngp for result in results], axis=-1)
+    return xp.reshape(values, (*values.shape[:-2], -1)) if keeps_positions else values
+
+
+def cross_kernel(
+    steps: Sequence[Step], left: Batch, right: Batch, same: Array, ntk: bool, readouts: Sequence[Convolve] = ()
+) -> Array:
+    """Every image of `left` against every image of `right`, shaped (n1, n2, entries)."""
+    return paired_kernel(steps, left.indexed(slice(None), None), right.indexed(None), same, ntk, readouts)

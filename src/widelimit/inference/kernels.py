@@ -1,0 +1,56 @@
+"""The kernel as an estimator sees it. Whatever changes that kernel belongs here, and so reaches every prediction."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from widelimit.disk import PathLike
+from widelimit.engines.choice import choose_engine
+from widelimit.engines.task import Task
+from widelimit.errors import InputError
+from widelimit.gram.problem import compute_kernel
+from widelimit.gram.tiles import gram_diagonal
+from widelimit.model.shapes import shape_text
+from widelimit.model.underflow import check_underflow
+
+if TYPE_CHECKING:
+    from widelimit.gram.store import StoredGram
+
+
+class NetworkKernel:
+    """One number for a pair of images; or with `readouts`, a last axis with one for each."""
+
+    def __init__(self, task: Task, threads: int | None) -> None:
+        self.task = task
+        self._threads = threads
+        self._entry_shape = task.entry_shape if task.readouts else ()
+        last = self.task.steps[-1]
+        if last.positions > 1:
+            raise InputError(
+                f"{last.path}: the output keeps {shape_text(last.spatial)} positions, and prediction needs one; "
+                "end the network in Dense"
+            )
+
+    def check(self, x: np.ndarray) -> None:
+        check_underflow(self.task.steps, x, self.task.dtype)
+
+    def gram(self, x: np.ndarray, store: PathLike | None = None, client: Any = None) -> np.ndarray:
+        """In memory, by way of the store if there is one."""
+        if store is None:
+            values = compute_kernel(self.task, x, None, "auto", self._threads)
+        else:
+            values = np.asarray(self.stored(x, store, client))
+        return values.reshape(len(x), len(x), *self._entry_shape)
+
+    def cross(self, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
+        return compute_kernel(self.task, x1, x2, "auto", self._threads).reshape(len(x1), len(x2), *self._entry_shape)
+
+    def diagonal(self, x: np.ndarray) -> np.ndarray:
+        return gram_diagonal(choose_engine(self.task), x, self._threads).reshape(len(x), *self._entry_shape)
+
+    def stored(self, x: np.ndarray, store: PathLike, client: Any = None) -> "StoredGram":
+        from widelimit.gram.resume import store_gram  # which loads Zarr
+
+        task = self.task
+        options: dict[str, Any] = {"kind": task.kind, "dtype": task.dtype, "readouts": task.readouts}
+        return store_gram(store, task.net, x, threads=self._threads, client=client, **options)

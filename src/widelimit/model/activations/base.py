@@ -1,0 +1,34 @@
+"""An activation as a layer."""
+
+from typing import Any
+
+import numpy as np
+
+from widelimit.errors import InputError
+from widelimit.model.layers.base import Law, Layer, Site
+from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.steps import Activate, Steps
+
+
+class Pointwise(Nonlinearity, Layer):
+    """The base of every activation. A subclass defines `__call__`, and what else it knows in closed form."""
+
+    @property
+    def name(self) -> str:
+        """For messages and listings."""
+        return vars(type(self)).get("type") or type(self).__name__
+
+    def to_steps(self, site: Site) -> Steps:
+        return (Activate(site.path, site.spatial, self),)
+
+    def output_law(self, path: str, law: Law) -> Law:
+        if law < Law.GAUSSIAN:
+            raise InputError(
+                f"{path}: {self.name} needs a Gaussian input, and gets the images or another activation's "
+                "output, perhaps through pooling or a shortcut; put a Conv or Dense before it"
+            )
+        return Law.ANY
+
+    def code_fingerprint(self) -> Any:
+        moments = self.moment(np.array([0.3, -0.5]), np.ones(2), np.array([0.5, 4.0]))
+        return [super().code_fingerprint(), moments.round(8).tolist()]

@@ -1,0 +1,108 @@
+"""Activations whose expectations follow from those of the error function."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+from widelimit.model import gaussian
+from widelimit.model.activations.base import Pointwise
+from widelimit.model.arrays import Array, erf, like, namespace
+from widelimit.model.record import built_in
+
+
+@built_in
+class Erf(Pointwise):
+    """The error function. The closed form is Williams's.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Erf()(np.array([0.0, 1.0])).round(3)
+    array([0.   , 0.843])
+    """
+
+    type = "erf"
+    lipschitz = 2 / math.sqrt(math.pi)
+
+    def __call__(self, x: Array) -> Array:
+        return erf(x)
+
+    def moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return _erf_moment(k, v1, v2, 0.5, 0.5)
+
+    def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return _erf_slope_moment(k, v1, v2, 0.5, 0.5)
+
+
+@built_in
+class Tanh(Pointwise):
+    """The hyperbolic tangent, integrated as a mixture of error functions: accurate at every variance.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Tanh()(np.array([0.0, 1.0])).round(3)
+    array([0.   , 0.762])
+    """
+
+    type = "tanh"
+    cost = 400
+    lipschitz = 1.0
+
+    def __call__(self, x: Array) -> Array:
+        return namespace(x).tanh(x)
+
+    def moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return gaussian.in_chunks(partial(self._mixed, _erf_moment), k, v1, v2)
+
+    def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return gaussian.in_chunks(partial(self._mixed, _erf_slope_moment), k, v1, v2)
+
+    @staticmethod
+    def _mixed(term: Callable[..., Array], k: Array, v1: Array, v2: Array) -> Array:
+        weights, spreads = gaussian.tanh_mixture()
+        every_weight = like(weights, k)
+        every_spread = like(spreads, k)
+        pair = k[..., None], v1[..., None], v2[..., None]
+        rows = (weight * every_weight * term(*pair, spread, every_spread) for weight, spread in zip(weights, spreads))
+        return namespace(k).sum(sum(rows), axis=-1)
+
+
+def _erf_moment(k: Array, v1: Array, v2: Array, spread1: Array, spread2: Array) -> Array:
+    """E erf(a / sqrt(2 spread1)) erf(b / sqrt(2 spread2))."""
+    return 2 / math.pi * namespace(k).atan2(*gaussian.damped_angle(k, v1, v2, spread1, spread2))
+
+
+def _erf_slope_moment(k: Array, v1: Array, v2: Array, spread1: Array, spread2: Array) -> Array:
+    xp = namespace(k)
+    root = gaussian.damped_angle(k, v1, v2, spread1, spread2)[1]
+    return 2 / math.pi / (xp.sqrt(v1 + spread1) * xp.sqrt(v2 + spread2) * root)
+
+
+@built_in
+class GELU(Pointwise):
+    """x Phi(x), with Phi the standard normal distribution function.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.GELU()(np.array([0.0, 1.0])).round(3)
+    array([0.   , 0.841])
+    """
+
+    type = "gelu"
+    cost = 2
+    lipschitz = (1 + math.erf(1)) / 2 + math.exp(-1) / math.sqrt(math.pi)  # the slope at sqrt 2
+
+    def __call__(self, x: Array) -> Array:
+        return x * (1 + erf(x / math.sqrt(2))) / 2
+
+    def moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        xp = namespace(k)
+        r, root = gaussian.damped_angle(k, v1, v2, 1.0, 1.0)
+        inverse = 1 / (xp.sqrt(1 + v1) * xp.sqrt(1 + v2))
+        return k / 4 + (k * xp.atan2(r, root) + inverse * r * r / root + v1 * inverse * v2 * root) / (2 * math.pi)
+
+    def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        r, root = gaussian.damped_angle(k, v1, v2, 1.0, 1.0)
+        noise1 = 1 / (1 + v1)
+        noise2 = 1 / (1 + v2)
+        rest = noise1 + noise2 + (noise1 / root) * (noise2 / root)
+        return 0.25 + (namespace(k).atan2(r, root) + r / root * rest) / (2 * math.pi)

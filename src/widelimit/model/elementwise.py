@@ -1,0 +1,52 @@
+"""Calls a user's function on arrays, and checks that it acts on each entry alone."""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+
+from widelimit.errors import InputError, shown
+from widelimit.model.arrays import Array, copy_of, like
+from widelimit.model.nonlinearity import Nonlinearity
+
+
+def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Array) -> Array:
+    """Call a user's function, and explain the usual ways in which it fails."""
+    x = arguments[0]
+    try:
+        values = _call_in_either_library(function, arguments)
+    except (TypeError, ValueError, AttributeError, RuntimeError) as error:
+        raise InputError(
+            f"{name} failed on a {type(x).__name__} ({error}); it must work on whole arrays, element by element"
+        ) from error
+    if getattr(values, "shape", None) != x.shape:
+        raise InputError(f"{name} must return an array of its argument's shape {x.shape}, got {shown(values)}")
+    if "complex" in str(values.dtype):
+        raise InputError(f"{name} must return real numbers, got {values.dtype}; take its two parts one at a time")
+    return values if values.dtype == x.dtype else like(values, x)
+
+
+@np.errstate(all="ignore")
+def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> None:
+    """Refuse a function whose value at one entry depends on the others, as normalisation and softmax do."""
+    takes = 1 if isinstance(function, Nonlinearity) else getattr(function, "nin", arity)
+    if takes != arity:
+        raise InputError(f"{name} takes {takes} argument(s), got {arity}; did you mean their sum?")
+    probes = np.sin(np.arange(1.0, 1 + 12 * arity)).reshape(arity, 12) * 2
+    whole, part = (apply_elementwise(name, function, *points) for points in (probes, probes[:, :4:-1]))
+    if not np.allclose(whole[:4:-1], part, rtol=1e-6, atol=1e-12, equal_nan=True):
+        raise InputError(
+            f"{name} must act on each entry alone, but its values depend on the other entries or on chance"
+        )
+
+
+def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:
+    """Always on copies, since the function may work in place."""
+    try:
+        return function(*map(copy_of, arguments))
+    except (TypeError, AttributeError):
+        torch = sys.modules.get("torch")  # a function written for tensors has imported it
+        if torch is None or not isinstance(arguments[0], np.ndarray):
+            raise
+        with torch.no_grad(), torch.autocast("cpu", enabled=False):
+            return function(*(torch.from_numpy(copy_of(each)) for each in arguments)).numpy()

@@ -1,0 +1,116 @@
+"""What the interpreters need to know of an activation phi, with answers by quadrature that suit any function."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from widelimit.errors import InputError
+from widelimit.model import gaussian
+from widelimit.model.arrays import Array
+
+QUADRATURE_COST = 2000
+# What holds for one function alone, and so is never inherited by a class that computes another.
+FORMULAS = ("slope_at", "moment", "slope_moment", "square_moment", "cost", "lipschitz")
+
+
+class Nonlinearity:
+    """A subclass defines `__call__`, for the NTK `slope_at`, and whichever expectations it has in closed form."""
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+
+        def source_of(name: str) -> type:
+            return next(each for each in cls.__mro__ if name in vars(each))
+
+        for name in FORMULAS:
+            is_older_than_the_function = cls.__mro__.index(source_of(name)) > cls.__mro__.index(source_of("__call__"))
+            if is_older_than_the_function and source_of(name) is not Nonlinearity:
+                setattr(cls, name, None if name == "lipschitz" else vars(Nonlinearity)[name])
+
+    @property
+    def name(self) -> str:
+        """For messages and listings."""
+        return type(self).__name__
+
+    @property
+    def lipschitz(self) -> float | None:
+        """The steepest slope, or None if that is unknown."""
+        return 1.0
+
+    @property
+    def cost(self) -> int:
+        """Of one expectation, relative to a closed form."""
+        return QUADRATURE_COST if by_quadrature(self, "moment") else 1
+
+    def __call__(self, x: Array) -> Array:
+        """phi(x), entry by entry.
+
+        Args:
+            x: An array or a tensor of any shape, which the result has too.
+        """
+        raise NotImplementedError
+
+    def slope_at(self, x: Array) -> Array:
+        """phi'(x), which only an activation without a closed `slope_moment` defines.
+
+        Args:
+            x: An array or a tensor of any shape, which the result has too.
+        """
+        raise InputError(f"the NTK needs the derivative of {self.name}; give its class a slope_at or a slope_moment")
+
+    def moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        """E phi(a) phi(b) for a centred Gaussian pair. The arguments broadcast to the result's shape.
+
+        Args:
+            k: Cov(a, b).
+            v1: Var(a).
+            v2: Var(b).
+        """
+        return gaussian.product_expectation(self, k, v1, v2)
+
+    def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        """E phi'(a) phi'(b) for a centred Gaussian pair. The arguments broadcast to the result's shape.
+
+        Args:
+            k: Cov(a, b).
+            v1: Var(a).
+            v2: Var(b).
+        """
+        return gaussian.product_expectation(self.slope_at, k, v1, v2)
+
+    def square_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        """E phi(a)^2 phi(b)^2 for a centred Gaussian pair. The arguments broadcast to the result's shape.
+
+        Args:
+            k: Cov(a, b).
+            v1: Var(a).
+            v2: Var(b).
+        """
+        return gaussian.product_expectation(lambda x: self(x) ** 2, k, v1, v2)
+
+
+def by_quadrature(activation: Nonlinearity, expectation: str) -> bool:
+    """Whether the activation has no formula of its own for the method of that name."""
+    return getattr(type(activation), expectation) is getattr(Nonlinearity, expectation)
+
+
+@np.errstate(all="ignore")
+def quadrature_error(activation: Nonlinearity, variance: float) -> float:
+    """The relative error in E phi(a)^2, by a far finer and longer rule, which sees kinks and fast growth."""
+    z, weights = gaussian.fine_rule()
+    terms = (activation(math.sqrt(max(variance, 0)) * z) * np.sqrt(weights)) ** 2
+    if not np.isfinite(terms[np.abs(z) < gaussian.RADIUS]).all():
+        raise InputError(
+            f"{activation.name} gives NaN or infinity for inputs of variance {variance:.3g}; write it stably"
+        )
+    exact = terms[np.isfinite(terms)].sum()
+    v = np.array([variance])
+    return abs(activation.moment(v, v, v)[0] / exact - 1) if exact else 0.0
+
+
+@np.errstate(all="ignore")
+def values_at_every_scale(activation: Nonlinearity) -> list[str]:
+    """To the digits on which libraries agree, so that a store can tell two functions apart."""
+    sizes = np.logspace(-12, 12, 481)
+    return [f"{value:.6g}" for value in activation(np.concatenate([-sizes, sizes]))]
