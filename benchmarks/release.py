@@ -12,7 +12,7 @@ from pathlib import Path
 from kernels import WORKLOADS
 from timing import ROOT, report, source_at
 
-ROUNDS = 12
+ROUNDS = 6
 SERVE = """
 import sys, time
 import numpy as np
