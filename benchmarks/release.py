@@ -1,4 +1,4 @@
-"""The time of each workload of kernels.py, against a release: release.py COMMIT
+"""The time of a quarter of each workload of kernels.py, against a release: release.py COMMIT
 
 Each version runs in a process of its own, and they take turns. The release runs twice, which shows the noise.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 from kernels import WORKLOADS
 from timing import ROOT, report, source_at
 
-ROUNDS = 6
+ROUNDS = 10
 SERVE = """
 import sys, time
 import numpy as np
@@ -23,7 +23,7 @@ images = np.random.default_rng(0).random((1024, 3, 32, 32))
 for line in sys.stdin:
     name, side, options = WORKLOADS[line.strip()]
     start = time.perf_counter()
-    wl.kernel(NETWORKS[name], images[:side], images[-side:], **options)
+    wl.kernel(NETWORKS[name], images[: side // 4], images[-side:], **options)
     print(time.perf_counter() - start, flush=True)
 """
 

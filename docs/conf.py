@@ -14,6 +14,7 @@ autodoc_typehints = "none"  # the docstrings give shapes, which say more
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
+strip_signature_backslash = True  # or fitted attributes lose their last underscore
 
 
 def _skip_what_serves_the_interpreters(app, what, name, member, skip, options):

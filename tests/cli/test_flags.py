@@ -43,6 +43,7 @@ def test_a_remedy_can_be_pasted():
         ("d.npy --limit 0", "--limit: expected"),
         ("d.npy --kind ngp", "--kind: 'ngp' is unknown"),
         ("d.npy --zca --zca-regularization 0", "--zca-regularization: expected"),
+        ("d.npy --readout matern:-1", "--readout, lengthscale: expected"),
         ("labels", "labels: there is no such file"),
         ("split=train", "split=train: there is no such file"),
     ],
@@ -50,3 +51,13 @@ def test_a_remedy_can_be_pasted():
 def test_the_argument_at_fault_is_a_flag_and_a_file_stays_a_file(options, start):
     np.save("d.npy", np.ones((2, 1, 4, 4)))
     assert f"error: {start}" in run(f"kernel digits {options} -o k.npy", code=1)
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["classify d.npz --test-limit 0", "classify d.npz --test-split zz", "sweep --folds 9", "sweep --lengthscales -1"],
+)
+def test_the_flag_that_was_typed_takes_the_blame(line):
+    np.savez("d.npz", x=np.random.default_rng(0).random((8, 1, 4, 4)), y=np.arange(8) % 2)
+    command, *rest = line.split()
+    assert f"error: {rest[-2]}: " in run(f"{command} digits d.npz {' '.join(rest)}", code=1)

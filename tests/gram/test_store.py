@@ -246,7 +246,7 @@ def test_activations_that_differ_only_far_out_share_no_store(tmp_path):
         return wl.store_gram(tmp_path / "k.zarr", wl.Network(wl.Dense(), clip, wl.Dense()), [[100.0]])
 
     assert store(20)[0, 0] == store(20)[0, 0]
-    with pytest.raises(wl.InputError, match="differs in activation"):
+    with pytest.raises(wl.InputError, match="differs in code"):
         store(50)
 
 

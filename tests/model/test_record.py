@@ -35,7 +35,8 @@ def test_records_are_frozen(record, field):
         (lambda: wl.LeakyReLU(negative_slope=0.1), "calls this slope"),
         (lambda: wl.RBF(length_scale=2), "did you mean 'lengthscale'"),
         (lambda: wl.ReLU(inplace=True), r"ReLU\(inplace=...\).*choices: none"),
-        (lambda: wl.AvgPool(2, 2), "by position it takes size"),
+        (lambda: wl.AvgPool(2, 2), "by position it takes size; give stride and padding by name"),
+        (lambda: wl.RBF(), "RBF: it needs its lengthscale"),
     ],
 )
 def test_habits_from_other_libraries(make, message):

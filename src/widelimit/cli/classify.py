@@ -23,7 +23,8 @@ from widelimit.cli.options import (
     load_model,
 )
 from widelimit.cli.predictions import write_predictions
-from widelimit.errors import InputError, real_number
+from widelimit.data.contents import SPLITS
+from widelimit.errors import InputError, one_of, real_number, whole_number
 
 TEST_HELP = "Images to predict. Without them, DATA is cross-validated."
 
@@ -45,7 +46,9 @@ def classify(
     predictions: Annotated[Path | None, Option(help="Write each image's prediction to this .csv file.")] = None,
     readout: Readout = None,
     store: Store = None,
-    memory: Annotated[float | None, Option(help="GB for the solver; past it, the store is solved iteratively.")] = None,
+    memory: Annotated[
+        float | None, Option(help="With TEST: GB for the solver; past it, it works from --store.")
+    ] = None,
     computing: Computing,
     whitening: Whitening,
     cluster: Cluster,
@@ -63,6 +66,8 @@ def classify(
     check_output(predictions, (".csv",), data, test, loading.labels, test_labels)
     noise = None if noise is None else real_number("noise", noise, least=0)
     memory = None if memory is None else 1e9 * real_number("memory", memory, above=0)
+    test_limit = None if test_limit is None else whole_number("test_limit", test_limit)
+    test_split = one_of("test_split", test_split, SPLITS)
     net = load_model(model, readout)
     classifier = MatrixClassifier(net, noise=noise, store=store, memory=memory, **asdict(computing))
     forecast = computing.forecast(net, readout_was_chosen=readout is not None)

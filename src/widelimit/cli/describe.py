@@ -31,7 +31,7 @@ def describe(
     computing: Computing,
     loading: Loading,
 ) -> Report:
-    """Show a network's layers and shapes, its engine, and what its kernel will cost."""
+    """Show a network's layers, its engine and its kernel's cost, on DATA, on --shape, or else on 3x32x32 images."""
     forecast = computing.forecast(load_model(model, readout), engine=engine, readout_was_chosen=readout is not None)
     if data:
         count, *shape = loading.load(data, forecast.check).data.images.shape

@@ -12,7 +12,7 @@ import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.errors import InputError, one_of, shown
+from widelimit.errors import InputError, one_of, real_number, shown
 from widelimit.gram.cluster import connected
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.presets import PRESETS
@@ -84,7 +84,7 @@ def _correlation(text: str) -> Correlation:
     if len(scales) != (1 if takes_a_scale else 0):
         example = f"{cls.type}:4.5, with a lengthscale" if takes_a_scale else f"{cls.type} alone"
         raise InputError(f"--readout: expected {example}, got {shown(text)}")
-    return cls(*scales)
+    return cls(*(real_number("--readout, lengthscale", scale, above=0) for scale in scales))
 
 
 def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[Any] | None:

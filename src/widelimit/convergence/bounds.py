@@ -4,7 +4,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel_diagonal
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, steps_of
-from widelimit.model.steps import Average
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 from widelimit.model.underflow import check_underflow
 
 FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
@@ -129,10 +129,8 @@ class Bounds:
             positions = self._steps[-1].positions
             trace = np.einsum("nqq", kernel_diagonal(net, x, engine="reference").reshape(len(x), positions, -1)).sum()
         self._trivial = recursions.normal_norm(self.p) * math.sqrt(2 * self.outputs * max(trace, 0))
-        if self.stages and (pool := next((step for step in self._steps if isinstance(step, Average)), None)):
-            self.reason = (
-                f"{pool.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
-            )
+        if self.stages:
+            self.reason = next(filter(None, map(_theorem_obstacle, self._steps)), None)
         if not self.reason or self.p > 2:
             _warn_of_fragile_ranks(self.stages)
 
@@ -165,6 +163,19 @@ class Bounds:
             return scale * recursions.theorem_recursion(self.stages, widths, self.p, sharp=True)[-1], None
         entrywise = recursions.entrywise_bound(self.stages, widths)
         return scale * recursions.layerwise_bound(self.stages, widths), entrywise and scale * entrywise
+
+
+def _theorem_obstacle(step: Step) -> str | None:
+    """Theorem 2.1 covers less than the certified bound does."""
+    match step:
+        case Convolve() | Activate():
+            return None
+        case Average():
+            return f"{step.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
+        case Add():
+            return bound_obstacle([step])
+        case _:
+            assert_never(step)
 
 
 def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:

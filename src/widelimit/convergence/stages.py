@@ -12,7 +12,7 @@ from scipy import sparse
 
 from widelimit.errors import InputError
 from widelimit.model.activations.rectifiers import Identity
-from widelimit.model.nonlinearity import Nonlinearity, by_quadrature
+from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, steepest_slope
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
@@ -143,15 +143,22 @@ def bound_obstacle(steps: Sequence[Step]) -> str | None:
             case Average():
                 pass
             case Activate():
-                if step.activation.lipschitz is None:
-                    name = step.activation.name
-                    return f"{step.path}: {name} has no Lipschitz constant; pass Activation(..., lipschitz=...)"
+                if obstacle := _lipschitz_obstacle(step.activation):
+                    return f"{step.path}: {obstacle}"
                 pending = f"{step.path}: no random layer follows this activation, so the limit is not Gaussian"
             case Add():
                 return f"{step.path} is a residual sum, for which no bound is proved; the bracket still applies"
             case _:
                 assert_never(step)
     return pending
+
+
+def _lipschitz_obstacle(activation: Nonlinearity) -> str | None:
+    if activation.lipschitz is None:
+        return f"{activation.name} has no Lipschitz constant; set `lipschitz` on its class, or in Activation(...)"
+    if steepest_slope(activation) > activation.lipschitz:
+        return f"{activation.name} is steeper than its Lipschitz constant, {activation.lipschitz:g}; raise `lipschitz`"
+    return None
 
 
 def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:

@@ -1,6 +1,7 @@
 """Files of named arrays: .npz, and by way of it .mat and HDF5."""
 
 import re
+import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -80,7 +81,12 @@ class Archive:
     def labels(self) -> np.ndarray:
         if (name := self.names.labels or self.names.only) is None:
             raise InputError(f"found no labels among its arrays ({self._listed()}); name one with `label_column=`")
-        return label_vector(self.read(name), self.names.column)
+        labels = self.read(name)
+        if labels.ndim == 1 and self.names.column not in (None, "1", "first", "last"):
+            warnings.warn(
+                f"`label_column=` names no array of {self._listed()}, so the labels are {name!r}", stacklevel=2
+            )
+        return label_vector(labels, self.names.column)
 
     def read(self, name: str) -> np.ndarray:
         with zipfile.ZipFile(self._file) as archive, archive.open(f"{name}.npy") as member:

@@ -21,7 +21,7 @@ def choose_engine(task: Task, name: str = "auto") -> Engine:
     if _compiler_is_off():
         warnings.warn("NUMBA_DISABLE_JIT is set, so the far slower reference engine runs; unset it", stacklevel=2)
         return ReferenceEngine(task)
-    return _fused_engine(task)
+    return _planned_before(task) if task.is_built_in else _fused_engine(task)
 
 
 def _compiler_is_off() -> bool:
@@ -30,8 +30,10 @@ def _compiler_is_off() -> bool:
     return bool(config.DISABLE_JIT)
 
 
-@functools.lru_cache(maxsize=8)
 def _fused_engine(task: Task) -> Engine:
     from widelimit.engines.fused.engine import FusedEngine
 
     return FusedEngine(task)
+
+
+_planned_before = functools.lru_cache(maxsize=8)(_fused_engine)

@@ -12,7 +12,9 @@ import numpy as np
 from widelimit.errors import InputError, one_of, shown
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
+from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network, checked_network, steps_of
+from widelimit.model.record import is_built_in
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import Activate, Average, Convolve, Steps, mixes_offsets, walk
 from widelimit.model.underflow import MARGIN
@@ -81,10 +83,10 @@ class Task:
         """Before any planning, which is itself slow at such sizes."""
         last_steps = self.readout_steps if self.readouts else self.steps[-1:]
         for step in walk(self.steps[:-1] + last_steps):
-            pairs_positions = mixes_offsets(step)
-            if isinstance(step, Convolve | Average) and pairs_positions and step.window.inputs > MAX_PAIRED_POSITIONS:
+            positions = step.window.inputs if isinstance(step, Convolve | Average) else step.positions
+            if mixes_offsets(step) and positions > MAX_PAIRED_POSITIONS:
                 raise InputError(
-                    f"{step.path}: pooling and correlated weights need every pair of its {step.window.inputs:,} "
+                    f"{step.path}: pooling and correlated weights need every pair of its {positions:,} "
                     f"positions, and take at most {MAX_PAIRED_POSITIONS:,} (512x512); {SMALLER_IMAGES}"
                 )
 
@@ -103,6 +105,13 @@ class Task:
     def entry_shape(self) -> tuple[int, ...]:
         """What the kernel holds for one pair of images."""
         return (len(self.readouts),) if self.readouts else self.steps[-1].spatial * 2
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether its fields say all about it, as they need not for a user's own classes."""
+        layers = [layer for _, layer in named_layers(self.net.layers)]
+        inner = [getattr(layer, name) for layer in layers for name in layer.nested if name not in layer.branches]
+        return all(map(is_built_in, filter(None, [*layers, *inner, *self.readouts])))
 
     @property
     def itemsize(self) -> int:

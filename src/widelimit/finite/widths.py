@@ -62,6 +62,8 @@ def _hidden_widths(width: Width, count: int) -> list[int]:
 def _common_width(step: Add, widths: dict[str, int | None]) -> int | None:
     known = {name: width for name, width in widths.items() if width}
     if len(set(known.values())) > 1:
-        listed = " and ".join(f"the {name} has {width} channels" for name, width in known.items())
+        listed = " and ".join(
+            f"the {name} has {width} channel{'s' if width > 1 else ''}" for name, width in known.items()
+        )
         raise InputError(f"{step.path}: {listed}; give summed branches one width, or put a Conv(1) in the shortcut")
     return next(iter(known.values()), None)

@@ -21,7 +21,7 @@ from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.problem import checked_problem, compute_kernel
 from widelimit.gram.tiles import Tile, gram_diagonal, slices, swapped, tiles
 from widelimit.model.network import Network, checked_network, steps_of
-from widelimit.model.parameters import parameter_path, with_parameters
+from widelimit.model.parameters import check_all_are_read, parameter_path, with_parameters
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import require_memory
 
@@ -51,8 +51,9 @@ def differentiable_kernel(
         raise InputError(f"x2: it is on {x2.device} and x1 is on {x1.device}; move them to one device")
     if dtype is None and (floating := [x.dtype for x in given if x.is_floating_point()]):
         dtype = functools.reduce(torch.promote_types, floating, torch.float32)  # half precision cannot hold a kernel
-    plain = with_parameters(net, {path: value.detach().cpu().double().numpy() for path, value in values.items()})
-    task, array1, array2 = checked_problem(plain, x1, x2, kind, dtype)
+    numbers = {path: value.detach().cpu().double().numpy() for path, value in values.items()}
+    task, array1, array2 = checked_problem(with_parameters(net, numbers), x1, x2, kind, dtype)
+    check_all_are_read(task.net, task.shape[1:], numbers)
 
     options = {"dtype": getattr(torch, task.dtype), "device": [*given, *values.values()][0].device}
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]

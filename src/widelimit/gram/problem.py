@@ -8,12 +8,12 @@ import numpy as np
 
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
-from widelimit.errors import InputError
+from widelimit.errors import InputError, shown
 from widelimit.gram.tiles import gram_matrix, pair_count, swapped
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network
+from widelimit.model.network import Network, checked_network
 from widelimit.model.underflow import check_underflow
 from widelimit.runtime import progress_counter
 
@@ -23,6 +23,9 @@ FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
 def checked_problem(
     net: Network, x1: Array, x2: Array | None, kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
 ) -> tuple[Task, np.ndarray, np.ndarray | None]:
+    checked_network(net)
+    if isinstance(x2, str):
+        raise InputError(f"x2: expected images, got {shown(x2)}; options go by name, as in kind='ntk'")
     x1 = checked_images("x" if x2 is None else "x1", x1)
     if x2 is not None:
         x2 = checked_images("x2", x2)

@@ -2,8 +2,6 @@
 
 import contextlib
 import errno
-import hashlib
-import json
 import os
 import shutil
 import time
@@ -17,39 +15,12 @@ from zarr.codecs import Crc32cCodec
 from widelimit.disk import DRAFT_SUFFIX, PathLike, local_path, remove_dead_drafts, replacing
 from widelimit.engines.task import Task
 from widelimit.errors import InputError
-from widelimit.gram.seals import seal_of
+from widelimit.gram.fingerprint import fingerprint
 from widelimit.gram.store import FORMAT, METADATA, StoredGram, store_seal
-from widelimit.gram.tiles import Tile, slices
-from widelimit.model import files
-from widelimit.model.nonlinearity import values_at_every_scale
-from widelimit.model.record import is_built_in
-from widelimit.model.steps import Activate, walk
+from widelimit.gram.tiles import Tile
 
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
 FORMAT_1_DRAFTS = "." + 32 * "[0-9a-f]" + DRAFT_SUFFIX  # the folders beside a store, in which that format was begun
-
-
-def fingerprint(task: Task, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, str]:
-    """What must agree for two runs to share a store. It describes the matrix, and not how that is computed."""
-    model, readouts = (
-        files.to_dict(records, lambda own: own.code_fingerprint())["layers"]
-        for records in (task.net.layers, task.readouts)
-    )
-    data = hashlib.sha256()
-    for images in (x1,) if x2 is None else (x1, x2):
-        data.update(json.dumps(images.shape).encode())
-        for part in slices(len(images), 256):
-            data.update(images[part].astype("<f8").tobytes())
-    described = {
-        "model": seal_of([model, readouts]),
-        "data": data.hexdigest(),
-        "kind": task.kind,
-        "dtype": task.dtype,
-    }
-    activations = [step.activation for step in walk(task.steps) if isinstance(step, Activate)]
-    if own := [values_at_every_scale(each) for each in activations if not is_built_in(each)]:
-        described["activation"] = seal_of(own)
-    return described
 
 
 class StoreWriter(StoredGram):
@@ -66,7 +37,7 @@ class StoreWriter(StoredGram):
                 _create(folder, shape, task.dtype, side, about)
         super().__init__(path)
         if not self._seals:
-            wanted.pop("activation", None)  # format 1 lacks it
+            wanted.pop("code", None)  # format 1 lacks it
         if others := [name for name in wanted if wanted[name] != self._fingerprint.get(name)]:
             readouts = " (readouts included)" if task.readouts and "model" in others else ""
             raise InputError(

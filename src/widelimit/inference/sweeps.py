@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.disk import PathLike, local_path
-from widelimit.errors import InputError, lengths, whole_number
+from widelimit.errors import InputError, lengths, real_number, whole_number
 from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.copies import copy_groups
 from widelimit.inference.folds import fixed_order, split_into_folds, stratified_order
@@ -111,7 +111,7 @@ def sweep(
         net: A network that ends in a `Dense` whose input has positions.
         x: Images, `(n, channels, *spatial)`.
         y: Their labels, `(n,)`.
-        lengthscales: Of the Matérn readouts. By default, 23 from 0.1 to about 30,000.
+        lengthscales: Of the Matérn readouts. The default `LENGTHSCALES` are 23, from 0.1 to about 30,000.
         sizes: Numbers of images. By default all, a half, a quarter and an eighth.
         folds: For cross-validation. Copies of an image share one.
         shuffle: Whether subsets and folds follow a fixed shuffle, or the images' own order.
@@ -167,12 +167,14 @@ def sweep(
 
 
 def sweep_readouts(lengthscales: Sequence[float]) -> list[Correlation]:
-    materns = {Matern(lengthscale) for lengthscale in np.ravel(lengthscales).tolist()}
+    materns = {Matern(real_number("lengthscales", each, above=0)) for each in np.ravel(lengthscales).tolist()}
     return [Independent(), *sorted(materns, key=lambda each: each.lengthscale), MeanPool()]
 
 
 def sweep_sizes(sizes: Sequence[int] | None, images: int, folds: int) -> list[int]:
     """Checked, and in rising order."""
+    if folds > images:
+        raise InputError(f"folds: {images:,} images are too few for {folds:,} folds; use fewer folds or more images")
     if sizes is None:
         sizes = [images, *(images // parts for parts in (2, 4, 8) if images // parts >= SMALLEST_DEFAULT_SIZE)]
     sizes = sorted({whole_number("sizes", size, folds, images) for size in lengths("sizes", sizes)})

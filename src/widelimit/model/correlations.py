@@ -2,9 +2,6 @@
 
 import math
 from dataclasses import KW_ONLY
-from typing import Any
-
-import numpy as np
 
 from widelimit.errors import InputError, real_number, shown
 from widelimit.model.arrays import Array, namespace
@@ -19,9 +16,6 @@ class Correlation(Record):
             distance: In lengthscales: an array of any shape, which the result has too.
         """
         raise NotImplementedError
-
-    def code_fingerprint(self) -> Any:
-        return [super().code_fingerprint(), self.profile(np.linspace(0, 10, 101)).round(10).tolist()]
 
 
 @built_in

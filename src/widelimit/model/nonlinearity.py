@@ -10,8 +10,11 @@ from widelimit.model import gaussian
 from widelimit.model.arrays import Array
 
 QUADRATURE_COST = 2000
-# What holds for one function alone, and so is never inherited by a class that computes another.
-FORMULAS = ("slope_at", "moment", "slope_moment", "square_moment", "cost", "lipschitz")
+# Each method with the formulas that follow from it. A class that overrides the method inherits none of those.
+FORMULAS = {
+    "__call__": ("slope_at", "moment", "slope_moment", "square_moment", "cost", "lipschitz"),
+    "slope_at": ("slope_moment",),
+}
 
 
 class Nonlinearity:
@@ -20,13 +23,13 @@ class Nonlinearity:
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
 
-        def source_of(name: str) -> type:
-            return next(each for each in cls.__mro__ if name in vars(each))
+        def age(name: str) -> int:
+            return next(index for index, each in enumerate(cls.__mro__) if name in vars(each))
 
-        for name in FORMULAS:
-            is_older_than_the_function = cls.__mro__.index(source_of(name)) > cls.__mro__.index(source_of("__call__"))
-            if is_older_than_the_function and source_of(name) is not Nonlinearity:
-                setattr(cls, name, None if name == "lipschitz" else vars(Nonlinearity)[name])
+        general = cls.__mro__.index(Nonlinearity)
+        stale = [name for method, names in FORMULAS.items() for name in names if age(method) < age(name) < general]
+        for name in stale:
+            setattr(cls, name, None if name == "lipschitz" else vars(Nonlinearity)[name])
 
     @property
     def name(self) -> str:
@@ -109,8 +112,7 @@ def quadrature_error(activation: Nonlinearity, variance: float) -> float:
     return abs(activation.moment(v, v, v)[0] / exact - 1) if exact else 0.0
 
 
-@np.errstate(all="ignore")
-def values_at_every_scale(activation: Nonlinearity) -> list[str]:
-    """To the digits on which libraries agree, so that a store can tell two functions apart."""
-    sizes = np.logspace(-12, 12, 481)
-    return [f"{value:.6g}" for value in activation(np.concatenate([-sizes, sizes]))]
+def steepest_slope(activation: Nonlinearity) -> float:
+    """As far as a grid on [-10, 10] shows, and less its rounding error."""
+    grid = np.linspace(-10.0, 10.0, 401)
+    return float(np.abs(np.diff(activation(grid)) / np.diff(grid)).max()) / (1 + 1e-9)

@@ -8,8 +8,9 @@ import numpy as np
 
 from widelimit.errors import InputError, one_of
 from widelimit.model.layers.base import Layer, named_layers
-from widelimit.model.network import Network
+from widelimit.model.network import Network, steps_of
 from widelimit.model.record import Record
+from widelimit.model.shapes import Shape
 
 Values = Mapping[str, np.ndarray]
 
@@ -27,6 +28,20 @@ def parameter_path(net: Network, key: str) -> str:
 def with_parameters(net: Network, values: Values) -> Network:
     """A copy with other values in the given fields, which are checked like any others."""
     return Network(*_replaced_layers(net.layers, "layers", values)) if values else net
+
+
+def check_all_are_read(net: Network, spatial: Shape, values: Values) -> None:
+    """A layer that took a field from itself, and not from its site, would silently get a gradient of 0."""
+    unread = set(values)
+
+    class Watched(dict):
+        def get(self, path: str, default: Any = None) -> Any:
+            unread.discard(path)
+            return default
+
+    steps_of(net, spatial, Watched(values))
+    if unread:
+        raise InputError(f"params: {min(unread)} can have no gradient, as its layer does not read it with site.value")
 
 
 def _paths(record: Record, path: str) -> Iterator[str]:

@@ -20,14 +20,13 @@ SYNONYMS = {
     "window_shape": "size",
     "negative_slope": "slope",
     "alpha": "slope",
-    "bias": "bias_var",
 }
 WIDTHS = ("width", "in_channels", "out_channels", "in_features", "out_features", "out_chan", "out_dim", "features")
 NO_WIDTH = "a layer has no width, and its options are keywords, as in Conv(3, stride=2) and Dense(weight_var=2.0)"
 
 
 class SignatureError(InputError, TypeError):
-    """A record was given an argument that it does not have."""
+    """A record was given an argument that it does not have, or lacks one."""
 
 
 def foreign_name_advice(name: str, fields: Sequence[str]) -> str | None:
@@ -45,18 +44,25 @@ def foreign_name_advice(name: str, fields: Sequence[str]) -> str | None:
 def _explaining_mistakes(init: Callable[..., None]) -> Callable[..., None]:
     parameters = list(inspect.signature(init).parameters.values())[1:]
     names = [each.name for each in parameters]
+    required = [each.name for each in parameters if each.default is each.empty]
     positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
 
     @functools.wraps(init)
     def checked_init(self: Any, *arguments: Any, **keywords: Any) -> None:
         place = type(self).__name__
         if len(arguments) > len(positional):
-            advice = NO_WIDTH if "weight_var" in names else f"by position it takes {', '.join(positional) or 'nothing'}"
+            advice = f"by position it takes {', '.join(positional) or 'nothing'}"
+            if "weight_var" in names:
+                advice = NO_WIDTH
+            elif by_name := names[len(positional) :]:
+                advice += f"; give {' and '.join(by_name)} by name"
             raise SignatureError(f"{place}({', '.join(map(repr, arguments))}): {advice}")
         for name in keywords:
             if name not in names:
                 advice = foreign_name_advice(name, names) or unknown_choice(name, names)
                 raise SignatureError(f"{place}({name}=...): {advice}")
+        if missing := [name for name in required if name not in (*positional[: len(arguments)], *keywords)]:
+            raise SignatureError(f"{place}: it needs its {' and '.join(missing)}")
         init(self, *arguments, **keywords)
 
     return checked_init
@@ -65,7 +71,7 @@ def _explaining_mistakes(init: Callable[..., None]) -> Callable[..., None]:
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 def record(cls: Class) -> Class:
     """A frozen dataclass that answers a wrong keyword with the right one. A class that declares fields needs it."""
-    frozen: Any = dataclasses.dataclass(frozen=True, repr=False)(cls)
+    frozen: Any = dataclasses.dataclass(frozen=True, repr=False, eq=False)(cls)
     frozen.__init__ = _explaining_mistakes(frozen.__init__)
     return frozen
 
@@ -117,11 +123,30 @@ class Record:
             return False
         names = [name for name in dir(parent) if name == "__call__" or not name.startswith("_")]
         find = inspect.getattr_static
-        return any(find(type(self), name, None) is not find(parent, name) for name in names)
+        return any(
+            name in self._beyond_fields() or find(type(self), name, None) is not find(parent, name) for name in names
+        )
 
     def code_fingerprint(self) -> Any:
-        """What tells a record that holds code from others, as plain data."""
+        """What stands for a record that holds code in a store's description of the model, as plain data."""
         return [type(self).__qualname__, repr(self)]
+
+    def _beyond_fields(self) -> set[str]:
+        """The attributes that a subclass's own `__init__` has set."""
+        return vars(self).keys() - {field.name for field in dataclasses.fields(self)}
+
+    def _values(self) -> tuple:
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Record) or type(other) is not type(self):
+            return NotImplemented
+        if self._beyond_fields() or other._beyond_fields():  # which may be anything
+            return self is other
+        return self._values() == other._values()
+
+    def __hash__(self) -> int:
+        return hash(self._values())
 
     def __repr__(self) -> str:
         is_keyword = {field.name: field.kw_only for field in dataclasses.fields(self)}

@@ -8,7 +8,7 @@ Positions are flattened: a second moment has shape (..., positions, positions), 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple, assert_never, final
+from typing import NamedTuple, assert_never, final
 
 from widelimit.model.arrays import Array, like, namespace, take
 from widelimit.model.nonlinearity import Nonlinearity
@@ -24,16 +24,9 @@ class BaseStep:
     path: str  # the layer's place in the description, such as "layers[2].body[0]"
     spatial: Shape  # of the output
 
-    reads_variances: ClassVar[bool] = False  # whether a pair's result depends on each image's own second moments
-
     @property
     def positions(self) -> int:
         return math.prod(self.spatial)
-
-    @property
-    def inner_steps(self) -> "Steps":
-        """Those of its branches, one branch after another."""
-        return ()
 
 
 class TangentShare(NamedTuple):
@@ -97,7 +90,6 @@ class Activate(BaseStep):
     """An activation, on an input that is Gaussian in the limit."""
 
     activation: Nonlinearity
-    reads_variances = True
 
 
 @final
@@ -107,10 +99,6 @@ class Add(BaseStep):
 
     branches: Mapping[str, "Steps"]
 
-    @property
-    def inner_steps(self) -> "Steps":
-        return tuple(step for branch in self.branches.values() for step in branch)
-
 
 Step = Convolve | Average | Activate | Add
 Steps = tuple[Step, ...]
@@ -119,7 +107,14 @@ Steps = tuple[Step, ...]
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, depth first; a sum follows its branches."""
     for step in steps:
-        yield from walk(step.inner_steps)
+        match step:
+            case Add():
+                for branch in step.branches.values():
+                    yield from walk(branch)
+            case Convolve() | Average() | Activate():
+                pass
+            case _:
+                assert_never(step)
         yield step
 
 
@@ -136,6 +131,17 @@ def mixes_offsets(step: Step) -> bool:
         case Average():
             return True
         case Activate() | Add():
+            return False
+        case _:
+            assert_never(step)
+
+
+def reads_variances(step: Step) -> bool:
+    """Whether the step's result for a pair depends on each image's own second moments."""
+    match step:
+        case Activate():
+            return True
+        case Convolve() | Average() | Add():
             return False
         case _:
             assert_never(step)

@@ -22,7 +22,12 @@ UNRELIABLE = 0.05
 
 
 class Estimate(NamedTuple):
-    """`error` is 0 after closed forms, the change under a coarser rule after quadrature, else a standard error."""
+    """A result of the limit.
+
+    Attributes:
+        value: The result.
+        error: 0 after closed forms, the change under a coarser rule after quadrature, and else a standard error.
+    """
 
     value: Any
     error: Any
@@ -81,7 +86,7 @@ class Limit:
             *variables: G-vars of the program, one for each of its arguments.
 
         Returns:
-            An `Estimate`: a number `value`, and its `error`.
+            An `Estimate`, with a `value` and its `error`.
 
         >>> from widelimit import netsor
         >>> program = netsor.Program()

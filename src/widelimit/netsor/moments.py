@@ -12,6 +12,7 @@ from widelimit.errors import InputError
 from widelimit.model.activations.base import Pointwise
 from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.elementwise import apply_elementwise
+from widelimit.model.nonlinearity import by_quadrature
 from widelimit.model.record import is_built_in
 from widelimit.netsor.integrals import Integrator, check_integrable
 from widelimit.netsor.structure import Family, Structure
@@ -89,7 +90,7 @@ class Moments:
             return between[:, 0, 0] + mean_a[:, 0] * mean_b[:, 0]
         out = np.empty(len(a))
         pending = np.ones(len(a), bool)
-        if isinstance(f, Pointwise) and is_built_in(f) and f == g:
+        if isinstance(f, Pointwise) and f == g and not by_quadrature(f, "moment"):
             pending = (mean_a[:, 0] != 0) | (mean_b[:, 0] != 0)
             out[:] = f.moment(between[:, 0, 0], own_a[:, 0, 0], own_b[:, 0, 0]) if not pending.all() else 0
         if (own := pending & (a == b)).any():

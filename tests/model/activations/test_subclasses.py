@@ -5,6 +5,7 @@ import pytest
 
 import widelimit as wl
 from widelimit.model.activations import Pointwise
+from widelimit.model.record import record
 
 X = np.random.default_rng(0).normal(size=(3, 2, 4))
 PARENTS = [wl.ReLU, wl.Abs, wl.Identity, wl.Erf, wl.GELU, wl.Tanh]
@@ -83,3 +84,65 @@ def test_a_subclass_of_a_correlation(engine):
 
     ours, theirs = (around(wl.ReLU()).with_readout(each) for each in (Equal(), wl.MeanPool()))
     np.testing.assert_allclose(wl.kernel(ours, X, engine=engine), wl.kernel(theirs, X))
+
+
+def test_a_new_slope_inherits_no_slope_moment():
+    class Surrogate(wl.ReLU):
+        def slope_at(self, x):
+            return 0 * x + 3
+
+    assert wl.kernel(wl.Network(wl.Dense(), Surrogate(), wl.Dense()), [[1.0]], kind="ntk") == pytest.approx(0.5 + 9)
+
+
+def test_netsor_uses_an_own_moment_and_tells_instances_apart():
+    class Scaled(wl.ReLU):
+        def __init__(self, gain):
+            self.gain = gain
+
+        def __call__(self, x):
+            return self.gain * x * (x > 0)
+
+    program = wl.netsor.Program()
+    (g,), v = program.inputs(1.0), program.readout()
+    program.output(*(v @ wl.netsor.nonlin(Scaled(gain), g) for gain in (1, 2)))
+    np.testing.assert_allclose(program.limit().covariance, [[0.5, 1], [1, 2]])
+    net = around(DoubledErf())
+    np.testing.assert_allclose(wl.netsor.from_network(net, X).limit().covariance, wl.kernel(net, X), rtol=1e-12)
+
+
+def test_attributes_beyond_the_fields_reach_neither_cache_nor_store_unseen(tmp_path):
+    class Gained(wl.Dense):
+        def __init__(self, gain):
+            super().__init__()
+            self.gain = gain
+
+        def to_steps(self, site):
+            return wl.Dense(weight_var=self.gain).to_steps(site)
+
+    layer = Gained(1.0)
+    assert wl.store_gram(tmp_path / "k.zarr", wl.Network(layer), [[1.0]])[0, 0] == 1
+    layer.gain = 2.0
+    assert wl.kernel(wl.Network(layer), [[1.0]]) == 2
+    with pytest.raises(wl.InputError, match="differs in code"):
+        wl.store_gram(tmp_path / "k.zarr", wl.Network(layer), [[1.0]])
+
+
+def test_a_bound_does_not_trust_the_default_lipschitz_constant():
+    class Steep(Pointwise):
+        def __call__(self, x):
+            return 3 * x
+
+    assert "steeper than its Lipschitz constant" in wl.wasserstein_bound(around(Steep()), X, width=8).reason
+
+
+def test_a_field_that_no_step_reads_gets_no_silent_gradient():
+    @record
+    class Scaled(Pointwise):
+        continuous = ("gain",)
+        gain: float
+
+        def __call__(self, x):
+            return self.gain * x
+
+    with pytest.raises(wl.InputError, match=r"layers\[1\].gain can have no gradient"):
+        wl.kernel(around(Scaled(1.0)), X, params={"layers[1].gain": 2.0})

@@ -9,7 +9,7 @@ from widelimit.engines.reference import costs
 from widelimit.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
 from widelimit.engines.task import Task
 from widelimit.model.nonlinearity import by_quadrature, quadrature_error
-from widelimit.model.steps import Activate, walk
+from widelimit.model.steps import Activate, reads_variances, walk
 
 TILE_WORK = 2**22  # array elements touched in one step of a tile, which bounds both its time and its memory
 QUADRATURE_TOLERANCE = 1e-8
@@ -29,7 +29,7 @@ class ReferenceEngine:
         self.tile_shape = (side, side)
         largest_array = max(each.largest_array for each in footprints) * side**2
         self.bytes_per_thread = costs.LIVE_ARRAYS * largest_array * task.itemsize
-        variances = sum(step.positions for step in walk(task.steps) if step.reads_variances)
+        variances = sum(step.positions for step in walk(task.steps) if reads_variances(step))
         self.bytes_per_image = (math.prod(task.shape) + variances) * task.itemsize
 
     @np.errstate(all="ignore")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple, assert_never
 
 from widelimit.model.arrays import Array, like, namespace
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, walk
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, reads_variances, walk
 
 
 class Kernels(NamedTuple):
@@ -108,7 +108,7 @@ def with_variances(steps: Sequence[Step], x: Array) -> Batch:
         found[step] = kernels.narrowed(full=False).nngp
         return found[step], found[step]
 
-    readers = [index for index, step in enumerate(steps) if any(each.reads_variances for each in walk([step]))]
+    readers = [index for index, step in enumerate(steps) if any(map(reads_variances, walk([step])))]
     steps = steps[: max(readers, default=-1) + 1]
     start = input_kernels(x, x, ntk=False, full=needs_full(steps, False)[0])
     propagate(steps, start, False, Pairs(record, same=True))

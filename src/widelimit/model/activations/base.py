@@ -1,9 +1,5 @@
 """An activation as a layer."""
 
-from typing import Any
-
-import numpy as np
-
 from widelimit.errors import InputError
 from widelimit.model.layers.base import Law, Layer, Site
 from widelimit.model.nonlinearity import Nonlinearity
@@ -28,7 +24,3 @@ class Pointwise(Nonlinearity, Layer):
                 "output, perhaps through pooling or a shortcut; put a Conv or Dense before it"
             )
         return Law.ANY
-
-    def code_fingerprint(self) -> Any:
-        moments = self.moment(np.array([0.3, -0.5]), np.ones(2), np.array([0.5, 4.0]))
-        return [super().code_fingerprint(), moments.round(8).tolist()]

@@ -10,6 +10,7 @@ from widelimit.errors import InputError, real_number
 from widelimit.model.activations.base import Pointwise
 from widelimit.model.arrays import Array
 from widelimit.model.elementwise import apply_elementwise, check_elementwise
+from widelimit.model.nonlinearity import steepest_slope
 from widelimit.model.record import record
 
 GRID = np.linspace(-10.0, 10.0, 401)  # where the function is checked and fingerprinted
@@ -52,8 +53,7 @@ class Activation(Pointwise):
                 raise InputError(f"derivative: it does not match the slope of {self.name}; check its formula")
         if self.lipschitz is not None:
             self._normalise(lipschitz=real_number("lipschitz", self.lipschitz, least=0))
-            steepest = np.abs(np.diff(self(GRID)) / np.diff(GRID)).max()
-            if steepest > self.lipschitz * (1 + 1e-9):
+            if (steepest := steepest_slope(self)) > self.lipschitz:
                 raise InputError(f"lipschitz: {self.name} has slope {steepest:.6g}, above {self.lipschitz:g}; raise it")
 
     def __call__(self, x: Array) -> Array:

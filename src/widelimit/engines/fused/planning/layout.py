@@ -107,7 +107,11 @@ class _Offsets:
 
 
 def _strands(run: Run, axis: int, needs: Needs, offsets: _Offsets) -> dict[Node, np.ndarray]:
-    """The strand of each needed pair, from 0. Strands are the components of the graph of which offset reads which."""
+    """The strand of each needed pair, from 0. Strands are the components of the graph of which offset reads which.
+
+    With stride 1, offset d of a node reads offset d of its source, so a strand is one offset all through the run. With
+    stride 2 it reads offset 2 d; and with circular padding both d and d - length, which then share a strand.
+    """
     links = [np.zeros((2, 1), int)]
     for node in run:
         for other, read in node.reads(axis, needs[node]):

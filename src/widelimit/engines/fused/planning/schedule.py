@@ -1,5 +1,6 @@
 """In what order groups of rows pass through the runs, and where in the arena each row lives meanwhile."""
 
+import itertools
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -47,7 +48,7 @@ class _Scheduler:
             self.reads |= {(index, group): set() for group in range(rows[run[0]].group_count)}
             for node in run:
                 self._note_reads(node, index)
-        self._plane_addresses, self._plane_size = self._place_planes()
+        self._local_addresses, self._local_size = self._place_local_rows()
 
     def _note_reads(self, node: Node, index: int) -> None:
         layout = self._rows[node]
@@ -62,7 +63,7 @@ class _Scheduler:
                 self.reads[index, own].add((other, theirs))
 
     def on_demand(self) -> list[Pass]:
-        """Each pass of the last run, after just those that it still lacks."""
+        """Each pass of the last run, after just those that it still lacks. It is a depth-first search, on a stack."""
         order: dict[Pass, None] = {}
         stack = sorted(self.reads, key=lambda each: (each[0], -each[1]))
         while stack:
@@ -77,30 +78,37 @@ class _Scheduler:
                 order[current] = None
         return list(order)
 
-    def _place_planes(self) -> tuple[dict[Node, np.ndarray], int]:
+    def _place_local_rows(self) -> tuple[dict[Node, np.ndarray], int]:
         """A node that only its own run reads holds one group at a time, in a slot that later nodes use again."""
         addresses = {}
         size = 0
         for run in self._runs:
-            local = [node for node in run if node not in self._stored]
-            if not local:
+            slots = self._slots(run)
+            if not slots:
                 continue
-            stride = _room_for(max(int(self._columns[node].group_sizes.max()) for node in local))
-            slot_size = stride * max(int(self._rows[node].group_sizes.max()) for node in local)
-            last_reader = {other: node for node in run for other in node.inputs}
-            held: dict[Node, int] = {}
-            for node in run:
-                if node not in self._stored:
-                    slot = min(set(range(len(held) + 1)) - set(held.values()))
-                    held[node] = slot
-                    addresses[node] = slot * slot_size + self._rows[node].within_group * stride
-                    size = max(size, (slot + 1) * slot_size)
-                held = {other: slot for other, slot in held.items() if last_reader.get(other, node) is not node}
+            stride = _room_for(max(int(self._columns[node].group_sizes.max()) for node in slots))
+            slot_size = stride * max(int(self._rows[node].group_sizes.max()) for node in slots)
+            for node, slot in slots.items():
+                addresses[node] = slot * slot_size + self._rows[node].within_group * stride
+            size = max(size, (max(slots.values()) + 1) * slot_size)
         return addresses, size
+
+    def _slots(self, run: Run) -> dict[Node, int]:
+        """Each local node takes the first slot whose last owner has no reader left."""
+        last_reader = {other: node for node in run for other in node.inputs}
+        slots: dict[Node, int] = {}
+        alive: list[Node] = []
+        for node in run:
+            if node not in self._stored:
+                taken = {slots[other] for other in alive}
+                slots[node] = next(slot for slot in itertools.count() if slot not in taken)
+                alive.append(node)
+            alive = [other for other in alive if last_reader.get(other, node) is not node]
+        return slots
 
     def placed(self, order: list[Pass]) -> Schedule:
         """Gives each stored row an address when it is written, and frees it after its last reader."""
-        heap = _RowHeap(start=self._plane_size)
+        heap = _RowHeap(start=self._local_size)
         addresses = {node: np.zeros(len(self._rows[node].pairs), int) for node in self._stored}
         readers_left = Counter(block for blocks in self.reads.values() for block in blocks)
         for index, group in order:
@@ -113,7 +121,7 @@ class _Scheduler:
                 if not readers_left[block]:
                     for row in reversed(self._rows_of(*block)):
                         heap.free(int(addresses[block[0]][row]))
-        return Schedule(order, self._plane_addresses | addresses, self._stored, heap.end)
+        return Schedule(order, self._local_addresses | addresses, self._stored, heap.end)
 
     def _rows_of(self, node: Node, group: int) -> range:
         return range(*self._rows[node].bounds[group : group + 2])

@@ -97,7 +97,10 @@ def _slide(window: tuple, columns: Array, at: int, arena: Array, shift: int, sou
 
 
 def _finisher(activate: Callable, with_ntk: bool) -> Callable:
-    """A routine that completes one row: the horizontal sum, the bias, the shortcut and the activation."""
+    """A routine that completes one row: the horizontal sum, the bias, the shortcut and the activation.
+
+    One is compiled for each activation, with and without the NTK, so that the inner loop tests for neither.
+    """
 
     @routine
     def finish(
@@ -212,8 +215,10 @@ def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array,
                     _combine_rows(taps, weights, row, arena, start, span.source_count, buffer)
                 else:
                     _combine_rows_thrice(taps, weights, row, arena, start, span.source_count, buffer, node.terms)
-        meets_itself = left.ndim == 2
-        if meets_itself and node.activation != LINEAR and row.left * lanes_in(arena) == row.right:
+        meets_itself = left.ndim == 2  # see `access`
+        row_is_on_diagonal = row.left * lanes_in(arena) == row.right
+        if meets_itself and node.activation != LINEAR and row_is_on_diagonal:
+            # The variances are this row's own sums, so it is made twice: first without the activation that needs them.
             _finish_without_activation(program.columns, node, row, span, arena, left, right, tangent)
             _record_variances(program.columns, node, row, span, arena, right)
         _finish(program.columns, node, row, span, arena, left, right, tangent)
