@@ -15,11 +15,3 @@ autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 strip_signature_backslash = True  # or fitted attributes lose their last underscore
-
-
-def _skip_what_serves_the_interpreters(app, what, name, member, skip, options):
-    return True if name in ("continuous", "nested", "type", "values_on_grid") else None
-
-
-def setup(app):
-    app.connect("autodoc-skip-member", _skip_what_serves_the_interpreters)

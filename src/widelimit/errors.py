@@ -31,6 +31,10 @@ def shown(value: object) -> str:
     return _brief.repr(value)
 
 
+def counted(count: int, one: str, several: str) -> str:
+    return f"{count:,} {one if count == 1 else several}"
+
+
 def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> int:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value == int(value)):

@@ -50,6 +50,10 @@ def thread_count(threads: int | None = None) -> int:
     return min([joblib.cpu_count(), *limits])  # which allows for affinity and a container's quota
 
 
+def slices(count: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
+
+
 def map_on_threads(
     work: Callable[[Job], Result], jobs: Iterable[Job], threads: int, on_abort: Callable[[], None] = lambda: None
 ) -> Iterator[Result]:

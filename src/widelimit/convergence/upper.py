@@ -7,8 +7,7 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from widelimit.convergence.lower import confidence_limit
-from widelimit.gram.tiles import slices
-from widelimit.runtime import map_on_threads, progress_counter
+from widelimit.runtime import map_on_threads, progress_counter, slices
 
 MAX_FLOW_SIZE = 48
 GROUPS = 8

@@ -74,6 +74,11 @@ def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
     return np.array(headings)[hot] if all(headings) else hot
 
 
+def unclear_labels(headings: Headings, columns: Sequence[int]) -> InputError:
+    choices = shown([headings[i] or i + 1 for i in columns])
+    return InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`")
+
+
 def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
     """From a vector, a single row or column, one-hot rows, or the wanted column of a matrix."""
     if labels.ndim != 2:

@@ -69,8 +69,9 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "
     require_memory(math.prod(shape) * bytes_per_value, "loading it", remedy)
 
 
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count:,} {one if count == 1 else several}"
+def split_named(word: str) -> str | None:
+    """The split for which this is one of the usual names."""
+    return next((split for split, words in SPLITS.items() if word.casefold() in words), None)
 
 
 def read_array(file: IO[bytes]) -> np.ndarray:
@@ -90,7 +91,7 @@ def naming(place: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise type(error)(f"{place}: {error}") from None
+        raise InputError(f"{place}: {error}") from None
     except FileNotFoundError:
         raise InputError(f"{place}: there is no such file or folder") from None
     except (ImportError, Warning):  # a missing extra, or a warning that the caller has made an error

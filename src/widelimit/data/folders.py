@@ -10,10 +10,10 @@ from pathlib import Path
 import numpy as np
 
 from widelimit.data import cifar, idx, parquet
-from widelimit.data.contents import SPLITS, Contents, Request, counted
+from widelimit.data.contents import SPLITS, Contents, Request, split_named
 from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, counted, shown
 
 BATCHES = {"train": r"data_batch_\d+|train", "test": "test_batch|test", "val": "val_batch"}
 # Names that say what kind of file a folder holds, and not what its pictures show.
@@ -73,12 +73,12 @@ def _read_packed(files: list[Path], request: Request) -> Contents | None:
 def _split_folder(subfolders: list[Path], split: str) -> Path | None:
     """Subfolders are splits if all are named so, or if a plain "train" has a plain "test" or "val" beside it."""
 
-    def splits_of(words: set[str]) -> set[str]:
-        return {name for name in SPLITS if words & set(SPLITS[name])}
+    def splits_of(*words: str) -> set[str]:
+        return set(filter(None, map(split_named, words)))
 
-    splits = {each: splits_of(set(re.split("[^a-z]+", each.name.casefold()))) for each in subfolders}
+    splits = {each: splits_of(*re.split("[^a-z]+", each.name.casefold())) for each in subfolders}
     if not all(splits.values()):
-        splits = {each: splits_of({each.name.casefold()}) for each in subfolders}
+        splits = {each: splits_of(each.name) for each in subfolders}
         if len(set().union(*splits.values())) < 2:
             return None
     if not splits:

@@ -20,8 +20,9 @@ from widelimit.data.columns import (
     label_vector,
     labels_from_text,
     named_columns,
+    unclear_labels,
 )
-from widelimit.data.contents import SPLITS, Contents, Request, opened, read_array
+from widelimit.data.contents import Contents, Request, opened, read_array, split_named
 from widelimit.data.converter import as_archive
 from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import PICTURE_SUFFIXES, Kind, kind_of
@@ -176,10 +177,7 @@ def _labels(table: _Table, columns: list[int]) -> np.ndarray:
     values = [as_numbers([truths.get(cell.casefold(), cell) for cell in table.column(i)]) for i in columns]
     numbers = [column for column in values if column is not None]
     if len(numbers) < len(columns) or not is_one_hot(np.transpose(numbers)):
-        choices = shown([table.headings[i] or i + 1 for i in columns])
-        raise InputError(
-            f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`"
-        )
+        raise unclear_labels(table.headings, columns)
     return from_one_hot(np.transpose(numbers), [table.headings[i] for i in columns])
 
 
@@ -251,5 +249,4 @@ def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
 
 def _split_of(path: PurePosixPath) -> str | None:
     """By the innermost folder that is named for one: train/0.png does not name test/0.png."""
-    folders = (folder.casefold() for folder in reversed(path.parent.parts))
-    return next((split for folder in folders for split, words in SPLITS.items() if folder in words), None)
+    return next(filter(None, map(split_named, reversed(path.parent.parts))), None)

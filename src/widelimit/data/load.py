@@ -13,11 +13,11 @@ import numpy as np
 from widelimit.data import label_files
 from widelimit.data.columns import checked_labels
 from widelimit.data.containers import read_container
-from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, counted, naming
+from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
-from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
+from widelimit.data.pictures.stack import FEWER_OR_SMALLER, OVER_WHITE, resized, scale_note
 from widelimit.disk import PathLike, local_path
-from widelimit.errors import InputError, lengths, one_of, shown, whole_number
+from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
 from widelimit.labels import warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
@@ -156,7 +156,7 @@ class Reading:
             images = images / peak
             divisor = None
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
-        if "transparency laid over white" in contents.notes and images.min() == 1:
+        if OVER_WHITE in contents.notes and images.min() == 1:
             warnings.warn(f"{path}: over white, every picture is blank; save them on a dark background", stacklevel=3)
         sources = indices if contents.sources is None else contents.sources[chosen]
         summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"

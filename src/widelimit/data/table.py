@@ -16,13 +16,14 @@ from widelimit.data.columns import (
     labels_from_text,
     named_columns,
     pixel_columns,
+    unclear_labels,
     warn_of_splits,
 )
 from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.csv_numbers import read_numbers
 from widelimit.data.csv_text import SAMPLE_ROWS, Table, cell_of, cells_of, find_table
 from widelimit.data.layout import is_image
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError
 from widelimit.labels import NUMBER
 
 MOST_NUMERIC_CLASSES = 100  # for a column without a name to pass as labels
@@ -173,8 +174,7 @@ def _labels(table: Table, columns: list[int], headings: list[str | None]) -> np.
         values = read_numbers(table.lines, table.separator, len(headings), columns, [])
         if is_one_hot(values):
             return from_one_hot(values, [headings[i] for i in columns])
-    choices = shown([headings[i] or i + 1 for i in columns])
-    raise InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`")
+    raise unclear_labels(headings, columns)
 
 
 def _cells(table: Table, column: int) -> list[str]:

@@ -5,7 +5,7 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import InputError, counted, whole_number
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, random_steps
 
 Width = int | Sequence[int]
@@ -63,7 +63,7 @@ def _common_width(step: Add, widths: dict[str, int | None]) -> int | None:
     known = {name: width for name, width in widths.items() if width}
     if len(set(known.values())) > 1:
         listed = " and ".join(
-            f"the {name} has {width} channel{'s' if width > 1 else ''}" for name, width in known.items()
+            f"the {name} has {counted(width, 'channel', 'channels')}" for name, width in known.items()
         )
         raise InputError(f"{step.path}: {listed}; give summed branches one width, or put a Conv(1) in the shortcut")
     return next(iter(known.values()), None)

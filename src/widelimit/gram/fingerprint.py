@@ -8,10 +8,10 @@ import numpy as np
 
 from widelimit.engines.task import Task
 from widelimit.gram.seals import seal_of
-from widelimit.gram.tiles import slices
 from widelimit.model import files
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.runtime import slices
 
 SIZES = np.logspace(-12, 12, 481)  # at which a user's activation is tried, with either sign
 GAUSSIAN_PAIRS = np.array([0.3, -0.5]), np.ones(2), np.array([0.5, 4.0])  # at which its expectations are

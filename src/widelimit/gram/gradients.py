@@ -19,11 +19,11 @@ from widelimit.engines.reference.recursion import cross_kernel, paired_kernel, w
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.problem import checked_problem, compute_kernel
-from widelimit.gram.tiles import Tile, gram_diagonal, slices, swapped, tiles
+from widelimit.gram.tiles import Tile, gram_diagonal, swapped, tiles
 from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.parameters import check_all_are_read, parameter_path, with_parameters
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.runtime import require_memory
+from widelimit.runtime import require_memory, slices
 
 # Array elements that one tile's graph may hold.
 CPU_TILE_WORK = 2**24
@@ -53,7 +53,8 @@ def differentiable_kernel(
         dtype = functools.reduce(torch.promote_types, floating, torch.float32)  # half precision cannot hold a kernel
     numbers = {path: value.detach().cpu().double().numpy() for path, value in values.items()}
     task, array1, array2 = checked_problem(with_parameters(net, numbers), x1, x2, kind, dtype)
-    check_all_are_read(task.net, task.shape[1:], numbers)
+    if numbers:
+        check_all_are_read(task.net, task.shape[1:], numbers)
 
     options = {"dtype": getattr(torch, task.dtype), "device": [*given, *values.values()][0].device}
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]

@@ -8,14 +8,10 @@ import numpy as np
 from widelimit.engines.task import Engine, Task
 from widelimit.model.arrays import Array
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.runtime import map_on_threads, require_memory, thread_count, total_memory
+from widelimit.runtime import map_on_threads, require_memory, slices, thread_count, total_memory
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
 Tile = tuple[slice, slice]
-
-
-def slices(count: int, size: int) -> list[slice]:
-    return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
 def tiles(shape: tuple[int, int], tile_shape: tuple[int, int], symmetric: bool) -> Iterator[Tile]:

@@ -12,7 +12,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widelimit.disk import PathLike
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, lengths, real_number
-from widelimit.gram.tiles import slices
 from widelimit.inference import archive
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
@@ -20,7 +19,7 @@ from widelimit.inference.solvers.choice import Sample, choose_solver, tuning_sam
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.runtime import total_memory
+from widelimit.runtime import slices, total_memory
 
 PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
 IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images` names the image that is not finite

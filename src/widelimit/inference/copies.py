@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from widelimit.gram.tiles import slices
+from widelimit.runtime import slices
 
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less

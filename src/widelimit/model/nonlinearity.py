@@ -9,6 +9,8 @@ from widelimit.errors import InputError
 from widelimit.model import gaussian
 from widelimit.model.arrays import Array
 
+GRID = np.linspace(-10.0, 10.0, 401)  # where a user's function is checked and fingerprinted
+GRID.flags.writeable = False
 QUADRATURE_COST = 2000
 # Each method with the formulas that follow from it. A class that overrides the method inherits none of those.
 FORMULAS = {
@@ -34,7 +36,7 @@ class Nonlinearity:
     @property
     def name(self) -> str:
         """For messages and listings."""
-        return type(self).__name__
+        return vars(type(self)).get("type") or type(self).__name__
 
     @property
     def lipschitz(self) -> float | None:
@@ -113,6 +115,5 @@ def quadrature_error(activation: Nonlinearity, variance: float) -> float:
 
 
 def steepest_slope(activation: Nonlinearity) -> float:
-    """As far as a grid on [-10, 10] shows, and less its rounding error."""
-    grid = np.linspace(-10.0, 10.0, 401)
-    return float(np.abs(np.diff(activation(grid)) / np.diff(grid)).max()) / (1 + 1e-9)
+    """As far as the grid shows, and less its rounding error."""
+    return float(np.abs(np.diff(activation(GRID.copy())) / np.diff(GRID)).max()) / (1 + 1e-9)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from widelimit.engines.fused.scope import fused_obstacle
+from widelimit.engines.fused.scope import MAX_SPATIAL_AXES, fused_obstacle
 from widelimit.engines.task import Task
 from widelimit.gram.tiles import working_bytes
 from widelimit.model.layers.base import Layer, Site, output_shape
@@ -32,7 +32,7 @@ def describe_kernel(forecast: Forecast, shape: Shape) -> Description:
     engine = forecast.engine_for(shape)
     task = engine.task
     if engine.name == "fused":
-        reason = "at most 2 spatial axes, and every activation has a closed form"
+        reason = f"at most {MAX_SPATIAL_AXES} spatial axes, and every activation has a closed form"
     else:
         reason = fused_obstacle(task) or "it was asked for, or Numba is off"
     images = shape[0]

@@ -16,6 +16,7 @@ from widelimit.errors import InputError
 from widelimit.runtime import progress_counter
 
 FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
+OVER_WHITE = "transparency laid over white"
 BRIGHT = 3
 
 
@@ -116,7 +117,7 @@ class _Scale:
             opacity = image[-1]
             image = image[:-1]
             if opacity.min() < 1:
-                self.notes["transparency laid over white"] = None
+                self.notes[OVER_WHITE] = None
                 image = image * opacity + (1 - opacity)
         return image
 

@@ -10,6 +10,7 @@ from widelimit.engines.reference.recursion import Batch, cross_kernel, paired_ke
 from widelimit.engines.task import Task
 from widelimit.model.nonlinearity import by_quadrature, quadrature_error
 from widelimit.model.steps import Activate, reads_variances, walk
+from widelimit.runtime import slices
 
 TILE_WORK = 2**22  # array elements touched in one step of a tile, which bounds both its time and its memory
 QUADRATURE_TOLERANCE = 1e-8
@@ -35,7 +36,8 @@ class ReferenceEngine:
     @np.errstate(all="ignore")
     def prepare(self, images: np.ndarray, threads: int) -> Batch:
         x = images.reshape(*images.shape[:2], -1).astype(self.task.dtype)
-        parts = [with_variances(self.task.steps, x[part]).variances for part in self._batches(len(x))]
+        batches = slices(len(x), math.prod(self.tile_shape))
+        parts = [with_variances(self.task.steps, x[batch]).variances for batch in batches]
         variances = {step: np.concatenate([part[step] for part in parts]) for step in parts[0]}
         for step, values in variances.items():
             self.task.check_finite(values)
@@ -53,12 +55,8 @@ class ReferenceEngine:
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         panel = self.prepare(images, threads)
         task = self.task
-        parts = map(panel.indexed, self._batches(len(images)))
+        parts = map(panel.indexed, slices(len(images), math.prod(self.tile_shape)))
         return np.concatenate([paired_kernel(task.steps, x, x, True, self._ntk, task.readout_steps) for x in parts])
-
-    def _batches(self, images: int) -> list[slice]:
-        size = math.prod(self.tile_shape)
-        return [slice(start, min(start + size, images)) for start in range(0, images, size)]
 
 
 def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:

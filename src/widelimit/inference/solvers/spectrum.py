@@ -6,10 +6,9 @@ import numpy as np
 import scipy.linalg
 import scipy.optimize
 
-from widelimit.gram.tiles import slices
 from widelimit.inference.copies import group_means, membership
 from widelimit.inference.solvers.base import Solver
-from widelimit.runtime import require_memory
+from widelimit.runtime import require_memory, slices
 
 NOISE_GRID = np.logspace(-10, 2, 49)
 UNTESTED_NOISE = 1e-4  # where the targets say nothing of it

@@ -9,11 +9,6 @@ from widelimit.model.steps import Activate, Steps
 class Pointwise(Nonlinearity, Layer):
     """The base of every activation. A subclass defines `__call__`, and what else it knows in closed form."""
 
-    @property
-    def name(self) -> str:
-        """For messages and listings."""
-        return vars(type(self)).get("type") or type(self).__name__
-
     def to_steps(self, site: Site) -> Steps:
         return (Activate(site.path, site.spatial, self),)
 

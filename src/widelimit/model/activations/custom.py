@@ -10,11 +10,8 @@ from widelimit.errors import InputError, real_number
 from widelimit.model.activations.base import Pointwise
 from widelimit.model.arrays import Array
 from widelimit.model.elementwise import apply_elementwise, check_elementwise
-from widelimit.model.nonlinearity import steepest_slope
+from widelimit.model.nonlinearity import GRID, steepest_slope
 from widelimit.model.record import record
-
-GRID = np.linspace(-10.0, 10.0, 401)  # where the function is checked and fingerprinted
-GRID.flags.writeable = False
 
 
 @record

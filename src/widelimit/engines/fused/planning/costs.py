@@ -3,9 +3,8 @@
 from typing import assert_never
 
 from widelimit.engines.fused import schema
-from widelimit.engines.fused.planning.addresses import rounded_up
 from widelimit.engines.fused.planning.nodes import Contraction, Filter, Node, Pixels
-from widelimit.engines.fused.planning.writer import WrittenNode
+from widelimit.engines.fused.planning.writer import WrittenNode, term_count
 
 CYCLES_PER_SECOND = 2e9  # of useful work
 NTK_FACTOR = 1.6
@@ -22,10 +21,10 @@ def node_cycles(node: Node, written: WrittenNode, channels: int, lanes: int) -> 
             vertical_sums = 0
             per_entry = float(channels)
         case Contraction():
-            vertical_sums = 1 if len(node.weights) == 1 else rounded_up(len(node.weights), schema.TAPS)
+            vertical_sums = term_count(node)
             per_entry = 0.0
         case Filter():
-            vertical_sums = written.record["terms"].item()
+            vertical_sums = term_count(node)
             taps = written.record["column_size"].item() - schema.FIRST_TAP
             per_entry = taps * HORIZONTAL_TAP_CYCLES + node.activation.cycles
         case _:

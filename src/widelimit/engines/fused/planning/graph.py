@@ -1,7 +1,7 @@
 """From steps to nodes. Activations and sums join the filter before them wherever they can."""
 
 from collections.abc import Sequence
-from typing import assert_never
+from typing import TypeVar, assert_never
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from widelimit.model.patches import Axis, Window
 from widelimit.model.prior import Explicit, Prior, Stationary
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets
 
+NewNode = TypeVar("NewNode", Filter, Contraction)
 FLOAT64 = np.empty(0)  # the kind of array in which priors give their weights
 
 
@@ -84,22 +85,21 @@ class _Graph:
         else:
             weights = _by_axis(prior, height, width).T
             terms = np.arange(width**2)
-        return self.filter(Filter(source, axes, weights, terms, mixes_offsets(step), step.bias_var, random=True))
+        return self.add(Filter(source, axes, weights, terms, mixes_offsets(step), step.bias_var, random=True))
 
     def average(self, source: Node, window: Window) -> Node:
         share = 1 / window.offsets**2
         if window.covers_input:
             return self.sums_by_lag(source, np.full((1, *source.shape), share))
         axes = _planar(window)
-        return self.filter(Filter(source, axes, np.full((1, axes[0].size ** 2), share), mixes_offsets=True))
+        return self.add(Filter(source, axes, np.full((1, axes[0].size ** 2), share), mixes_offsets=True))
 
     def contraction(self, source: Node, priors: Sequence[Prior]) -> Node:
         """The sum of Sigma[p, p'] source[p, p'] over the whole feature map, for each prior."""
         height, width = source.shape
         if isinstance(priors[0], Explicit):
             every_pair = np.arange(height**2), np.arange(width**2)
-            self.nodes.append(Contraction(source, _by_axis(priors[0], height, width)[None], every_pair))
-            return self.nodes[-1]
+            return self.add(Contraction(source, _by_axis(priors[0], height, width)[None], every_pair))
         by_lag = [prior.by_lag(FLOAT64).reshape(height, width) for prior in priors if isinstance(prior, Stationary)]
         return self.sums_by_lag(source, np.stack(by_lag))
 
@@ -107,16 +107,15 @@ class _Graph:
         """Stationary weights need only each plane's sum: a filter as large as the map, read at pairs (0, d), (d, 0)."""
         height, width = source.shape
         axes = Axis(height, size=height, outputs=height), Axis(width, size=width, outputs=width)
-        plane_sums = self.filter(Filter(source, axes, np.ones((1, height))))
+        plane_sums = self.add(Filter(source, axes, np.ones((1, height))))
         rows, row_lags = _one_pair_for_each_offset(height)
         columns, column_lags = _one_pair_for_each_offset(width)
-        self.nodes.append(Contraction(plane_sums, by_lag[:, row_lags[:, None], column_lags], (rows, columns)))
-        return self.nodes[-1]
+        return self.add(Contraction(plane_sums, by_lag[:, row_lags[:, None], column_lags], (rows, columns)))
 
     def copy(self, source: Node, bias: float = 0.0, random: bool = False) -> Filter:
-        return self.filter(Filter(source, _planar(Window.unchanging(source.shape)), bias=bias, random=random))
+        return self.add(Filter(source, _planar(Window.unchanging(source.shape)), bias=bias, random=random))
 
-    def filter(self, node: Filter) -> Filter:
+    def add(self, node: NewNode) -> NewNode:
         self.nodes.append(node)
         return node
 

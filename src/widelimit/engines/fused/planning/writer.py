@@ -139,7 +139,7 @@ class ProgramWriter:
         record["random"] = node.random
         record["direct"] = node.is_direct
         record["weight"] = node.weights.flat[0] * gain if node.is_direct else 1
-        record["terms"] = _term_count(node)
+        record["terms"] = term_count(node)
         record["bias"] = node.bias * gain
         if node.shortcut:
             record["has_shortcut"] = True
@@ -164,7 +164,7 @@ class ProgramWriter:
 
     def _fill_buffered_rows(self, node: Filter, rows: np.ndarray) -> None:
         taps = _in_threes(node.taps(VERTICAL, self._rows[node].pairs), PADDING)
-        terms = _term_count(node)
+        terms = term_count(node)
         weights = np.zeros((taps.shape[1], terms))
         weights[: node.weights.shape[1], : len(node.weights)] = node.weights.T * node.activation.gain
         # Taps that read padding move to the end, where all but those that fill the last three are cut off.
@@ -195,7 +195,7 @@ class ProgramWriter:
         return np.column_stack([columns, _in_threes(np.where(is_padding, 0, in_buffer), 0)])  # address 0 holds a zero
 
 
-def _term_count(node: Filter) -> int:
+def term_count(node: Filter | Contraction) -> int:
     return 1 if len(node.weights) == 1 else rounded_up(len(node.weights), schema.TAPS)
 
 

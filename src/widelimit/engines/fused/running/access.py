@@ -10,13 +10,7 @@ from typing import Any
 import numpy as np
 from numba.extending import overload
 
-from widelimit.engines.fused.running.lanes import (
-    inlined,
-    item,
-    lanes_in,
-    load,
-    store,
-)
+from widelimit.engines.fused.running.lanes import inlined, item, lanes_in, load, store
 
 Array = np.ndarray
 

@@ -17,17 +17,7 @@ from widelimit.engines.fused.running.lanes import (
     store,
     zeros_like,
 )
-from widelimit.engines.fused.schema import (
-    FIRST_TAP,
-    LEFT,
-    LINEAR,
-    RIGHT,
-    SHORTCUT,
-    SLIDES,
-    TAPS,
-    WIDE,
-    Program,
-)
+from widelimit.engines.fused.schema import FIRST_TAP, LEFT, LINEAR, RIGHT, SHORTCUT, SLIDES, TAPS, WIDE, Program
 
 
 @inlined

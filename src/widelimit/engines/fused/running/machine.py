@@ -6,23 +6,8 @@ from typing import Any
 from widelimit.engines.fused.running.access import Array, clear_margin, left_value
 from widelimit.engines.fused.running.caching import code_version, compiled_and_cached
 from widelimit.engines.fused.running.filters import run_filter
-from widelimit.engines.fused.running.lanes import (
-    fma,
-    in_precision_of,
-    item,
-    lanes_in,
-    load,
-    routine,
-    store,
-    zeros_like,
-)
-from widelimit.engines.fused.schema import (
-    CONTRACT,
-    LEFT,
-    PIXELS,
-    RIGHT,
-    Program,
-)
+from widelimit.engines.fused.running.lanes import fma, in_precision_of, item, lanes_in, load, routine, store, zeros_like
+from widelimit.engines.fused.schema import CONTRACT, LEFT, PIXELS, RIGHT, Program
 
 
 @routine
