@@ -13,6 +13,7 @@ from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
 from widelimit.gram import tiles
 
+from damage import ends_cleanly
 from networks import TABLE, as_matrix, mlp, relative_error
 
 pytestmark = pytest.mark.parametrize("engine", ["fused", "reference"])
@@ -209,3 +210,8 @@ def test_harmless_underflow_and_true_zeros_pass(engine):
 def test_a_very_deep_ntk_in_float32_is_not_trusted(engine):
     with pytest.warns(UserWarning, match="after 300 activations"):
         wl.kernel(mlp(300), np.eye(2), kind="ntk", dtype="float32", engine=engine)
+
+
+def test_a_pooled_signal_that_is_too_long_is_refused_before_allocating(engine):
+    net = wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense(correlation=wl.MeanPool()))
+    assert ends_cleanly(lambda: wl.kernel(net, np.ones((1, 1, 250_000)), engine=engine)) is None

@@ -134,7 +134,7 @@ def _lags(size: int) -> np.ndarray:
 def _one_pair_for_each_offset(length: int) -> tuple[np.ndarray, np.ndarray]:
     """The pairs (0, d) and (d, 0), and each one's d."""
     pairs = np.union1d(np.arange(length), np.arange(length) * length)
-    return pairs, _lags(length)[pairs]
+    return pairs, np.add(*np.divmod(pairs, length))
 
 
 def _by_axis(prior: Explicit, height: int, width: int) -> np.ndarray:
