@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from widelimit.errors import InputError
 from widelimit.gram.kernel import kernel, kernel_diagonal, readout_kernels
+from widelimit.gram.vjp import kernel_vjp
 from widelimit.model.activations.custom import Activation
 from widelimit.model.activations.rectifiers import Abs, Identity, LeakyReLU, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Tanh
-from widelimit.model.correlations import RBF, Exponential, Independent, Matern, MeanPool
+from widelimit.model.correlations import RBF, Exponential, Independent, Matern, MeanPool, Triangular
 from widelimit.model.layers.branching import Residual
 from widelimit.model.layers.convolution import Conv, Dense
 from widelimit.model.layers.pooling import AvgPool, GlobalAvgPool
@@ -50,9 +51,9 @@ _LAZY = {
 __all__ = [
     "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Conv", "Dense", "Erf", "Exponential", "GPClassifier",
     "GPRegressor", "GlobalAvgPool", "Identity", "Independent", "InputError", "LeakyReLU", "Matern", "MeanPool",
-    "Network", "ReLU", "Residual", "Tanh", "correlated_normal_", "kernel", "kernel_diagonal", "load_images", "netsor",
-    "open_gram", "preset", "readout_kernels", "required_width", "sample", "store_gram", "sweep", "torch_module",
-    "wasserstein_bound", "wasserstein_gap",
+    "Network", "ReLU", "Residual", "Tanh", "Triangular", "correlated_normal_", "kernel", "kernel_diagonal",
+    "kernel_vjp", "load_images", "netsor", "open_gram", "preset", "readout_kernels", "required_width", "sample",
+    "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.2.0"
 

@@ -1,8 +1,10 @@
 """What the machine offers: threads, memory, optional packages, and a place to report progress."""
 
 import contextlib
+import functools
 import importlib
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import ContextVar
@@ -73,6 +75,35 @@ def map_on_threads(
             raise
 
 
+class _OneBlasThread:
+    """While any of our jobs is inside, BLAS starts no threads of its own, which would fight ours for the cores."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._users = 0
+
+    @functools.cached_property
+    def _libraries(self) -> Any:
+        from threadpoolctl import ThreadpoolController
+
+        return ThreadpoolController()  # finding them takes longer than a small kernel
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.restore_original_limits()
+
+
+one_blas_thread = _OneBlasThread()
+
+
 def random_generator(seed: Any) -> np.random.Generator:
     try:
         return np.random.default_rng(seed)
@@ -121,6 +152,13 @@ def byte_size(size: float) -> str:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} TB"
+
+
+def duration(seconds: float) -> str:
+    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * length:
+            return f"{seconds / length:,.1f} {unit}"
+    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
 def optional_package(name: str, extra: str, purpose: str) -> ModuleType:

@@ -19,7 +19,7 @@ both_engines = pytest.mark.parametrize("engine", ["fused", "reference"])
 @pytest.mark.parametrize("known", fixture("neural_tangents.json"))
 def test_matches_neural_tangents(known, kind):
     net, x = wl.Network.from_dict(known["model"]), np.array(known["x"])
-    for engine in ["reference"] if x.ndim > 4 else ["reference", "fused"]:
+    for engine in ["reference", "fused"]:
         assert relative_error(wl.kernel(net, x, kind=kind, engine=engine), known[kind]) < TOLERANCES[kind, "float64"]
 
 
@@ -110,15 +110,13 @@ def test_recursion_keeps_to_the_array_api(name):
     x = case.images()
     steps, strict = steps_of(case.net, case.shape[1:]), array_api_strict.asarray(x.reshape(*x.shape[:2], -1))
     batch = with_variances(steps, strict)
-    actual = np.from_dlpack(cross_kernel(steps, batch, batch, same=False, ntk=True))
+    actual = np.from_dlpack(cross_kernel(steps, batch, batch, same=False, kinds=["ntk"]))
     assert relative_error(actual, wl.kernel(case.net, x, kind="ntk").reshape(3, 3, -1)) < 1e-9
 
 
 def test_auto_takes_the_fused_engine_wherever_it_applies():
     chosen = {name: choose_engine(Task.checked(c.net, c.shape, "nngp", None)).name for name, c in TABLE.items()}
-    assert [name for name in chosen if chosen[name] == "reference"] == ["dilated", "volume"]
-    with pytest.raises(wl.InputError, match=r"layers\[1\] is tanh"):
-        wl.kernel(TABLE["dilated"].net, TABLE["dilated"].images(), engine="fused")
+    assert set(chosen.values()) == {"fused"}
 
 
 def test_a_new_network_compiles_nothing():

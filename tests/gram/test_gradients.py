@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import widelimit as wl
-from widelimit.gram import gradients
+from widelimit.gram import autograd_tiles
 from widelimit.model.layers.base import named_layers
 
 from networks import TABLE, every_network, relative_error
@@ -50,7 +50,7 @@ def test_tensors_give_the_values_of_arrays(case, engine):
 
 @pytest.mark.parametrize("name", ["pooled", "positions"])
 def test_gradients_across_tiles(name, monkeypatch):
-    monkeypatch.setattr(gradients, "CPU_TILE_WORK", 1)
+    monkeypatch.setattr(autograd_tiles, "CPU_TILE_WORK", 1)
     case = TABLE[name]
     x1, x2 = (torch.tensor(case.images(n, seed=n), requires_grad=True) for n in (3, 2))
     for function, inputs in [(wl.kernel, (x1,)), (wl.kernel, (x1, x2)), (wl.kernel_diagonal, (x1,))]:

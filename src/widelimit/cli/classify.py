@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from widelimit.cli.display import Report, announce, duration
+from widelimit.cli.display import Report, announce
 from widelimit.cli.flags import with_flags
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
@@ -25,6 +25,7 @@ from widelimit.cli.options import (
 from widelimit.cli.predictions import write_predictions
 from widelimit.data.contents import SPLITS
 from widelimit.errors import InputError, one_of, real_number, whole_number
+from widelimit.runtime import duration
 
 TEST_HELP = "Images to predict. Without them, DATA is cross-validated."
 
@@ -82,7 +83,7 @@ def classify(
         tested = training
         job = CrossValidation(classifier, training.data.images, labels, folds, shuffle)
     x = training.data.images
-    announce(forecast.estimate(x.shape, job.work, cluster.workers), store)
+    announce(forecast.estimate(x, job.work, cluster.workers), store)
     start = time.perf_counter()
     with cluster.client(store) as client:
         outcome = job.run(whitening.fitted_on(x), client)

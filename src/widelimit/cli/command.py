@@ -15,6 +15,7 @@ from widelimit.cli.display import Report, show, showing_progress, tell
 from widelimit.cli.flags import with_flag_at_fault
 from widelimit.disk import local_path
 from widelimit.errors import InputError
+from widelimit.gram.problem import SlowEngineWarning
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
@@ -29,13 +30,14 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def command(as_json: bool, **values: Any) -> None:
-        told = set()
+        told: set[object] = set()
         # A message may also start with a file's name, which may be that of an option.
         options = set(values) - {str(value) for value in values.values() if isinstance(value, str | Path)}
 
         def warn_once(message: object, *_: object, **__: object) -> None:
-            if str(message) not in told:
-                told.add(str(message))
+            subject = SlowEngineWarning if isinstance(message, SlowEngineWarning) else str(message)
+            if subject not in told:
+                told.add(subject)
                 tell(f"warning: {message}", "yellow")
 
         try:

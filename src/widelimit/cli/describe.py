@@ -5,14 +5,14 @@ from typing import Annotated
 import numpy as np
 from typer import Option
 
-from widelimit.cli.display import Report, duration, table
+from widelimit.cli.display import Report, table
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Computing, Engine, Model, OptionalData, Readout, load_model
 from widelimit.errors import whole_number
 from widelimit.model.layers.base import Layer
 from widelimit.model.layers.convolution import RandomLayer
 from widelimit.model.shapes import shape_text
-from widelimit.runtime import byte_size
+from widelimit.runtime import byte_size, duration
 from widelimit.workflows.description import describe_kernel
 
 DEFAULT_IMAGES = 1000
@@ -34,14 +34,16 @@ def describe(
     """Show a network's layers, its engine and its kernel's cost, on DATA, on --shape, or else on 3x32x32 images."""
     forecast = computing.forecast(load_model(model, readout), engine=engine, readout_was_chosen=readout is not None)
     if data:
-        count, *shape = loading.load(data, forecast.check).data.images.shape
+        examples = loading.load(data, forecast.check).data.images
+        count, *shape = examples.shape
     else:
         count = DEFAULT_IMAGES
         shape = list(loading.image_shape(DEFAULT_SHAPE))
         forecast.check((count, *shape))
+        examples = np.broadcast_to(1.0, (1, *shape))  # as bright as pixels in [0, 1] can be
     if images is not None:
         count = whole_number("images", images)
-    found = describe_kernel(forecast, (count, *shape))
+    found = describe_kernel(forecast, examples, count)
 
     seconds, threads, _ = found.estimate
     result = {

@@ -16,7 +16,7 @@ from rich.table import Table
 from rich.text import Text
 
 from widelimit.cli.flags import with_flags
-from widelimit.runtime import progress_listener
+from widelimit.runtime import duration, progress_listener
 from widelimit.workflows.forecast import Estimate
 
 LOG_SECONDS = 30  # between lines of progress where there is no terminal
@@ -70,13 +70,6 @@ def _cell(value: Any) -> Text:
     if value is None:
         return Text("-")
     return _plain(f"{value:.3g}" if isinstance(value, float) else str(value))
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("days", 86400), ("h", 3600), ("min", 60)):
-        if seconds >= 2 * length:
-            return f"{seconds / length:,.1f} {unit}"
-    return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.2g} s"
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, announce, duration
+from widelimit.cli.display import Report, announce
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     Cluster,
@@ -24,6 +24,7 @@ from widelimit.cli.options import (
 )
 from widelimit.disk import replacing
 from widelimit.model.shapes import shape_text
+from widelimit.runtime import duration
 from widelimit.workflows.forecast import Work
 
 
@@ -53,7 +54,7 @@ def kernel(
         sets = list(loading.load_beside(sets[0], other, forecast.check))
     images = [each.data.images for each in sets]
     work = Work([(len(images[0]), len(images[1]) if other else None)])
-    announce(forecast.estimate(images[0].shape, work, cluster.workers), store)
+    announce(forecast.estimate(images[0], work, cluster.workers), store)
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

@@ -14,7 +14,7 @@ from typer import Argument, Option
 import widelimit as wl
 from widelimit.errors import InputError, one_of, real_number, shown
 from widelimit.gram.cluster import connected
-from widelimit.model.correlations import Correlation, Decaying
+from widelimit.model.correlations import Correlation
 from widelimit.model.presets import PRESETS
 from widelimit.model.record import built_in_types
 from widelimit.workflows.forecast import Forecast
@@ -80,11 +80,11 @@ def _correlation(text: str) -> Correlation:
     by_type = built_in_types(Correlation)
     cls = by_type[one_of("--readout", name, by_type)]
     scales = numbers("--readout", scale or None, float) or []
-    takes_a_scale = issubclass(cls, Decaying)
+    takes_a_scale = bool(cls.continuous)
     if len(scales) != (1 if takes_a_scale else 0):
-        example = f"{cls.type}:4.5, with a lengthscale" if takes_a_scale else f"{cls.type} alone"
+        example = f"{cls.type}:4.5, with a {cls.scale_field}" if takes_a_scale else f"{cls.type} alone"
         raise InputError(f"--readout: expected {example}, got {shown(text)}")
-    return cls(*(real_number("--readout, lengthscale", scale, above=0) for scale in scales))
+    return cls(*(real_number(f"--readout, {cls.scale_field}", scale, above=0) for scale in scales))
 
 
 def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[Any] | None:

@@ -1,9 +1,8 @@
 """Which engine runs a task, and why."""
 
 import functools
-import warnings
 
-from widelimit.engines.fused.scope import fused_obstacle
+from widelimit.engines.fused.scope import Obstacle
 from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import InputError, one_of
@@ -12,16 +11,18 @@ ENGINES = ("auto", "fused", "reference")
 
 
 def choose_engine(task: Task, name: str = "auto") -> Engine:
+    """The task's `brightness` must hold for all the images that the engine will see."""
     name = one_of("engine", name, ENGINES)
-    obstacle = fused_obstacle(task)
-    if name == "fused" and obstacle:
-        raise InputError(f"`engine='fused'` does not apply: {obstacle}; use `engine='auto'`")
-    if name == "reference" or obstacle:
+    if name == "reference":
         return ReferenceEngine(task)
     if _compiler_is_off():
-        warnings.warn("NUMBA_DISABLE_JIT is set, so the far slower reference engine runs; unset it", stacklevel=2)
-        return ReferenceEngine(task)
-    return _planned_before(task) if task.is_built_in else _fused_engine(task)
+        return ReferenceEngine(task, reason="NUMBA_DISABLE_JIT is set")
+    try:
+        return _planned_before(task) if task.is_built_in else _fused_engine(task)
+    except Obstacle as obstacle:
+        if name == "fused":
+            raise InputError(f"`engine='fused'` does not apply: {obstacle}; use `engine='auto'`") from None
+        return ReferenceEngine(task, reason=str(obstacle))
 
 
 def _compiler_is_off() -> bool:

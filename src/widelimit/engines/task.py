@@ -47,14 +47,22 @@ class Task:
     kind: str
     dtype: str
     readouts: tuple[Correlation, ...] = ()
+    both_kinds: tuple[str, ...] = ()  # in the caller's order, if both are wanted; then `kind` is "ntk"
+    brightness: float = 1.0  # a bound on the mean square of the images' patches, by which activations are expanded
 
     @classmethod
     def checked(
-        cls, net: Network, shape: Sequence[int], kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
+        cls,
+        net: Network,
+        shape: Sequence[int],
+        kind: str,
+        dtype: Any,
+        readouts: Sequence[Correlation] = (),
+        both_kinds: tuple[str, ...] = (),
     ) -> "Task":
         precision = checked_precision(dtype)
         kind = one_of("kind", kind, KINDS)
-        task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts))
+        task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts), both_kinds)
         task._check_readouts()
         task._check_positions()
         task._check_depth()
@@ -102,9 +110,14 @@ class Task:
         return tuple(step for step in last_steps if isinstance(step, Convolve))
 
     @property
+    def kinds(self) -> tuple[str, ...]:
+        return self.both_kinds or (self.kind,)
+
+    @property
     def entry_shape(self) -> tuple[int, ...]:
-        """What the kernel holds for one pair of images."""
-        return (len(self.readouts),) if self.readouts else self.steps[-1].spatial * 2
+        """What the kernel holds for one pair of images. With both kinds, the first axis is theirs."""
+        of_one_kind = (len(self.readouts),) if self.readouts else self.steps[-1].spatial * 2
+        return (len(self.both_kinds), *of_one_kind) if self.both_kinds else of_one_kind
 
     @property
     def is_built_in(self) -> bool:
@@ -127,6 +140,10 @@ class Task:
                 f"the kernel overflows {self.dtype}; scale the images or weight_var down{self._or_float64}"
             )
 
+    def check_gradient(self, values: Any) -> None:
+        if not np.isfinite(values).all():
+            raise InputError(f"the kernel's gradient overflows {self.dtype}; bring the images' scale closer to 1")
+
     def check_scale(self, kernel: np.ndarray) -> None:
         """Refuse a whole kernel that has sunk to where floating point loses digits."""
         if 0 < largest_magnitude(kernel) < MARGIN * np.finfo(self.dtype).tiny:
@@ -147,6 +164,10 @@ class Engine(Protocol):
     bytes_per_image: int  # in a prepared panel
     bytes_per_thread: int
     tile_shape: tuple[int, int]  # that takes a fraction of a second
+
+    @property
+    def reason(self) -> str:
+        """Why this engine runs, or how."""
 
     def prepare(self, images: np.ndarray, threads: int) -> Any: ...
 

@@ -1,33 +1,32 @@
 """The kernel as a differentiable PyTorch tensor.
 
-Nothing of the forward pass is kept. The backward pass computes each tile again and differentiates it at once, so
-memory does not grow with the number of pairs.
+Nothing of the forward pass is kept, so memory does not grow with the number of pairs. On the CPU both passes run on the
+fused engine wherever it applies. Otherwise `autograd_tiles` differentiates the reference recursion.
 """
 
 import functools
-import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from widelimit.engines.choice import ENGINES, choose_engine
+from widelimit.engines.choice import ENGINES
 from widelimit.engines.reference.engine import ReferenceEngine
-from widelimit.engines.reference.recursion import cross_kernel, paired_kernel, with_variances
-from widelimit.engines.task import Task
+from widelimit.engines.task import Engine, Task
 from widelimit.errors import InputError, one_of, shown
-from widelimit.gram.problem import checked_problem, compute_kernel
-from widelimit.gram.tiles import Tile, gram_diagonal, swapped, tiles
-from widelimit.model.network import Network, checked_network, steps_of
-from widelimit.model.parameters import check_all_are_read, parameter_path, with_parameters
-from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.runtime import require_memory, slices
+from widelimit.gram.autograd_tiles import Recursion
+from widelimit.gram.kinds import by_kind
+from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job, warn_of_slow_engine
+from widelimit.gram.tiles import gram_diagonal
+from widelimit.model.layers.base import named_layers
+from widelimit.model.network import Network, checked_network
+from widelimit.model.parameters import check_all_are_read, layer_of, parameter_path, parameter_values, with_parameters
+from widelimit.model.record import is_built_in
+from widelimit.model.steps import random_steps
 
-# Array elements that one tile's graph may hold.
-CPU_TILE_WORK = 2**24
-DEVICE_TILE_WORK = 2**28
+Gradients = list[torch.Tensor | None]
 
 
 def differentiable_kernel(
@@ -35,12 +34,12 @@ def differentiable_kernel(
     x1: Any,
     x2: Any,
     diagonal: bool,
-    kind: str,
+    kind: Kind,
     dtype: Any,
     engine: str,
     threads: int | None,
     params: Mapping[str, Any] | None,
-) -> torch.Tensor:
+) -> Any:
     if not isinstance(params, Mapping | None):
         raise InputError(f"params: expected a dict such as {{'layers[0].weight_var': tensor}}, got {shown(params)}")
     values = {parameter_path(checked_network(net), key): _tensor(key, value) for key, value in (params or {}).items()}
@@ -58,20 +57,46 @@ def differentiable_kernel(
 
     options = {"dtype": getattr(torch, task.dtype), "device": [*given, *values.values()][0].device}
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]
-    job = _Job(task, list(values), diagonal, symmetric=x2 is None and not diagonal)
+    job = _Job(Recursion(task, list(values), diagonal, symmetric=x2 is None and not diagonal), threads)
     name = one_of("engine", engine, ENGINES)
     on_cpu = images[0].device.type == "cpu"
     if name == "fused" and not on_cpu:
         raise InputError(
             f"`engine='fused'` runs on the CPU, and the images are on {images[0].device}; use `engine='auto'`"
         )
-    if name == "reference" or not on_cpu:
-        known = None
-    elif diagonal:
-        known = gram_diagonal(choose_engine(task, name), array1, threads)
-    else:
-        known = compute_kernel(task, array1, array2, name, threads)
-    return _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
+    known = None
+    if name != "reference" and on_cpu:
+        learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
+        with_gradient = bool(learnt) or any(x.requires_grad for x in images)
+        chosen = engine_for_job(task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient)
+        known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
+        if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
+            job.fused = chosen
+    result = _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
+    return by_kind(task, result, axis=1 if diagonal else 2)
+
+
+def vjp_by_autograd(
+    task: Task,
+    x1: np.ndarray,
+    x2: np.ndarray | None,
+    cotangent: np.ndarray,
+    paths: Mapping[str, str],
+    diagonal: bool,
+    threads: int | None,
+) -> tuple[np.ndarray, np.ndarray | None, dict[str, Any]]:
+    """What `kernel_vjp` gives, where it cannot do without PyTorch. `paths` maps the caller's keys to fields."""
+    fields = parameter_values(task.net)
+    values = {path: torch.tensor(fields[path], dtype=torch.float64, requires_grad=True) for path in paths.values()}
+    first = torch.tensor(x1.astype(task.dtype), requires_grad=True)
+    second = None if x2 is None else torch.tensor(x2.astype(task.dtype), requires_grad=True)
+    with torch.enable_grad():
+        kind = task.both_kinds or task.kind
+        result = differentiable_kernel(task.net, first, second, diagonal, kind, task.dtype, "auto", threads, values)
+        result = torch.stack(result, dim=1 if diagonal else 2) if task.both_kinds else result
+        result.backward(torch.tensor(cotangent.astype(task.dtype)))
+    by_key = {key: values[path].grad.numpy()[()] for key, path in paths.items()}
+    return first.grad.numpy(), None if second is None else second.grad.numpy(), by_key
 
 
 def _tensor(place: str, value: Any) -> torch.Tensor:
@@ -81,60 +106,57 @@ def _tensor(place: str, value: Any) -> torch.Tensor:
         raise InputError(f"{place}: expected a tensor, got {shown(value)}") from None
 
 
+def _can_be_fused(task: Task, learnt: Sequence[str], name: str, pairs: int) -> bool:
+    """A user's own layer may put its field anywhere, and the fused engine differentiates Sigma and the bias alone."""
+    layers = dict(named_layers(task.net.layers))
+    for path in learnt:
+        if not is_built_in(layers[layer_of(path)]):
+            reason = f"{path} is a field of your own layer, which only PyTorch can differentiate"
+            if name == "fused":
+                raise InputError(f"`engine='fused'` does not apply: {reason}; use `engine='auto'`")
+            warn_of_slow_engine(reason, pairs * ReferenceEngine(task).seconds_per_pair, with_gradient=True)
+            return False
+    return True
+
+
 @dataclass
 class _Job:
-    task: Task
-    paths: list[str]
-    diagonal: bool
-    symmetric: bool
+    recursion: Recursion
+    threads: int | None
+    fused: Engine | None = None
 
-    def tiles(self, x1: torch.Tensor, x2: torch.Tensor) -> Iterator[Tile]:
-        work = ReferenceEngine(self.task).work_per_pair
-        if on_cpu := x1.device.type == "cpu":
-            require_memory(work * x1.element_size(), "the gradient for one pair of images", SMALLER_IMAGES)
-        pairs = max((CPU_TILE_WORK if on_cpu else DEVICE_TILE_WORK) // work, 1)
-        if self.diagonal:
-            return ((part, part) for part in slices(len(x1), pairs))
-        return tiles((len(x1), len(x2)), (math.isqrt(pairs), math.isqrt(pairs)), self.symmetric)
+    def backward(self, upstream: torch.Tensor, inputs: Sequence[torch.Tensor], wanted: Sequence[bool]) -> Gradients:
+        """For the two sets of images, and then for each of the params."""
+        if self.fused is None:
+            return self.recursion.backward(upstream, inputs, wanted)
+        from widelimit.gram.pullback import pull_back, pull_back_diagonal
 
-    def block(self, tile: Tile, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
-        """`x1` and `x2` are the tile's own images."""
-        fields = {
-            path: value if path.endswith("covariance") else value.reshape(()) for path, value in zip(self.paths, values)
-        }
-        steps = steps_of(self.task.net, self.task.shape[1:], fields)
-        ntk = self.task.kind == "ntk"
-        left = with_variances(steps, x1.reshape(*x1.shape[:2], -1))
-        if self.diagonal:
-            return paired_kernel(steps, left, left, same=True, ntk=ntk)
-        right = with_variances(steps, x2.reshape(*x2.shape[:2], -1))
-        rows, columns = tile
-        same = self.symmetric and rows == columns and np.eye(len(x1), dtype=bool)
-        return cross_kernel(steps, left, right, same, ntk)
+        # The engine differentiates in each step's Sigma and bias, and autograd takes that on to the params.
+        leaves = [value.detach().double().requires_grad_(needed) for value, needed in zip(inputs[2:], wanted[2:])]
+        numbers = {}
+        with torch.enable_grad():
+            for step, twin in zip(random_steps(self.fused.task.steps), random_steps(self.recursion.steps(leaves))):
+                if any(
+                    needed and layer_of(path) == step.path for path, needed in zip(self.recursion.paths, wanted[2:])
+                ):
+                    numbers[step] = twin.prior.entries(leaves[0]), torch.as_tensor(twin.bias_var)
 
-    def mirrored(self, block: torch.Tensor) -> torch.Tensor:
-        return swapped(block, self.task.steps[-1].positions)
+        x1, x2 = (x.detach().numpy() for x in inputs[:2])
+        cotangent = upstream.numpy(force=True)
+        if self.recursion.diagonal:
+            found = pull_back_diagonal(self.fused, x1, cotangent, numbers, self.threads)
+        else:
+            others = None if self.recursion.symmetric else x2
+            found = pull_back(self.fused, x1, others, cotangent, numbers, self.threads, (wanted[0], wanted[1]))
 
-    def evaluate(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
-        leading = (len(x1),) if self.diagonal else (len(x1), len(x2))
-        result = x1.new_empty((*leading, *self.task.entry_shape))  # not a view, so that users may change it in place
-        out = result.view(*leading, self.task.entries)
-        for rows, columns in self.tiles(x1, x2):
-            block = self.block((rows, columns), x1[rows], x2[columns], values)
-            if self.symmetric and rows == columns:
-                block = (block + self.mirrored(block)) / 2
-            out[rows if self.diagonal else (rows, columns)] = block
-            if self.symmetric:
-                out[columns, rows] = self.mirrored(block)
-        largest = np.array(out.abs().max().item())
-        self.task.check_finite(largest)
-        self.task.check_scale(largest)
-        return result
-
-
-def _full_precision(tensor: torch.Tensor) -> torch.autocast:
-    """The caller's autocast would round the recursion's matrix products to 16 bits."""
-    return torch.autocast(tensor.device.type, enabled=False)
+        pairs = [pair for step in numbers for pair in zip(numbers[step], found.steps[step]) if pair[0].requires_grad]
+        if pairs:
+            outputs, adjoints = zip(*pairs)
+            needed = [leaf for leaf in leaves if leaf.requires_grad]
+            torch.autograd.backward(outputs, list(map(torch.from_numpy, adjoints)), inputs=needed)
+        of_images = [None if each is None else torch.from_numpy(each) for each in found[:2]]
+        of_params = [torch.zeros_like(leaf) if leaf.grad is None else leaf.grad for leaf in leaves]
+        return [None if each is None else each.to(upstream.dtype) for each in of_images + of_params]
 
 
 class _Kernel(torch.autograd.Function):
@@ -142,33 +164,15 @@ class _Kernel(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, known: np.ndarray | None, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.job = job
         ctx.save_for_backward(*inputs)
-        if known is not None:
-            return torch.from_numpy(known)
-        with _full_precision(inputs[0]):
-            return job.evaluate(inputs[0], inputs[1], inputs[2:])
+        return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
         if torch.is_grad_enabled():
             raise InputError("the kernel has first derivatives only; do not ask for create_graph or a Hessian")
-        job = ctx.job
-        inputs = ctx.saved_tensors
-        wanted = ctx.needs_input_grad[2:]
-        totals = [torch.zeros_like(value) if needed else None for value, needed in zip(inputs, wanted)]
-        upstream = upstream.reshape(*upstream.shape[: 1 if job.diagonal else 2], -1)
-        for rows, columns in job.tiles(*inputs[:2]):
-            weight = upstream[rows] if job.diagonal else upstream[rows, columns]
-            if job.symmetric and rows != columns:
-                weight = weight + job.mirrored(upstream[columns, rows])
-            parts = [rows, columns, *(... for _ in job.paths)]
-            leaves = [value[part].detach().requires_grad_(needed) for value, part, needed in zip(inputs, parts, wanted)]
-            with torch.enable_grad(), _full_precision(upstream):
-                block = job.block((rows, columns), leaves[0], leaves[1], leaves[2:])
-                if block.requires_grad:  # into the leaves alone, and not into what an activation closes over
-                    block.backward(weight, inputs=[leaf for leaf in leaves if leaf.requires_grad])
-            for total, part, leaf in zip(totals, parts, leaves):
-                if total is not None and leaf.grad is not None:
-                    total[part] += leaf.grad
-        if upstream.isfinite().all() and not all(total is None or total.isfinite().all() for total in totals):
-            raise InputError(f"the kernel's gradient overflows {job.task.dtype}; bring the images' scale closer to 1")
+        totals = ctx.job.backward(upstream, ctx.saved_tensors, ctx.needs_input_grad[2:])
+        if upstream.isfinite().all():
+            for total in totals:
+                if total is not None:
+                    ctx.job.recursion.task.check_gradient(total.abs().max().item())
         return None, None, *totals

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from array_api_compat import is_torch_array
 
-from widelimit.engines.choice import choose_engine
 from widelimit.errors import InputError
-from widelimit.gram.problem import checked_problem, compute_kernel
+from widelimit.gram.kinds import by_kind
+from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job
 from widelimit.gram.tiles import gram_diagonal
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
@@ -21,7 +20,7 @@ def kernel(
     x1: Array,
     x2: Array | None = None,
     *,
-    kind: str = "nngp",
+    kind: Kind = "nngp",
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
@@ -35,7 +34,8 @@ def kernel(
         net: The network.
         x1: Images, `(n1, channels, *spatial)`. They are never rescaled.
         x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
-        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel. `("nngp", "ntk")` gives
+            both from one pass, as a named pair.
         dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
@@ -49,18 +49,20 @@ def kernel(
     >>> wl.kernel(net, [[1.0, 1.0], [1.0, -1.0]]).round(4)
     array([[1.    , 0.3183],
            [0.3183, 1.    ]])
+    >>> wl.kernel(net, [[1.0, 1.0]], kind=("nngp", "ntk"))
+    Kernels(nngp=array([[1.]]), ntk=array([[2.]]))
     """
     if params or is_torch_array(x1) or is_torch_array(x2):
         return _differentiable(net, x1, x2, False, kind, dtype, engine, threads, params)
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype)
-    return compute_kernel(task, x1, x2, engine, threads)
+    return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 
 
 def kernel_diagonal(
     net: Network,
     x: Array,
     *,
-    kind: str = "nngp",
+    kind: Kind = "nngp",
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
@@ -71,7 +73,8 @@ def kernel_diagonal(
     Args:
         net: The network.
         x: Images, `(n, channels, *spatial)`.
-        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel. `("nngp", "ntk")` gives
+            both from one pass, as a named pair.
         dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
@@ -87,7 +90,8 @@ def kernel_diagonal(
     if params or is_torch_array(x):
         return _differentiable(net, x, None, True, kind, dtype, engine, threads, params)
     task, x, _ = checked_problem(net, x, None, kind, dtype)
-    return gram_diagonal(choose_engine(task, engine), x, threads)
+    chosen = engine_for_job(task, engine, x, None, threads, diagonal=True)
+    return by_kind(task, gram_diagonal(chosen, x, threads), axis=1)
 
 
 def readout_kernels(
@@ -96,11 +100,11 @@ def readout_kernels(
     x2: Array | None = None,
     *,
     readouts: Sequence[Correlation],
-    kind: str = "nngp",
+    kind: Kind = "nngp",
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
-) -> np.ndarray:
+) -> Array:
     """The kernel for each of several correlations in the last layer, from one pass of the network.
 
     Args:
@@ -108,7 +112,8 @@ def readout_kernels(
         x1: Images, `(n1, channels, *spatial)`. They are never rescaled.
         x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
         readouts: The correlations that take the place of the last layer's in turn.
-        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel.
+        kind: "nngp" for the covariance of the outputs, or "ntk" for the neural tangent kernel. `("nngp", "ntk")` gives
+            both from one pass, as a named pair.
         dtype: "float64", the default, or "float32".
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
@@ -125,7 +130,7 @@ def readout_kernels(
     if not len(readouts):
         raise InputError("readouts: expected at least one correlation, such as [Independent(), Matern(4.0)]")
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
-    return compute_kernel(task, x1, x2, engine, threads)
+    return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 
 
 def _differentiable(*arguments: Any) -> Array:

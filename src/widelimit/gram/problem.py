@@ -7,21 +7,28 @@ from typing import Any
 import numpy as np
 
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.task import Task
+from widelimit.engines.fused.scope import with_brightness
+from widelimit.engines.task import KINDS, Engine, Task
 from widelimit.errors import InputError, shown
-from widelimit.gram.tiles import gram_matrix, pair_count, swapped
+from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, swapped, usable_threads
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network
 from widelimit.model.underflow import check_underflow
-from widelimit.runtime import progress_counter
+from widelimit.runtime import duration, progress_counter
 
 FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
+GRADIENT_FACTOR = 5  # of the reference engine's value with its gradient, to its value alone
+Kind = str | tuple[str, ...] | list[str]
+
+
+class SlowEngineWarning(UserWarning):
+    """A job runs on the reference engine, although the user did not ask for it."""
 
 
 def checked_problem(
-    net: Network, x1: Array, x2: Array | None, kind: str, dtype: Any, readouts: Sequence[Correlation] = ()
+    net: Network, x1: Array, x2: Array | None, kind: Kind, dtype: Any, readouts: Sequence[Correlation] = ()
 ) -> tuple[Task, np.ndarray, np.ndarray | None]:
     checked_network(net)
     if isinstance(x2, str):
@@ -33,19 +40,57 @@ def checked_problem(
             raise InputError(
                 f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree"
             )
-    task = Task.checked(net, x1.shape[1:], kind, dtype, readouts)
+    if isinstance(kind, tuple | list):
+        if tuple(kind) not in (KINDS, KINDS[::-1]):
+            raise InputError(f"kind: expected 'nngp', 'ntk' or the pair ('nngp', 'ntk'), got {shown(kind)}")
+        task = Task.checked(net, x1.shape[1:], "ntk", dtype, readouts, both_kinds=tuple(kind))
+    else:
+        task = Task.checked(net, x1.shape[1:], kind, dtype, readouts)
     for images in (x1,) if x2 is None else (x1, x2):
         check_underflow(task.steps, images, task.dtype)
     return task, x1, x2
 
 
-def compute_kernel(task: Task, x1: np.ndarray, x2: np.ndarray | None, engine: str, threads: int | None) -> np.ndarray:
-    chosen = choose_engine(task, engine)
+def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None) -> Engine:
+    return choose_engine(with_brightness(task, x1, x2), name)
+
+
+def engine_for_job(
+    task: Task,
+    name: str,
+    x1: np.ndarray,
+    x2: np.ndarray | None,
+    threads: int | None,
+    *,
+    diagonal: bool = False,
+    with_gradient: bool = False,
+) -> Engine:
+    """As `engine_for_images`, and it tells the user if that is the slow one."""
+    engine = engine_for_images(task, name, x1, x2)
+    if engine.name == "reference" and name != "reference":
+        threads = 1 if diagonal else usable_threads(engine, threads)
+        seconds = estimated_seconds(engine, len(x1), 1 if diagonal else None if x2 is None else len(x2), threads)
+        warn_of_slow_engine(engine.reason, seconds, with_gradient)
+    return engine
+
+
+def warn_of_slow_engine(reason: str, seconds: float, with_gradient: bool) -> None:
+    seconds *= GRADIENT_FACTOR if with_gradient else 1
+    time = "under a second" if seconds < 1 else f"roughly {duration(seconds)}"
+    warnings.warn(f"{reason}, so the far slower reference engine runs; expect {time}", SlowEngineWarning, stacklevel=4)
+
+
+def prefers_swapping(x1: np.ndarray, x2: np.ndarray | None) -> bool:
+    return x2 is not None and len(x2) < min(len(x1), FEW_IMAGES)
+
+
+def compute_kernel(engine: Engine, x1: np.ndarray, x2: np.ndarray | None, threads: int | None) -> np.ndarray:
+    task = engine.task
     advance = progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
-    if x2 is not None and len(x2) < min(len(x1), FEW_IMAGES):
-        out = np.ascontiguousarray(swapped(gram_matrix(chosen, x2, x1, threads, advance), task.steps[-1].positions))
+    if x2 is not None and prefers_swapping(x1, x2):
+        out = np.ascontiguousarray(swapped(gram_matrix(engine, x2, x1, threads, advance), task.steps[-1].positions))
     else:
-        out = gram_matrix(chosen, x1, x2, threads, advance)
+        out = gram_matrix(engine, x1, x2, threads, advance)
     task.check_scale(out)
     # Filters with negative covariances can cancel more than `check_underflow` foresees.
     if task.dtype == "float32" and x2 is None and not out.any() and x1.any():

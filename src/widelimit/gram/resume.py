@@ -8,10 +8,10 @@ import numpy as np
 
 from widelimit.disk import PathLike, local_path
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.task import Engine, Task
-from widelimit.errors import whole_number
+from widelimit.engines.task import KINDS, Engine, Task
+from widelimit.errors import one_of, whole_number
 from widelimit.gram.cluster import map_on_cluster
-from widelimit.gram.problem import checked_problem
+from widelimit.gram.problem import checked_problem, engine_for_job
 from widelimit.gram.store import StoredGram
 from widelimit.gram.tiles import Tile, gram_matrix, pair_count
 from widelimit.gram.writer import StoreWriter
@@ -64,8 +64,8 @@ def store_gram(
     (5, 5)
     """
     path = local_path(path)
-    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
-    chosen = choose_engine(task, engine)
+    task, x1, x2 = checked_problem(net, x1, x2, one_of("kind", kind, KINDS), dtype, readouts)
+    chosen = engine_for_job(task, engine, x1, x2, threads)
     others = x1 if x2 is None else x2
     if tile is None:
         side = tile_side(chosen, len(x1), None if x2 is None else len(x2))
@@ -97,7 +97,7 @@ def store_gram(
         for place in still_unfinished():
             store.write(place, gram_matrix(chosen, *images(place), threads, advance))
     elif unfinished:
-        jobs = ((place, (task, chosen.name, *images(place))) for place in still_unfinished())
+        jobs = ((place, (chosen.task, chosen.name, *images(place))) for place in still_unfinished())
         for place, block in map_on_cluster(client, _compute_tile, jobs):
             store.write(place, block)
             advance(pairs(place))

@@ -2,15 +2,18 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
 from widelimit.engines.task import Engine, Task
 from widelimit.model.arrays import Array
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.runtime import map_on_threads, require_memory, slices, thread_count, total_memory
+from widelimit.runtime import map_on_threads, one_blas_thread, require_memory, slices, thread_count, total_memory
 
-PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
+PANEL_BYTES = 64 * 2**20  # of prepared images; four panels are held at a time
+FEWEST_IN_PANEL = 128  # as a panel is prepared again for each other that it meets
+LARGEST_PANEL_BYTES = 256 * 2**20
 Tile = tuple[slice, slice]
 
 
@@ -28,14 +31,22 @@ def pair_count(n1: int, n2: int | None) -> int:
 
 def panel_size(engine: Engine) -> int:
     unit = engine.tile_shape[1]
-    return max(PANEL_BYTES // engine.bytes_per_image // unit, 1) * unit
+    images = PANEL_BYTES // engine.bytes_per_image
+    if images < FEWEST_IN_PANEL:
+        images = min(FEWEST_IN_PANEL, LARGEST_PANEL_BYTES // engine.bytes_per_image)
+    return max(images // unit, 1) * unit
 
 
 def usable_threads(engine: Engine, threads: int | None) -> int:
+    images = 2 * engine.tile_shape[1] * engine.bytes_per_image
+    return threads_within_memory(engine.bytes_per_thread, threads, "the kernel", shared_bytes=images)
+
+
+def threads_within_memory(bytes_per_thread: int, threads: int | None, what: str, shared_bytes: int = 0) -> int:
     """No more than the memory can feed."""
-    least = engine.bytes_per_thread + 2 * engine.tile_shape[1] * engine.bytes_per_image
-    require_memory(least, "the kernel of one pair of these images", f"pool earlier, or {SMALLER_IMAGES}")
-    return min(thread_count(threads), max(total_memory() // 2 // engine.bytes_per_thread, 1))
+    remedy = f"pool earlier, or {SMALLER_IMAGES}"
+    require_memory(bytes_per_thread + shared_bytes, f"{what} of one pair of these images", remedy)
+    return min(thread_count(threads), max(total_memory() // 2 // bytes_per_thread, 1))
 
 
 def estimated_seconds(engine: Engine, n1: int, n2: int | None, threads: int) -> float:
@@ -44,7 +55,20 @@ def estimated_seconds(engine: Engine, n1: int, n2: int | None, threads: int) -> 
 
 
 def working_bytes(engine: Engine, images: int, threads: int) -> int:
-    return 3 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
+    return 4 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
+
+
+def panel_pairs(
+    engine: Engine, x1: np.ndarray, x2: np.ndarray | None, threads: int
+) -> Iterator[tuple[slice, Any, slice, Any]]:
+    """Each panel of rows with each of columns, prepared. Without x2, those up to the diagonal, where both are one."""
+    size = panel_size(engine)
+    others = x1 if x2 is None else x2
+    for rows in slices(len(x1), size):
+        left = engine.prepare(x1[rows], threads)
+        for columns in slices(rows.stop if x2 is None else len(x2), size):
+            is_left = x2 is None and rows == columns
+            yield rows, left, columns, left if is_left else engine.prepare(others[columns], threads)
 
 
 def gram_matrix(
@@ -57,18 +81,13 @@ def gram_matrix(
     """Shape (n1, n2, *entry_shape). Without x2, the entries above the diagonal are mirrored from those below."""
     task = engine.task
     threads = usable_threads(engine, threads)
-    size = panel_size(engine)
-    others = x1 if x2 is None else x2
-    shape = (len(x1), len(others), *task.entry_shape)
+    shape = (len(x1), len(x1 if x2 is None else x2), *task.entry_shape)
     remedy = "use fewer images, end the network in Dense, or write it to a store (a .zarr)"
     require_memory(math.prod(shape) * task.itemsize, f"a kernel of shape {shape}", remedy)
     out = np.empty((*shape[:2], task.entries), task.dtype)
-    for rows in slices(len(x1), size):
-        left = engine.prepare(x1[rows], threads)
-        for columns in slices(rows.stop if x2 is None else len(x2), size):
-            right = left if x2 is None and rows == columns else engine.prepare(others[columns], threads)
+    with one_blas_thread:
+        for rows, left, columns, right in panel_pairs(engine, x1, x2, threads):
             _fill(engine, out[rows, columns], left, right, threads, advance)
-            del right
     if x2 is None:
         _mirror(task, out)
     return out.reshape(shape)
@@ -80,7 +99,8 @@ def gram_diagonal(engine: Engine, x: np.ndarray, threads: int | None) -> np.ndar
     require_memory(len(x) * task.entries * task.itemsize, "the diagonal", "use fewer images")
     out = np.empty((len(x), task.entries), task.dtype)
     for part in slices(len(x), panel_size(engine)):
-        out[part] = engine.diagonal(x[part], threads)
+        with one_blas_thread:
+            out[part] = engine.diagonal(x[part], threads)
         task.check_finite(out[part])
     task.check_scale(out)
     return out.reshape(len(x), *task.entry_shape)
@@ -90,8 +110,8 @@ def swapped(block: Array, positions: int) -> Array:
     """k(x2, x1) from k(x1, x2). `positions` is 1 unless the entries are pairs of positions."""
     if positions == 1:
         return block.swapaxes(0, 1)
-    by_position = block.reshape(*block.shape[:2], positions, positions)
-    return by_position.swapaxes(0, 1).swapaxes(2, 3).reshape(block.shape[1], block.shape[0], *block.shape[2:])
+    by_position = block.reshape(*block.shape[:2], -1, positions, positions)
+    return by_position.swapaxes(0, 1).swapaxes(3, 4).reshape(block.shape[1], block.shape[0], *block.shape[2:])
 
 
 def _fill(engine: Engine, out: np.ndarray, left: object, right: object, threads: int, advance: Callable) -> None:
@@ -119,5 +139,5 @@ def _mirror(task: Task, out: np.ndarray) -> None:
         if rows == columns:
             index = np.arange(len(image) * positions).reshape(-1, positions)
             above = (index[:, None, :, None] < index[None, :, None, :]).reshape(len(image), len(image), -1)
-            image = np.where(above, image, out[rows, columns])
+            image = np.where(np.tile(above, task.entries // positions**2), image, out[rows, columns])
         out[columns, rows] = image

@@ -156,6 +156,7 @@ class GaussianProcess(BaseEstimator):
         return x
 
     def _cross_kernels(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        self._kernel.announce_cross(x, self.X_train_)
         rows = max(int(min(PREDICTION_ENTRIES, self._budget() / BYTES_PER_ENTRY)) // len(self.X_train_), 1)
         return (self._kernel.cross(x[part], self.X_train_) for part in slices(len(x), rows))
 

@@ -5,10 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from widelimit.disk import PathLike
-from widelimit.engines.choice import choose_engine
 from widelimit.engines.task import Task
 from widelimit.errors import InputError
-from widelimit.gram.problem import compute_kernel
+from widelimit.gram.problem import compute_kernel, engine_for_images, engine_for_job
 from widelimit.gram.tiles import gram_diagonal
 from widelimit.model.shapes import shape_text
 from widelimit.model.underflow import check_underflow
@@ -37,16 +36,22 @@ class NetworkKernel:
     def gram(self, x: np.ndarray, store: PathLike | None = None, client: Any = None) -> np.ndarray:
         """In memory, by way of the store if there is one."""
         if store is None:
-            values = compute_kernel(self.task, x, None, "auto", self._threads)
+            values = compute_kernel(engine_for_job(self.task, "auto", x, None, self._threads), x, None, self._threads)
         else:
             values = np.asarray(self.stored(x, store, client))
         return values.reshape(len(x), len(x), *self._entry_shape)
 
+    def announce_cross(self, x1: np.ndarray, x2: np.ndarray) -> None:
+        """Tells the user, once for all its parts, if this kernel will run on the slow engine."""
+        engine_for_job(self.task, "auto", x1, x2, self._threads)
+
     def cross(self, x1: np.ndarray, x2: np.ndarray) -> np.ndarray:
-        return compute_kernel(self.task, x1, x2, "auto", self._threads).reshape(len(x1), len(x2), *self._entry_shape)
+        values = compute_kernel(engine_for_images(self.task, "auto", x1, x2), x1, x2, self._threads)
+        return values.reshape(len(x1), len(x2), *self._entry_shape)
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
-        return gram_diagonal(choose_engine(self.task), x, self._threads).reshape(len(x), *self._entry_shape)
+        values = gram_diagonal(engine_for_images(self.task, "auto", x), x, self._threads)
+        return values.reshape(len(x), *self._entry_shape)
 
     def stored(self, x: np.ndarray, store: PathLike, client: Any = None) -> "StoredGram":
         from widelimit.gram.resume import store_gram  # which loads Zarr

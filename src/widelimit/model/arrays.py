@@ -24,6 +24,10 @@ def copy_of(array: Array) -> Array:
     return array.clone() if is_torch_array(array) else namespace(array).asarray(array, copy=True)
 
 
+def without_gradient(array: Array) -> Array:
+    return array.detach() if is_torch_array(array) else array
+
+
 def take(array: Array, indices: np.ndarray, axis: int) -> Array:
     """Entries along a negative `axis`, which takes the shape of `indices`. One past the end reads as zero."""
     xp = namespace(array)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import KW_ONLY
+from typing import ClassVar
 
 from widelimit.errors import InputError, real_number, shown
 from widelimit.model.arrays import Array, namespace
@@ -9,6 +10,9 @@ from widelimit.model.record import Record, built_in, record
 
 
 class Correlation(Record):
+    scale_field: ClassVar[str] = "lengthscale"  # the field in whose units `profile` takes its distances, if it has one
+    is_product_over_axes: ClassVar[bool] = False  # or else a function of the Euclidean distance
+
     def profile(self, distance: Array) -> Array:
         """The correlation at each distance.
 
@@ -130,3 +134,34 @@ class Matern(Decaying):
         if self.nu > 2:
             polynomial = polynomial + r**2 / 3
         return polynomial * namespace(r).exp(-r)
+
+
+@built_in
+@record
+class Triangular(Correlation):
+    """The product over axes of max(0, 1 - |d| / width), where two weights are d apart along the axis.
+
+    With a whole width it is the correlation that local average pooling makes. It is exactly 0 from `width` on, and the
+    fused engine skips those offsets, so as a readout it costs a fraction of `MeanPool`.
+
+    Args:
+        width: In steps between patch indices. Up to 1, the weights are independent.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Triangular(4).profile(np.array([0.0, 0.25, 1.0]))  # at 0, 1 and 4 steps
+    array([1.  , 0.75, 0.  ])
+    """
+
+    type = "triangular"
+    continuous = ("width",)
+    scale_field = "width"
+    is_product_over_axes = True
+    width: float
+
+    def __post_init__(self) -> None:
+        self._normalise(width=real_number("width", self.width, above=0))
+
+    def profile(self, distance: Array) -> Array:
+        xp = namespace(distance)
+        return xp.where(xp.abs(distance) < 1, 1 - distance, xp.zeros_like(distance))

@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from widelimit.model.arrays import Array, like, namespace, safe_sqrt
+from widelimit.model.arrays import Array, like, namespace, safe_sqrt, without_gradient
 
 NODES = 48  # along the radius, and along each arc
 CHUNK = 1024
@@ -34,7 +34,9 @@ def damped_angle(k: Array, v1: Array, v2: Array, extra1: Array, extra2: Array) -
     r = k / (xp.sqrt(total1) * xp.sqrt(total2))
     signal = (v1 / total1) * (v2 / total2)
     # Summing three non-negative terms avoids the cancellation in 1 - r^2 at large variances.
-    rest = above_rounding(signal - r * r, signal) + extra1 / total1 + (extra2 / total2) * (v1 / total1)
+    apart = signal - r * r
+    apart = apart + without_gradient(above_rounding(apart, signal) - apart)  # its slope is real even where it is 0
+    rest = apart + extra1 / total1 + (extra2 / total2) * (v1 / total1)
     return r, xp.sqrt(rest)
 
 

@@ -16,13 +16,25 @@ Values = Mapping[str, np.ndarray]
 
 
 def parameter_path(net: Network, key: str) -> str:
-    """The field that `key` names. A lengthscale may be given with or without "correlation." before it."""
-    by_layer = {path: list(_paths(layer, path)) for path, layer in named_layers(net.layers)}
+    """The field that `key` names. A lengthscale or a width may be given with or without "correlation." before it."""
+    by_layer = {path: list(dict(_fields(layer, path))) for path, layer in named_layers(net.layers)}
     key = str(key).replace("].lengthscale", "].correlation.lengthscale")
-    own = by_layer.get(key[: key.rfind("]") + 1])
+    if (longer := key.replace("].width", "].correlation.width")) in by_layer.get(layer_of(key), ()):
+        key = longer
+    own = by_layer.get(layer_of(key))
     if own and key not in own:
         raise InputError(f"params: {key!r} is not a field that this layer was built with; it has {', '.join(own)}")
     return one_of("params", key, [path for paths in by_layer.values() for path in paths])
+
+
+def parameter_values(net: Network) -> dict[str, Any]:
+    """Every field that can have a gradient, by its path."""
+    return {name: value for path, layer in named_layers(net.layers) for name, value in _fields(layer, path)}
+
+
+def layer_of(path: str) -> str:
+    """The place of the layer that has this field."""
+    return path[: path.rfind("]") + 1]
 
 
 def with_parameters(net: Network, values: Values) -> Network:
@@ -44,13 +56,13 @@ def check_all_are_read(net: Network, spatial: Shape, values: Values) -> None:
         raise InputError(f"params: {min(unread)} can have no gradient, as its layer does not read it with site.value")
 
 
-def _paths(record: Record, path: str) -> Iterator[str]:
+def _fields(record: Record, path: str) -> Iterator[tuple[str, Any]]:
     for name in record.continuous:
-        if getattr(record, name) is not None:
-            yield f"{path}.{name}"
+        if (value := getattr(record, name)) is not None:
+            yield f"{path}.{name}", value
     for name in record.nested:
         if isinstance(inner := getattr(record, name), Record):
-            yield from _paths(inner, f"{path}.{name}")
+            yield from _fields(inner, f"{path}.{name}")
 
 
 def _replaced_layers(layers: Sequence[Layer], place: str, values: Values) -> list[Layer]:

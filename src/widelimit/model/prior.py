@@ -31,19 +31,22 @@ class Stationary:
     def by_lag(self, model: Array) -> Array:
         """Sigma[p, p'] indexed by |p - p'| along each axis, as an array of the kind of `model`."""
         lags = np.indices(self.size)
-        distances = like(np.sqrt((lags**2).sum(0)), model)
         lengthscale = self.lengthscale if self.lengthscale > SHORTEST_LENGTHSCALE else SHORTEST_LENGTHSCALE
-        values = self.correlation.profile(distances / like(lengthscale, model))
+        if self.correlation.is_product_over_axes:
+            values = namespace(model).prod(
+                self.correlation.profile(like(lags, model) / like(lengthscale, model)), axis=0
+            )
+        else:
+            values = self.correlation.profile(like(np.sqrt((lags**2).sum(0)), model) / like(lengthscale, model))
         pairs_at_lag = math.prod((size - lag) * np.where(lag, 2, 1) for size, lag in zip(self.size, lags))
         return like(self.weight_var, model) * values / namespace(model).sum(values * like(pairs_at_lag, model))
 
+    def entries(self, model: Array) -> Array:
+        """The numbers that make up Sigma, in a flat array."""
+        return namespace(model).reshape(self.by_lag(model), (-1,))
+
     def matrix(self, model: Array) -> Array:
-        index = np.zeros((1, 1), np.int32)
-        for size in self.size:
-            offsets = np.arange(size, dtype=np.int32)
-            lag = np.abs(offsets[:, None] - offsets)
-            index = (index[:, None, :, None] * size + lag[None, :, None, :]).reshape(len(index) * size, -1)
-        return take(namespace(model).reshape(self.by_lag(model), (-1,)), index, -1)
+        return take(self.entries(model), lag_indices(self.size), -1)
 
     @functools.cached_property
     def root(self) -> np.ndarray:
@@ -62,6 +65,9 @@ class Explicit:
     covariance: Array
     independent = False
 
+    def entries(self, model: Array) -> Array:
+        return namespace(model).reshape(self.matrix(model), (-1,))
+
     def matrix(self, model: Array) -> Array:
         return like(self.covariance, model)
 
@@ -71,6 +77,16 @@ class Explicit:
 
 
 Prior = Stationary | Explicit
+
+
+def lag_indices(size: tuple[int, ...]) -> np.ndarray:
+    """For each pair of a patch's offsets, the index of |p - p'| among the lags, in row-major order."""
+    index = np.zeros((1, 1), np.int32)
+    for length in size:
+        offsets = np.arange(length, dtype=np.int32)
+        lag = np.abs(offsets[:, None] - offsets)
+        index = (index[:, None, :, None] * length + lag[None, :, None, :]).reshape(len(index) * length, -1)
+    return index
 
 
 def check_covariance(place: str, matrix: np.ndarray) -> None:

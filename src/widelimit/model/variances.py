@@ -40,7 +40,7 @@ def offset_weights(step: Convolve | Average) -> np.ndarray:
         return np.abs(step.prior.covariance).sum(1).reshape(size)
     if step.prior.independent:
         return np.full(size, step.prior.weight_var / step.window.offsets)
-    sums = step.prior.by_lag(np.empty(0))
+    sums = np.abs(step.prior.by_lag(np.empty(0)))
     for axis in range(len(size)):
         backwards = np.cumsum(sums, axis)
         sums = backwards + np.flip(backwards, axis) - sums.take([0], axis)

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from widelimit.engines.fused.scope import MAX_SPATIAL_AXES, fused_obstacle
+import numpy as np
+
 from widelimit.engines.task import Task
 from widelimit.gram.tiles import working_bytes
 from widelimit.model.layers.base import Layer, Site, output_shape
@@ -27,21 +28,16 @@ class Description(NamedTuple):
     working_bytes: int
 
 
-def describe_kernel(forecast: Forecast, shape: Shape) -> Description:
-    """For the symmetric kernel of images of shape (n, channels, *spatial)."""
-    engine = forecast.engine_for(shape)
+def describe_kernel(forecast: Forecast, examples: np.ndarray, images: int) -> Description:
+    """For the symmetric kernel of that many images, of the shape and brightness of the examples."""
+    engine = forecast.engine_for(examples)
     task = engine.task
-    if engine.name == "fused":
-        reason = f"at most {MAX_SPATIAL_AXES} spatial axes, and every activation has a closed form"
-    else:
-        reason = fused_obstacle(task) or "it was asked for, or Numba is off"
-    images = shape[0]
-    estimate = forecast.estimate(shape, Work([(images, None)]))
+    estimate = forecast.estimate(examples, Work([(images, None)]))
     return Description(
         task,
         list(_placed(task.net.layers, "layers", task.shape[1:])),
         engine.name,
-        reason,
+        engine.reason,
         estimate,
         output_bytes=images**2 * task.entries * task.itemsize,
         working_bytes=working_bytes(engine, images, estimate.threads),

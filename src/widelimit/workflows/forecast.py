@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from widelimit.engines.choice import ENGINES, choose_engine
 from widelimit.engines.task import KINDS, NO_POSITIONS, Engine, Task, checked_precision
 from widelimit.errors import one_of
+from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, usable_threads
 from widelimit.model.correlations import Correlation
 from widelimit.model.network import Network
@@ -49,24 +52,27 @@ class Forecast:
         checked_precision(self.dtype)
         thread_count(self.threads)
 
-    def engine_for(self, shape: Shape) -> Engine:
-        return choose_engine(Task.checked(self.net, shape[1:], self.kind, self.dtype, self.readouts), self.engine)
+    def engine_for(self, images: np.ndarray) -> Engine:
+        return engine_for_images(self._task(images.shape), self.engine, images)
 
     def check(self, shape: Shape) -> None:
-        engine = self.engine_for(shape)
+        engine = choose_engine(self._task(shape), self.engine)
         usable_threads(engine, self.threads)
         last = engine.task.steps[-1]
         if self.readout_was_chosen and isinstance(last, Convolve) and last.window.inputs == 1:
             warnings.warn(f"`readout=`: {NO_POSITIONS}", stacklevel=2)
 
-    def estimate(self, shape: Shape, work: Work, workers: int | None = None) -> Estimate:
-        engine = self.engine_for(shape)
+    def estimate(self, images: np.ndarray, work: Work, workers: int | None = None) -> Estimate:
+        engine = self.engine_for(images)
         threads = max(workers or usable_threads(engine, self.threads), 1)
         seconds = sum(estimated_seconds(engine, rows, columns, threads) for rows, columns in work.kernels)
         remedies = [FEWER]
         if seconds > work.solving_seconds:
             remedies += self._cheaper_kernels(engine.task)
         return Estimate(seconds + work.solving_seconds, threads, remedies)
+
+    def _task(self, shape: Shape) -> Task:
+        return Task.checked(self.net, shape[1:], self.kind, self.dtype, self.readouts)
 
     def _cheaper_kernels(self, task: Task) -> list[str]:
         remedies = [SMALLER] if len(task.shape) == 3 else []

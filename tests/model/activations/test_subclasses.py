@@ -33,8 +33,6 @@ class DoubledErf(wl.Erf):
 
 def test_four_times_the_moment_is_four_times_the_kernel():
     np.testing.assert_allclose(wl.kernel(around(DoubledErf()), X), 4 * wl.kernel(around(wl.Erf()), X), rtol=1e-12)
-    with pytest.raises(wl.InputError, match=r"layers\[1\] is DoubledErf"):
-        wl.kernel(around(DoubledErf()), X, engine="fused")
 
 
 @pytest.mark.parametrize("parent", PARENTS)

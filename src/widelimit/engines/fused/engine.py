@@ -3,32 +3,45 @@
 import functools
 import math
 import threading
+from collections.abc import Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
+from widelimit.engines.fused import products
 from widelimit.engines.fused.planning.addresses import Profile
-from widelimit.engines.fused.planning.costs import CYCLES_PER_SECOND, NTK_FACTOR
+from widelimit.engines.fused.planning.costs import CYCLES_PER_SECOND
 from widelimit.engines.fused.planning.graph import build_graph
+from widelimit.engines.fused.planning.inputs import InputRoute, input_route
 from widelimit.engines.fused.planning.nodes import is_activated
 from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import machine
 from widelimit.engines.fused.running.lanes import lane_count
+from widelimit.engines.fused.schema import Products
+from widelimit.engines.fused.scope import fused_activations
 from widelimit.engines.task import Task
-from widelimit.runtime import map_on_threads
+from widelimit.runtime import map_on_threads, slices
 
 TILE_SECONDS = 0.02
 TILE_BYTES = 2**20
+PRODUCTS_BYTES = 2**24  # of one tile
+BLAS_TILE_SIDE = 320  # at which a product repays the copies that BLAS makes
 CACHE_LINE = 64
 
 
 @dataclass
 class Panel:
+    count: int  # of images
     profiles: np.ndarray  # (vectors of images, profile, lanes)
+    wide_images: np.ndarray  # as `products` arranges them, if BLAS multiplies them
 
     @functools.cached_property
     def by_image(self) -> np.ndarray:
         return np.ascontiguousarray(self.profiles.transpose(0, 2, 1)).reshape(-1, self.profiles.shape[1])
+
+    @functools.cached_property
+    def lengths(self) -> np.ndarray:
+        return np.sqrt(np.vecdot(self.wide_images, self.wide_images).sum(0))
 
 
 class FusedEngine:
@@ -37,36 +50,103 @@ class FusedEngine:
     def __init__(self, task: Task) -> None:
         self.task = task
         self.lanes = lane_count(task.dtype)
-        self._nodes = build_graph(task)
-        self._profile_size = Profile(self._nodes, task.shape).size
+        self.activations = fused_activations(task)
+        self.route = input_route(task)
+        self.uses_blas = self.route is not InputRoute.LANES
+        self._nodes = build_graph(task, self.activations)
+        self.profile = Profile(self._nodes, task.shape)
         self._pair_plan = self._plan(Purpose.PAIRS)
         self._variance_plan = self._plan(Purpose.VARIANCES) if any(map(is_activated, self._nodes)) else None
         self._per_thread = threading.local()
 
-        cycles = self._pair_plan.cycles * (NTK_FACTOR if task.kind == "ntk" else 1)
-        self.seconds_per_pair = cycles / CYCLES_PER_SECOND / self.lanes
-        self.bytes_per_image = self._profile_size * task.itemsize
-        plans = filter(None, [self._pair_plan, self._variance_plan])
-        self.bytes_per_thread = max(plan.arena_size for plan in plans) * task.itemsize
-        self.tile_shape = self._tile_shape()
+        positions = math.prod(self._nodes[0].shape)
+        self.products_per_pair = self.uses_blas * (
+            positions**2 if self.route is InputRoute.ALL_POSITIONS else positions
+        )
+        self.seconds_per_pair = self._pair_plan.cycles / CYCLES_PER_SECOND / self.lanes
+        self.bytes_per_image = (self.profile.size + math.prod(task.shape) - self.profile.pixels) * task.itemsize
+        self.tile_shape = self.shape_of_tile(TILE_SECONDS / self.seconds_per_pair)
+        arena_size = max(plan.arena_size for plan in (self._pair_plan, self._variance_plan) if plan)
+        self.bytes_per_thread = (arena_size + math.prod(self.tile_shape) * self.products_per_pair) * task.itemsize
+
+    @property
+    def reason(self) -> str:
+        notes = [
+            f"{step.activation.name} as {each.expansion.summary}"
+            for step, each in sorted(self.activations.items(), key=lambda item: item[1].cycles)
+            if each.expansion
+        ]
+        activations = f"{notes[-1]} at the most" if notes else "every activation has a closed form"
+        return activations + (", and the input's products come from BLAS" if self.uses_blas else "")
 
     def prepare(self, images: np.ndarray, threads: int) -> Panel:
-        profiles = self._pixel_profiles(images)
+        panel = self._unfinished_panel(images)
         if self._variance_plan:
-            self._run_each_with_itself(self._variance_plan, profiles, threads)
-        return Panel(profiles)
+            self._run_each_with_itself(self._variance_plan, panel, threads)
+        return panel
 
     def tile(self, left: Panel, rows: slice, right: Panel, columns: slice, stop: np.ndarray) -> np.ndarray:
         lefts = left.by_image[rows]
-        rights = right.profiles[columns.start // self.lanes : math.ceil(columns.stop / self.lanes)]
-        out = np.empty((len(rights), len(lefts), self.task.entries, self.lanes), self.task.dtype)
-        machine.run_pairs(self._pair_plan.program, self._arena(self._pair_plan), lefts, rights, out, stop)
-        by_pair = out.transpose(1, 0, 3, 2).reshape(len(lefts), -1, self.task.entries)
-        return by_pair[:, : columns.stop - columns.start]
+        rights = right.profiles[self.vectors_of(columns)]
+        out = np.empty((len(lefts), len(rights), self.task.entries, self.lanes), self.task.dtype)
+        plan = self._pair_plan
+        table = self.products_across(left, rows, right, columns)
+        machine.run_pairs(plan.program, self.scratch(plan, plan.arena_size), lefts, rights, table, out, stop)
+        return out.swapaxes(2, 3).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]
 
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
-        out = self._run_each_with_itself(self._diagonal_plan, self._pixel_profiles(images), threads)
-        return out.transpose(0, 2, 1).reshape(-1, self.task.entries)[: len(images)]
+        out = self._run_each_with_itself(self._diagonal_plan, self._unfinished_panel(images), threads)
+        return out.swapaxes(1, 2).reshape(-1, self.task.entries)[: len(images)]
+
+    # What the reverse pass shares.
+
+    def vectors_of(self, images: slice) -> slice:
+        return slice(images.start // self.lanes, math.ceil(images.stop / self.lanes))
+
+    def shape_of_tile(self, pairs: float) -> tuple[int, int]:
+        """About square, with whole vectors of columns."""
+        if self.uses_blas:
+            pairs = min(
+                max(pairs, BLAS_TILE_SIDE**2 * (self.products_per_pair == 1)),
+                PRODUCTS_BYTES / (self.products_per_pair * self.task.itemsize),
+            )
+        pairs = int(min(pairs, TILE_BYTES / (self.task.entries * self.task.itemsize)))
+        columns = max(math.isqrt(pairs) // self.lanes, 1) * self.lanes
+        return max(min(pairs // columns, columns), 1), columns
+
+    def scratch(self, key: Hashable, size: int) -> np.ndarray:
+        """Working memory of this thread's own, which starts as zeros. It goes when the thread ends."""
+        arrays = vars(self._per_thread).setdefault("arrays", {})
+        if key not in arrays:
+            arrays[key] = aligned_zeros((size,), self.task.dtype)
+        return arrays[key]
+
+    def wide_vectors(self, panel: Panel, images: slice) -> np.ndarray:
+        return products.in_whole_vectors(panel.wide_images[:, images], self.lanes)
+
+    @np.errstate(all="ignore")
+    def products_across(self, left: Panel, rows: slice, right: Panel, columns: slice) -> Products:
+        if not self.uses_blas:
+            return products.no_products(self.task.dtype)
+        images = left.wide_images[:, rows], self.wide_vectors(right, columns)
+        table = products.across(*images, self.route)
+        if self.task.kind == "ntk":
+            products.repair_parallel(table, images, (left.lengths[rows], right.lengths[columns]), self.route)
+        return products.for_machine(table)
+
+    @np.errstate(all="ignore")
+    def products_of_each(self, panel: Panel, images: slice) -> Products:
+        if not self.uses_blas:
+            return products.no_products(self.task.dtype)
+        vectors = self.wide_vectors(panel, images)
+        return products.for_machine(products.paired(vectors, vectors, self.route))
+
+    def batches(self, plan: Plan, panel: Panel) -> list[slice]:
+        """Of images, in whole vectors, for the work of each against itself. They do not depend on the threads."""
+        in_one_tile = TILE_SECONDS * CYCLES_PER_SECOND / plan.cycles
+        in_memory = PRODUCTS_BYTES / (max(self.products_per_pair, 1) * self.lanes * self.task.itemsize)
+        vectors = min(in_one_tile, in_memory, max(len(panel.profiles) / 16, in_one_tile / 100))
+        return slices(panel.count, max(int(vectors), 1) * self.lanes)
 
     def _plan(self, purpose: Purpose) -> Plan:
         return make_plan(self._nodes, self.task, purpose, self.lanes)
@@ -75,46 +155,35 @@ class FusedEngine:
     def _diagonal_plan(self) -> Plan:
         return self._plan(Purpose.DIAGONAL)
 
-    def _tile_shape(self) -> tuple[int, int]:
-        """About square, with whole vectors of columns."""
-        pairs = int(min(TILE_SECONDS / self.seconds_per_pair, TILE_BYTES / (self.task.entries * self.task.itemsize)))
-        columns = max(math.isqrt(pairs) // self.lanes, 1) * self.lanes
-        return max(min(pairs // columns, columns), 1), columns
-
     @np.errstate(over="ignore")
-    def _pixel_profiles(self, images: np.ndarray) -> np.ndarray:
-        vectors = math.ceil(len(images) / self.lanes)
-        profiles = _aligned_zeros((vectors, self._profile_size, self.lanes), self.task.dtype)
+    def _unfinished_panel(self, images: np.ndarray) -> Panel:
+        """With the pixels, and as yet without variances."""
+        dtype = self.task.dtype
+        profiles = aligned_zeros((math.ceil(len(images) / self.lanes), self.profile.size, self.lanes), dtype)
+        if self.uses_blas:
+            return Panel(len(images), profiles, products.arranged(images, self.route, dtype))
         pixels = images.reshape(len(images), -1)
-        for vector, start in zip(profiles, range(0, len(images), self.lanes)):
-            part = pixels[start : start + self.lanes]
-            vector[: part.shape[1], : len(part)] = part.T
-        return profiles
+        for vector, part in zip(profiles, slices(len(images), self.lanes)):
+            vector[: self.profile.pixels, : part.stop - part.start] = pixels[part].T
+        return Panel(len(images), profiles, np.zeros(0))
 
-    def _run_each_with_itself(self, plan: Plan, profiles: np.ndarray, threads: int) -> np.ndarray:
+    def _run_each_with_itself(self, plan: Plan, panel: Panel, threads: int) -> np.ndarray:
         """Completes the profiles in place, and returns the plan's results."""
-        out = np.empty((len(profiles), len(plan.program.results), self.lanes), self.task.dtype)
-        in_one_tile = int(TILE_SECONDS * CYCLES_PER_SECOND / plan.cycles)
-        batch = max(min(in_one_tile, math.ceil(len(profiles) / threads)), 1)
+        out = np.empty((len(panel.profiles), len(plan.program.results), self.lanes), self.task.dtype)
         stop = np.zeros(1, bool)
 
-        def run(start: int) -> None:
-            part = slice(start, start + batch)
-            machine.run_each_with_itself(plan.program, self._arena(plan), profiles[part], out[part], stop)
-            self.task.check_finite(profiles[part])
+        def run(images: slice) -> None:
+            part = self.vectors_of(images)
+            arena = self.scratch(plan, plan.arena_size)
+            table = self.products_of_each(panel, images)
+            machine.run_each_with_itself(plan.program, arena, panel.profiles[part], table, out[part], stop)
+            self.task.check_finite(panel.profiles[part, : self.profile.adjoint_size])
 
-        list(map_on_threads(run, range(0, len(profiles), batch), threads, lambda: stop.fill(True)))
+        list(map_on_threads(run, self.batches(plan, panel), threads, lambda: stop.fill(True)))
         return out
 
-    def _arena(self, plan: Plan) -> np.ndarray:
-        """This thread's working memory for a plan. It goes when the thread ends."""
-        arenas = vars(self._per_thread).setdefault("arenas", {})
-        if plan not in arenas:
-            arenas[plan] = _aligned_zeros((plan.arena_size,), self.task.dtype)
-        return arenas[plan]
 
-
-def _aligned_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:
     size = math.prod(shape) * np.dtype(dtype).itemsize
     raw = np.zeros(size + CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % CACHE_LINE

@@ -1,19 +1,24 @@
 """The arrays that a program is made of: the contract between `planning`, which writes them, and `running`.
 
 All working memory is one array, the arena, and an address is an index into it. The arena begins with a row of zeros,
-which padding reads, and then the `buffer`, which holds one row between the vertical and the horizontal sum. The
-tangent kernel mirrors all of it, `tangent` further on. What is known of one image, its pixels and then the summaries of
-its variances, is that image's `profile`.
+which padding reads, and then three scratch areas that a filter uses for one row at a time: `sums`, `class_sums` and
+`buffer`. The tangent kernel mirrors all of it, `tangent` further on. What is known of one image is its `profile`: its
+pixels, the summaries of its variances, and the factors of any activation that is expanded.
+
+The reverse pass has a second arena, with the adjoint of each value at that value's address.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-PIXELS, FILTER, CONTRACT = range(3)  # operations
-LINEAR, RECTIFIER, ERF, GELU = range(4)  # activations
-TAPS = 3  # taps, and terms, are read in threes; shorter lists are padded
-WIDE = 4  # vectors that the vertical sum takes at once, which gives the processor independent work
+PIXELS, PRODUCTS, FILTER, CONTRACT = range(4)  # operations
+LINEAR, RECTIFIER, ERF, GELU, HERMITE = range(5)  # activations
+TAPS = 3  # of a direct filter, along each axis; terms are made in threes too
+TWIN = 2  # columns that are made together, which gives the processor independent work
+WIDE = 4  # vectors that the vertical sum takes at once, for the same reason
+SUMMARIES = 2  # numbers that a profile keeps of each variance
+COEFFICIENTS = 16  # of each factor's polynomial, on one piece
 
 
 def _record(integers: str, reals: str = "") -> np.dtype:
@@ -21,23 +26,37 @@ def _record(integers: str, reals: str = "") -> np.dtype:
 
 
 # A `direct` node has at most 3 x 3 taps of one `weight`. It skips the buffer and reads each row's three sources, so
-# that loads overlap with arithmetic; its padding is the zero that stands before every row.
+# that loads overlap with arithmetic; its padding is the zero that stands before every row. Any other sums its source's
+# rows by `classes`. With more than one weight, it mixes those sums into `terms`, by the matrix at `weights`.
 # `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin.
-NODE = _record(
-    "operation activation random has_shortcut direct terms column_size spans", "weight bias shortcut_gain kink"
-)
-# A pair (y, y'). `left` and `right` place y and y' in a profile; `taps` to `taps_end` index `row_taps`.
-ROW = _record("address shortcut_address left right taps taps_end weights source_a source_b source_c")
+_FILTERING = "operation activation random has_shortcut direct classes terms weights column_size spans"
+# A position whose summaries lie at `summaries` + SUMMARIES n has its `factor_count` factors at `factors` + that many n.
+# `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes`.
+_EXPANDING = "summaries factors factor_count pieces pieces_end sizes"
+# In reverse, a `replayed` node is first made again. If `gradient` is not 0, the adjoints of the node's bias and then of
+# its weights are added up there.
+_REVERSING = "replayed gradient"
+NODE = _record(f"{_FILTERING} {_EXPANDING} {_REVERSING}", "weight bias shortcut_gain kink at_zero")
+# A pair (y, y'). `left` and `right` place y and y' in a profile. From `bounds` on, `tap_bounds` cuts `row_taps` into
+# the row's classes.
+ROW = _record("address shortcut_address left right bounds source_a source_b source_c")
 # A node's share of a group of columns: where it starts in `columns` and in a row, and the source's range that it reads.
 SPAN = _record("columns count start source_start source_count")
 # A node's share of a group of rows.
 BLOCK = _record("node rows rows_end")
-# One group of rows passing through a run of nodes, a group of columns at a time.
-PASS = _record("blocks blocks_end column_groups")
+# One group of rows passing through a run of nodes, a group of columns at a time. The reverse pass starts by making the
+# checkpoints, which are the tables that it cannot replay, and for that it runs only the passes that are `wanted`.
+PASS = _record("blocks blocks_end column_groups wanted")
+# A range of standard deviations, and its factors that are not zero, in `factor_places` and `factor_coefficients`.
+PIECE = _record("factors factors_end", "lower upper")
 
 # An entry of `columns` describes a pair (x, x'): its places in the two profiles and in the shortcut's row, whether
 # its taps are the last entry's moved on by one, and then its taps: in the buffer, or in the source's row if `direct`.
 LEFT, RIGHT, SHORTCUT, SLIDES, FIRST_TAP = range(5)
+
+# The factors of a Hermite series. The odd degrees follow these three and the even ones follow those, each from the
+# highest to the lowest. At `sizes` is the room that each of the two has.
+MEAN, ODD_COUNT, EVEN_COUNT, FIRST_DEGREE = range(4)
 
 
 class Program(NamedTuple):
@@ -46,12 +65,29 @@ class Program(NamedTuple):
     nodes: np.ndarray
     spans: np.ndarray
     rows: np.ndarray
+    tap_bounds: np.ndarray
     row_taps: np.ndarray
-    row_weights: np.ndarray
     columns: np.ndarray
+    weights: np.ndarray
     contraction_weights: np.ndarray  # always float64
+    pieces: np.ndarray
+    factor_places: np.ndarray
+    factor_coefficients: np.ndarray
+    sizes: np.ndarray
     results: np.ndarray  # addresses of the kernel's entries
     channels: int
     positions: int  # of the input
+    sums: int
+    class_sums: int
     buffer: int
     tangent: int  # 0 for the NNGP
+    records_variances: bool
+
+
+class Products(NamedTuple):
+    """The inputs' products from BLAS. That of left image i at p and right image j at p' is at the sum of the steps."""
+
+    values: np.ndarray
+    per_left_position: int
+    per_left_image: int
+    per_right_position: int  # and 1 per right image

@@ -1,22 +1,42 @@
-"""What the fused engine takes. All else is refused by name, and runs on the reference engine."""
+"""What the fused engine takes, and by which routine. All else is refused by name, and runs on the reference engine."""
 
+import dataclasses
+import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, assert_never
 
+import numpy as np
+
 from widelimit.engines.fused import schema
+from widelimit.engines.fused.expanding.hermite import hermite_expansion
+from widelimit.engines.fused.expanding.pieces import Expansion
+from widelimit.engines.fused.expanding.ranges import brightness, follow_bound
 from widelimit.engines.task import Task
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, Rectifier, ReLU
 from widelimit.model.activations.smooth import GELU, Erf
+from widelimit.model.gaussian import product_expectation
+from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, quadrature_error
+from widelimit.model.record import is_built_in
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
 
-MAX_SPATIAL_AXES = 2
+TOLERANCES = {"float64": 1e-11, "float32": 1e-7}  # of an expansion, relative to the root of E phi(a)^2 E phi(b)^2
+MARGIN = 1.02  # above the bound on the variances
+STEPS_PER_DOUBLING = 4  # of the grid on which bounds are rounded up, so that layers and calls share their expansions
+MOST_FACTOR_BYTES = 2**25  # of one image
+AGREEMENT = 1e-5  # between an activation's own formulas and its function
+
+
+class Obstacle(Exception):
+    """Why the fused engine cannot run a task."""
 
 
 class FusedActivation(NamedTuple):
     code: int  # of its routine in the machine
     cycles: int  # roughly, for one vector
     gain: float = 1.0  # a factor of its moment that moves into the weights before it
-    kink: float = 0.0  # a rectifier's strength: 0 for the identity, 1 for ReLU and 2 for |x|
+    kink: float = 1.0  # a rectifier's strength: 0 for the identity, 1 for ReLU and 2 for |x|
+    expansion: Expansion | None = None
 
 
 NO_ACTIVATION = FusedActivation(schema.LINEAR, cycles=0)
@@ -24,11 +44,11 @@ NO_ACTIVATION = FusedActivation(schema.LINEAR, cycles=0)
 
 def _rectifier(activation: Rectifier) -> FusedActivation:
     slope = activation.slope
-    return FusedActivation(schema.RECTIFIER, cycles=10, gain=(1 + slope**2) / 2, kink=(1 - slope) ** 2 / (1 + slope**2))
+    return FusedActivation(schema.RECTIFIER, cycles=8, gain=(1 + slope**2) / 2, kink=(1 - slope) ** 2 / (1 + slope**2))
 
 
-# By exact type, since a subclass may compute anything.
-FUSED_ACTIVATIONS: dict[type, Callable[[Any], FusedActivation]] = {
+# By exact type, since a subclass may compute anything. Every other activation is expanded.
+CLOSED_FORMS: dict[type, Callable[[Any], FusedActivation]] = {
     ReLU: _rectifier,
     LeakyReLU: _rectifier,
     Abs: _rectifier,
@@ -37,24 +57,98 @@ FUSED_ACTIVATIONS: dict[type, Callable[[Any], FusedActivation]] = {
 }
 
 
-def fused_obstacle(task: Task) -> str | None:
-    """Why the fused engine cannot run this task, or None if it can."""
-    axes = len(task.shape) - 1
-    if axes > MAX_SPATIAL_AXES:
-        return f"the images have {axes} spatial axes, and the fused engine takes at most {MAX_SPATIAL_AXES}"
-    return next(filter(None, (_obstacle_in(step, task) for step in walk(task.steps))), None)
+@np.errstate(all="ignore")
+def with_brightness(task: Task, *images: np.ndarray | None) -> Task:
+    """The task for these images. Their size matters only where an activation is expanded."""
+    if not _expanded_steps(task):
+        return task
+    largest = max(brightness(task.steps, each) for each in images if each is not None)
+    return dataclasses.replace(task, brightness=_on_grid(largest))
 
 
-def _obstacle_in(step: Step, task: Task) -> str | None:
+@np.errstate(all="ignore")
+def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
+    """The routine for each activation. Raises `Obstacle` if there is anything that the engine cannot run."""
+    routines = {}
+    for step in walk(task.steps):
+        _check_step(step, task)
+        if isinstance(step, Activate) and type(step.activation) in CLOSED_FORMS:
+            routines[step] = CLOSED_FORMS[type(step.activation)](step.activation)
+    if not (expanded := _expanded_steps(task)):
+        return routines
+
+    bounds: dict[Activate, float] = {}
+    follow_bound(task.steps, task.brightness, bounds)
+    found: dict[tuple[int, float], Expansion] = {}
+    size = 0
+    for step in expanded:
+        variance = _on_grid(MARGIN * bounds[step])
+        key = id(step.activation), variance
+        expansion = found[key] = found.get(key) or _expansion(step, variance, task)
+        routines[step] = FusedActivation(expansion.code, expansion.cycles, expansion=expansion)
+        size += expansion.factor_count * step.positions * task.itemsize
+        if size > MOST_FACTOR_BYTES:
+            raise Obstacle(f"by {step.path}, the expansions for one image need over {MOST_FACTOR_BYTES >> 20} MB")
+    return routines
+
+
+def _check_step(step: Step, task: Task) -> None:
     match step:
-        case Activate():
-            if type(step.activation) not in FUSED_ACTIVATIONS:
-                return f"{step.path} is {step.activation.name}, for which the fused engine has no routine"
         case Convolve():
             if step.tangent_share is not None and task.kind == "ntk":
-                return f"{step.path} is not in the NTK parameterisation, which alone the fused engine has"
-        case Average() | Add():
+                raise Obstacle(f"{step.path} is not in the NTK parameterisation, which alone the fused engine has")
+        case Activate() | Average() | Add():
             pass
         case _:
             assert_never(step)
+
+
+def _expanded_steps(task: Task) -> list[Activate]:
+    activated = (step for step in walk(task.steps) if isinstance(step, Activate))
+    return [step for step in activated if type(step.activation) not in CLOSED_FORMS]
+
+
+def _on_grid(bound: float) -> float:
+    if not 0 < bound < 1e300:
+        return bound
+    return 2 ** (math.ceil(STEPS_PER_DOUBLING * math.log2(bound)) / STEPS_PER_DOUBLING)
+
+
+def _expansion(step: Activate, variance: float, task: Task) -> Expansion:
+    activation = step.activation
+    if not variance or (variance < 2**-6 and activation(np.zeros(1))[0]):
+        variance = 2**-6  # on a shorter range, rounding in phi - phi(0) would show
+    if not is_built_in(activation) and (method := _contradicting_method(activation, variance, task.kind)):
+        raise Obstacle(f"{step.path} is {activation.name}, whose {method} does not follow from its function")
+    expand = _expanded_before if is_built_in(activation) else _expanded
+    expansion = expand(activation, math.sqrt(variance), TOLERANCES[task.dtype])
+    if expansion is None:
+        raise Obstacle(
+            f"{step.path} is {activation.name}, which is too sharp to expand at variances up to {variance:.2g}"
+        )
+    return expansion
+
+
+def _expanded(activation: Nonlinearity, deviation: float, tolerance: float) -> Expansion | None:
+    return hermite_expansion(activation, deviation, tolerance)
+
+
+_expanded_before = functools.lru_cache(maxsize=128)(_expanded)
+
+
+def _contradicting_method(activation: Nonlinearity, variance: float, kind: str) -> str | None:
+    """An expansion rests on the function alone, so a class's own formulas must say the same."""
+    v1 = np.full(2, min(variance, 1.0))
+    v2 = v1 / 2
+    k = v1 * [0.5, -0.3]
+    scale = activation.moment(v1, v1, v1)
+    if not by_quadrature(activation, "moment"):
+        apart = np.abs(activation.moment(k, v1, v2) - product_expectation(activation, k, v1, v2))
+        if not (apart <= AGREEMENT * scale).all() or quadrature_error(activation, variance) > AGREEMENT:
+            return "moment"
+    if kind == "ntk":
+        step = 1e-4 * v1
+        slope = (activation.moment(k + step, v1, v2) - activation.moment(k - step, v1, v2)) / (2 * step)
+        if not (np.abs(activation.slope_moment(k, v1, v2) - slope) <= AGREEMENT * scale / v1).all():
+            return "derivative"
     return None

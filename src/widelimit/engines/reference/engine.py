@@ -20,11 +20,11 @@ class ReferenceEngine:
     name = "reference"
     lanes = 1
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, reason: str = "it was asked for") -> None:
         self.task = task
-        self._ntk = task.kind == "ntk"
+        self.reason = reason
         footprints = costs.footprints(task)
-        self.work_per_pair = sum(each.touched for each in footprints) * (2 if self._ntk else 1)
+        self.work_per_pair = sum(each.touched for each in footprints) * (2 if task.kind == "ntk" else 1)
         self.seconds_per_pair = self.work_per_pair * costs.SECONDS_PER_ELEMENT
         side = max(1, math.isqrt(TILE_WORK * len(footprints) // self.work_per_pair))
         self.tile_shape = (side, side)
@@ -49,14 +49,16 @@ class ReferenceEngine:
     def tile(self, left: Batch, rows: slice, right: Batch, columns: slice, stop: np.ndarray) -> np.ndarray:
         same = left is right and np.equal.outer(range(rows.start, rows.stop), range(columns.start, columns.stop))
         task = self.task
-        return cross_kernel(task.steps, left.indexed(rows), right.indexed(columns), same, self._ntk, task.readout_steps)
+        return cross_kernel(
+            task.steps, left.indexed(rows), right.indexed(columns), same, task.kinds, task.readout_steps
+        )
 
     @np.errstate(all="ignore")
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         panel = self.prepare(images, threads)
         task = self.task
         parts = map(panel.indexed, slices(len(images), math.prod(self.tile_shape)))
-        return np.concatenate([paired_kernel(task.steps, x, x, True, self._ntk, task.readout_steps) for x in parts])
+        return np.concatenate([paired_kernel(task.steps, x, x, True, task.kinds, task.readout_steps) for x in parts])
 
 
 def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:

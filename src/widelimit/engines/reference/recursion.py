@@ -116,11 +116,17 @@ def with_variances(steps: Sequence[Step], x: Array) -> Batch:
 
 
 def paired_kernel(
-    steps: Sequence[Step], left: Batch, right: Batch, same: Array, ntk: bool, readouts: Sequence[Convolve] = ()
+    steps: Sequence[Step],
+    left: Batch,
+    right: Batch,
+    same: Array,
+    kinds: Sequence[str],
+    readouts: Sequence[Convolve] = (),
 ) -> Array:
     """The kernel of two batches whose leading axes broadcast, shaped (..., entries).
 
-    Each of the `readouts` takes the last step's place in turn.
+    The entries are those of each of the `kinds` in turn. Within a kind, each of the `readouts` takes the last step's
+    place in turn.
     """
     xp = namespace(left.pixels)
     pairs = Pairs(lambda step, _: (left.variances[step], right.variances[step]), same)
@@ -128,15 +134,22 @@ def paired_kernel(
     ends = [[step] for step in readouts] or [[]]
     keeps_positions = steps[-1].positions > 1
     full = any(needs_full(end, keeps_positions)[0] for end in ends)
-    start = input_kernels(left.pixels, right.pixels, ntk, needs_full(trunk, full)[0])
+    start = input_kernels(left.pixels, right.pixels, "ntk" in kinds, needs_full(trunk, full)[0])
     shared = propagate(trunk, start, full, pairs)
     results = [propagate(end, shared, keeps_positions, pairs) for end in ends]
-    values = xp.concat([result.ntk if ntk else result.nngp for result in results], axis=-1)
-    return xp.reshape(values, (*values.shape[:-2], -1)) if keeps_positions else values
+    values = [getattr(result, kind) for kind in kinds for result in results]
+    return xp.concat(
+        [xp.reshape(each, (*each.shape[:-2], -1)) if keeps_positions else each for each in values], axis=-1
+    )
 
 
 def cross_kernel(
-    steps: Sequence[Step], left: Batch, right: Batch, same: Array, ntk: bool, readouts: Sequence[Convolve] = ()
+    steps: Sequence[Step],
+    left: Batch,
+    right: Batch,
+    same: Array,
+    kinds: Sequence[str],
+    readouts: Sequence[Convolve] = (),
 ) -> Array:
     """Every image of `left` against every image of `right`, shaped (n1, n2, entries)."""
-    return paired_kernel(steps, left.indexed(slice(None), None), right.indexed(None), same, ntk, readouts)
+    return paired_kernel(steps, left.indexed(slice(None), None), right.indexed(None), same, kinds, readouts)

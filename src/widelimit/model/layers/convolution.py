@@ -60,7 +60,8 @@ class RandomLayer(Layer):
     def _prior(self, site: Site, window: Window) -> Prior:
         if self.correlation is not None:
             weight_var = site.value("weight_var", self.weight_var)
-            lengthscale = site.value("correlation.lengthscale", getattr(self.correlation, "lengthscale", 1.0))
+            name = self.correlation.scale_field
+            lengthscale = site.value(f"correlation.{name}", getattr(self.correlation, name, 1.0))
             return Stationary(window.size, weight_var, self.correlation, lengthscale)
         if len(self.covariance) != window.offsets:
             raise InputError(

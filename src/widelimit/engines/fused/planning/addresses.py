@@ -9,52 +9,64 @@ import numpy as np
 from widelimit.engines.fused.planning.layout import Layouts
 from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, Filter, Node, Pixels, is_activated
 from widelimit.engines.fused.planning.schedule import Schedule
-from widelimit.engines.fused.schema import TAPS, WIDE
+from widelimit.engines.fused.schema import SUMMARIES, TAPS, WIDE
 
 ZERO_ROW = 1  # in vectors; like every row, it has a zero before it
-SUMMARIES = 2  # numbers that a profile keeps of each variance
 
 
 def rounded_up(count: Any, unit: int) -> Any:
     return -(-count // unit) * unit
 
 
+def term_count(node: Filter) -> int:
+    return 1 if node.has_one_weight else rounded_up(node.weights.values.shape[HORIZONTAL], TAPS)
+
+
 class Profile:
-    """One image's pixels, and then the summaries of each activation's variances."""
+    """One image's pixels, the summaries of each activation's variances, and then any factors."""
 
     def __init__(self, nodes: Sequence[Node], image_shape: tuple[int, ...]) -> None:
-        self.starts: dict[Node, int] = {}
-        end = math.prod(image_shape)
+        from_blas = any(isinstance(node, Pixels) and node.from_blas for node in nodes)
+        self.pixels = 0 if from_blas else math.prod(image_shape)
+        self.summaries: dict[Node, int] = {}
+        self.factors: dict[Node, int] = {}
+        end = self.pixels
         for node in filter(is_activated, nodes):
-            self.starts[node] = end
+            self.summaries[node] = end
             end += SUMMARIES * math.prod(node.shape)
-        self.size = end + 1  # a filter without an activation reads two entries at the start, and drops them
+        self.adjoint_size = end  # factors follow from the variances, so they have no adjoints of their own
+        for node in nodes:
+            if expansion := node.activation.expansion:
+                self.factors[node] = end
+                end += expansion.factor_count * math.prod(node.shape)
+        self.size = max(end, 1)
 
     def places(self, node: Node, axis: int, positions: np.ndarray) -> np.ndarray:
         """One axis's share of where the node finds what it needs of those positions. The two shares add."""
-        if isinstance(node, Pixels):
-            stride = 1
-        elif is_activated(node):
-            stride = SUMMARIES
-        else:
-            stride = 0
+        stride = 1 if isinstance(node, Pixels) else SUMMARIES
         if axis == HORIZONTAL:
             return positions * stride
-        return self.starts.get(node, 0) + positions * stride * node.shape[HORIZONTAL]
+        return self.summaries.get(node, 0) + positions * stride * node.shape[HORIZONTAL]
 
 
 class Arena:
-    """The row of zeros, the buffer, and then the scheduled rows. Its attributes and results count scalars."""
+    """The row of zeros, the scratch areas, and then the scheduled rows. Its attributes and results count scalars."""
 
     def __init__(self, schedule: Schedule, rows: Layouts, columns: Layouts, lanes: int) -> None:
         self._schedule = schedule
         self._rows = rows
         self._columns = columns
         self._lanes = lanes
+        filters = [node for node in columns if isinstance(node, Filter)]
         widest = rounded_up(max(len(layout.pairs) for layout in columns.values()), WIDE)
-        most_terms = max((len(node.weights) for node in columns if isinstance(node, Filter)), default=1)
-        buffer = ZERO_ROW + widest + WIDE
-        self._first_row = buffer + widest * rounded_up(most_terms, TAPS) + 1
+        most_terms = max(map(term_count, filters), default=1)
+        most_classes = max((len(node.weights.values) for node in filters), default=1)
+        sums = ZERO_ROW + widest
+        class_sums = sums + widest
+        buffer = class_sums + most_classes * WIDE
+        self._first_row = buffer + most_terms * widest + 1
+        self.sums = sums * lanes
+        self.class_sums = class_sums * lanes
         self.buffer = buffer * lanes
         self.size = (self._first_row + schedule.size + WIDE) * lanes
 

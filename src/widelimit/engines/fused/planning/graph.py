@@ -1,30 +1,39 @@
-"""From steps to nodes. Activations and sums join the filter before them wherever they can."""
+"""From steps to nodes. Activations and sums join the filter before them wherever they can.
 
-from collections.abc import Sequence
+A tap or an offset whose weight is exactly 0 is left out, and with it all the work that only it would need.
+"""
+
+import dataclasses
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import TypeVar, assert_never
 
 import numpy as np
 
-from widelimit.engines.fused.planning.nodes import Contraction, Filter, Node, Pixels, is_activated
-from widelimit.engines.fused.scope import FUSED_ACTIVATIONS
+from widelimit.engines.fused.planning.inputs import InputRoute, input_route
+from widelimit.engines.fused.planning.nodes import Contraction, Filter, Node, Pixels, Taps, Weights, is_activated
+from widelimit.engines.fused.scope import FusedActivation
 from widelimit.engines.task import Task
 from widelimit.model.patches import Axis, Window
-from widelimit.model.prior import Explicit, Prior, Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets
+from widelimit.model.prior import Explicit, Stationary, lag_indices
+from widelimit.model.shapes import Shape
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step
 
 NewNode = TypeVar("NewNode", Filter, Contraction)
+Activations = Mapping[Activate, FusedActivation]
 FLOAT64 = np.empty(0)  # the kind of array in which priors give their weights
 
 
-def build_graph(task: Task) -> list[Node]:
+def build_graph(task: Task, activations: Activations, differentiated: Collection[Convolve] = ()) -> list[Node]:
     """Nodes in the order of evaluation. The last holds the kernel."""
-    height, width = (1, 1, *task.shape[1:])[-2:]
-    pixels = Pixels((height, width))
-    graph = _Graph(pixels)
+    route = input_route(task)
+    spatial = () if route is InputRoute.FLATTENED else task.shape[1:]
+    height, width = (window.outputs for window in _planar(Window.unchanging(spatial)))
+    pixels = Pixels((height, width), share=1 / task.shape[0], from_blas=route is not InputRoute.LANES)
+    graph = _Graph(pixels, activations, differentiated)
     if task.readouts:
         features = graph.chain(task.steps[:-1], pixels)
-        sums = graph.contraction(features, [step.prior for step in task.readout_steps])
-        graph.copy(sums, bias=task.readout_steps[0].bias_var, random=True)
+        graph.copy(graph.contraction(features, task.readout_steps), task.readout_steps[0])
     else:
         graph.chain(task.steps, pixels)
     return graph.nodes
@@ -33,8 +42,10 @@ def build_graph(task: Task) -> list[Node]:
 class _Graph:
     """Each method appends nodes, and returns the one that holds its result."""
 
-    def __init__(self, pixels: Pixels) -> None:
+    def __init__(self, pixels: Pixels, activations: Activations, differentiated: Collection[Convolve]) -> None:
         self.nodes: list[Node] = [pixels]
+        self._activations = activations
+        self._differentiated = differentiated
 
     def chain(self, steps: Sequence[Step], start: Node) -> Node:
         node = start
@@ -46,7 +57,7 @@ class _Graph:
                     node = self.average(node, step.window)
                 case Activate():
                     node = self.open_filter(node, shared=start)
-                    node.activation = FUSED_ACTIVATIONS[type(step.activation)](step.activation)
+                    node.activation = self._activations[step]
                 case Add():
                     node = self.sum_of_branches(node, list(step.branches.values()))
                 case _:
@@ -71,72 +82,110 @@ class _Graph:
         return total
 
     def convolution(self, source: Node, step: Convolve) -> Node:
-        axes = _planar(step.window)
-        height, width = (axis.size for axis in axes)
-        prior = step.prior
-        terms = np.zeros(1, int)
-        if isinstance(prior, Stationary) and prior.independent:
-            weights = np.full((1, height), prior.weight_var / (height * width))
-        elif step.window.covers_input:
-            return self.copy(self.contraction(source, [prior]), step.bias_var, random=True)
-        elif isinstance(prior, Stationary):  # taps across that are equally far apart share their weights
-            weights = prior.by_lag(FLOAT64).reshape(height, width)[_lags(height)].T
-            terms = _lags(width)
+        if step.prior.independent:
+            is_flattened = math.prod(source.shape) < step.window.inputs  # then the input has summed the patch
+            taps = _aligned(Window(()) if is_flattened else step.window)
+            return self.add(Filter(source, taps, _weights(step, np.zeros((1, 1), int))))
+        if step.window.covers_input:
+            return self.copy(self.contraction(source, [step]), step)
+        vertical, horizontal = _planar(step.window)
+        if isinstance(step.prior, Stationary):  # taps that are equally far apart share their weights
+            classes = [lag_indices(window.size) for window in (vertical, horizontal)]
+            entries = np.arange(step.window.offsets).reshape(vertical.offsets, horizontal.offsets)
         else:
-            weights = _by_axis(prior, height, width).T
-            terms = np.arange(width**2)
-        return self.add(Filter(source, axes, weights, terms, mixes_offsets(step), step.bias_var, random=True))
+            classes = [np.arange(window.offsets**2) for window in (vertical, horizontal)]
+            entries = _by_axis(vertical.offsets, horizontal.offsets)
+        rows, columns = self._carrying_weight([step], entries)
+        taps = _paired(vertical, classes[0], rows), _paired(horizontal, classes[1], columns)
+        return self.add(Filter(source, taps, _weights(step, entries[np.ix_(rows, columns)]), mixes_offsets=True))
 
     def average(self, source: Node, window: Window) -> Node:
         share = 1 / window.offsets**2
         if window.covers_input:
-            return self.sums_by_lag(source, np.full((1, *source.shape), share))
-        axes = _planar(window)
-        return self.add(Filter(source, axes, np.full((1, axes[0].size ** 2), share), mixes_offsets=True))
+            rows, columns = (_one_pair_for_each_offset(part.size)[0] for part in _planar(window))
+            weights = Weights(np.full((1, len(rows), len(columns)), share))
+            return self.add(Contraction(self.plane_sums(source, window), weights, (rows, columns)))
+        vertical, horizontal = (_paired(part, np.zeros(part.offsets**2, int), [0]) for part in _planar(window))
+        return self.add(Filter(source, (vertical, horizontal), Weights(np.full((1, 1), share)), mixes_offsets=True))
 
-    def contraction(self, source: Node, priors: Sequence[Prior]) -> Node:
-        """The sum of Sigma[p, p'] source[p, p'] over the whole feature map, for each prior."""
+    def contraction(self, source: Node, steps: Sequence[Convolve]) -> Node:
+        """The sum of Sigma[p, p'] source[p, p'] over the whole feature map, for each step."""
         height, width = source.shape
-        if isinstance(priors[0], Explicit):
-            every_pair = np.arange(height**2), np.arange(width**2)
-            return self.add(Contraction(source, _by_axis(priors[0], height, width)[None], every_pair))
-        by_lag = [prior.by_lag(FLOAT64).reshape(height, width) for prior in priors if isinstance(prior, Stationary)]
-        return self.sums_by_lag(source, np.stack(by_lag))
+        window = steps[0].window
+        if isinstance(steps[0].prior, Explicit):
+            row_pairs = np.arange(height**2)
+            column_pairs = np.arange(width**2)
+            entries = _by_axis(height, width)
+        else:
+            source = self.plane_sums(source, window)
+            row_pairs, row_lags = _one_pair_for_each_offset(window.size[:-1])
+            column_pairs, column_lags = _one_pair_for_each_offset(window.size[-1:])
+            entries = row_lags[:, None] * width + column_lags
+        rows, columns = self._carrying_weight(steps, entries)
+        entries = entries[np.ix_(rows, columns)]
+        values = np.stack([_weights(step, entries).values for step in steps])
+        weights = Weights(values, steps[0], entries[None]) if len(steps) == 1 else Weights(values)
+        return self.add(Contraction(source, weights, (row_pairs[rows], column_pairs[columns])))
 
-    def sums_by_lag(self, source: Node, by_lag: np.ndarray) -> Node:
-        """Stationary weights need only each plane's sum: a filter as large as the map, read at pairs (0, d), (d, 0)."""
-        height, width = source.shape
-        axes = Axis(height, size=height, outputs=height), Axis(width, size=width, outputs=width)
-        plane_sums = self.add(Filter(source, axes, np.ones((1, height))))
-        rows, row_lags = _one_pair_for_each_offset(height)
-        columns, column_lags = _one_pair_for_each_offset(width)
-        return self.add(Contraction(plane_sums, by_lag[:, row_lags[:, None], column_lags], (rows, columns)))
+    def plane_sums(self, source: Node, covering: Window) -> Filter:
+        """All that stationary weights need: a filter as large as the map, to be read at one pair for each offset."""
+        sliding = Window(tuple(Axis(length, size=length, outputs=length) for length in covering.size))
+        return self.add(Filter(source, _aligned(sliding)))
 
-    def copy(self, source: Node, bias: float = 0.0, random: bool = False) -> Filter:
-        return self.add(Filter(source, _planar(Window.unchanging(source.shape)), bias=bias, random=random))
+    def copy(self, source: Node, step: Convolve | None = None) -> Filter:
+        """With the step's bias, and its share of the NTK."""
+        return self.add(Filter(source, _aligned(Window.unchanging(source.shape)), Weights(np.ones((1, 1)), step)))
 
     def add(self, node: NewNode) -> NewNode:
         self.nodes.append(node)
         return node
 
-
-def _planar(window: Window) -> tuple[Axis, Axis]:
-    """A signal is an image of one row, and a vector of features an image of one pixel."""
-    vertical, horizontal = (Axis(1, 1), Axis(1, 1), *window.axes)[-2:]
-    return vertical, horizontal
-
-
-def _lags(size: int) -> np.ndarray:
-    """|p - p'| for every pair of patch offsets."""
-    return np.abs(np.subtract.outer(np.arange(size), np.arange(size))).ravel()
-
-
-def _one_pair_for_each_offset(length: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs (0, d) and (d, 0), and each one's d."""
-    pairs = np.union1d(np.arange(length), np.arange(length) * length)
-    return pairs, np.add(*np.divmod(pairs, length))
+    def _carrying_weight(self, steps: Sequence[Convolve], entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rows and columns of `entries` that matter. A weight of 0 does, if its gradient need not be 0."""
+        matters = np.zeros(entries.shape, bool)
+        matters[0, 0] = True
+        for step in steps:
+            if isinstance(step.prior, Stationary):
+                matters |= dataclasses.replace(step.prior, weight_var=1.0).entries(FLOAT64)[entries] != 0
+            else:
+                matters |= (step.prior.entries(FLOAT64)[entries] != 0) | (step in self._differentiated)
+        return np.flatnonzero(matters.any(1)), np.flatnonzero(matters.any(0))
 
 
-def _by_axis(prior: Explicit, height: int, width: int) -> np.ndarray:
-    """Sigma with rows (py, py') and columns (px, px')."""
-    return prior.covariance.reshape(height, width, height, width).transpose(0, 2, 1, 3).reshape(height**2, width**2)
+def _weights(step: Convolve, entries: np.ndarray) -> Weights:
+    return Weights(step.prior.entries(FLOAT64)[entries], step, entries)
+
+
+def _planar(window: Window) -> tuple[Window, Window]:
+    """Its vertical and horizontal parts. A signal is an image of one row, and a vector of features one of one pixel."""
+    return Window(window.axes[:-1]), Window(window.axes[-1:])
+
+
+def _aligned(window: Window) -> tuple[Taps, Taps]:
+    vertical, horizontal = _planar(window)
+    return Taps.aligned(vertical), Taps.aligned(horizontal)
+
+
+def _paired(window: Window, classes: np.ndarray, kept: Sequence[int] | np.ndarray) -> Taps:
+    """Every pair of patch offsets whose class is among the `kept`, which are numbered afresh."""
+    classes = classes.ravel()
+    order = np.argsort(classes, kind="stable")
+    order = order[np.isin(classes[order], kept)]
+    first, second = np.divmod(order, window.offsets)
+    return Taps(window, first, second, np.searchsorted(kept, classes[order]))
+
+
+def _one_pair_for_each_offset(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that are (0, d) or (d, 0) along each axis, and the index of each one's lags d."""
+    first = second = np.zeros(1, int)
+    for length in shape:
+        offsets = np.arange(1 - length, length)
+        first = np.add.outer(first * length, np.maximum(-offsets, 0)).ravel()
+        second = np.add.outer(second * length, np.maximum(offsets, 0)).ravel()
+    return first * math.prod(shape) + second, first + second
+
+
+def _by_axis(height: int, width: int) -> np.ndarray:
+    """The indices of a whole Sigma's entries, with rows (py, py') and columns (px, px')."""
+    indices = np.arange((height * width) ** 2).reshape(height, width, height, width)
+    return indices.transpose(0, 2, 1, 3).reshape(height**2, width**2)

@@ -12,9 +12,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Node, diagonal_pairs, is_activated
-
-GROUP_COLUMNS = 128  # wide enough to repay a row's set-up, narrow enough for a few rows to stay in the nearest cache
+from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Contraction, Node, diagonal_pairs, is_activated
+from widelimit.engines.fused.schema import TWIN
 
 Run = Sequence[Node]
 Needs = dict[Node, np.ndarray]  # the pairs that each node must compute
@@ -32,10 +31,10 @@ class Layout:
         self.group_sizes = np.diff(self.bounds)
         self.group = np.repeat(np.arange(self.group_count), self.group_sizes)
         self.within_group = np.arange(len(self.pairs)) - self.bounds[self.group]
-        self._order = np.argsort(self.pairs)
+        self._order = np.argsort(self.pairs, kind="stable")
 
     def find(self, pairs: np.ndarray) -> np.ndarray:
-        """The index of each pair. PADDING stays as it is."""
+        """The first index of each pair. PADDING stays as it is."""
         found = self._order[np.searchsorted(self.pairs, pairs, sorter=self._order)]
         return np.where(pairs == PADDING, PADDING, found)
 
@@ -53,10 +52,10 @@ def split_into_runs(nodes: Sequence[Node]) -> list[list[Node]]:
     return runs
 
 
-def lay_out(runs: Sequence[Run], axis: int, wanted: np.ndarray, records_variances: bool) -> Layouts:
-    """`wanted` are the last node's pairs."""
+def lay_out(runs: Sequence[Run], axis: int, wanted: np.ndarray, records_variances: bool, group_size: int) -> Layouts:
+    """`wanted` are the last node's pairs. A group takes whole strands until it has about `group_size` pairs."""
     needs = _needs([node for run in runs for node in run], axis, wanted, records_variances)
-    return {node: layout for run in runs for node, layout in _lay_out_run(run, axis, needs).items()}
+    return {node: layout for run in runs for node, layout in _lay_out_run(run, axis, needs, group_size).items()}
 
 
 def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_variances: bool) -> Needs:
@@ -71,18 +70,28 @@ def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_varianc
     return needs
 
 
-def _lay_out_run(run: Run, axis: int, needs: Needs) -> Layouts:
+def _lay_out_run(run: Run, axis: int, needs: Needs, group_size: int) -> Layouts:
     offsets = _Offsets(run, axis)
     strands = _strands(run, axis, needs, offsets)
-    group_of_strand = _group_of_each_strand(run, axis, strands)
+    group_of_strand = _group_of_each_strand(run, axis, strands, group_size)
     layouts = {}
     for node in run:
         pairs = needs[node]
         groups = group_of_strand[strands[node]]
         order = np.lexsort((pairs, offsets.rank(node, pairs), groups))  # by group, then by offset, then by position
+        if axis != VERTICAL and not isinstance(node, Contraction):
+            order = _in_twins(order, groups)
         bounds = np.searchsorted(groups[order], np.arange(group_of_strand[-1] + 2))
         layouts[node] = Layout(pairs[order], bounds)
     return layouts
+
+
+def _in_twins(order: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Columns are made two at a time, so a group of an odd size repeats its last."""
+    sizes = np.bincount(groups)
+    repeats = np.ones_like(order)
+    repeats[np.cumsum(sizes)[sizes % TWIN > 0] - 1] = TWIN
+    return np.repeat(order, repeats)
 
 
 class _Offsets:
@@ -128,12 +137,10 @@ def _strands(run: Run, axis: int, needs: Needs, offsets: _Offsets) -> dict[Node,
     return {node: np.searchsorted(in_use, components[node]) for node in run}
 
 
-def _group_of_each_strand(run: Run, axis: int, strands: dict[Node, np.ndarray]) -> np.ndarray:
+def _group_of_each_strand(run: Run, axis: int, strands: dict[Node, np.ndarray], group_size: int) -> np.ndarray:
     count = 1 + max(each.max() for each in strands.values())
-    if axis == VERTICAL:
-        return np.arange(count)
-    if run[0].mixes_offsets:  # its vertical sum serves all columns at once
+    if axis != VERTICAL and run[0].mixes_offsets:  # its vertical sum serves all columns at once
         return np.zeros(count, int)
     widths = np.max([np.bincount(each, minlength=count) for each in strands.values()], axis=0)
     starts = np.cumsum(widths) - widths
-    return np.unique(starts // GROUP_COLUMNS, return_inverse=True)[1]
+    return np.unique(starts // group_size, return_inverse=True)[1]

@@ -1,5 +1,7 @@
 """The three kinds of node. Each makes a table of second moments, with a row for each pair (y, y') of vertical positions
 and a column for each pair (x, x') of horizontal ones. Along an axis, the pair (q, q') is numbered q * length + q'.
+
+The horizontal axis is the images' last. The vertical one is all the others together, so a volume needs nothing more.
 """
 
 from dataclasses import dataclass, field
@@ -9,8 +11,9 @@ import numpy as np
 
 from widelimit.engines.fused import schema
 from widelimit.engines.fused.scope import NO_ACTIVATION, FusedActivation
-from widelimit.model.patches import Axis
+from widelimit.model.patches import Window
 from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.model.steps import Convolve
 from widelimit.runtime import require_memory
 
 VERTICAL, HORIZONTAL = range(2)
@@ -19,12 +22,48 @@ PADDING = -1  # in the place of a pair that reads a zero
 Reads = list[tuple["Node", np.ndarray]]  # each node that is read, with a row of its pairs for each pair of the reader's
 
 
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """A node's weights, and where they come from, so that their adjoints find the way back."""
+
+    values: np.ndarray
+    step: Convolve | None = None
+    entries: np.ndarray | None = None  # each value's index in `step.prior.entries`; None if they are constants
+
+
+@dataclass(frozen=True, eq=False)
+class Taps:
+    """Along one axis, the pairs of patch offsets that a filter reads. Those of one class have the same weights."""
+
+    window: Window
+    first: np.ndarray
+    second: np.ndarray
+    classes: np.ndarray  # ascending
+
+    @classmethod
+    def aligned(cls, window: Window) -> "Taps":
+        """Each offset with itself, as for independent weights."""
+        offsets = np.arange(window.offsets)
+        return cls(window, offsets, offsets, np.zeros_like(offsets))
+
+    def read_by(self, pairs: np.ndarray) -> np.ndarray:
+        """The source's pairs that each of `pairs` reads, or PADDING."""
+        require_memory(50 * len(pairs) * len(self.first), "the plan of this kernel", SMALLER_IMAGES)
+        length = self.window.inputs
+        left, right = np.divmod(pairs[:, None], self.window.outputs)
+        first = self.window.patches[self.first, left]
+        second = self.window.patches[self.second, right]
+        return np.where((first == length) | (second == length), PADDING, first * length + second)
+
+
 @final
 @dataclass(eq=False)
 class Pixels:
-    """The mean over channels of the products of two images' pixels."""
+    """The sum over channels of the products of two images' pixels, times `share`."""
 
     shape: tuple[int, int]
+    share: float
+    from_blas: bool
     inputs = ()
     mixes_offsets = False
     activation = NO_ACTIVATION
@@ -36,47 +75,43 @@ class Pixels:
 @final
 @dataclass(eq=False)
 class Filter:
-    """activation(bias + shortcut + the sum over taps t down and u across of weights[terms[u], t] source[t, u]).
-
-    A tap of an axis is a pair of patch offsets: every pair if the node mixes offsets, and otherwise the equal ones.
-    """
+    """activation(bias + shortcut + the sum over taps t down and u across of weights[class t, class u] source[t, u])."""
 
     source: "Node"
-    axes: tuple[Axis, Axis]
-    weights: np.ndarray = field(default_factory=lambda: np.ones((1, 1)))
-    terms: np.ndarray | int = 0
+    taps: tuple[Taps, Taps]
+    weights: Weights = field(default_factory=lambda: Weights(np.ones((1, 1))))
     mixes_offsets: bool = False
-    bias: float = 0.0
-    random: bool = False  # whether it has parameters, which add its output to the NTK
     shortcut: "Node | None" = None
     activation: FusedActivation = NO_ACTIVATION
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.axes[VERTICAL].outputs, self.axes[HORIZONTAL].outputs
+        return self.taps[VERTICAL].window.outputs, self.taps[HORIZONTAL].window.outputs
 
     @property
     def inputs(self) -> tuple["Node", ...]:
         return (self.source, self.shortcut) if self.shortcut else (self.source,)
 
     @property
+    def is_random(self) -> bool:
+        """Whether it has parameters, which add its output to the NTK."""
+        return self.weights.step is not None
+
+    @property
+    def bias(self) -> float:
+        return self.weights.step.bias_var if self.weights.step else 0.0
+
+    @property
+    def has_one_weight(self) -> bool:
+        return self.weights.values.size == 1
+
+    @property
     def is_direct(self) -> bool:
         """Whether it has so few taps, of one weight, that the machine sums them without the buffer."""
-        return not self.mixes_offsets and all(axis.size <= schema.TAPS for axis in self.axes)
-
-    def taps(self, axis: int, pairs: np.ndarray) -> np.ndarray:
-        """The source's pairs that each of `pairs` reads, or PADDING."""
-        along = self.axes[axis]
-        count = along.size**2 if self.mixes_offsets else along.size
-        require_memory(50 * len(pairs) * count, "the plan of this kernel", SMALLER_IMAGES)
-        first, second = (along.sources().T[q] for q in np.divmod(pairs, along.outputs))
-        if self.mixes_offsets:
-            first = first[:, :, None]
-            second = second[:, None, :]
-        return np.where((first < 0) | (second < 0), PADDING, first * along.length + second).reshape(len(pairs), -1)
+        return not self.mixes_offsets and all(len(taps.first) <= schema.TAPS for taps in self.taps)
 
     def reads(self, axis: int, pairs: np.ndarray) -> Reads:
-        found: Reads = [(self.source, self.taps(axis, pairs))]
+        found: Reads = [(self.source, self.taps[axis].read_by(pairs))]
         if self.shortcut:
             found.append((self.shortcut, pairs[:, None]))
         return found
@@ -88,14 +123,14 @@ class Contraction:
     """Weighted sums of the source's whole table, side by side in one row."""
 
     source: "Node"
-    weights: np.ndarray  # (sums, rows, columns)
+    weights: Weights  # (sums, rows, columns)
     pairs: tuple[np.ndarray, np.ndarray]  # of the source, that those rows and columns stand for
     mixes_offsets = True
     activation = NO_ACTIVATION
 
     @property
     def shape(self) -> tuple[int, int]:
-        return 1, len(self.weights)
+        return 1, len(self.weights.values)
 
     @property
     def inputs(self) -> tuple["Node", ...]:

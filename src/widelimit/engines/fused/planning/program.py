@@ -2,21 +2,27 @@
 
 import enum
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from widelimit.engines.fused.planning.addresses import Arena, Profile
-from widelimit.engines.fused.planning.costs import node_cycles
+from widelimit.engines.fused.planning.costs import NTK_FACTOR, REVERSE_FACTOR, node_cycles
 from widelimit.engines.fused.planning.layout import lay_out, split_into_runs
 from widelimit.engines.fused.planning.nodes import HORIZONTAL, VERTICAL, Node, diagonal_pairs, is_activated
+from widelimit.engines.fused.planning.replay import plan_replay
 from widelimit.engines.fused.planning.schedule import make_schedule
-from widelimit.engines.fused.planning.writer import ProgramWriter
+from widelimit.engines.fused.planning.writer import GradientSlots, ProgramWriter
 from widelimit.engines.fused.schema import Program
 from widelimit.engines.task import Task
 from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.model.steps import Convolve
 from widelimit.runtime import require_memory
+
+# Wide enough to repay a row's set-up, and narrow enough for a few rows to stay in the nearest cache.
+GROUP_COLUMNS = 128
+REVERSE_GROUP_COLUMNS = 64  # there every node of a run keeps its group, and an adjoint too
 
 
 class Purpose(enum.Enum):
@@ -30,9 +36,14 @@ class Plan:
     program: Program
     arena_size: int  # in scalars
     cycles: float  # for one vector
+    gradient_slots: list[GradientSlots]
+    gradient_size: int
 
 
-def make_plan(nodes: Sequence[Node], task: Task, purpose: Purpose, lanes: int) -> Plan:
+def make_plan(
+    nodes: Sequence[Node], task: Task, purpose: Purpose, lanes: int, differentiated: Collection[Convolve] | None = None
+) -> Plan:
+    """With `differentiated`, the steps whose weights and bias want gradients, the plan is for the reverse pass."""
     profile = Profile(nodes, task.shape)
     if purpose is Purpose.VARIANCES:
         nodes = nodes[: max(index for index, node in enumerate(nodes) if is_activated(node)) + 1]
@@ -44,29 +55,38 @@ def make_plan(nodes: Sequence[Node], task: Task, purpose: Purpose, lanes: int) -
     wanted = [np.arange(length**2) if wants_every_pair else diagonal_pairs(length) for length in last.shape]
 
     runs = split_into_runs(nodes)
-    records_variances = purpose is not Purpose.PAIRS
-    rows = lay_out(runs, VERTICAL, wanted[VERTICAL], records_variances)
-    columns = lay_out(runs, HORIZONTAL, wanted[HORIZONTAL], records_variances)
-    schedule = make_schedule(runs, rows, columns)
+    replay = None if differentiated is None else plan_replay(runs, differentiated)
+    needs_variances = purpose is not Purpose.PAIRS
+    rows = lay_out(runs, VERTICAL, wanted[VERTICAL], needs_variances, group_size=1)
+    group_size = REVERSE_GROUP_COLUMNS if replay else GROUP_COLUMNS
+    columns = lay_out(runs, HORIZONTAL, wanted[HORIZONTAL], needs_variances, group_size)
+    schedule = make_schedule(runs, rows, columns, replay)
     arena = Arena(schedule, rows, columns, lanes)
 
-    writer = ProgramWriter(rows, columns, arena, profile, lanes)
+    writer = ProgramWriter(rows, columns, arena, profile, lanes, replay)
     for node in nodes:
         writer.write_node(node)
+    checkpointed = [index for index, run in enumerate(runs) if replay and replay.checkpoints.intersection(run)]
     for run, group in schedule.passes:
-        writer.write_pass(runs[run], group)
-    results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, last, wants_every_pair)
+        writer.write_pass(runs[run], group, wanted=not replay or run <= max(checkpointed, default=-1))
     tangent = arena.size if task.kind == "ntk" else 0
+    results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, last, wants_every_pair)
     program = Program(
         **writer.finished_arrays(task.dtype),
-        results=results.astype(np.int64).ravel(),
+        results=np.add.outer([tangent if kind == "ntk" else 0 for kind in task.kinds], results)
+        .astype(np.int64)
+        .ravel(),
         channels=task.shape[0],
         positions=math.prod(task.shape[1:]),
+        sums=arena.sums,
+        class_sums=arena.class_sums,
         buffer=arena.buffer,
         tangent=tangent,
+        records_variances=needs_variances and not replay,
     )
-    cycles = sum(node_cycles(node, written, task.shape[0], lanes) for node, written in writer.written.items())
-    return Plan(program, arena.size + tangent, cycles)
+    cycles = sum(node_cycles(node, written, task, lanes) for node, written in writer.written.items())
+    cycles *= (NTK_FACTOR if tangent else 1) * (REVERSE_FACTOR if replay else 1)
+    return Plan(program, arena.size + tangent, cycles, writer.gradient_slots, writer.gradient_size)
 
 
 def _result_addresses(arena: Arena, node: Node, every_pair: bool) -> np.ndarray:

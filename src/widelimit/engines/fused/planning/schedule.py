@@ -1,4 +1,8 @@
-"""In what order groups of rows pass through the runs, and where in the arena each row lives meanwhile."""
+"""In what order groups of rows pass through the runs, and where in the arena each row lives meanwhile.
+
+The reverse pass takes the same passes backwards. A row's adjoint then lives just as long as the row did, so it can have
+the same address in a second arena.
+"""
 
 import itertools
 from collections import Counter, defaultdict
@@ -9,6 +13,7 @@ import numpy as np
 
 from widelimit.engines.fused.planning.layout import Layouts, Run
 from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Node
+from widelimit.engines.fused.planning.replay import Replay
 
 Pass = tuple[int, int]  # a run and a group of its rows
 Block = tuple[Node, int]  # a node and a group of its rows
@@ -23,8 +28,8 @@ class Schedule(NamedTuple):
     size: int
 
 
-def make_schedule(runs: Sequence[Run], rows: Layouts, columns: Layouts) -> Schedule:
-    scheduler = _Scheduler(runs, rows, columns)
+def make_schedule(runs: Sequence[Run], rows: Layouts, columns: Layouts, replay: Replay | None) -> Schedule:
+    scheduler = _Scheduler(runs, rows, columns, replay)
     run_after_run = list(scheduler.reads)
     # Work on demand keeps a few rows of every run, and run after run keeps one whole table: either may be smaller.
     options = [scheduler.placed(order) for order in (scheduler.on_demand(), run_after_run)]
@@ -37,7 +42,9 @@ def _room_for(width: int) -> int:
 
 
 class _Scheduler:
-    def __init__(self, runs: Sequence[Run], rows: Layouts, columns: Layouts) -> None:
+    def __init__(self, runs: Sequence[Run], rows: Layouts, columns: Layouts, replay: Replay | None) -> None:
+        self._kept = replay.replayed | replay.checkpoints if replay else set()  # in place until they go in reverse
+        self._checkpoints = replay.checkpoints if replay else set()
         self._runs = runs
         self._rows = rows
         self._columns = columns
@@ -103,7 +110,7 @@ class _Scheduler:
                 taken = {slots[other] for other in alive}
                 slots[node] = next(slot for slot in itertools.count() if slot not in taken)
                 alive.append(node)
-            alive = [other for other in alive if last_reader.get(other, node) is not node]
+            alive = [other for other in alive if other in self._kept or last_reader.get(other, node) is not node]
         return slots
 
     def placed(self, order: list[Pass]) -> Schedule:
@@ -118,7 +125,7 @@ class _Scheduler:
                     addresses[node][row] = heap.take(width)
             for block in self.reads[index, group]:
                 readers_left[block] -= 1
-                if not readers_left[block]:
+                if not readers_left[block] and block[0] not in self._checkpoints:
                     for row in reversed(self._rows_of(*block)):
                         heap.free(int(addresses[block[0]][row]))
         return Schedule(order, self._local_addresses | addresses, self._stored, heap.end)

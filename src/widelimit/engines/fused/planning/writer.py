@@ -6,9 +6,11 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from widelimit.engines.fused import schema
-from widelimit.engines.fused.planning.addresses import Arena, Profile, rounded_up
+from widelimit.engines.fused.expanding.pieces import Expansion
+from widelimit.engines.fused.planning.addresses import Arena, Profile, rounded_up, term_count
 from widelimit.engines.fused.planning.layout import Layouts, Run
 from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, VERTICAL, Contraction, Filter, Node, Pixels
+from widelimit.engines.fused.planning.replay import Replay
 
 
 class WrittenNode(NamedTuple):
@@ -16,33 +18,49 @@ class WrittenNode(NamedTuple):
 
     number: int  # in `nodes`
     first_row: int  # in `rows`
-    record: np.ndarray
     rows: np.ndarray
     spans: np.ndarray
+    vertical_taps: int  # of all its rows
+
+
+class GradientSlots(NamedTuple):
+    """Where the reverse pass adds up the adjoints of one node's numbers."""
+
+    node: Filter | Contraction
+    bias: int
+    weights: np.ndarray  # in the shape of the node's
 
 
 class ProgramWriter:
-    def __init__(self, rows: Layouts, columns: Layouts, arena: Arena, profile: Profile, lanes: int) -> None:
+    def __init__(
+        self, rows: Layouts, columns: Layouts, arena: Arena, profile: Profile, lanes: int, replay: Replay | None
+    ) -> None:
         self._rows = rows
         self._columns = columns
         self._arena = arena
         self._profile = profile
         self._lanes = lanes
+        self._replay = replay or Replay(set(), set(), set())
         self._parts: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self._lengths: defaultdict[str, int] = defaultdict(int)
+        self._expansions: dict[Expansion, tuple[int, int]] = {}  # where each one's pieces and sizes begin
         self.written: dict[Node, WrittenNode] = {}
+        self.gradient_slots: list[GradientSlots] = []
+        self.gradient_size = 1  # as 0 stands for no gradient
 
     def write_node(self, node: Node) -> None:
         record = np.zeros(1, schema.NODE)
         rows = self._new_rows(node)
         spans = self._new_spans(node)
         columns = self._new_columns(node)
+        taps_before = self._lengths["row_taps"]
         match node:
             case Pixels():
-                record["operation"] = schema.PIXELS
+                record["operation"] = schema.PRODUCTS if node.from_blas else schema.PIXELS
+                record["weight"] = node.share
             case Contraction():
                 record["operation"] = schema.CONTRACT
-                self._fill_contraction(node, rows, spans)
+                self._fill_contraction(node, record, rows, spans)
             case Filter():
                 self._fill_filter(node, record, rows, columns)
                 if node.is_direct:
@@ -57,31 +75,42 @@ class ProgramWriter:
         spans["columns"] = self._append("columns", columns) + self._columns[node].bounds[:-1] * column_size
         record["column_size"] = column_size
         record["spans"] = self._append("spans", spans)
-        self.written[node] = WrittenNode(self._append("nodes", record), self._append("rows", rows), record, rows, spans)
+        record["replayed"] = node in self._replay.replayed
+        taps = self._lengths["row_taps"] - taps_before
+        self.written[node] = WrittenNode(self._append("nodes", record), self._append("rows", rows), rows, spans, taps)
 
-    def write_pass(self, run: Run, group: int) -> None:
+    def write_pass(self, run: Run, group: int, wanted: bool) -> None:
         blocks = []
         for node in run:
             written = self.written[node]
             start, end = written.first_row + self._rows[node].bounds[group : group + 2]
             blocks.append((written.number, start, end))
         first = self._append("blocks", np.array(blocks, schema.BLOCK))
-        self._append("passes", np.array([(first, first + len(run), self._columns[run[0]].group_count)], schema.PASS))
+        column_groups = self._columns[run[0]].group_count
+        self._append("passes", np.array([(first, first + len(run), column_groups, wanted)], schema.PASS))
 
     @np.errstate(over="ignore")
-    def finished_arrays(self, dtype: str) -> dict[str, np.ndarray]:
+    def finished_arrays(self, dtype: str) -> dict[str, Any]:
         types: dict[str, Any] = {
             "passes": schema.PASS,
             "blocks": schema.BLOCK,
             "nodes": schema.NODE,
             "spans": schema.SPAN,
             "rows": schema.ROW,
+            "tap_bounds": np.int64,
             "row_taps": np.int64,
-            "row_weights": dtype,
             "columns": np.int64,
+            "weights": dtype,
             "contraction_weights": np.float64,
+            "pieces": schema.PIECE,
+            "factor_places": np.int64,
+            "factor_coefficients": dtype,
+            "sizes": np.int64,
         }
-        return {name: np.concatenate(self._parts.pop(name, [[]])).astype(kind) for name, kind in types.items()}
+        return {
+            name: np.concatenate(self._parts.pop(name, [np.zeros(0, kind)])).astype(kind)
+            for name, kind in types.items()
+        }
 
     def _append(self, name: str, values: np.ndarray) -> int:
         """Add to one of the arrays, and return where the addition begins."""
@@ -118,15 +147,29 @@ class ProgramWriter:
         columns[:, schema.LEFT], columns[:, schema.RIGHT] = self._in_profiles(node, HORIZONTAL, pairs)
         return columns
 
+    def _reserve_gradient(self, node: Filter | Contraction, record: np.ndarray, places: np.ndarray, size: int) -> None:
+        """`places` says where each of the node's weights lies among the `size` that were written."""
+        if node in self._replay.differentiated:
+            record["gradient"] = self.gradient_size
+            self.gradient_slots.append(GradientSlots(node, self.gradient_size, self.gradient_size + 1 + places))
+            self.gradient_size += 1 + size
+
+    def _write_vertical_taps(self, addresses: np.ndarray, counts: np.ndarray) -> int:
+        """`counts` has the size of each class of each row. Returns where their bounds begin."""
+        return self._append("tap_bounds", self._append("row_taps", addresses) + np.cumsum(np.append(0, counts)))
+
     # A contraction reads whole rows of its source, with a weight for each entry.
 
-    def _fill_contraction(self, node: Contraction, rows: np.ndarray, spans: np.ndarray) -> None:
+    def _fill_contraction(self, node: Contraction, record: np.ndarray, rows: np.ndarray, spans: np.ndarray) -> None:
         source_width = len(self._columns[node.source].pairs)
-        weights = np.zeros((*node.weights.shape[:2], source_width))
-        weights[:, :, self._arena.places_in_row(node.source, node.pairs[HORIZONTAL]) // self._lanes] = node.weights
-        rows["weights"] = self._append("contraction_weights", weights)
-        rows["taps"] = self._append("row_taps", self._arena.row_addresses(node.source, node.pairs[VERTICAL]))
-        rows["taps_end"] = rows["taps"] + len(node.pairs[VERTICAL])
+        weights = np.zeros((*node.weights.values.shape[:2], source_width))
+        places = self._arena.places_in_row(node.source, node.pairs[HORIZONTAL]) // self._lanes
+        weights[:, :, places] = node.weights.values
+        record["weights"] = self._append("contraction_weights", weights)
+        row_starts = np.arange(0, weights.size, source_width).reshape(len(weights), -1, 1)
+        self._reserve_gradient(node, record, row_starts + places, weights.size)
+        addresses = self._arena.row_addresses(node.source, node.pairs[VERTICAL])
+        rows["bounds"] = self._write_vertical_taps(addresses, np.array(len(addresses)))
         spans["source_count"] = source_width * self._lanes
 
     # A filter. The activation's gain multiplies all that comes before it.
@@ -136,26 +179,54 @@ class ProgramWriter:
         record["operation"] = schema.FILTER
         record["activation"] = node.activation.code
         record["kink"] = node.activation.kink
-        record["random"] = node.random
+        record["random"] = node.is_random
         record["direct"] = node.is_direct
-        record["weight"] = node.weights.flat[0] * gain if node.is_direct else 1
-        record["terms"] = term_count(node)
         record["bias"] = node.bias * gain
+        self._fill_weights(node, record)
         if node.shortcut:
             record["has_shortcut"] = True
             record["shortcut_gain"] = gain
             rows["shortcut_address"] = self._arena.row_addresses(node.shortcut, self._rows[node].pairs)
             columns[:, schema.SHORTCUT] = self._arena.places_in_row(node.shortcut, self._columns[node].pairs)
+        if node.activation.expansion:
+            self._fill_expansion(node, node.activation.expansion, record)
+
+    def _fill_weights(self, node: Filter, record: np.ndarray) -> None:
+        classes, used_terms = node.weights.values.shape
+        terms = term_count(node)
+        weights = np.zeros((classes, terms))
+        weights[:, :used_terms] = node.weights.values * node.activation.gain
+        record["classes"] = classes
+        record["terms"] = terms
+        record["weight"] = weights.item() if node.has_one_weight else 1
+        record["weights"] = self._append("weights", weights)
+        self._reserve_gradient(node, record, np.arange(weights.size).reshape(-1, terms)[:, :used_terms], weights.size)
+
+    def _fill_expansion(self, node: Filter, expansion: Expansion, record: np.ndarray) -> None:
+        if expansion not in self._expansions:
+            pieces = []
+            for piece in expansion.pieces:
+                first = self._append("factor_places", piece.places)
+                self._append("factor_coefficients", piece.coefficients)
+                pieces.append((first, first + len(piece.places), piece.lower, piece.upper))
+            first_piece = self._append("pieces", np.array(pieces, schema.PIECE))
+            self._expansions[expansion] = first_piece, self._append("sizes", expansion.sizes)
+        record["pieces"], record["sizes"] = self._expansions[expansion]
+        record["pieces_end"] = record["pieces"] + len(expansion.pieces)
+        record["summaries"] = self._profile.summaries[node]
+        record["factors"] = self._profile.factors[node]
+        record["factor_count"] = expansion.factor_count
+        record["at_zero"] = expansion.at_zero
 
     # A direct filter reads three rows of its source, at three places each.
 
     def _fill_direct_rows(self, node: Filter, rows: np.ndarray) -> None:
-        taps = _in_threes(node.taps(VERTICAL, self._rows[node].pairs), PADDING)
+        taps = _in_threes(node.taps[VERTICAL].read_by(self._rows[node].pairs))
         rows["source_a"], rows["source_b"], rows["source_c"] = self._arena.row_addresses(node.source, taps).T
 
     def _with_direct_taps(self, node: Filter, columns: np.ndarray) -> np.ndarray:
         layout = self._columns[node]
-        places = self._arena.places_in_row(node.source, _in_threes(node.taps(HORIZONTAL, layout.pairs), PADDING))
+        places = self._arena.places_in_row(node.source, _in_threes(node.taps[HORIZONTAL].read_by(layout.pairs)))
         continues_the_last = (places[1:, :2] == places[:-1, 1:]).all(1)
         columns[1:, schema.SLIDES] = continues_the_last & (layout.within_group[1:] > 0)
         return np.column_stack([columns, places])
@@ -163,23 +234,17 @@ class ProgramWriter:
     # Any other filter sums rows of its source into the buffer, once for each term, and then reads that.
 
     def _fill_buffered_rows(self, node: Filter, rows: np.ndarray) -> None:
-        taps = _in_threes(node.taps(VERTICAL, self._rows[node].pairs), PADDING)
-        terms = term_count(node)
-        weights = np.zeros((taps.shape[1], terms))
-        weights[: node.weights.shape[1], : len(node.weights)] = node.weights.T * node.activation.gain
-        # Taps that read padding move to the end, where all but those that fill the last three are cut off.
-        order = np.argsort(taps == PADDING, axis=1, kind="stable")
-        counts = rounded_up(np.maximum((taps != PADDING).sum(1), 1), schema.TAPS)
-        is_kept = np.arange(taps.shape[1]) < counts[:, None]
-        starts = np.cumsum(counts) - counts
-        addresses = self._arena.row_addresses(node.source, np.take_along_axis(taps, order, 1)[is_kept])
-        rows["taps"] = self._append("row_taps", addresses) + starts
-        rows["taps_end"] = rows["taps"] + counts
-        rows["weights"] = self._append("row_weights", weights[order[is_kept]]) + starts * terms
+        taps = node.taps[VERTICAL]
+        read = taps.read_by(self._rows[node].pairs)
+        is_inside = read != PADDING
+        class_starts = np.flatnonzero(np.diff(taps.classes, prepend=-1))
+        counts = np.add.reduceat(is_inside.astype(int), class_starts, axis=1)
+        first = self._write_vertical_taps(self._arena.row_addresses(node.source, read[is_inside]), counts)
+        rows["bounds"] = first + np.arange(len(rows)) * len(class_starts)
 
     def _with_buffered_taps(self, node: Filter, columns: np.ndarray, spans: np.ndarray) -> np.ndarray:
         layout = self._columns[node]
-        places = self._arena.places_in_row(node.source, node.taps(HORIZONTAL, layout.pairs))
+        places = self._arena.places_in_row(node.source, node.taps[HORIZONTAL].read_by(layout.pairs))
         is_padding = places < 0
         # The buffer holds just the stretch of the source's row that a group reads.
         farthest = max(places.max(), 0)
@@ -190,15 +255,10 @@ class ProgramWriter:
         lengths = rounded_up(np.maximum(ends - starts, 0), schema.WIDE * self._lanes)
         spans["source_start"] = starts
         spans["source_count"] = lengths
-        term_starts = self._arena.buffer + node.terms * lengths[layout.group, None]
+        term_starts = self._arena.buffer + node.taps[HORIZONTAL].classes * lengths[layout.group, None]
         in_buffer = term_starts + places - starts[layout.group, None]
-        return np.column_stack([columns, _in_threes(np.where(is_padding, 0, in_buffer), 0)])  # address 0 holds a zero
+        return np.column_stack([columns, np.where(is_padding, 0, in_buffer)])  # address 0 holds a zero
 
 
-def term_count(node: Filter | Contraction) -> int:
-    return 1 if len(node.weights) == 1 else rounded_up(len(node.weights), schema.TAPS)
-
-
-def _in_threes(array: np.ndarray, filling: int) -> np.ndarray:
-    """Each row, filled to a multiple of three."""
-    return np.pad(array, ((0, 0), (0, -array.shape[1] % schema.TAPS)), constant_values=filling)
+def _in_threes(taps: np.ndarray) -> np.ndarray:
+    return np.pad(taps, ((0, 0), (0, schema.TAPS - taps.shape[1])), constant_values=PADDING)

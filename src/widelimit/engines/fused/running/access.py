@@ -1,29 +1,96 @@
 """What the routines of every kind of node share.
 
 `right` holds the profiles of a vector of images, lane by lane. `left` is the profile of one image that meets them all,
-or, as a 2-D array, `right` again: then each image meets itself, and its variances are recorded on the way.
+or, as a 2-D array, `right` again: then each image meets itself.
+
+Columns are made two at a time, as one *twin* vector. Their `places` in any array are a pair of indices.
 """
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import overload
 
-from widelimit.engines.fused.running.lanes import inlined, item, lanes_in, load, store
+from widelimit.engines.fused.running.lanes import (
+    Vector,
+    filled_like,
+    halves,
+    inlined,
+    item,
+    joined,
+    lanes_in,
+    load,
+    store,
+)
+from widelimit.engines.fused.schema import Program
 
 Array = np.ndarray
+Places = tuple[int, int]
 
 
-def left_value(left: Array, index: int) -> Any:
-    """A vector or a scalar, by the type of `left`. Exists in compiled code only."""
+class Settings(NamedTuple):
+    """What an activation reads of its node. It is read once, as the compiler cannot know that no store changes it."""
+
+    kink: float
+    at_zero: float
+    summaries: int
+    factors: int
+    factor_count: int
+    sizes: Array
+    first_size: int
+
+
+@inlined
+def settings_of(program: Program, node: Any) -> Settings:
+    return Settings(node.kink, node.at_zero, node.summaries, node.factors, node.factor_count, program.sizes, node.sizes)
+
+
+def left_value(left: Array, index: int) -> Vector:
+    """The same in every lane, or not, by the type of `left`. Exists in compiled code only."""
 
 
 @overload(left_value, jit_options={"forceinline": True, "_nrt": False}, strict=False)
 def _left_value_by_type(left: Any, index: Any) -> Callable:
     if left.ndim == 2:
         return lambda left, index: load(left, index * lanes_in(left))
-    return lambda left, index: item(left, index)
+    return lambda left, index: filled_like(load(left, 0), item(left, index))
+
+
+@inlined
+def twin_places(columns: Array, at: int, size: int, start: int) -> Places:
+    """From one field of two entries of `columns`."""
+    return start + item(columns, at), start + item(columns, at + size)
+
+
+@inlined
+def load_two(array: Array, places: Places, shift: int) -> Vector:
+    return joined(load(array, places[0] + shift), load(array, places[1] + shift))
+
+
+@inlined
+def left_two(left: Array, places: Places, shift: int) -> Vector:
+    return joined(left_value(left, places[0] + shift), left_value(left, places[1] + shift))
+
+
+@inlined
+def add_to(array: Array, index: int, value: Vector) -> None:
+    store(array, index, load(array, index) + value)
+
+
+@inlined
+def add_to_two(array: Array, places: Places, shift: int, twin: Vector) -> None:
+    """One after the other, as the places may be the same."""
+    first, second = halves(twin)
+    add_to(array, places[0] + shift, first)
+    add_to(array, places[1] + shift, second)
+
+
+@inlined
+def summaries(left: Array, right: Array, here: Places, there: Places) -> tuple:
+    """The size and the inverse of the left image's variance, and those of the right ones'."""
+    lanes = lanes_in(right)
+    return left_two(left, here, 0), left_two(left, here, 1), load_two(right, there, 0), load_two(right, there, lanes)
 
 
 @inlined

@@ -1,214 +1,200 @@
-"""A filter's rows: the vertical sum, the horizontal sum, and the activation. Nearly all time is spent here."""
+"""A filter's rows: from its sums, through the bias and the shortcut, to the activation. Most time is spent here."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from widelimit.engines.fused.running import moments
-from widelimit.engines.fused.running.access import Array, clear_margin, left_value
+from widelimit.engines.fused.running.access import Array, Settings, clear_margin, load_two, settings_of, twin_places
+from widelimit.engines.fused.running.activations import ROUTINES, relu_alone
+from widelimit.engines.fused.running.factors import record_factors
 from widelimit.engines.fused.running.lanes import (
-    Vector,
     fma,
+    halves,
     inlined,
     item,
     lanes_in,
     load,
-    load_wide,
+    load_twin,
     routine,
     store,
     zeros_like,
 )
-from widelimit.engines.fused.schema import FIRST_TAP, LEFT, LINEAR, RIGHT, SHORTCUT, SLIDES, TAPS, WIDE, Program
+from widelimit.engines.fused.running.moments import summarise
+from widelimit.engines.fused.running.sums import direct_sums, sources_of, sum_row
+from widelimit.engines.fused.schema import FIRST_TAP, LEFT, LINEAR, RECTIFIER, RIGHT, SHORTCUT, TAPS, TWIN, Program
+
+
+def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
+    """A routine for the commonest node, a direct filter and a rectifier, whose loads then overlap with its arithmetic.
+
+    It rounds exactly as `sum_row` and a finisher do.
+    """
+
+    @routine
+    def run(
+        rows: Array,
+        columns: Array,
+        node: Any,
+        settings: Settings,
+        span: Any,
+        arena: Array,
+        left: Array,
+        right: Array,
+        tangent: int,
+    ) -> None:
+        lanes = lanes_in(arena)
+        size = FIRST_TAP + TAPS
+        weight = node.weight
+        bias = node.bias
+        own_share = float(node.random)
+        zero = load(arena, 0)
+        for row in rows:
+            clear_margin(arena, row, tangent)
+            sources = sources_of(row, 0)
+            tangent_sources = sources_of(row, tangent)
+            row_left = row.left
+            row_right = row.right
+            first = row.address + span.start
+            at = span.columns
+            window = tangent_window = (zero, zero, zero)
+            for address in range(first, first + span.count * lanes, TWIN * lanes):
+                total, window = direct_sums(window, columns, at, arena, sources)
+                k = fma(total, weight, bias)
+                here = twin_places(columns, at + LEFT, size, row_left)
+                there = twin_places(columns, at + RIGHT, size, row_right)
+                moment, slope = activate(k, settings, left, right, here, there)
+                store(arena, address, moment)
+                if with_ntk:
+                    total, tangent_window = direct_sums(tangent_window, columns, at, arena, tangent_sources)
+                    store(arena, tangent + address, fma(total, weight, k * own_share) * slope)
+                at += TWIN * size
+
+    return run
+
+
+_direct_relu = _direct_filter(relu_alone, with_ntk=False)
+_direct_rectifier = _direct_filter(ROUTINES[RECTIFIER].alone, with_ntk=False)
+_direct_rectifier_with_ntk = _direct_filter(ROUTINES[RECTIFIER].with_slope, with_ntk=True)
 
 
 @inlined
-def _combine_rows(taps: Array, weights: Array, row: Any, arena: Array, start: int, count: int, buffer: int) -> None:
-    """The vertical sum: buffer = a weighted sum of rows of the source."""
-    step = WIDE * lanes_in(arena)
-    first = row.taps
-    for tap in range(first, row.taps_end, TAPS):
-        a = start + item(taps, tap)
-        b = start + item(taps, tap + 1)
-        c = start + item(taps, tap + 2)
-        at = row.weights + tap - first
-        wa = item(weights, at)
-        wb = item(weights, at + 1)
-        wc = item(weights, at + 2)
-        for j in range(0, count, step):
-            total = fma(load_wide(arena, c + j), wc, fma(load_wide(arena, b + j), wb, load_wide(arena, a + j) * wa))
-            store(arena, buffer + j, total if tap == first else total + load_wide(arena, buffer + j))
-
-
-@routine
-def _combine_rows_thrice(
-    taps: Array, weights: Array, row: Any, arena: Array, start: int, count: int, buffer: int, terms: int
-) -> None:
-    """The vertical sum for correlated weights: several weighted sums of the same rows, three at a time."""
-    first = row.taps
-    last = row.taps_end
-    first_weight = row.weights
-    for j in range(0, count, WIDE * lanes_in(arena)):
-        for term in range(0, terms, TAPS):
-            a = b = c = zeros_like(load_wide(arena, 0))
-            for tap in range(first, last):
-                value = load_wide(arena, start + item(taps, tap) + j)
-                at = first_weight + (tap - first) * terms + term
-                a = fma(value, item(weights, at), a)
-                b = fma(value, item(weights, at + 1), b)
-                c = fma(value, item(weights, at + 2), c)
-            store(arena, buffer + term * count + j, a)
-            store(arena, buffer + (term + 1) * count + j, b)
-            store(arena, buffer + (term + 2) * count + j, c)
-
-
-@inlined
-def _sum_of_three(arena: Array, shift: int, a: int, b: int, c: int) -> Vector:
-    return load(arena, shift + a) + load(arena, shift + b) + load(arena, shift + c)
-
-
-@inlined
-def _combine_columns(columns: Array, at: int, size: int, arena: Array, shift: int) -> Vector:
-    """The horizontal sum: the sum of one column's taps in the buffer."""
-    total = zeros_like(load(arena, 0))
-    tap = at + FIRST_TAP
-    while tap < at + size:
-        total = total + _sum_of_three(arena, shift, item(columns, tap), item(columns, tap + 1), item(columns, tap + 2))
-        tap += TAPS
-    return total
-
-
-@inlined
-def _slide(window: tuple, columns: Array, at: int, arena: Array, shift: int, sources: tuple) -> tuple:
-    """Both sums at once: the vertical sums at a column's three taps. Two are mostly those of the column before."""
-    _, first, second = window
-    if not item(columns, at + SLIDES):
-        first = _sum_of_three(arena, shift + item(columns, at + FIRST_TAP), *sources)
-        second = _sum_of_three(arena, shift + item(columns, at + FIRST_TAP + 1), *sources)
-    return first, second, _sum_of_three(arena, shift + item(columns, at + FIRST_TAP + 2), *sources)
+def before_activation(columns: Array, at: int, node: Any, row: Any, arena: Array, sums: int, tangent: int) -> tuple:
+    """The kernel and the tangent kernel of two columns, from their sums. Without an NTK, the second means nothing."""
+    k = fma(load_twin(arena, sums), node.weight, node.bias)
+    ntk = fma(load_twin(arena, tangent + sums), node.weight, k if node.random else zeros_like(k))
+    if node.has_shortcut:
+        shortcut = twin_places(columns, at + SHORTCUT, node.column_size, row.shortcut_address)
+        k = fma(load_two(arena, shortcut, 0), node.shortcut_gain, k)
+        ntk = fma(load_two(arena, shortcut, tangent), node.shortcut_gain, ntk)
+    return k, ntk
 
 
 def _finisher(activate: Callable, with_ntk: bool) -> Callable:
-    """A routine that completes one row: the horizontal sum, the bias, the shortcut and the activation.
+    """A routine that completes one row from its sums.
 
     One is compiled for each activation, with and without the NTK, so that the inner loop tests for neither.
     """
 
     @routine
     def finish(
-        columns: Array, node: Any, row: Any, span: Any, arena: Array, left: Array, right: Array, tangent: int
+        columns: Array,
+        node: Any,
+        settings: Settings,
+        row: Any,
+        span: Any,
+        arena: Array,
+        left: Array,
+        right: Array,
+        sums: int,
+        tangent: int,
     ) -> None:
-        # Fields are read once, since the compiler cannot know that the stores leave them alone.
         lanes = lanes_in(arena)
         size = node.column_size
-        at = span.columns
-        direct = node.direct
-        weight = node.weight
-        bias = node.bias
-        kink = node.kink
-        random = node.random
-        has_shortcut = node.has_shortcut
-        shortcut_gain = node.shortcut_gain
-        shortcut_address = row.shortcut_address
-        sources = row.source_a, row.source_b, row.source_c
-        row_left = row.left
-        row_right = row.right
         first = row.address + span.start
-        ntk = zero = zeros_like(load(arena, 0))
-        window = ntk_window = (zero, zero, zero)
-        for address in range(first, first + span.count * lanes, lanes):
-            if direct:
-                window = _slide(window, columns, at, arena, 0, sources)
-                k = window[0] + window[1] + window[2]
-                if with_ntk:
-                    ntk_window = _slide(ntk_window, columns, at, arena, tangent, sources)
-                    ntk = ntk_window[0] + ntk_window[1] + ntk_window[2]
-            else:
-                k = _combine_columns(columns, at, size, arena, 0)
-                if with_ntk:
-                    ntk = _combine_columns(columns, at, size, arena, tangent)
-            k = fma(k, weight, bias)
+        at = span.columns
+        for j in range(0, span.count * lanes, TWIN * lanes):
+            k, ntk = before_activation(columns, at, node, row, arena, sums + j, tangent)
+            here = twin_places(columns, at + LEFT, size, row.left)
+            there = twin_places(columns, at + RIGHT, size, row.right)
+            moment, slope = activate(k, settings, left, right, here, there)
+            store(arena, first + j, moment)
             if with_ntk:
-                ntk = fma(ntk, weight, k if random else zero)
-            if has_shortcut:
-                shortcut = shortcut_address + item(columns, at + SHORTCUT)
-                k = fma(load(arena, shortcut), shortcut_gain, k)
-                if with_ntk:
-                    ntk = fma(load(arena, tangent + shortcut), shortcut_gain, ntk)
-            here = row_left + item(columns, at + LEFT)
-            there = row_right + item(columns, at + RIGHT)
-            s2 = load(right, there)
-            i2 = load(right, there + lanes)
-            k, ntk = activate(k, ntk, left_value(left, here), left_value(left, here + 1), s2, i2, kink)
-            store(arena, address, k)
-            if with_ntk:
-                store(arena, tangent + address, ntk)
-            at += size
+                store(arena, tangent + first + j, ntk * slope)
+            at += TWIN * size
 
     return finish
 
 
-_FINISHERS = {
-    code: (_finisher(plain, with_ntk=False), _finisher(both, with_ntk=True))
-    for code, (plain, both) in moments.ROUTINES.items()
-}
-_finish_without_activation = _FINISHERS[LINEAR][0]
-
-
-def _chooser(codes: list[int]) -> Callable:
-    """A routine that calls the finisher of the node's activation: a chain of `if`, with a link for each code."""
-    plain, with_ntk = _FINISHERS[codes[0]]
-    code = codes[0]
-    others = _chooser(codes[1:]) if codes[1:] else plain  # past the last, since `scope` admits no other code
+def chooser(routines: Mapping[int, tuple[Callable, Callable]]) -> Callable:
+    """A routine that calls one of two for a code, without the NTK or with it: a chain of `if`, with a link for each."""
+    (code, (plain, with_ntk)), *rest = routines.items()
+    others = chooser(dict(rest)) if rest else _never
 
     @inlined
-    def finish(
-        columns: Array, node: Any, row: Any, span: Any, arena: Array, left: Array, right: Array, tangent: int
-    ) -> None:
-        if node.activation != code:
-            others(columns, node, row, span, arena, left, right, tangent)
-        elif tangent:
-            with_ntk(columns, node, row, span, arena, left, right, tangent)
+    def choose(wanted: int, has_ntk: bool, arguments: tuple) -> None:
+        if wanted != code:
+            others(wanted, has_ntk, arguments)
+        elif has_ntk:
+            with_ntk(*arguments)
         else:
-            plain(columns, node, row, span, arena, left, right, tangent)
+            plain(*arguments)
 
-    return finish
-
-
-_finish = _chooser(list(_FINISHERS))
+    return choose
 
 
-@routine
-def _record_variances(columns: Array, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
+@inlined
+def _never(wanted: int, has_ntk: bool, arguments: tuple) -> None:
+    """Past the last code, since `scope` admits no other."""
+
+
+_finish = chooser(
+    {code: (_finisher(each.alone, False), _finisher(each.with_slope, True)) for code, each in ROUTINES.items()}
+)
+
+
+@inlined
+def is_on_diagonal(left_place: int, right_place: int, arena: Array) -> bool:
+    return left_place * lanes_in(arena) == right_place
+
+
+@inlined
+def _record_variances(program: Program, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
     """Pairs (y, y) and (x, x) come first in their groups, so each variance is known before any pair needs it."""
     lanes = lanes_in(arena)
-    for j in range(span.count):
+    columns = program.columns
+    for j in range(0, span.count, TWIN):
         at = span.columns + j * node.column_size
-        if item(columns, at + LEFT) * lanes == item(columns, at + RIGHT):
-            variance = load(arena, row.address + span.start + j * lanes)
-            size, inverse = moments.summarise(node.activation, variance, node.kink)
-            store(profiles, row.right + item(columns, at + RIGHT), size)
-            store(profiles, row.right + item(columns, at + RIGHT) + lanes, inverse)
+        variances = before_activation(columns, at, node, row, arena, program.sums + j * lanes, 0)[0]
+        for variance in halves(variances):
+            if is_on_diagonal(item(columns, at + LEFT), item(columns, at + RIGHT), arena):
+                place = row.right + item(columns, at + RIGHT)
+                size, inverse = summarise(node.activation, variance)
+                store(profiles, place, size)
+                store(profiles, place + lanes, inverse)
+                if node.factor_count:
+                    record_factors(program, node, place, arena, profiles)
+            at += node.column_size
 
 
-@routine
+@inlined
 def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
-    taps = program.row_taps
-    weights = program.row_weights
+    columns = program.columns
     tangent = program.tangent
-    for index in range(block.rows, block.rows_end):
-        row = program.rows[index]
+    settings = settings_of(program, node)
+    rows = program.rows[block.rows : block.rows_end]
+    if left.ndim == 1 and node.direct and node.activation == RECTIFIER and not node.has_shortcut:
+        if tangent:
+            _direct_rectifier_with_ntk(rows, columns, node, settings, span, arena, left, right, tangent)
+        elif node.kink == 1:
+            _direct_relu(rows, columns, node, settings, span, arena, left, right, tangent)
+        else:
+            _direct_rectifier(rows, columns, node, settings, span, arena, left, right, tangent)
+        return
+    for row in rows:
         clear_margin(arena, row, tangent)
-        if not node.direct:
-            for part in range(2 if tangent else 1):
-                start = part * tangent + span.source_start
-                buffer = part * tangent + program.buffer
-                if node.terms == 1:
-                    _combine_rows(taps, weights, row, arena, start, span.source_count, buffer)
-                else:
-                    _combine_rows_thrice(taps, weights, row, arena, start, span.source_count, buffer, node.terms)
-        meets_itself = left.ndim == 2  # see `access`
-        row_is_on_diagonal = row.left * lanes_in(arena) == row.right
-        if meets_itself and node.activation != LINEAR and row_is_on_diagonal:
-            # The variances are this row's own sums, so it is made twice: first without the activation that needs them.
-            _finish_without_activation(program.columns, node, row, span, arena, left, right, tangent)
-            _record_variances(program.columns, node, row, span, arena, right)
-        _finish(program.columns, node, row, span, arena, left, right, tangent)
+        for part in range(2 if tangent else 1):
+            sum_row(program, node, row, span, arena, part * tangent)
+        has_variances = node.activation != LINEAR and is_on_diagonal(row.left, row.right, arena)
+        if left.ndim == 2 and program.records_variances and has_variances:
+            _record_variances(program, node, row, span, arena, right)
+        arguments = columns, node, settings, row, span, arena, left, right, program.sums, tangent
+        _finish(node.activation, tangent != 0, arguments)

@@ -14,7 +14,7 @@ from numba import njit, types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from widelimit.engines.fused.schema import WIDE
+from widelimit.engines.fused.schema import TWIN, WIDE
 
 BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 
@@ -77,6 +77,7 @@ def _loader(result_of: Callable[[Any], Any]) -> Any:
 # Each reads a contiguous array at an index that counts scalars, and checks nothing.
 item = _loader(lambda array: array.dtype)
 load = _loader(_lanes_of)
+load_twin = _loader(lambda array: _lanes_of(array, TWIN))
 load_wide = _loader(lambda array: _lanes_of(array, WIDE))
 
 
@@ -95,6 +96,45 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 def lanes_in(_: Any, array: Any) -> Any:
     """The number of lanes for an array's precision, as a constant."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, _lanes_of(array).count)
+
+
+def _shuffled(builder: Any, first: Any, second: Any, indices: range) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(ir.IntType(32), len(indices)), [*indices]))
+
+
+@intrinsic
+def joined(_: Any, first: Any, second: Any) -> Any:
+    """Two vectors as one of twice the length. It costs nothing, as they stay in their registers."""
+    result = Lanes(first.dtype, 2 * first.count)
+    return result(first, second), lambda _, builder, __, values: _shuffled(
+        builder, values[0], values[1], range(result.count)
+    )
+
+
+@intrinsic
+def halves(_: Any, x: Any) -> Any:
+    half = x.count // 2
+    result = types.UniTuple(Lanes(x.dtype, half), 2)
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        parts = [_shuffled(builder, values[0], values[0], range(start, start + half)) for start in (0, half)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(x), emit
+
+
+@intrinsic
+def lane_sum(_: Any, x: Any) -> Any:
+    """Always in the same order."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        total = values[0]
+        while half := total.type.count // 2:
+            lower, upper = (_shuffled(builder, total, total, range(start, start + half)) for start in (0, half))
+            total = builder.fadd(lower, upper)
+        return builder.extract_element(total, ir.IntType(32)(0))
+
+    return x.dtype(x), emit
 
 
 @intrinsic
@@ -156,6 +196,8 @@ tiny = _unary(lambda _, x: _filled(x, np.finfo(f"float{_bits(x)}").tiny))
 zeros_like = _unary(lambda _, x: _filled(x, 0))
 copysign = _binary(_llvm("copysign"))
 maximum = _binary(lambda builder, x, y: _select(builder, x, y, x, y))  # y where either is NaN
+minimum = _binary(lambda builder, x, y: _select(builder, y, x, x, y))
+filled_like = _binary(lambda _, __, value: value)
 fma = intrinsic(lambda _, x, y, z: _emitter(_llvm("fmuladd"), x, y, z))
 if_greater = intrinsic(lambda _, x, y, then, otherwise: _emitter(_select, x, y, then, otherwise))
 
@@ -174,21 +216,25 @@ _overload_operator(operator.truediv, "fdiv")
 
 
 def polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
-    """A function that evaluates the polynomial of its argument's precision; coefficients start at the lowest power."""
+    """A function of x and a factor: the factor times the polynomial of x's precision. Coefficients start at x^0.
+
+    The factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would
+    load a true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
+    """
     multiply_add = _llvm("fmuladd")
 
-    def horner(builder: Any, coefficients: Sequence[float], x: Any) -> Any:
-        total = _filled(x, coefficients[-1])
+    def horner(builder: Any, coefficients: Sequence[Any], x: Any) -> Any:
+        total = coefficients[-1]
         for coefficient in coefficients[-2::-1]:
-            total = multiply_add(builder, total, x, _filled(x, coefficient))
+            total = multiply_add(builder, total, x, coefficient)
         return total
 
-    def build(builder: Any, x: Any) -> Any:
+    def build(builder: Any, x: Any, factor: Any) -> Any:
         # Even and odd powers form two chains, which halves the latency for one more product.
-        coefficients = double if _bits(x) == 64 else single
+        coefficients = [builder.fmul(factor, _filled(x, each)) for each in (double if _bits(x) == 64 else single)]
         square = builder.fmul(x, x)
         even = horner(builder, coefficients[::2], square)
         odd = horner(builder, coefficients[1::2], square)
         return multiply_add(builder, odd, x, even)
 
-    return _unary(build)
+    return _binary(build)

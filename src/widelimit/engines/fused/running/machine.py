@@ -1,46 +1,82 @@
-"""The loop that runs a program, its two simple kinds of node, and its entry points."""
+"""The loop that runs a program, its simple kinds of node, and its entry points."""
 
 from collections.abc import Callable
 from typing import Any
 
-from widelimit.engines.fused.running.access import Array, clear_margin, left_value
+import numpy as np
+
+from widelimit.engines.fused.running.access import Array, Places, clear_margin, left_two, load_two, twin_places
 from widelimit.engines.fused.running.caching import code_version, compiled_and_cached
 from widelimit.engines.fused.running.filters import run_filter
-from widelimit.engines.fused.running.lanes import fma, in_precision_of, item, lanes_in, load, routine, store, zeros_like
-from widelimit.engines.fused.schema import CONTRACT, LEFT, PIXELS, RIGHT, Program
+from widelimit.engines.fused.running.lanes import (
+    fma,
+    in_precision_of,
+    inlined,
+    item,
+    lanes_in,
+    load,
+    load_twin,
+    routine,
+    store,
+    zeros_like,
+)
+from widelimit.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Products, Program
 
 
-@routine
+@inlined
+def product_places(products: Products, start: int, here: Places, there: Places) -> Places:
+    """`start` is the place of the pair of images."""
+    lanes = lanes_in(products.values)
+    first = here[0] * products.per_left_position + there[0] // lanes * products.per_right_position
+    second = here[1] * products.per_left_position + there[1] // lanes * products.per_right_position
+    return start + first, start + second
+
+
+@inlined
 def _multiply_pixels(
-    program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array
+    program: Program,
+    node: Any,
+    block: Any,
+    span: Any,
+    arena: Array,
+    left: Array,
+    right: Array,
+    products: Products,
+    start: int,
 ) -> None:
     lanes = lanes_in(arena)
     columns = program.columns
     positions = program.positions
     tangent = program.tangent
-    share = 1.0 / program.channels
-    column_size = node.column_size
-    for index in range(block.rows, block.rows_end):
-        row = program.rows[index]
-        address = row.address + span.start
+    share = node.weight
+    size = node.column_size
+    from_blas = node.operation == PRODUCTS
+    zero = zeros_like(load_twin(arena, 0))
+    for row in program.rows[block.rows : block.rows_end]:
+        clear_margin(arena, row, tangent)
         row_left = row.left
         row_right = row.right
-        clear_margin(arena, row, tangent)
-        for j in range(span.count):
-            at = span.columns + j * column_size
-            here = row_left + item(columns, at + LEFT)
-            there = row_right + item(columns, at + RIGHT)
-            total = load(right, there) * left_value(left, here)
-            for channel in range(1, program.channels):
-                shift = channel * positions
-                total = fma(load(right, there + shift * lanes), left_value(left, here + shift), total)
-            store(arena, address + j * lanes, total * share)
+        first = row.address + span.start
+        at = span.columns
+        for address in range(first, first + span.count * lanes, TWIN * lanes):
+            here = twin_places(columns, at + LEFT, size, row_left)
+            there = twin_places(columns, at + RIGHT, size, row_right)
+            if from_blas:
+                total = load_two(products.values, product_places(products, start, here, there), 0)
+            else:
+                total = zero
+                shift = 0
+                while shift < program.channels * positions:
+                    total = fma(load_two(right, there, shift * lanes), left_two(left, here, shift), total)
+                    shift += positions
+            store(arena, address, total * share)
             if tangent:
-                store(arena, tangent + address + j * lanes, 0.0)
+                store(arena, tangent + address, zero)
+            at += TWIN * size
 
 
-@routine
-def _contract(program: Program, block: Any, span: Any, arena: Array) -> None:
+@inlined
+def _contract(program: Program, node: Any, block: Any, span: Any, arena: Array) -> None:
     """Weighted sums of a whole table. They are long, so they run in float64."""
     lanes = lanes_in(arena)
     row = program.rows[block.rows]
@@ -48,10 +84,10 @@ def _contract(program: Program, block: Any, span: Any, arena: Array) -> None:
     clear_margin(arena, row, program.tangent)
     for part in range(2 if program.tangent else 1):
         shift = part * program.tangent
-        at = row.weights
+        at = node.weights
         for output in range(span.count):
             total = zeros_like(in_precision_of(load(arena, 0), weights))
-            for tap in range(row.taps, row.taps_end):
+            for tap in range(item(program.tap_bounds, row.bounds), item(program.tap_bounds, row.bounds + 1)):
                 start = shift + item(program.row_taps, tap)
                 partial = zeros_like(total)
                 for address in range(start, start + span.source_count, lanes):
@@ -62,36 +98,64 @@ def _contract(program: Program, block: Any, span: Any, arena: Array) -> None:
 
 
 @routine
-def _run(program: Program, arena: Array, left: Array, right: Array, out: Array, stop: Array) -> None:
+def run_group(
+    program: Program,
+    each_pass: Any,
+    group: int,
+    replaying: bool,
+    arena: Array,
+    left: Array,
+    right: Array,
+    products: Products,
+    start: int,
+) -> None:
+    """One group of columns through one pass."""
+    for index in range(each_pass.blocks, each_pass.blocks_end):
+        block = program.blocks[index]
+        node = program.nodes[block.node]
+        span = program.spans[node.spans + group]
+        if replaying and not node.replayed:
+            continue
+        if node.operation == FILTER:
+            run_filter(program, node, block, span, arena, left, right)
+        elif node.operation == CONTRACT:
+            _contract(program, node, block, span, arena)
+        else:
+            _multiply_pixels(program, node, block, span, arena, left, right, products, start)
+
+
+@inlined
+def run(program: Program, arena: Array, left: Array, right: Array, products: Products, start: int, stop: Array) -> None:
     for each_pass in program.passes:
-        if stop[0]:
-            return
-        for group in range(each_pass.column_groups):
-            for index in range(each_pass.blocks, each_pass.blocks_end):
-                block = program.blocks[index]
-                node = program.nodes[block.node]
-                span = program.spans[node.spans + group]
-                if node.operation == PIXELS:
-                    _multiply_pixels(program, node, block, span, arena, left, right)
-                elif node.operation == CONTRACT:
-                    _contract(program, block, span, arena)
-                else:
-                    run_filter(program, node, block, span, arena, left, right)
+        if each_pass.wanted and not stop[0]:
+            for group in range(each_pass.column_groups):
+                run_group(program, each_pass, group, np.bool_(False), arena, left, right, products, start)
+
+
+@inlined
+def _copy_results(program: Program, arena: Array, out: Array) -> None:
     for entry in range(len(program.results)):
-        store(out, entry * lanes_in(arena), load(arena, program.tangent + program.results[entry]))
+        store(out, entry * lanes_in(arena), load(arena, program.results[entry]))
 
 
 def _entry_points(version: int) -> list[Callable]:
     # Numba's cache notices edits to this file alone, but it is keyed by what a closure holds.
-    def run_pairs(program: Program, arena: Array, lefts: Array, rights: Array, out: Array, stop: Array) -> int:
+    def run_pairs(
+        program: Program, arena: Array, lefts: Array, rights: Array, products: Products, out: Array, stop: Array
+    ) -> int:
         for j in range(len(rights)):
             for i in range(len(lefts)):
-                _run(program, arena, lefts[i], rights[j], out[j, i], stop)
+                start = i * products.per_left_image + j * lanes_in(arena)
+                run(program, arena, lefts[i], rights[j], products, start, stop)
+                _copy_results(program, arena, out[i, j])
         return version
 
-    def run_each_with_itself(program: Program, arena: Array, profiles: Array, out: Array, stop: Array) -> int:
+    def run_each_with_itself(
+        program: Program, arena: Array, profiles: Array, products: Products, out: Array, stop: Array
+    ) -> int:
         for j in range(len(profiles)):
-            _run(program, arena, profiles[j], profiles[j], out[j], stop)
+            run(program, arena, profiles[j], profiles[j], products, j * lanes_in(arena), stop)
+            _copy_results(program, arena, out[j])
         return version
 
     return [compiled_and_cached(function) for function in (run_pairs, run_each_with_itself)]

@@ -1,7 +1,9 @@
 """The activations' Gaussian expectations on SIMD lanes, with polynomials in the place of arccos and arcsin.
 
 Two numbers are kept for each variance v, once per image and not per pair: a `size` and an `inverse`. Every routine
-takes the covariance k, the tangent kernel, those numbers for both images (s1, i1, s2, i2), and a rectifier's `kink`.
+takes the covariance k, those numbers for both images (s1, i1, s2, i2), and the node's `kink`, which is 1 unless it is a
+rectifier's. It gives V = E phi(a) phi(b), and D = E phi'(a) phi'(b), which is also dV/dk. The routines for the reverse
+pass give `Slopes`. The compiler drops whatever a caller leaves unused.
 """
 
 import math
@@ -24,7 +26,7 @@ from widelimit.engines.fused.running.lanes import (
     tiny,
     zeros_like,
 )
-from widelimit.engines.fused.schema import ERF, GELU, LINEAR, RECTIFIER
+from widelimit.engines.fused.schema import ERF, GELU
 from widelimit.model.gaussian import PARALLEL_ULPS
 
 
@@ -45,43 +47,70 @@ _angle_per_sine = _fitted(1 / math.pi, lambda n: n / (2 * n + 1), 1, (8, 18))
 _arcsine_ratio = _fitted(1, lambda n: (2 * n - 1) ** 2 / (2 * n * (2 * n + 1)), 0.25, (5, 12))
 
 
+Slopes = tuple  # D; dV/dv1 and dV/dv2; dD/dk; dD/dv1 and dD/dv2
+
+
 @inlined
-def summarise(activation: int, variance: Vector, kink: float) -> tuple[Vector, Vector]:
-    """The size and the inverse: sqrt(kink v) and 1 / sqrt(v) for a rectifier, else v / total and 1 / sqrt(total)."""
+def summarise(activation: int, variance: Vector) -> tuple[Vector, Vector]:
+    """The size and the inverse: v / total and 1 / sqrt(total) for erf and GELU, else sqrt(v) and 1 / sqrt(v)."""
     v = maximum(0.0, variance)
-    if activation == RECTIFIER:
-        deviation = sqrt(v)
-        return deviation * math.sqrt(kink), if_greater(v, tiny(v), 1.0 / deviation, 0.0)
-    total = v + (0.5 if activation == ERF else 1.0)
-    return v / total, 1.0 / sqrt(total)
+    if activation in (ERF, GELU):
+        total = v + (0.5 if activation == ERF else 1.0)
+        return v / total, 1.0 / sqrt(total)
+    deviation = sqrt(v)
+    return deviation, if_greater(v, tiny(v), 1.0 / deviation, 0.0)
 
 
 @inlined
-def unchanged(k: Vector, ntk: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    return k, ntk
+def _bend(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, linear: Vector, kink: float) -> Vector:
+    """linear + kink sd1 sd2 (sin t - t cos t) / pi, where cos t = |correlation|."""
+    against = negative(fabs(k))
+    u = maximum(fma(against, i1 * i2, 1.0), 0.0)
+    return fma(sqrt(u) * fma(s1, s2, against), _excess(u, kink), linear)
 
 
 @inlined
-def rectifier(k: Vector, ntk: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    """max(k, (1 - kink) k) + kink sd1 sd2 (sin t - t cos t) / pi, where cos t = |correlation|. Ignores the NTK."""
-    u = maximum(fma(negative(fabs(k)), i1 * i2, 1.0), 0.0)
-    return fma(sqrt(u), (s1 * s2) * u * _excess(u), maximum((1.0 - kink) * k, k)), ntk
+def rectifier_alone(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    """V without D, for which a shorter polynomial does."""
+    return _bend(k, s1, i1, s2, i2, maximum((1.0 - kink) * k, k), kink), k
 
 
 @inlined
-def rectifier_with_ntk(k: Vector, ntk: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    """Both expectations from one square root and one polynomial."""
+def relu_alone(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    """The same where the kink is 1, with one product fewer."""
+    return _bend(k, s1, i1, s2, i2, maximum(0.0, k), kink), k
+
+
+@inlined
+def _rectifier_angle(k: Vector, i1: Vector, i2: Vector, kink: float) -> tuple:
+    """1 - cos t, sin t, kink t / (pi sin t), and D."""
     u = fma(negative(fabs(k)), i1 * i2, 1.0)
     u = if_greater(u, epsilon(u) * PARALLEL_ULPS, u, 0.0)
     sine = sqrt(u * (2.0 - u))
-    ratio = _angle_per_sine(u)
-    turn = (sine * kink) * ratio
-    moment = fma(sine * (s1 * s2), fma(u - 1.0, ratio, 1 / math.pi), maximum((1.0 - kink) * k, k))
-    return moment, ntk * if_greater(k, 0.0, 1.0 - turn, turn + (1.0 - kink))
+    ratio = _angle_per_sine(u, kink)
+    turn = sine * ratio
+    return u, sine, ratio, if_greater(k, 0.0, 1.0 - turn, turn + (1.0 - kink))
 
 
 @inlined
-def _damped_angle(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noise: float) -> tuple:
+def rectifier(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    """Both expectations from one square root and one polynomial."""
+    u, sine, ratio, slope = _rectifier_angle(k, i1, i2, kink)
+    return fma(sine * (s1 * s2), fma(u - 1.0, ratio, kink / math.pi), maximum((1.0 - kink) * k, k)), slope
+
+
+@inlined
+def rectifier_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    """D has a cusp at parallel patches, where its slopes count as 0."""
+    _, sine, _, slope = _rectifier_angle(k, i1, i2, kink)
+    by_scale = sine * (0.5 * kink / math.pi)
+    by_k = if_greater(sine, 0.0, (i1 * i2) * (kink / math.pi) / sine, 0.0)
+    turn = by_k * k * -0.5
+    return slope, by_scale * (s2 * i1), by_scale * (s1 * i2), by_k, turn * (i1 * i1), turn * (i2 * i2)
+
+
+@inlined
+def _damped_angle(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noise: float, one: float) -> tuple:
     """r, sqrt(1 - r^2) and arcsin r, as in `gaussian.damped_angle`."""
     r = k * (i1 * i2)
     signal = s1 * s2
@@ -91,31 +120,55 @@ def _damped_angle(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noi
     size = fabs(r)
     half_gap = rest / fma(size, 2.0, 2.0)
     near_zero = if_greater(size, 0.5, sqrt(half_gap), size)
-    arcsine = near_zero * _arcsine_ratio(near_zero * near_zero)
+    arcsine = near_zero * _arcsine_ratio(near_zero * near_zero, one)
     return r, sqrt(rest), copysign(if_greater(size, 0.5, fma(arcsine, -2.0, math.pi / 2), arcsine), r)
 
 
 @inlined
-def erf(k: Vector, ntk: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    _, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 0.5)
-    return arcsine * (2 / math.pi), ntk * (i1 * i2) / root * (2 / math.pi)
+def erf(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    _, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 0.5, kink)
+    return arcsine * (2 / math.pi), (i1 * i2) / root * (2 / math.pi)
 
 
 @inlined
-def gelu(k: Vector, ntk: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0)
+def erf_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    r, root, _ = _damped_angle(k, s1, i1, s2, i2, 0.5, kink)
+    secant = 1.0 / root
+    slope = (i1 * i2) * secant * (2 / math.pi)
+    first = (i1 * i1) * -0.5
+    second = (i2 * i2) * -0.5
+    steep = slope * secant * secant
+    return slope, slope * k * first, slope * k * second, steep * r * (i1 * i2), steep * first, steep * second
+
+
+@inlined
+def gelu(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, kink)
     inverse = i1 * i2
     tangent = r / root
     opening = fma(arcsine, 0.5 / math.pi, 0.25)
     moment = fma(fma(inverse * r, tangent, s1 * s2 * root / inverse), 0.5 / math.pi, k * opening)
     both = inverse / root
-    return moment, ntk * fma(tangent * fma(both, both, fma(i1, i1, i2 * i2)), 0.5 / math.pi, opening)
+    return moment, fma(tangent * fma(both, both, fma(i1, i1, i2 * i2)), 0.5 / math.pi, opening)
 
 
-# For each code of `schema`: its routine for the NNGP alone, and that with the NTK.
-ROUTINES = {
-    RECTIFIER: (rectifier, rectifier_with_ntk),
-    LINEAR: (unchanged, unchanged),
-    ERF: (erf, erf),
-    GELU: (gelu, gelu),
-}
+@inlined
+def gelu_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    """In terms of n = 1 / (1 + v) for each image, and q = 1 / ((1 + v1) (1 + v2) - k^2)."""
+    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, kink)
+    n1 = i1 * i1
+    n2 = i2 * i2
+    secant = 1.0 / root
+    tangent = r * secant
+    steep = secant * secant
+    root_q = (i1 * i2) * secant
+    q = root_q * root_q
+    slope = fma(fma(tangent, n1 + n2 + q, arcsine), 0.5 / math.pi, 0.25)
+    common = (s1 * s2 - r * r) * steep / root_q * 0.5 - r * r * root_q * fma(steep, 0.5, 1.0)
+    by_v1 = n1 * (common + n1 * s2 / root_q) * (0.5 / math.pi)
+    by_v2 = n2 * (common + n2 * s1 / root_q) * (0.5 / math.pi)
+    bend = fma(steep, n1 + n2 + q, 1.0)
+    by_k = root_q * fma(tangent * tangent, q + q, bend) * (0.5 / math.pi)
+    rest = fma(steep, q + q, bend)
+    turn = tangent * (-0.25 / math.pi)
+    return slope, by_v1, by_v2, by_k, turn * n1 * fma(n1, 2.0, rest), turn * n2 * fma(n2, 2.0, rest)

@@ -1,0 +1,52 @@
+"""How large each activation's variances can get, known before any kernel is computed."""
+
+from collections.abc import Sequence
+from typing import assert_never
+
+import numpy as np
+
+from widelimit.model.gaussian import fine_rule
+from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.steps import Activate, Add, Average, Convolve, Step, Steps
+from widelimit.model.variances import offset_weights, pixel_moments, weighted_patches
+from widelimit.runtime import slices
+
+CHUNK = 2**22  # pixels
+
+
+def brightness(steps: Steps, images: np.ndarray) -> float:
+    """The largest mean square among the patches that the first step reads."""
+    first = steps[0]
+    largest = 0.0
+    for part in slices(len(images), max(CHUNK // images[0].size, 1)):
+        moments = pixel_moments(images[part])
+        if isinstance(first, Convolve | Average) and (weights := offset_weights(first)).any():
+            moments = weighted_patches(first, weights / weights.sum(), moments)
+        largest = max(largest, float(moments.max()))
+    return largest
+
+
+def follow_bound(steps: Sequence[Step], bound: float, found: dict[Activate, float]) -> float:
+    """From a bound on the input's second moments to one on the output's. Those before activations join `found`."""
+    for step in steps:
+        match step:
+            case Convolve():
+                bound = offset_weights(step).sum() * bound + step.bias_var
+            case Average():
+                pass
+            case Activate():
+                found[step] = bound
+                bound = _largest_mean_square(step.activation, bound)
+            case Add():
+                bound = sum(follow_bound(branch, bound, found) for branch in step.branches.values())
+            case _:
+                assert_never(step)
+    return bound
+
+
+def _largest_mean_square(activation: Nonlinearity, variance: float) -> float:
+    """Of phi, at any variance up to this one. It varies so smoothly that a coarse grid finds it within the margin."""
+    z, masses = fine_rule()
+    is_used = np.abs(z) < 16
+    deviations = np.sqrt(variance) * np.append(2 ** -np.arange(0, 6, 0.25), 0)
+    return float((activation(np.multiply.outer(deviations, z[is_used])) ** 2 @ masses[is_used]).max())

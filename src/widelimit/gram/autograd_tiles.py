@@ -1,0 +1,100 @@
+"""The reference recursion on tensors, on any device. The backward pass computes each tile again, with a graph."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from widelimit.engines.reference.engine import ReferenceEngine
+from widelimit.engines.reference.recursion import cross_kernel, paired_kernel, with_variances
+from widelimit.engines.task import Task
+from widelimit.gram.tiles import Tile, swapped, tiles
+from widelimit.model.network import steps_of
+from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.model.steps import Steps
+from widelimit.runtime import require_memory, slices
+
+# Array elements that one tile's graph may hold.
+CPU_TILE_WORK = 2**24
+DEVICE_TILE_WORK = 2**28
+
+
+@dataclass
+class Recursion:
+    task: Task
+    paths: list[str]  # of the params
+    diagonal: bool
+    symmetric: bool
+
+    def tiles(self, x1: torch.Tensor, x2: torch.Tensor) -> Iterator[Tile]:
+        work = ReferenceEngine(self.task).work_per_pair
+        if on_cpu := x1.device.type == "cpu":
+            require_memory(work * x1.element_size(), "the gradient for one pair of images", SMALLER_IMAGES)
+        pairs = max((CPU_TILE_WORK if on_cpu else DEVICE_TILE_WORK) // work, 1)
+        if self.diagonal:
+            return ((part, part) for part in slices(len(x1), pairs))
+        return tiles((len(x1), len(x2)), (math.isqrt(pairs), math.isqrt(pairs)), self.symmetric)
+
+    def steps(self, values: Sequence[torch.Tensor]) -> Steps:
+        fields = {
+            path: value if path.endswith("covariance") else value.reshape(()) for path, value in zip(self.paths, values)
+        }
+        return steps_of(self.task.net, self.task.shape[1:], fields)
+
+    def block(self, tile: Tile, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
+        """`x1` and `x2` are the tile's own images."""
+        steps = self.steps(values)
+        left = with_variances(steps, x1.reshape(*x1.shape[:2], -1))
+        if self.diagonal:
+            return paired_kernel(steps, left, left, same=True, kinds=self.task.kinds)
+        right = with_variances(steps, x2.reshape(*x2.shape[:2], -1))
+        rows, columns = tile
+        same = self.symmetric and rows == columns and np.eye(len(x1), dtype=bool)
+        return cross_kernel(steps, left, right, same, self.task.kinds)
+
+    def mirrored(self, block: torch.Tensor) -> torch.Tensor:
+        return swapped(block, self.task.steps[-1].positions)
+
+    def evaluate(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
+        leading = (len(x1),) if self.diagonal else (len(x1), len(x2))
+        result = x1.new_empty((*leading, *self.task.entry_shape))  # not a view, so that users may change it in place
+        out = result.view(*leading, self.task.entries)
+        for rows, columns in self.tiles(x1, x2):
+            with _full_precision(x1):
+                block = self.block((rows, columns), x1[rows], x2[columns], values)
+            if self.symmetric and rows == columns:
+                block = (block + self.mirrored(block)) / 2
+            out[rows if self.diagonal else (rows, columns)] = block
+            if self.symmetric:
+                out[columns, rows] = self.mirrored(block)
+        largest = np.array(out.abs().max().item())
+        self.task.check_finite(largest)
+        self.task.check_scale(largest)
+        return result
+
+    def backward(
+        self, upstream: torch.Tensor, inputs: Sequence[torch.Tensor], wanted: Sequence[bool]
+    ) -> list[torch.Tensor | None]:
+        totals = [torch.zeros_like(value) if needed else None for value, needed in zip(inputs, wanted)]
+        upstream = upstream.reshape(*upstream.shape[: 1 if self.diagonal else 2], -1)
+        for rows, columns in self.tiles(*inputs[:2]):
+            weight = upstream[rows] if self.diagonal else upstream[rows, columns]
+            if self.symmetric and rows != columns:
+                weight = weight + self.mirrored(upstream[columns, rows])
+            parts = [rows, columns, *(... for _ in self.paths)]
+            leaves = [value[part].detach().requires_grad_(needed) for value, part, needed in zip(inputs, parts, wanted)]
+            with torch.enable_grad(), _full_precision(upstream):
+                block = self.block((rows, columns), leaves[0], leaves[1], leaves[2:])
+                if block.requires_grad:  # into the leaves alone, and not into what an activation closes over
+                    block.backward(weight, inputs=[leaf for leaf in leaves if leaf.requires_grad])
+            for total, part, leaf in zip(totals, parts, leaves):
+                if total is not None and leaf.grad is not None:
+                    total[part] += leaf.grad
+        return totals
+
+
+def _full_precision(tensor: torch.Tensor) -> torch.autocast:
+    """The caller's autocast would round the recursion's matrix products to 16 bits."""
+    return torch.autocast(tensor.device.type, enabled=False)
