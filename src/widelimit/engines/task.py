@@ -162,6 +162,7 @@ class Engine(Protocol):
     seconds_per_pair: float  # on one core, roughly
     lanes: int  # pairs that are computed together
     bytes_per_image: int  # in a prepared panel
+    panel_scale: int  # times the usual memory, for a panel
     bytes_per_thread: int
     tile_shape: tuple[int, int]  # that takes a fraction of a second
 

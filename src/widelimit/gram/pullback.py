@@ -43,7 +43,10 @@ def pull_back(
         mirrored = swapped(cotangent, task.steps[-1].positions)
         of_x2, of_x1, steps = pull_back(engine, x2, x1, mirrored, differentiated, threads, wanted[::-1])
         return Pullback(of_x1, of_x2, steps)
-    job = _Job(engine, differentiated, threads, Purpose.PAIRS)
+    # The weights' gradient needs that of every variance, and in a symmetric matrix both sides are one set.
+    wants_left = wanted[0] or bool(differentiated)
+    wants_right = wants_left if x2 is None else wanted[1] or bool(differentiated)
+    job = _Job(engine, differentiated, threads, Purpose.PAIRS, sides=(wants_left, wants_right))
     of_x1 = np.zeros(x1.shape)
     of_x2 = of_x1 if x2 is None else np.zeros(x2.shape)
     pairs = pair_count(len(x1), None if x2 is None else len(x2))
@@ -54,9 +57,9 @@ def pull_back(
         for rows, left, columns, right in panel_pairs(engine, x1, x2, job.threads):
             mirror = cotangent[columns, rows] if x2 is None else None
             of_left, of_right = job.across(left, right, cotangent[rows, columns], mirror, tile_shape, advance)
-            if wanted[0] or differentiated:
+            if wants_left:
                 job.add_to_pixels(of_x1[rows], left, of_left)
-            if left is not right and (wanted[0 if x2 is None else 1] or differentiated):
+            if left is not right and wants_right:
                 job.add_to_pixels(of_x2[columns], right, of_right)
     return Pullback(of_x1 if wanted[0] else None, of_x2 if x2 is not None and wanted[1] else None, job.by_step())
 
@@ -65,7 +68,7 @@ def pull_back(
 def pull_back_diagonal(
     engine: Any, x: np.ndarray, cotangent: np.ndarray, differentiated: Collection[Convolve], threads: int | None
 ) -> Pullback:
-    job = _Job(engine, differentiated, threads, Purpose.DIAGONAL)
+    job = _Job(engine, differentiated, threads, Purpose.DIAGONAL, sides=(True, True))
     of_x = np.zeros(x.shape)
     with one_blas_thread:
         for part in slices(len(x), panel_size(engine)):
@@ -80,7 +83,15 @@ def _planned_before(engine: FusedEngine, differentiated: frozenset[Convolve]) ->
 
 
 class _Job:
-    def __init__(self, engine: FusedEngine, steps: Collection[Convolve], threads: int | None, purpose: Purpose) -> None:
+    def __init__(
+        self,
+        engine: FusedEngine,
+        steps: Collection[Convolve],
+        threads: int | None,
+        purpose: Purpose,
+        sides: tuple[bool, bool],
+    ) -> None:
+        self._sides = sides
         self.reverse = _planned_before(engine, frozenset(steps))
         self.threads = threads_within_memory(self.reverse.bytes_per_thread(purpose), threads, "the gradient")
         self._positions = engine.task.steps[-1].positions
@@ -115,13 +126,15 @@ class _Job:
                     mirror_share = below > 0
                     pairs = int(np.sum(own_share))
                 seeds = seeds * own_share + swapped(mirror[columns, rows], self._positions) * mirror_share
-            return tile, pairs, *self.reverse.tile(left, rows, right, columns, seeds, stop)
+            return tile, pairs, *self.reverse.tile(left, rows, right, columns, seeds, stop, self._sides)
 
         jobs = tiles((left.count, right.count), tile_shape, symmetric=left is right)
         results = map_on_threads(run, jobs, self.threads, lambda: stop.fill(True))
         for (rows, columns), pairs, of_rows, of_columns, of_weights in results:
-            of_left[rows] += of_rows
-            of_right[columns] += of_columns
+            if self._sides[0]:
+                of_left[rows] += of_rows
+            if self._sides[1]:
+                of_right[columns] += of_columns
             self._add([of_weights])
             advance(pairs)
         return of_left, of_right

@@ -12,8 +12,6 @@ from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import map_on_threads, one_blas_thread, require_memory, slices, thread_count, total_memory
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; four panels are held at a time
-FEWEST_IN_PANEL = 128  # as a panel is prepared again for each other that it meets
-LARGEST_PANEL_BYTES = 256 * 2**20
 Tile = tuple[slice, slice]
 
 
@@ -31,10 +29,7 @@ def pair_count(n1: int, n2: int | None) -> int:
 
 def panel_size(engine: Engine) -> int:
     unit = engine.tile_shape[1]
-    images = PANEL_BYTES // engine.bytes_per_image
-    if images < FEWEST_IN_PANEL:
-        images = min(FEWEST_IN_PANEL, LARGEST_PANEL_BYTES // engine.bytes_per_image)
-    return max(images // unit, 1) * unit
+    return max(PANEL_BYTES * engine.panel_scale // engine.bytes_per_image // unit, 1) * unit
 
 
 def usable_threads(engine: Engine, threads: int | None) -> int:

@@ -65,8 +65,10 @@ class FusedEngine:
         )
         self.seconds_per_pair = self._pair_plan.cycles / CYCLES_PER_SECOND / self.lanes
         self.bytes_per_image = (self.profile.size + math.prod(task.shape) - self.profile.pixels) * task.itemsize
+        # Factors are large and dear, and a panel is prepared again for each other that it meets.
+        self.panel_scale = 4 if self.profile.factors else 1
         self.tile_shape = self.shape_of_tile(TILE_SECONDS / self.seconds_per_pair)
-        arena_size = max(plan.arena_size for plan in (self._pair_plan, self._variance_plan) if plan)
+        arena_size = max(plan.batch * plan.arena_size for plan in (self._pair_plan, self._variance_plan) if plan)
         self.bytes_per_thread = (arena_size + math.prod(self.tile_shape) * self.products_per_pair) * task.itemsize
 
     @property
@@ -91,7 +93,7 @@ class FusedEngine:
         out = np.empty((len(lefts), len(rights), self.task.entries, self.lanes), self.task.dtype)
         plan = self._pair_plan
         table = self.products_across(left, rows, right, columns)
-        machine.run_pairs(plan.program, self.scratch(plan, plan.arena_size), lefts, rights, table, out, stop)
+        machine.run_pairs(plan.program, self.arenas(plan), lefts, rights, table, out, stop)
         return out.swapaxes(2, 3).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]
 
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
@@ -114,11 +116,14 @@ class FusedEngine:
         columns = max(math.isqrt(pairs) // self.lanes, 1) * self.lanes
         return max(min(pairs // columns, columns), 1), columns
 
-    def scratch(self, key: Hashable, size: int) -> np.ndarray:
+    def arenas(self, plan: Plan) -> np.ndarray:
+        return self.scratch(plan, (plan.batch, plan.arena_size))
+
+    def scratch(self, key: Hashable, shape: tuple[int, ...]) -> np.ndarray:
         """Working memory of this thread's own, which starts as zeros. It goes when the thread ends."""
         arrays = vars(self._per_thread).setdefault("arrays", {})
         if key not in arrays:
-            arrays[key] = aligned_zeros((size,), self.task.dtype)
+            arrays[key] = aligned_zeros(shape, self.task.dtype)
         return arrays[key]
 
     def wide_vectors(self, panel: Panel, images: slice) -> np.ndarray:
@@ -174,9 +179,8 @@ class FusedEngine:
 
         def run(images: slice) -> None:
             part = self.vectors_of(images)
-            arena = self.scratch(plan, plan.arena_size)
             table = self.products_of_each(panel, images)
-            machine.run_each_with_itself(plan.program, arena, panel.profiles[part], table, out[part], stop)
+            machine.run_each_with_itself(plan.program, self.arenas(plan), panel.profiles[part], table, out[part], stop)
             self.task.check_finite(panel.profiles[part, : self.profile.adjoint_size])
 
         list(map_on_threads(run, self.batches(plan, panel), threads, lambda: stop.fill(True)))

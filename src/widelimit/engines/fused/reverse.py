@@ -54,7 +54,8 @@ class FusedReverse:
         self._plan = functools.cache(self._make_plan)
 
     def bytes_per_thread(self, purpose: Purpose) -> int:
-        return 2 * self._plan(purpose).arena_size * self._task.itemsize
+        plan = self._plan(purpose)
+        return plan.batch * (2 * plan.arena_size + self._in_profile * self._lanes) * self._task.itemsize
 
     def tile_shape(self, pairs: int) -> tuple[int, int]:
         """It depends on the job alone, so the order of every sum does too."""
@@ -64,21 +65,32 @@ class FusedReverse:
 
     @np.errstate(all="ignore")
     def tile(
-        self, left: Panel, rows: slice, right: Panel, columns: slice, seeds: np.ndarray, stop: np.ndarray
+        self,
+        left: Panel,
+        rows: slice,
+        right: Panel,
+        columns: slice,
+        seeds: np.ndarray,
+        stop: np.ndarray,
+        sides: tuple[bool, bool] = (True, True),
     ) -> tuple[np.ndarray, np.ndarray, WeightAdjoints]:
-        """From the adjoints of a tile's entries, (rows, columns, entries), to those of its two sets of images."""
+        """From the adjoints of a tile's entries, (rows, columns, entries), to those of its two sets of images.
+
+        A set for which `sides` is false gets no numbers, which saves work.
+        """
         engine = self.engine
         plan = self._plan(Purpose.PAIRS)
         lefts = left.by_image[rows]
         rights = right.profiles[engine.vectors_of(columns)]
         table = engine.products_across(left, rows, right, columns)
-        scratch = self._scratch(plan, table)
-        of_lefts = np.empty((len(lefts), self._in_profile), self._task.dtype)
-        of_rights = aligned_zeros((len(rights), self._in_profile, self._lanes), self._task.dtype)
+        scratch = self._scratch(plan, table, sides)
+        left_size, right_size = (self._in_profile if is_wanted else 0 for is_wanted in sides)
+        of_lefts = np.empty((len(lefts), left_size), self._task.dtype)
+        of_rights = aligned_zeros((len(rights), right_size, self._lanes), self._task.dtype)
         in_lanes = self._in_lanes(seeds)
-        wanted = in_lanes.any((2, 3))
-        arena = engine.scratch(plan, plan.arena_size)
-        arguments = arena, lefts, rights, table, in_lanes, wanted, scratch, of_lefts, of_rights, stop
+        # Above the diagonal of a symmetric matrix the seeds are 0, and there is nothing to do.
+        wanted = np.maximum.accumulate((in_lanes.any((2, 3)) * np.arange(1, len(rights) + 1)).max(1))
+        arguments = engine.arenas(plan), lefts, rights, table, in_lanes, wanted, scratch, of_lefts, of_rights, stop
         reverse_machine.reverse_pairs(plan.program, *arguments)
         of_columns = _by_image(of_rights)
         if engine.uses_blas:
@@ -105,10 +117,9 @@ class FusedReverse:
             count = images.stop - images.start
             profiles = panel.profiles[engine.vectors_of(images)]
             table = engine.products_of_each(panel, images)
-            scratch = self._scratch(plan, table)
+            scratch = self._scratch(plan, table, (True, True))
             of_profiles = self._in_lanes(adjoints[images, in_profile])
-            arena = engine.scratch(plan, plan.arena_size)
-            arguments = arena, profiles, table, self._in_lanes(seeds[images]), scratch, of_profiles, stop
+            arguments = engine.arenas(plan), profiles, table, self._in_lanes(seeds[images]), scratch, of_profiles, stop
             reverse_machine.reverse_each_with_itself(plan.program, *arguments)
             adjoints[images, in_profile] = _by_image(of_profiles)[:count]
             if engine.uses_blas:
@@ -140,11 +151,11 @@ class FusedReverse:
     def _make_plan(self, purpose: Purpose) -> Plan:
         return make_plan(self._nodes, self._task, purpose, self._lanes, self._differentiated)
 
-    def _scratch(self, plan: Plan, table: Products) -> Adjoints:
+    def _scratch(self, plan: Plan, table: Products, sides: tuple[bool, bool]) -> Adjoints:
         """The machine leaves the first two as it finds them, all zeros, and puts each image's own in for the third."""
-        arena = self.engine.scratch((plan, "adjoints"), plan.arena_size)
-        left = self.engine.scratch("left adjoints", self._in_profile * self._lanes).reshape(-1, self._lanes)
-        return Adjoints(arena, left, left, np.zeros_like(table.values), np.zeros(plan.gradient_size))
+        arenas = self.engine.scratch((plan, "adjoints"), (plan.batch, plan.arena_size))
+        lefts = self.engine.scratch((plan, "left adjoints"), (plan.batch, self._in_profile, self._lanes))
+        return Adjoints(arenas, lefts, lefts[0], np.zeros_like(table.values), np.zeros(plan.gradient_size), *sides)
 
     def _in_lanes(self, values: np.ndarray) -> np.ndarray:
         """From (..., images, numbers) to (..., vectors of images, numbers, lanes)."""

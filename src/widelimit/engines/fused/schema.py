@@ -28,8 +28,9 @@ def _record(integers: str, reals: str = "") -> np.dtype:
 # A `direct` node has at most 3 x 3 taps of one `weight`. It skips the buffer and reads each row's three sources, so
 # that loads overlap with arithmetic; its padding is the zero that stands before every row. Any other sums its source's
 # rows by `classes`. With more than one weight, it mixes those sums into `terms`, by the matrix at `weights`.
-# `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin.
-_FILTERING = "operation activation random has_shortcut direct classes terms weights column_size spans"
+# `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin; `width` counts
+# its positions across.
+_FILTERING = "operation activation random has_shortcut direct classes terms weights column_size spans width"
 # A position whose summaries lie at `summaries` + SUMMARIES n has its `factor_count` factors at `factors` + that many n.
 # `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes`.
 _EXPANDING = "summaries factors factor_count pieces pieces_end sizes"

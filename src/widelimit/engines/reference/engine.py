@@ -19,6 +19,7 @@ QUADRATURE_TOLERANCE = 1e-8
 class ReferenceEngine:
     name = "reference"
     lanes = 1
+    panel_scale = 1
 
     def __init__(self, task: Task, reason: str = "it was asked for") -> None:
         self.task = task

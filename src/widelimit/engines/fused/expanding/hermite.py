@@ -94,10 +94,14 @@ def _tails(squares: np.ndarray, degrees: slice = slice(None)) -> np.ndarray:
 
 
 def _counts(squares: list[np.ndarray], lowest: int, tolerance: float) -> list[int]:
-    """Of one parity's terms on each piece: enough to meet an image of any other. One more serves the gradients."""
+    """Of one parity's terms on each piece: enough to meet an image of any other. One more serves the gradients.
+
+    The machine takes them two at a time.
+    """
     tails = np.array([_tails(each, slice(lowest, None, 2)) for each in squares])
     needed = np.argmax(np.sqrt(tails * tails.max(0)) <= tolerance, axis=1)
-    return np.minimum(needed + 1, tails.shape[1] - 1).tolist() if needed.any() else [0] * len(squares)
+    in_twos = (needed + 2) // 2 * 2
+    return np.minimum(in_twos, tails.shape[1] - 1).tolist() if needed.any() else [0] * len(squares)
 
 
 def _cut(piece: Piece, counts: list[int], sizes: np.ndarray) -> Piece:

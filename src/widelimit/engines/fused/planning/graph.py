@@ -12,6 +12,7 @@ import numpy as np
 
 from widelimit.engines.fused.planning.inputs import InputRoute, input_route
 from widelimit.engines.fused.planning.nodes import Contraction, Filter, Node, Pixels, Taps, Weights, is_activated
+from widelimit.engines.fused.schema import TAPS
 from widelimit.engines.fused.scope import FusedActivation
 from widelimit.engines.task import Task
 from widelimit.model.patches import Axis, Window
@@ -84,8 +85,10 @@ class _Graph:
     def convolution(self, source: Node, step: Convolve) -> Node:
         if step.prior.independent:
             is_flattened = math.prod(source.shape) < step.window.inputs  # then the input has summed the patch
-            taps = _aligned(Window(()) if is_flattened else step.window)
-            return self.add(Filter(source, taps, _weights(step, np.zeros((1, 1), int))))
+            *leading, last = _separated(Window(()) if is_flattened else step.window)
+            for window in leading:
+                source = self.add(Filter(source, _aligned(window)))
+            return self.add(Filter(source, _aligned(last), _weights(step, np.zeros((1, 1), int))))
         if step.window.covers_input:
             return self.copy(self.contraction(source, [step]), step)
         vertical, horizontal = _planar(step.window)
@@ -159,6 +162,16 @@ def _weights(step: Convolve, entries: np.ndarray) -> Weights:
 def _planar(window: Window) -> tuple[Window, Window]:
     """Its vertical and horizontal parts. A signal is an image of one row, and a vector of features one of one pixel."""
     return Window(window.axes[:-1]), Window(window.axes[-1:])
+
+
+def _separated(window: Window) -> list[Window]:
+    """A small box over three or more axes as direct filters in turn: one for each leading axis, then the last two."""
+    if len(window.axes) < 3 or max(window.size) > TAPS or _planar(window)[0].offsets <= TAPS:
+        return [window]
+    done = Window.unchanging(window.output_shape).axes
+    waiting = Window.unchanging(tuple(axis.length for axis in window.axes)).axes
+    leading = [Window((*done[:at], axis, *waiting[at + 1 :])) for at, axis in enumerate(window.axes[:-2])]
+    return [*leading, Window((*done[:-2], *window.axes[-2:]))]
 
 
 def _aligned(window: Window) -> tuple[Taps, Taps]:

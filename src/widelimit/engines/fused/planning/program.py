@@ -23,6 +23,8 @@ from widelimit.runtime import require_memory
 # Wide enough to repay a row's set-up, and narrow enough for a few rows to stay in the nearest cache.
 GROUP_COLUMNS = 128
 REVERSE_GROUP_COLUMNS = 64  # there every node of a run keeps its group, and an adjoint too
+BATCH_BYTES = 2**21  # of all the arenas of a batch
+LARGEST_BATCH = 16
 
 
 class Purpose(enum.Enum):
@@ -35,6 +37,7 @@ class Purpose(enum.Enum):
 class Plan:
     program: Program
     arena_size: int  # in scalars
+    batch: int  # of left images, each with an arena, that share every load of the right profiles into the cache
     cycles: float  # for one vector
     gradient_slots: list[GradientSlots]
     gradient_size: int
@@ -86,7 +89,10 @@ def make_plan(
     )
     cycles = sum(node_cycles(node, written, task, lanes) for node, written in writer.written.items())
     cycles *= (NTK_FACTOR if tangent else 1) * (REVERSE_FACTOR if replay else 1)
-    return Plan(program, arena.size + tangent, cycles, writer.gradient_slots, writer.gradient_size)
+    arena_size = arena.size + tangent
+    fitting = BATCH_BYTES // (arena_size * task.itemsize)
+    batch = 1 if needs_variances else min(max(fitting, 1), LARGEST_BATCH)
+    return Plan(program, arena_size, batch, cycles, writer.gradient_slots, writer.gradient_size)
 
 
 def _result_addresses(arena: Arena, node: Node, every_pair: bool) -> np.ndarray:

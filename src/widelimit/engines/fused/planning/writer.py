@@ -12,6 +12,8 @@ from widelimit.engines.fused.planning.layout import Layouts, Run
 from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, VERTICAL, Contraction, Filter, Node, Pixels
 from widelimit.engines.fused.planning.replay import Replay
 
+BLOCK_FACTORS = 1024  # vectors
+
 
 class WrittenNode(NamedTuple):
     """A node's share of the program."""
@@ -84,10 +86,11 @@ class ProgramWriter:
         for node in run:
             written = self.written[node]
             start, end = written.first_row + self._rows[node].bounds[group : group + 2]
-            blocks.append((written.number, start, end))
+            height = self._block_height(node)
+            blocks += [(written.number, row, min(row + height, end)) for row in range(start, end, height)]
         first = self._append("blocks", np.array(blocks, schema.BLOCK))
         column_groups = self._columns[run[0]].group_count
-        self._append("passes", np.array([(first, first + len(run), column_groups, wanted)], schema.PASS))
+        self._append("passes", np.array([(first, first + len(blocks), column_groups, wanted)], schema.PASS))
 
     @np.errstate(over="ignore")
     def finished_arrays(self, dtype: str) -> dict[str, Any]:
@@ -111,6 +114,12 @@ class ProgramWriter:
             name: np.concatenate(self._parts.pop(name, [np.zeros(0, kind)])).astype(kind)
             for name, kind in types.items()
         }
+
+    def _block_height(self, node: Node) -> int:
+        """So few rows that their factors stay in the cache while a batch of left images takes its turns."""
+        if not (expansion := node.activation.expansion):
+            return len(self._rows[node].pairs)
+        return max(BLOCK_FACTORS // (expansion.factor_count * node.shape[HORIZONTAL]), 1)
 
     def _append(self, name: str, values: np.ndarray) -> int:
         """Add to one of the arrays, and return where the addition begins."""
@@ -179,6 +188,7 @@ class ProgramWriter:
         record["operation"] = schema.FILTER
         record["activation"] = node.activation.code
         record["kink"] = node.activation.kink
+        record["width"] = node.shape[HORIZONTAL]
         record["random"] = node.is_random
         record["direct"] = node.is_direct
         record["bias"] = node.bias * gain

@@ -15,6 +15,7 @@ from numba.extending import overload
 from widelimit.engines.fused.running.lanes import (
     Vector,
     filled_like,
+    fma,
     halves,
     inlined,
     item,
@@ -84,6 +85,14 @@ def add_to_two(array: Array, places: Places, shift: int, twin: Vector) -> None:
     first, second = halves(twin)
     add_to(array, places[0] + shift, first)
     add_to(array, places[1] + shift, second)
+
+
+@inlined
+def add_products_to_two(array: Array, places: Places, shift: int, twin: Vector, factor: Vector) -> None:
+    first, second = halves(twin)
+    first_factor, second_factor = halves(factor)
+    store(array, places[0] + shift, fma(first, first_factor, load(array, places[0] + shift)))
+    store(array, places[1] + shift, fma(second, second_factor, load(array, places[1] + shift)))
 
 
 @inlined

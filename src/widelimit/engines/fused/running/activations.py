@@ -13,7 +13,7 @@ from widelimit.engines.fused.running.lanes import Vector, filled_like, inlined
 class Routines(NamedTuple):
     alone: Callable  # V, and anything
     with_slope: Callable  # V and D
-    slopes: Callable | None
+    slopes: Callable
 
 
 def _from_summaries(closed_form: Callable) -> Callable:
@@ -35,7 +35,7 @@ _erf = _from_summaries(moments.erf)
 _gelu = _from_summaries(moments.gelu)
 
 ROUTINES = {
-    schema.LINEAR: Routines(_unchanged, _unchanged, None),
+    schema.LINEAR: Routines(_unchanged, _unchanged, _unchanged),
     schema.RECTIFIER: Routines(
         *map(_from_summaries, [moments.rectifier_alone, moments.rectifier, moments.rectifier_slopes])
     ),

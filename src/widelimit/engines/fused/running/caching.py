@@ -25,7 +25,7 @@ def code_version() -> int:
 
 
 def compiled_and_cached(function: Callable) -> Callable:
-    dispatcher = njit(nogil=True)(function)
+    dispatcher = njit(nogil=True, _nrt=False)(function)  # like the routines, it counts no references
     with contextlib.suppress(RuntimeError):  # there is no writable place for the cache
         dispatcher._cache = _ForgivingCache(function)
     return dispatcher

@@ -14,6 +14,7 @@ from widelimit.engines.fused.running.lanes import (
     load,
     maximum,
     minimum,
+    never_inline,
     routine,
     zeros_like,
 )
@@ -38,6 +39,7 @@ def correlation(k: Vector, i1: Vector, i2: Vector) -> Vector:
 @routine
 def record_factors(program: Program, node: Any, summary: int, arena: Array, profiles: Array) -> None:
     """From one position's standard deviations, at `summary`. Each factor is a Chebyshev series on their piece."""
+    never_inline()
     lanes = lanes_in(arena)
     first = factor_places(settings_of(program, node), (summary, summary), lanes)[0] // lanes
     basis = program.class_sums

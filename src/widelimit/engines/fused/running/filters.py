@@ -14,13 +14,26 @@ from widelimit.engines.fused.running.lanes import (
     lanes_in,
     load,
     load_twin,
+    never_inline,
+    prefetch,
     routine,
     store,
     zeros_like,
 )
 from widelimit.engines.fused.running.moments import summarise
 from widelimit.engines.fused.running.sums import direct_sums, sources_of, sum_row
-from widelimit.engines.fused.schema import FIRST_TAP, LEFT, LINEAR, RECTIFIER, RIGHT, SHORTCUT, TAPS, TWIN, Program
+from widelimit.engines.fused.schema import (
+    FIRST_TAP,
+    LEFT,
+    LINEAR,
+    RECTIFIER,
+    RIGHT,
+    SHORTCUT,
+    SUMMARIES,
+    TAPS,
+    TWIN,
+    Program,
+)
 
 
 def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
@@ -41,6 +54,7 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
         right: Array,
         tangent: int,
     ) -> None:
+        never_inline()
         lanes = lanes_in(arena)
         size = FIRST_TAP + TAPS
         weight = node.weight
@@ -55,6 +69,7 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
             row_right = row.right
             first = row.address + span.start
             at = span.columns
+            ahead = row_right + node.width * SUMMARIES * lanes  # in the next row's part of the profile
             window = tangent_window = (zero, zero, zero)
             for address in range(first, first + span.count * lanes, TWIN * lanes):
                 total, window = direct_sums(window, columns, at, arena, sources)
@@ -66,6 +81,8 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
                 if with_ntk:
                     total, tangent_window = direct_sums(tangent_window, columns, at, arena, tangent_sources)
                     store(arena, tangent + address, fma(total, weight, k * own_share) * slope)
+                prefetch(right, ahead)
+                ahead += lanes
                 at += TWIN * size
 
     return run
@@ -107,6 +124,7 @@ def _finisher(activate: Callable, with_ntk: bool) -> Callable:
         sums: int,
         tangent: int,
     ) -> None:
+        never_inline()
         lanes = lanes_in(arena)
         size = node.column_size
         first = row.address + span.start
@@ -152,6 +170,11 @@ _finish = chooser(
 
 
 @inlined
+def is_direct_rectifier(node: Any) -> bool:
+    return node.direct != 0 and node.activation == RECTIFIER and not node.has_shortcut
+
+
+@inlined
 def is_on_diagonal(left_place: int, right_place: int, arena: Array) -> bool:
     return left_place * lanes_in(arena) == right_place
 
@@ -181,7 +204,7 @@ def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array,
     tangent = program.tangent
     settings = settings_of(program, node)
     rows = program.rows[block.rows : block.rows_end]
-    if left.ndim == 1 and node.direct and node.activation == RECTIFIER and not node.has_shortcut:
+    if left.ndim == 1 and is_direct_rectifier(node):
         if tangent:
             _direct_rectifier_with_ntk(rows, columns, node, settings, span, arena, left, right, tangent)
         elif node.kink == 1:

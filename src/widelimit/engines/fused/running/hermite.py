@@ -11,9 +11,20 @@ import math
 
 from widelimit.engines.fused.running.access import Array, Places, Settings, left_two, load_two, summaries
 from widelimit.engines.fused.running.factors import correlation, factor_places
-from widelimit.engines.fused.running.lanes import Vector, filled_like, fma, inlined, item, lanes_in, zeros_like
+from widelimit.engines.fused.running.lanes import (
+    Vector,
+    filled_like,
+    fma,
+    inlined,
+    item,
+    lanes_in,
+    prefetch,
+    zeros_like,
+)
 from widelimit.engines.fused.running.moments import Slopes
 from widelimit.engines.fused.schema import EVEN_COUNT, FIRST_DEGREE, MEAN, ODD_COUNT
+
+POSITIONS_AHEAD = 8  # the left factors come from memory in runs too short for the processor to foresee
 
 
 @inlined
@@ -26,6 +37,13 @@ def _chains(settings: Settings, left: Array, here: Places) -> tuple[range, range
     if left.ndim == 1:
         odd = int(max(item(left, here[0] + ODD_COUNT), item(left, here[1] + ODD_COUNT)))
         even = int(max(item(left, here[0] + EVEN_COUNT), item(left, here[1] + EVEN_COUNT)))
+        ahead = POSITIONS_AHEAD * settings.factor_count
+        for place in here:
+            prefetch(left, place + ahead)
+            for at in range(middle - odd, middle, lanes_in(left)):
+                prefetch(left, place + ahead + at)
+            for at in range(end - even, end, lanes_in(left)):
+                prefetch(left, place + ahead + at)
     return range(middle - odd, middle), range(end - even, end)
 
 
@@ -37,14 +55,18 @@ def _means(settings: Settings, left: Array, right: Array, here: Places, there: P
 
 @inlined
 def _horner(left: Array, right: Array, here: Places, there: Places, chain: range, lowest: int, z: Vector) -> tuple:
-    """The sums of G_n z^j and of n G_n z^j, where n = lowest + 2 j."""
+    """The sums of G_n z^j and of n G_n z^j, where n = lowest + 2 j. Two terms at a time halve the latency."""
+    lanes = lanes_in(right)
+    square = z * z
+    two = filled_like(z, 2.0)
     plain = weighted = zeros_like(z)
     degree = filled_like(z, lowest + 2 * (chain.stop - chain.start))
-    for at in chain:
-        degree = degree - 2.0
-        product = left_two(left, here, at) * load_two(right, there, at * lanes_in(right))
-        plain = fma(plain, z, product)
-        weighted = fma(weighted, z, product * degree)
+    for at in range(chain.start, chain.stop, 2):
+        higher = left_two(left, here, at) * load_two(right, there, at * lanes) * z
+        both = fma(left_two(left, here, at + 1), load_two(right, there, (at + 1) * lanes), higher)
+        degree = degree - 4.0
+        plain = fma(plain, square, both)
+        weighted = fma(weighted, square, fma(both, degree, higher * two))
     return plain, weighted
 
 
@@ -103,9 +125,9 @@ def hermite_slopes(k: Vector, settings: Settings, left: Array, right: Array, her
     bend2 = even[7] * math.sqrt(2)
     return (
         fma(rho, even[0], odd[0]),
-        fma(fma(rho, even[1], odd[1]), rho * s2, bend1 * m2) * (i1 * 0.5),
-        fma(fma(rho, even[2], odd[2]), rho * s1, bend2 * m1) * (i2 * 0.5),
+        fma(fma(rho, even[1], odd[1]), rho * s2, bend1 * m2),
+        fma(fma(rho, even[2], odd[2]), rho * s1, bend2 * m1),
         fma(fma(rho, even[3], odd[3]), rho, bend1 * bend2) * (i1 * i2),
-        fma(rho, even[4], odd[4]) * (i1 * i1 * 0.5),
-        fma(rho, even[5], odd[5]) * (i2 * i2 * 0.5),
+        fma(rho, even[4], odd[4]) * i1,
+        fma(rho, even[5], odd[5]) * i2,
     )

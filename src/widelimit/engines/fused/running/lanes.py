@@ -5,7 +5,7 @@ routine it passes through.
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, SupportsFloat
 
 import numpy as np
@@ -19,8 +19,9 @@ from widelimit.engines.fused.schema import TWIN, WIDE
 BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 
 # Without reference counts, passing arrays between routines costs nothing.
-routine = njit(nogil=True, error_model="numpy", _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
-inlined = njit(error_model="numpy", _nrt=False, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+_INTERNAL = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+routine = njit(forceinline=False, **_INTERNAL)
+inlined = njit(forceinline=True, **_INTERNAL)
 
 Vector = Any  # a value of the Numba type `Lanes`
 
@@ -93,6 +94,34 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Asks the cache for a place that will soon be read. It may lie beyond the array."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> None:
+        data = context.make_array(array)(context, builder, values[0]).data
+        pointer = builder.bitcast(builder.gep(data, [values[1]]), cgutils.voidptr_t)
+        options = [ir.IntType(32)(each) for each in (0, 2, 1)]  # to read, into the second cache, as data
+        signature = ir.FunctionType(ir.VoidType(), [pointer.type, *(each.type for each in options)])
+        builder.call(cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch.p0"), [pointer, *options])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
+def never_inline(_: Any) -> Any:
+    """Keeps the calling routine apart from its callers, whose values would crowd its loops out of the registers.
+
+    It also stops LLVM from unrolling those loops, most of which are too short to repay it.
+    """
+
+    def emit(context: Any, builder: Any, *_: Any) -> None:
+        builder.function.attributes.add("noinline")
+        builder.function.attributes.add("optsize")
+
+    return types.void(), emit
+
+
+@intrinsic
 def lanes_in(_: Any, array: Any) -> Any:
     """The number of lanes for an array's precision, as a constant."""
     return types.intp(array), lambda context, *_: context.get_constant(types.intp, _lanes_of(array).count)
@@ -158,7 +187,7 @@ def _emitter(build: Callable[..., Any], *arguments: Any) -> Any:
     return lanes(*arguments), emit
 
 
-def _bits(vector: Any) -> int:
+def bits_of(vector: Any) -> int:
     return 64 if isinstance(vector.type.element, ir.DoubleType) else 32
 
 
@@ -166,17 +195,17 @@ def _llvm(name: str) -> Callable[..., Any]:
     def build(builder: Any, *values: Any) -> Any:
         vector = values[0].type
         signature = ir.FunctionType(vector, [vector] * len(values))
-        full_name = f"llvm.{name}.v{vector.count}f{_bits(values[0])}"
+        full_name = f"llvm.{name}.v{vector.count}f{bits_of(values[0])}"
         return builder.call(cgutils.get_or_insert_function(builder.module, signature, full_name), values)
 
     return build
 
 
-def _unary(build: Callable[..., Any]) -> Any:
+def unary_operation(build: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, x: _emitter(build, x))
 
 
-def _binary(build: Callable[..., Any]) -> Any:
+def binary_operation(build: Callable[..., Any]) -> Any:
     return intrinsic(lambda _, x, y: _emitter(build, x, y))
 
 
@@ -184,26 +213,27 @@ def _select(builder: Any, x: Any, y: Any, then: Any, otherwise: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", x, y), then, otherwise)
 
 
-def _filled(model: Any, value: SupportsFloat) -> Any:
+def constant_like(model: Any, value: SupportsFloat) -> Any:
     return ir.Constant(model.type, [float(value)] * model.type.count)
 
 
-sqrt = _unary(_llvm("sqrt"))
-fabs = _unary(_llvm("fabs"))
-negative = _unary(lambda builder, x: builder.fneg(x))
-epsilon = _unary(lambda _, x: _filled(x, np.finfo(f"float{_bits(x)}").eps))
-tiny = _unary(lambda _, x: _filled(x, np.finfo(f"float{_bits(x)}").tiny))
-zeros_like = _unary(lambda _, x: _filled(x, 0))
-copysign = _binary(_llvm("copysign"))
-maximum = _binary(lambda builder, x, y: _select(builder, x, y, x, y))  # y where either is NaN
-minimum = _binary(lambda builder, x, y: _select(builder, y, x, x, y))
-filled_like = _binary(lambda _, __, value: value)
-fma = intrinsic(lambda _, x, y, z: _emitter(_llvm("fmuladd"), x, y, z))
+multiply_add = _llvm("fmuladd")
+sqrt = unary_operation(_llvm("sqrt"))
+fabs = unary_operation(_llvm("fabs"))
+negative = unary_operation(lambda builder, x: builder.fneg(x))
+epsilon = unary_operation(lambda _, x: constant_like(x, np.finfo(f"float{bits_of(x)}").eps))
+tiny = unary_operation(lambda _, x: constant_like(x, np.finfo(f"float{bits_of(x)}").tiny))
+zeros_like = unary_operation(lambda _, x: constant_like(x, 0))
+copysign = binary_operation(_llvm("copysign"))
+maximum = binary_operation(lambda builder, x, y: _select(builder, x, y, x, y))  # y where either is NaN
+minimum = binary_operation(lambda builder, x, y: _select(builder, y, x, x, y))
+filled_like = binary_operation(lambda _, __, value: value)
+fma = intrinsic(lambda _, x, y, z: _emitter(multiply_add, x, y, z))
 if_greater = intrinsic(lambda _, x, y, then, otherwise: _emitter(_select, x, y, then, otherwise))
 
 
 def _overload_operator(symbol: Any, instruction: str) -> None:
-    operation = _binary(lambda builder, x, y: getattr(builder, instruction)(x, y))
+    operation = binary_operation(lambda builder, x, y: getattr(builder, instruction)(x, y))
     overload(symbol, jit_options={"forceinline": True, "_nrt": False})(
         lambda x, y: (lambda x, y: operation(x, y)) if isinstance(x, Lanes) or isinstance(y, Lanes) else None
     )
@@ -213,28 +243,3 @@ _overload_operator(operator.add, "fadd")
 _overload_operator(operator.sub, "fsub")
 _overload_operator(operator.mul, "fmul")
 _overload_operator(operator.truediv, "fdiv")
-
-
-def polynomial(single: Sequence[float], double: Sequence[float]) -> Any:
-    """A function of x and a factor: the factor times the polynomial of x's precision. Coefficients start at x^0.
-
-    The factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would
-    load a true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
-    """
-    multiply_add = _llvm("fmuladd")
-
-    def horner(builder: Any, coefficients: Sequence[Any], x: Any) -> Any:
-        total = coefficients[-1]
-        for coefficient in coefficients[-2::-1]:
-            total = multiply_add(builder, total, x, coefficient)
-        return total
-
-    def build(builder: Any, x: Any, factor: Any) -> Any:
-        # Even and odd powers form two chains, which halves the latency for one more product.
-        coefficients = [builder.fmul(factor, _filled(x, each)) for each in (double if _bits(x) == 64 else single)]
-        square = builder.fmul(x, x)
-        even = horner(builder, coefficients[::2], square)
-        odd = horner(builder, coefficients[1::2], square)
-        return multiply_add(builder, odd, x, even)
-
-    return _binary(build)

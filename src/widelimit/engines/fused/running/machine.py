@@ -16,6 +16,7 @@ from widelimit.engines.fused.running.lanes import (
     lanes_in,
     load,
     load_twin,
+    never_inline,
     routine,
     store,
     zeros_like,
@@ -103,33 +104,38 @@ def run_group(
     each_pass: Any,
     group: int,
     replaying: bool,
-    arena: Array,
-    left: Array,
+    arenas: Array,
+    lefts: Array,
     right: Array,
     products: Products,
     start: int,
 ) -> None:
-    """One group of columns through one pass."""
+    """One group of columns through one pass. Each left image has an arena, and they take turns at every block."""
+    never_inline()
     for index in range(each_pass.blocks, each_pass.blocks_end):
         block = program.blocks[index]
         node = program.nodes[block.node]
         span = program.spans[node.spans + group]
         if replaying and not node.replayed:
             continue
-        if node.operation == FILTER:
-            run_filter(program, node, block, span, arena, left, right)
-        elif node.operation == CONTRACT:
-            _contract(program, node, block, span, arena)
-        else:
-            _multiply_pixels(program, node, block, span, arena, left, right, products, start)
+        for i in range(len(lefts)):
+            if node.operation == FILTER:
+                run_filter(program, node, block, span, arenas[i], lefts[i], right)
+            elif node.operation == CONTRACT:
+                _contract(program, node, block, span, arenas[i])
+            else:
+                place = start + i * products.per_left_image
+                _multiply_pixels(program, node, block, span, arenas[i], lefts[i], right, products, place)
 
 
 @inlined
-def run(program: Program, arena: Array, left: Array, right: Array, products: Products, start: int, stop: Array) -> None:
+def run(
+    program: Program, arenas: Array, lefts: Array, right: Array, products: Products, start: int, stop: Array
+) -> None:
     for each_pass in program.passes:
         if each_pass.wanted and not stop[0]:
             for group in range(each_pass.column_groups):
-                run_group(program, each_pass, group, np.bool_(False), arena, left, right, products, start)
+                run_group(program, each_pass, group, np.bool_(False), arenas, lefts, right, products, start)
 
 
 @inlined
@@ -141,21 +147,23 @@ def _copy_results(program: Program, arena: Array, out: Array) -> None:
 def _entry_points(version: int) -> list[Callable]:
     # Numba's cache notices edits to this file alone, but it is keyed by what a closure holds.
     def run_pairs(
-        program: Program, arena: Array, lefts: Array, rights: Array, products: Products, out: Array, stop: Array
+        program: Program, arenas: Array, lefts: Array, rights: Array, products: Products, out: Array, stop: Array
     ) -> int:
-        for j in range(len(rights)):
-            for i in range(len(lefts)):
-                start = i * products.per_left_image + j * lanes_in(arena)
-                run(program, arena, lefts[i], rights[j], products, start, stop)
-                _copy_results(program, arena, out[i, j])
+        for first in range(0, len(lefts), len(arenas)):
+            batch = lefts[first : first + len(arenas)]
+            for j in range(len(rights)):
+                start = first * products.per_left_image + j * lanes_in(arenas)
+                run(program, arenas, batch, rights[j], products, start, stop)
+                for i in range(len(batch)):
+                    _copy_results(program, arenas[i], out[first + i, j])
         return version
 
     def run_each_with_itself(
-        program: Program, arena: Array, profiles: Array, products: Products, out: Array, stop: Array
+        program: Program, arenas: Array, profiles: Array, products: Products, out: Array, stop: Array
     ) -> int:
         for j in range(len(profiles)):
-            run(program, arena, profiles[j], profiles[j], products, j * lanes_in(arena), stop)
-            _copy_results(program, arena, out[j])
+            run(program, arenas, profiles[j : j + 1], profiles[j], products, j * lanes_in(arenas), stop)
+            _copy_results(program, arenas[0], out[j])
         return version
 
     return [compiled_and_cached(function) for function in (run_pairs, run_each_with_itself)]

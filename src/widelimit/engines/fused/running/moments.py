@@ -7,9 +7,6 @@ pass give `Slopes`. The compiler drops whatever a caller leaves unused.
 """
 
 import math
-from collections.abc import Callable
-
-import numpy as np
 
 from widelimit.engines.fused.running.lanes import (
     Vector,
@@ -21,33 +18,26 @@ from widelimit.engines.fused.running.lanes import (
     inlined,
     maximum,
     negative,
-    polynomial,
     sqrt,
     tiny,
     zeros_like,
 )
+from widelimit.engines.fused.running.polynomials import fitted_series
 from widelimit.engines.fused.schema import ERF, GELU
 from widelimit.model.gaussian import PARALLEL_ULPS
 
-
-def _fitted(first: float, ratio: Callable[[int], float], end: float, degrees: tuple[int, int]) -> Callable:
-    """A power series, given by its first term and the ratio of its terms, interpolated on [0, end]."""
-    series = np.polynomial.Polynomial(np.cumprod([first, *map(ratio, range(1, 80))]))
-    fits = (np.polynomial.Chebyshev.interpolate(series, degree, domain=[0, end]) for degree in degrees)
-    single, double = (fit.convert(kind=np.polynomial.Polynomial).coef.astype(float).tolist() for fit in fits)
-    return polynomial(single, double)
-
-
 # With u = 1 - cos t. The degrees bring each to the rounding error of float32 and of float64.
 # (sin t - t cos t) / (pi u^1.5)
-_excess = _fitted(math.sqrt(8) / (3 * math.pi), lambda n: (2 * n - 1) ** 2 / (4 * n * (2 * n + 3)), 1, (5, 14))
+_excess = fitted_series(math.sqrt(8) / (3 * math.pi), lambda n: (2 * n - 1) ** 2 / (4 * n * (2 * n + 3)), 1, (5, 14))
 # t / (pi sin t)
-_angle_per_sine = _fitted(1 / math.pi, lambda n: n / (2 * n + 1), 1, (8, 18))
+_angle_per_sine = fitted_series(1 / math.pi, lambda n: n / (2 * n + 1), 1, (8, 18))
 # arcsin(x) / x, as a function of x^2
-_arcsine_ratio = _fitted(1, lambda n: (2 * n - 1) ** 2 / (2 * n * (2 * n + 1)), 0.25, (5, 12))
+_arcsine_ratio = fitted_series(1, lambda n: (2 * n - 1) ** 2 / (2 * n * (2 * n + 1)), 0.25, (5, 12))
 
 
-Slopes = tuple  # D; dV/dv1 and dV/dv2; dD/dk; dD/dv1 and dD/dv2
+# D; V's slopes in each image's variance; dD/dk; and D's slopes in each variance. Where the size is the standard
+# deviation, the slopes are in that instead.
+Slopes = tuple
 
 
 @inlined
@@ -59,6 +49,12 @@ def summarise(activation: int, variance: Vector) -> tuple[Vector, Vector]:
         return v / total, 1.0 / sqrt(total)
     deviation = sqrt(v)
     return deviation, if_greater(v, tiny(v), 1.0 / deviation, 0.0)
+
+
+@inlined
+def to_variance(activation: int, adjoint: Vector, inverse: Vector) -> Vector:
+    """The adjoint of a variance, from what `Slopes` have added up."""
+    return adjoint if activation in (ERF, GELU) else adjoint * inverse * 0.5
 
 
 @inlined
@@ -103,10 +99,10 @@ def rectifier(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: f
 def rectifier_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
     """D has a cusp at parallel patches, where its slopes count as 0."""
     _, sine, _, slope = _rectifier_angle(k, i1, i2, kink)
-    by_scale = sine * (0.5 * kink / math.pi)
+    by_scale = sine * (kink / math.pi)
     by_k = if_greater(sine, 0.0, (i1 * i2) * (kink / math.pi) / sine, 0.0)
-    turn = by_k * k * -0.5
-    return slope, by_scale * (s2 * i1), by_scale * (s1 * i2), by_k, turn * (i1 * i1), turn * (i2 * i2)
+    turn = negative(by_k * k)
+    return slope, by_scale * s2, by_scale * s1, by_k, turn * i1, turn * i2
 
 
 @inlined

@@ -10,6 +10,7 @@ import numpy as np
 
 from widelimit.engines.fused.running.access import (
     Array,
+    add_products_to_two,
     add_to,
     add_to_two,
     clear_margin,
@@ -26,12 +27,13 @@ from widelimit.engines.fused.running.lanes import (
     lanes_in,
     load,
     load_twin,
+    never_inline,
     routine,
     store,
     zeros_like,
 )
 from widelimit.engines.fused.running.machine import product_places, run, run_group
-from widelimit.engines.fused.running.reverse_filters import Adjoints, reverse_filter
+from widelimit.engines.fused.running.reverse_filters import Adjoints, narrowed, reverse_filter
 from widelimit.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Products, Program
 
 
@@ -61,7 +63,8 @@ def _reverse_pixels(
         for address in range(first, first + span.count * lanes, TWIN * lanes):
             adjoint = load_twin(adjoints.arena, address) * share
             store(adjoints.arena, address, zero)
-            store(adjoints.arena, program.tangent + address, zero)
+            if program.tangent:
+                store(adjoints.arena, program.tangent + address, zero)
             here = twin_places(columns, at + LEFT, size, row.left)
             there = twin_places(columns, at + RIGHT, size, row.right)
             if from_blas:
@@ -70,8 +73,11 @@ def _reverse_pixels(
                 in_lanes = here[0] * lanes, here[1] * lanes
                 shift = 0
                 while shift < program.channels * positions:
-                    add_to_two(adjoints.left, in_lanes, shift * lanes, adjoint * load_two(right, there, shift * lanes))
-                    add_to_two(adjoints.right, there, shift * lanes, adjoint * left_two(left, here, shift))
+                    if adjoints.wants_left:
+                        pixels = load_two(right, there, shift * lanes)
+                        add_products_to_two(adjoints.left, in_lanes, shift * lanes, adjoint, pixels)
+                    if adjoints.wants_right:
+                        add_products_to_two(adjoints.right, there, shift * lanes, adjoint, left_two(left, here, shift))
                     shift += positions
             at += TWIN * size
 
@@ -103,54 +109,60 @@ def _reverse_group(
     program: Program,
     each_pass: Any,
     group: int,
-    arena: Array,
-    left: Array,
+    arenas: Array,
+    lefts: Array,
     right: Array,
     products: Products,
     start: int,
-    adjoints: Adjoints,
+    batch: Adjoints,
 ) -> None:
+    """The adjoints of the `batch` have a first axis, for the left images, where each has its own."""
+    never_inline()
     for index in range(each_pass.blocks_end - 1, each_pass.blocks - 1, -1):
         block = program.blocks[index]
         node = program.nodes[block.node]
         span = program.spans[node.spans + group]
-        if node.operation == FILTER:
-            reverse_filter(program, node, block, span, arena, left, right, adjoints)
-        elif node.operation == CONTRACT:
-            _reverse_contraction(program, node, block, span, arena, adjoints)
-        else:
-            _reverse_pixels(program, node, block, span, left, right, products, start, adjoints)
+        for i in range(len(lefts)):
+            adjoints = narrowed(batch, batch.arena[i], batch.left[i], batch.right)
+            if node.operation == FILTER:
+                reverse_filter(program, node, block, span, arenas[i], lefts[i], right, adjoints)
+            elif node.operation == CONTRACT:
+                _reverse_contraction(program, node, block, span, arenas[i], adjoints)
+            else:
+                place = start + i * products.per_left_image
+                _reverse_pixels(program, node, block, span, lefts[i], right, products, place, adjoints)
 
 
 @inlined
 def _reverse(
     program: Program,
-    arena: Array,
-    left: Array,
+    arenas: Array,
+    lefts: Array,
     right: Array,
     products: Products,
     start: int,
     seeds: Array,
-    adjoints: Adjoints,
+    batch: Adjoints,
     stop: Array,
 ) -> None:
     """The checkpoints first. Then, from the last pass to the first, each group is replayed and at once reversed."""
-    run(program, arena, left, right, products, start, stop)
-    for entry in range(len(program.results)):
-        add_to(adjoints.arena, program.results[entry], load(seeds, entry * lanes_in(arena)))
+    run(program, arenas, lefts, right, products, start, stop)
+    for i in range(len(lefts)):
+        for entry in range(len(program.results)):
+            add_to(batch.arena[i], program.results[entry], load(seeds[i], entry * lanes_in(arenas)))
     for index in range(len(program.passes) - 1, -1, -1):
         if stop[0]:
             return
         each_pass = program.passes[index]
         for group in range(each_pass.column_groups - 1, -1, -1):
-            run_group(program, each_pass, group, np.bool_(True), arena, left, right, products, start)
-            _reverse_group(program, each_pass, group, arena, left, right, products, start, adjoints)
+            run_group(program, each_pass, group, np.bool_(True), arenas, lefts, right, products, start)
+            _reverse_group(program, each_pass, group, arenas, lefts, right, products, start, batch)
 
 
 def _entry_points(version: int) -> list[Callable]:
     def reverse_pairs(
         program: Program,
-        arena: Array,
+        arenas: Array,
         lefts: Array,
         rights: Array,
         products: Products,
@@ -161,22 +173,26 @@ def _entry_points(version: int) -> list[Callable]:
         of_rights: Array,
         stop: Array,
     ) -> int:
-        """`seeds` are the adjoints of `run_pairs`'s results. Vectors of pairs that are not `wanted` are skipped."""
-        lanes = lanes_in(arena)
-        for i in range(len(lefts)):
-            for j in range(len(rights)):
-                if wanted[i, j]:
-                    adjoints = Adjoints(scratch.arena, scratch.left, of_rights[j], scratch.products, scratch.gradient)
-                    start = i * products.per_left_image + j * lanes
-                    _reverse(program, arena, lefts[i], rights[j], products, start, seeds[i, j], adjoints, stop)
-            for place in range(of_lefts.shape[1]):
-                of_lefts[i, place] = lane_sum(load(scratch.left, place * lanes))
-                store(scratch.left, place * lanes, 0.0)
+        """`seeds` are the adjoints of `run_pairs`'s results. Each left image meets only the first `wanted` vectors."""
+        lanes = lanes_in(arenas)
+        for first in range(0, len(lefts), len(arenas)):
+            end = min(first + len(arenas), len(lefts))
+            for j in range(wanted[end - 1]):
+                batch = narrowed(scratch, scratch.arena, scratch.left, of_rights[j])
+                start = first * products.per_left_image + j * lanes
+                _reverse(
+                    program, arenas, lefts[first:end], rights[j], products, start, seeds[first:end, j], batch, stop
+                )
+            for i in range(first, end):
+                in_lanes = scratch.left[i - first]
+                for place in range(of_lefts.shape[1]):
+                    of_lefts[i, place] = lane_sum(load(in_lanes, place * lanes))
+                    store(in_lanes, place * lanes, 0.0)
         return version
 
     def reverse_each_with_itself(
         program: Program,
-        arena: Array,
+        arenas: Array,
         profiles: Array,
         products: Products,
         seeds: Array,
@@ -186,8 +202,9 @@ def _entry_points(version: int) -> list[Callable]:
     ) -> int:
         """Takes the adjoints of the variances, in `of_profiles`, back to the pixels."""
         for j in range(len(profiles)):
-            adjoints = Adjoints(scratch.arena, of_profiles[j], of_profiles[j], scratch.products, scratch.gradient)
-            _reverse(program, arena, profiles[j], profiles[j], products, j * lanes_in(arena), seeds[j], adjoints, stop)
+            batch = narrowed(scratch, scratch.arena, of_profiles[j : j + 1], of_profiles[j])
+            start = j * lanes_in(arenas)
+            _reverse(program, arenas, profiles[j : j + 1], profiles[j], products, start, seeds[j : j + 1], batch, stop)
         return version
 
     return [compiled_and_cached(function) for function in (reverse_pairs, reverse_each_with_itself)]

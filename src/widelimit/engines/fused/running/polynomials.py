@@ -1,0 +1,91 @@
+"""Polynomials on SIMD lanes, in the place of arccos and arcsin. Coefficients start at x^0."""
+
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.polynomial import Chebyshev, Polynomial
+
+from widelimit.engines.fused.running.lanes import binary_operation, bits_of, constant_like, multiply_add
+
+SHIFTS = np.arange(-3, 3, 0.05)
+ALLOWANCE = 2 * np.finfo(float).eps  # for polynomials of size 1 at most
+
+
+class Adapted(NamedTuple):
+    """A polynomial in Knuth and Eve's form, where half of the multiply-adds are mere additions.
+
+    Many processors have units to spare for those. With y = x + shift, start(y) is taken through t -> t (y^2 - a) + b
+    for each of the `steps` (a, b), and then through Horner's rule in x for the `lowest` terms, which are the largest.
+    """
+
+    lowest: list[float]
+    shift: float
+    start: list[float]
+    steps: list[tuple[float, float]]
+
+    def at(self, x: np.ndarray) -> np.ndarray:
+        y = x + self.shift
+        total = Polynomial(self.start)(y)
+        for root, remainder in self.steps:
+            total = total * (y * y - root) + remainder
+        return Polynomial(self.lowest)(x) + total * x ** len(self.lowest)
+
+
+def _adaptations(coefficients: np.ndarray) -> Iterator[Adapted]:
+    """Those with the fewest products first. A shift serves if it makes the roots of the odd part real."""
+    for lowest in range(2, len(coefficients) - 4):
+        for shift in SHIFTS.tolist():
+            rest: Any = Polynomial(coefficients[lowest:])(Polynomial([-shift, 1.0]))
+            roots: Any = Polynomial(rest.coef[1::2]).roots()
+            if np.isrealobj(roots):
+                steps = []
+                for root in sorted(roots.tolist(), reverse=True):
+                    rest, remainder = divmod(rest, Polynomial([-root, 0.0, 1.0]))
+                    steps.append((root, float(remainder.coef[0])))
+                yield Adapted(coefficients[:lowest].tolist(), shift, rest.coef.tolist(), steps[::-1])
+    yield Adapted(coefficients[:-1].tolist(), 0.0, [float(coefficients[-1])], [])
+
+
+def adapted(coefficients: np.ndarray, end: float) -> Adapted:
+    """The first form that is within rounding of Horner's rule on [0, end]. That rule is itself the last."""
+    x = np.linspace(0, end, 1001)
+    expected = Polynomial(coefficients)(x)
+    return next(each for each in _adaptations(coefficients) if np.abs(each.at(x) - expected).max() <= ALLOWANCE)
+
+
+def fitted_series(first: float, ratio: Callable[[int], float], end: float, degrees: tuple[int, int]) -> Any:
+    """A power series, given by its first term and the ratio of its terms, interpolated on [0, end].
+
+    The result is a function of x and a factor, and takes the first degree in float32 and the second in float64. The
+    factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would load a
+    true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
+    """
+    series = Polynomial(np.cumprod([first, *map(ratio, range(1, 80))]))
+    fits = (Chebyshev.interpolate(series, degree, domain=[0, end]) for degree in degrees)
+    single, double = (fit.convert(kind=Polynomial).coef.astype(float) for fit in fits)
+    search = functools.cache(lambda: adapted(double, end))  # only if anything is compiled
+    return binary_operation(lambda builder, x, factor: _evaluate(single.tolist(), search(), builder, x, factor))
+
+
+def _evaluate(single: Sequence[float], double: Adapted, builder: Any, x: Any, factor: Any) -> Any:
+    def scaled(value: float) -> Any:
+        return builder.fmul(factor, constant_like(x, value))
+
+    def unscaled(value: float) -> Any:
+        return builder.fadd(scaled(0.0), constant_like(x, value))
+
+    def horner(total: Any, lower: Sequence[float], at: Any) -> Any:
+        for coefficient in reversed(lower):
+            total = multiply_add(builder, total, at, scaled(coefficient))
+        return total
+
+    if bits_of(x) == 32:
+        return horner(scaled(single[-1]), single[:-1], x)
+    y = builder.fadd(x, unscaled(double.shift))
+    square = builder.fmul(y, y)
+    total = horner(scaled(double.start[-1]), double.start[:-1], y)
+    for root, remainder in double.steps:
+        total = multiply_add(builder, total, builder.fsub(square, unscaled(root)), scaled(remainder))
+    return horner(total, double.lowest, x)
