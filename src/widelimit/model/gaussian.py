@@ -70,7 +70,7 @@ def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v
     angle = angle_between(k, v1, v2)[2][..., None]
     sd1 = safe_sqrt(v1)[..., None]
     sd2 = safe_sqrt(v2)[..., None]
-    fractions, weights, radii, masses = _polar_rule()
+    fractions, weights, radii, masses = polar_rule(NODES)
     radius = like(radii, k)
     mass = like(masses, k)
     total = 0.0
@@ -85,8 +85,9 @@ def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v
 
 
 @functools.cache
-def _polar_rule() -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
-    points, weights = np.polynomial.legendre.leggauss(NODES)
+def polar_rule(nodes: int) -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
+    """Places and weights along an arc of length 1, and then along the radius."""
+    points, weights = np.polynomial.legendre.leggauss(nodes)
     fractions = (points + 1) / 2
     weights = weights / 2
     radii = RADIUS * fractions

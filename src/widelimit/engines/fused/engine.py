@@ -18,7 +18,7 @@ from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import machine
 from widelimit.engines.fused.running.lanes import lane_count
 from widelimit.engines.fused.schema import Products
-from widelimit.engines.fused.scope import fused_activations
+from widelimit.engines.fused.scope import NO_ACTIVATION, fused_activations
 from widelimit.engines.task import Task
 from widelimit.runtime import map_on_threads, slices
 
@@ -73,12 +73,14 @@ class FusedEngine:
 
     @property
     def reason(self) -> str:
-        notes = [
-            f"{step.activation.name} as {each.expansion.summary}"
-            for step, each in sorted(self.activations.items(), key=lambda item: item[1].cycles)
-            if each.expansion
-        ]
-        activations = f"{notes[-1]} at the most" if notes else "every activation has a closed form"
+        step, dearest = max(
+            self.activations.items(),
+            key=lambda item: (bool(item[1].summary), item[1].cycles),
+            default=(None, NO_ACTIVATION),
+        )
+        activations = "every activation has a closed form"
+        if step and dearest.summary:
+            activations = f"the dearest activation is {step.activation.name} at {step.path}, as {dearest.summary}"
         return activations + (", and the input's products come from BLAS" if self.uses_blas else "")
 
     def prepare(self, images: np.ndarray, threads: int) -> Panel:

@@ -8,12 +8,13 @@ pixels, the summaries of its variances, and the factors of any activation that i
 The reverse pass has a second arena, with the adjoint of each value at that value's address.
 """
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 PIXELS, PRODUCTS, FILTER, CONTRACT = range(4)  # operations
-LINEAR, RECTIFIER, ERF, GELU, HERMITE = range(5)  # activations
+LINEAR, RECTIFIER, ERF, GELU, HERMITE, ANGULAR, MIXTURE = range(7)  # activations
+GENERAL = (HERMITE, ANGULAR, MIXTURE)
 TAPS = 3  # of a direct filter, along each axis; terms are made in threes too
 TWIN = 2  # columns that are made together, which gives the processor independent work
 WIDE = 4  # vectors that the vertical sum takes at once, for the same reason
@@ -32,8 +33,9 @@ def _record(integers: str, reals: str = "") -> np.dtype:
 # its positions across.
 _FILTERING = "operation activation random has_shortcut direct classes terms weights column_size spans width"
 # A position whose summaries lie at `summaries` + SUMMARIES n has its `factor_count` factors at `factors` + that many n.
-# `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes`.
-_EXPANDING = "summaries factors factor_count pieces pieces_end sizes"
+# `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes` and
+# `matrices`.
+_EXPANDING = "summaries factors factor_count pieces pieces_end sizes matrices"
 # In reverse, a `replayed` node is first made again. If `gradient` is not 0, the adjoints of the node's bias and then of
 # its weights are added up there.
 _REVERSING = "replayed gradient"
@@ -59,6 +61,11 @@ LEFT, RIGHT, SHORTCUT, SLIDES, FIRST_TAP = range(5)
 # highest to the lowest. At `sizes` is the room that each of the two has.
 MEAN, ODD_COUNT, EVEN_COUNT, FIRST_DEGREE = range(4)
 
+# The factors of a series in the angle are the mean and then one for each dimension, each followed by a slope. At
+# `sizes` is where J's sizes and matrices begin, and then come H's sizes. Those are the number of degrees, and from the
+# highest degree down, the number of its matrix's rows and the length of each.
+SLOPE_SIZES, SLOPE_MATRICES, FIRST_RANK = range(3)
+
 
 class Program(NamedTuple):
     passes: np.ndarray
@@ -75,6 +82,7 @@ class Program(NamedTuple):
     factor_places: np.ndarray
     factor_coefficients: np.ndarray
     sizes: np.ndarray
+    matrices: np.ndarray
     results: np.ndarray  # addresses of the kernel's entries
     channels: int
     positions: int  # of the input
@@ -82,6 +90,9 @@ class Program(NamedTuple):
     class_sums: int
     buffer: int
     tangent: int  # 0 for the NNGP
+    # None is a type of its own, so the routines that these two rule out are not compiled.
+    has_ntk: Literal[True] | None
+    has_general: Literal[True] | None  # whether any activation lacks a closed form
     records_variances: bool
 
 

@@ -79,6 +79,7 @@ def hermite_expansion(activation: Nonlinearity, deviation: float, tolerance: flo
         [_cut(piece, counts, sizes) for piece, *counts in zip(pieces, odd, even)],
         schema.FIRST_DEGREE + terms,
         sizes,
+        np.zeros(0),
         at_zero,
         cycles=20 + CYCLES_PER_TERM * terms,
         summary=f"a Hermite series of {terms} terms",

@@ -31,7 +31,8 @@ class Expansion:
     code: int  # of its routine
     pieces: list[Piece]  # from the brightest to 0
     factor_count: int
-    sizes: np.ndarray  # whose meaning is the routine's
+    sizes: np.ndarray  # these two are the routine's own
+    matrices: np.ndarray
     at_zero: float
     cycles: int  # roughly, for one vector
     summary: str  # for the user

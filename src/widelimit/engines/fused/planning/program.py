@@ -14,7 +14,7 @@ from widelimit.engines.fused.planning.nodes import HORIZONTAL, VERTICAL, Node, d
 from widelimit.engines.fused.planning.replay import plan_replay
 from widelimit.engines.fused.planning.schedule import make_schedule
 from widelimit.engines.fused.planning.writer import GradientSlots, ProgramWriter
-from widelimit.engines.fused.schema import Program
+from widelimit.engines.fused.schema import GENERAL, Program
 from widelimit.engines.task import Task
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import Convolve
@@ -85,6 +85,8 @@ def make_plan(
         class_sums=arena.class_sums,
         buffer=arena.buffer,
         tangent=tangent,
+        has_ntk=True if tangent else None,
+        has_general=any(node.activation.code in GENERAL for node in nodes) or None,
         records_variances=needs_variances and not replay,
     )
     cycles = sum(node_cycles(node, written, task, lanes) for node, written in writer.written.items())

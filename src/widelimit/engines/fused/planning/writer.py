@@ -45,7 +45,7 @@ class ProgramWriter:
         self._replay = replay or Replay(set(), set(), set())
         self._parts: defaultdict[str, list[np.ndarray]] = defaultdict(list)
         self._lengths: defaultdict[str, int] = defaultdict(int)
-        self._expansions: dict[Expansion, tuple[int, int]] = {}  # where each one's pieces and sizes begin
+        self._expansions: dict[Expansion, tuple[int, int, int]] = {}  # where its pieces, sizes and matrices begin
         self.written: dict[Node, WrittenNode] = {}
         self.gradient_slots: list[GradientSlots] = []
         self.gradient_size = 1  # as 0 stands for no gradient
@@ -109,6 +109,7 @@ class ProgramWriter:
             "factor_places": np.int64,
             "factor_coefficients": dtype,
             "sizes": np.int64,
+            "matrices": dtype,
         }
         return {
             name: np.concatenate(self._parts.pop(name, [np.zeros(0, kind)])).astype(kind)
@@ -220,8 +221,9 @@ class ProgramWriter:
                 self._append("factor_coefficients", piece.coefficients)
                 pieces.append((first, first + len(piece.places), piece.lower, piece.upper))
             first_piece = self._append("pieces", np.array(pieces, schema.PIECE))
-            self._expansions[expansion] = first_piece, self._append("sizes", expansion.sizes)
-        record["pieces"], record["sizes"] = self._expansions[expansion]
+            first_size = self._append("sizes", expansion.sizes)
+            self._expansions[expansion] = first_piece, first_size, self._append("matrices", expansion.matrices)
+        record["pieces"], record["sizes"], record["matrices"] = self._expansions[expansion]
         record["pieces_end"] = record["pieces"] + len(expansion.pieces)
         record["summaries"] = self._profile.summaries[node]
         record["factors"] = self._profile.factors[node]

@@ -40,11 +40,23 @@ class Settings(NamedTuple):
     factor_count: int
     sizes: Array
     first_size: int
+    matrices: Array
+    first_matrix: int
 
 
 @inlined
 def settings_of(program: Program, node: Any) -> Settings:
-    return Settings(node.kink, node.at_zero, node.summaries, node.factors, node.factor_count, program.sizes, node.sizes)
+    return Settings(
+        node.kink,
+        node.at_zero,
+        node.summaries,
+        node.factors,
+        node.factor_count,
+        program.sizes,
+        node.sizes,
+        program.matrices,
+        node.matrices,
+    )
 
 
 def left_value(left: Array, index: int) -> Vector:

@@ -6,8 +6,10 @@ from typing import NamedTuple
 from widelimit.engines.fused import schema
 from widelimit.engines.fused.running import moments
 from widelimit.engines.fused.running.access import Array, Places, Settings, summaries
+from widelimit.engines.fused.running.angular import angular, angular_slopes
 from widelimit.engines.fused.running.hermite import hermite, hermite_slopes
 from widelimit.engines.fused.running.lanes import Vector, filled_like, inlined
+from widelimit.engines.fused.running.mixture import mixture, mixture_slopes
 
 
 class Routines(NamedTuple):
@@ -42,4 +44,6 @@ ROUTINES = {
     schema.ERF: Routines(_erf, _erf, _from_summaries(moments.erf_slopes)),
     schema.GELU: Routines(_gelu, _gelu, _from_summaries(moments.gelu_slopes)),
     schema.HERMITE: Routines(hermite, hermite, hermite_slopes),
+    schema.ANGULAR: Routines(angular, angular, angular_slopes),
+    schema.MIXTURE: Routines(mixture, mixture, mixture_slopes),
 }

@@ -1,10 +1,11 @@
 """A filter's rows: from its sums, through the bias and the shortcut, to the activation. Most time is spent here."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from widelimit.engines.fused.running.access import Array, Settings, clear_margin, load_two, settings_of, twin_places
 from widelimit.engines.fused.running.activations import ROUTINES, relu_alone
+from widelimit.engines.fused.running.choosing import chooser
 from widelimit.engines.fused.running.factors import record_factors
 from widelimit.engines.fused.running.lanes import (
     fma,
@@ -88,11 +89,6 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
     return run
 
 
-_direct_relu = _direct_filter(relu_alone, with_ntk=False)
-_direct_rectifier = _direct_filter(ROUTINES[RECTIFIER].alone, with_ntk=False)
-_direct_rectifier_with_ntk = _direct_filter(ROUTINES[RECTIFIER].with_slope, with_ntk=True)
-
-
 @inlined
 def before_activation(columns: Array, at: int, node: Any, row: Any, arena: Array, sums: int, tangent: int) -> tuple:
     """The kernel and the tangent kernel of two columns, from their sums. Without an NTK, the second means nothing."""
@@ -142,28 +138,13 @@ def _finisher(activate: Callable, with_ntk: bool) -> Callable:
     return finish
 
 
-def chooser(routines: Mapping[int, tuple[Callable, Callable]]) -> Callable:
-    """A routine that calls one of two for a code, without the NTK or with it: a chain of `if`, with a link for each."""
-    (code, (plain, with_ntk)), *rest = routines.items()
-    others = chooser(dict(rest)) if rest else _never
-
-    @inlined
-    def choose(wanted: int, has_ntk: bool, arguments: tuple) -> None:
-        if wanted != code:
-            others(wanted, has_ntk, arguments)
-        elif has_ntk:
-            with_ntk(*arguments)
-        else:
-            plain(*arguments)
-
-    return choose
-
-
-@inlined
-def _never(wanted: int, has_ntk: bool, arguments: tuple) -> None:
-    """Past the last code, since `scope` admits no other."""
-
-
+_direct_with_ntk = _direct_filter(ROUTINES[RECTIFIER].with_slope, with_ntk=True)
+_run_direct = chooser(  # by whether it is a plain ReLU
+    {
+        True: (_direct_filter(relu_alone, with_ntk=False), _direct_with_ntk),
+        False: (_direct_filter(ROUTINES[RECTIFIER].alone, with_ntk=False), _direct_with_ntk),
+    }
+)
 _finish = chooser(
     {code: (_finisher(each.alone, False), _finisher(each.with_slope, True)) for code, each in ROUTINES.items()}
 )
@@ -205,12 +186,8 @@ def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array,
     settings = settings_of(program, node)
     rows = program.rows[block.rows : block.rows_end]
     if left.ndim == 1 and is_direct_rectifier(node):
-        if tangent:
-            _direct_rectifier_with_ntk(rows, columns, node, settings, span, arena, left, right, tangent)
-        elif node.kink == 1:
-            _direct_relu(rows, columns, node, settings, span, arena, left, right, tangent)
-        else:
-            _direct_rectifier(rows, columns, node, settings, span, arena, left, right, tangent)
+        block_arguments = rows, columns, node, settings, span, arena, left, right, tangent
+        _run_direct(node.kink == 1, program.has_ntk, None, block_arguments)
         return
     for row in rows:
         clear_margin(arena, row, tangent)
@@ -220,4 +197,4 @@ def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array,
         if left.ndim == 2 and program.records_variances and has_variances:
             _record_variances(program, node, row, span, arena, right)
         arguments = columns, node, settings, row, span, arena, left, right, program.sums, tangent
-        _finish(node.activation, tangent != 0, arguments)
+        _finish(node.activation, program.has_ntk, program.has_general, arguments)

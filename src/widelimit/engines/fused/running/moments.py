@@ -89,6 +89,13 @@ def _rectifier_angle(k: Vector, i1: Vector, i2: Vector, kink: float) -> tuple:
 
 
 @inlined
+def angle_and_sine(k: Vector, i1: Vector, i2: Vector, one: float) -> tuple:
+    """The angle from 0 to pi whose cosine is the correlation, and its sine."""
+    _, sine, _, slope = _rectifier_angle(k, i1, i2, one)
+    return fma(slope, -math.pi, math.pi), sine
+
+
+@inlined
 def rectifier(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
     """Both expectations from one square root and one polynomial."""
     u, sine, ratio, slope = _rectifier_angle(k, i1, i2, kink)
@@ -106,13 +113,15 @@ def rectifier_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, 
 
 
 @inlined
-def _damped_angle(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noise: float, one: float) -> tuple:
+def _damped_angle(
+    k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noise1: float, noise2: float, one: float
+) -> tuple:
     """r, sqrt(1 - r^2) and arcsin r, as in `gaussian.damped_angle`."""
     r = k * (i1 * i2)
     signal = s1 * s2
     apart = signal - r * r
     apart = if_greater(apart, signal * (epsilon(k) * PARALLEL_ULPS), apart, zeros_like(k))
-    rest = fma(fma(i2 * i2, s1, i1 * i1), noise, apart)
+    rest = fma(i2 * i2 * noise2, s1, fma(i1 * i1, noise1, apart))
     size = fabs(r)
     half_gap = rest / fma(size, 2.0, 2.0)
     near_zero = if_greater(size, 0.5, sqrt(half_gap), size)
@@ -121,25 +130,34 @@ def _damped_angle(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, noi
 
 
 @inlined
-def erf(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    _, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 0.5, kink)
-    return arcsine * (2 / math.pi), (i1 * i2) / root * (2 / math.pi)
-
-
-@inlined
-def erf_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
-    r, root, _ = _damped_angle(k, s1, i1, s2, i2, 0.5, kink)
+def erf_of_spreads(
+    k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, spread1: float, spread2: float, one: float
+) -> tuple:
+    """V and the `Slopes` for erf(a / sqrt(2 spread1)) and erf(b / sqrt(2 spread2))."""
+    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, spread1, spread2, one)
     secant = 1.0 / root
     slope = (i1 * i2) * secant * (2 / math.pi)
     first = (i1 * i1) * -0.5
     second = (i2 * i2) * -0.5
     steep = slope * secant * secant
-    return slope, slope * k * first, slope * k * second, steep * r * (i1 * i2), steep * first, steep * second
+    slopes = slope, slope * k * first, slope * k * second, steep * r * (i1 * i2), steep * first, steep * second
+    return arcsine * (2 / math.pi), slopes
+
+
+@inlined
+def erf(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    moment, slopes = erf_of_spreads(k, s1, i1, s2, i2, 0.5, 0.5, kink)
+    return moment, slopes[0]
+
+
+@inlined
+def erf_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    return erf_of_spreads(k, s1, i1, s2, i2, 0.5, 0.5, kink)[1]
 
 
 @inlined
 def gelu(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
-    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, kink)
+    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, 1.0, kink)
     inverse = i1 * i2
     tangent = r / root
     opening = fma(arcsine, 0.5 / math.pi, 0.25)
@@ -151,7 +169,7 @@ def gelu(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float)
 @inlined
 def gelu_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
     """In terms of n = 1 / (1 + v) for each image, and q = 1 / ((1 + v1) (1 + v2) - k^2)."""
-    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, kink)
+    r, root, arcsine = _damped_angle(k, s1, i1, s2, i2, 1.0, 1.0, kink)
     n1 = i1 * i1
     n2 = i2 * i2
     secant = 1.0 / root

@@ -18,7 +18,8 @@ from widelimit.engines.fused.running.access import (
     twin_places,
 )
 from widelimit.engines.fused.running.activations import ROUTINES
-from widelimit.engines.fused.running.filters import before_activation, chooser, is_direct_rectifier, is_on_diagonal
+from widelimit.engines.fused.running.choosing import chooser
+from widelimit.engines.fused.running.filters import before_activation, is_direct_rectifier, is_on_diagonal
 from widelimit.engines.fused.running.lanes import (
     Vector,
     fma,
@@ -252,7 +253,7 @@ def reverse_filter(
                 sum_row(program, node, row, span, arena, part * tangent)
         if is_activated:
             arguments = columns, node, settings, row, span, arena, left, right, adjoints, program.sums, tangent
-            _pull_through_activation(node.activation, tangent != 0, arguments)
+            _pull_through_activation(node.activation, program.has_ntk, program.has_general, arguments)
             if left.ndim == 2 and is_on_diagonal(row.left, row.right, arena):
                 _collect_variances(columns, node, row, span, right, adjoints)
         _pull_to_sums(program, node, row, span, arena, adjoints)
