@@ -25,8 +25,10 @@ test-lowest: .venv/.dev
 	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis pip pytest pytest-xdist
 	SCIPY_ARRAY_API=1 .lowest/bin/pytest -n 2
 
+# CIFAR10 is a file or folder with at least 2,560 of its images.
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/kernels.py
+	$(BIN)/python benchmarks/cliffs.py $(CIFAR10)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

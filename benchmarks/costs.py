@@ -27,6 +27,22 @@ JOBS = {
         "wl.kernel(wl.preset('myrtle10'), x[:4], x, dtype='float32')",
     ),
     "pooled-64x64": ("x = rng.random((16, 3, 64, 64))", "wl.kernel(wl.preset('myrtle10'), x)"),
+    "gradient-16x64": (
+        "x = rng.random((64, 3, 32, 32))",
+        "wl.kernel_vjp(wl.preset('myrtle10'), x[:16], x, cotangent=np.ones((16, 64)), params='all')",
+    ),
+    "gradient-16x64-torch": (
+        "import torch; x = torch.rand(80, 3, 32, 32, dtype=torch.float64, requires_grad=True)",
+        "wl.kernel(wl.preset('myrtle10'), x[:16], x[16:]).sum().backward()",
+    ),
+    "first-kernel": (
+        "import os; os.environ['NUMBA_CACHE_DIR'] = 'empty'",
+        "wl.kernel(wl.preset('digits'), np.ones((1, 1, 8, 8)))",
+    ),
+    "first-kernel-tanh": (
+        "import os; os.environ['NUMBA_CACHE_DIR'] = 'empty'",
+        "wl.kernel(wl.Network(wl.Dense(), wl.Tanh()), [[1.0]], kind='ntk')",
+    ),
     "store-20000": (
         "x = rng.random((20_000, 1, 8, 8))",
         "wl.store_gram('k.zarr', wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense()), x)",

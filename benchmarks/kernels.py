@@ -5,7 +5,6 @@ The first run installs the two JAX peers in environments of their own (3 GB). Co
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -17,7 +16,7 @@ import numpy as np
 import widelimit as wl
 
 from peers import prototype
-from timing import best_times, report
+from timing import best_times, keep_to_two_cores, report
 
 PEERS = Path(__file__).parent / "peers"
 CORRELATED_LAYER = [wl.Conv(3, weight_var=2.0, correlation=wl.Matern(1.0)), wl.ReLU()]
@@ -51,13 +50,18 @@ def environment(peer: str, folder: Path) -> Path:
     return python
 
 
-def time_peer(peer: str, python: Path, images: np.ndarray, workload: str) -> float:
-    """Seconds per entry at the best batch size, after checking that the peer computes the same kernel."""
-    name, dtype = workload.split()
+def run_peer(peer: str, python: Path, images: np.ndarray, name: str, dtype: str) -> dict:
+    """Its `seconds` per entry at its best `batch` size, and a `value` to check."""
     with tempfile.TemporaryDirectory() as folder:
         np.save(path := Path(folder, "images.npy"), images)
         command = [python, PEERS / "run_jax.py", peer, path, name, dtype]
-        result = json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+        return json.loads(subprocess.run(command, check=True, capture_output=True).stdout)
+
+
+def time_peer(peer: str, python: Path, images: np.ndarray, workload: str) -> float:
+    """Seconds per entry at the best batch size, after checking that the peer computes the same kernel."""
+    name, dtype = workload.split()
+    result = run_peer(peer, python, images, name, dtype)
     ours = wl.kernel(NETWORKS[name], images[:1], images[-1:]).item()
     if dtype == "float64":  # in float32 a peer's long sums lose digits, so its error is only shown
         np.testing.assert_allclose(result["value"], ours, rtol=1e-10)
@@ -82,13 +86,23 @@ def time_ours(images: np.ndarray) -> dict:
     return seconds
 
 
+def print_share_of_limit(ours: dict) -> None:
+    from peers import multiply_adds  # here, as a release that imports this file need not have what that uses
+
+    for dtype, products in multiply_adds.PER_RELU.items():
+        limit = products * multiply_adds.seconds_each(dtype)
+        taken = ours[f"cnngp14 {dtype}"] * 2 * multiply_adds.lane_count(dtype) / (14 * 32**4)
+        print(
+            f"| cnngp14 {dtype}: {taken * 1e9:.2f} ns for a vector and a layer | {limit / taken:.0%} of the limit | | |"
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--environments", type=Path, default=Path(".peers"), help="where the peers are installed")
     parser.add_argument("--no-jax", action="store_true", help="leave out neural-tangents and jax.jit")
     arguments = parser.parse_args()
-    if hasattr(os, "sched_setaffinity"):
-        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+    keep_to_two_cores()
     images = np.random.default_rng(0).random((1024, 3, 32, 32))
 
     print("Time per kernel entry:")
@@ -111,6 +125,7 @@ def main() -> None:
         ("myrtle10-correlated float64", "myrtle10 float64", 3),
     ]:
         report(f"time of {slower} / {faster}", ours[slower] / ours[faster], at_most=ceiling)
+    print_share_of_limit(ours)
     report("speed-up of two threads over one", ours["cnngp14 one thread"] / ours["cnngp14 float64"], at_least=1.7)
 
 

@@ -1,6 +1,7 @@
-"""The time of a quarter of each workload of kernels.py, against a release: release.py COMMIT
+"""The speed-up on a quarter of each workload of kernels.py, over a release: release.py COMMIT [--avx2]
 
 Each version runs in a process of its own, and they take turns. The release runs twice, which shows the noise.
+`--avx2` hides AVX-512 from both.
 """
 
 import os
@@ -13,9 +14,17 @@ from kernels import WORKLOADS
 from timing import ROOT, report, source_at
 
 ROUNDS = 10
+SPEED_UPS = {"df63a55": {"cnngp14 float64": 1.2, "cnngp14 float32": 1.2}}  # elsewhere, as fast to within the noise
 SERVE = """
 import sys, time
 import numpy as np
+from llvmlite import binding
+
+if "--avx2" in sys.argv:
+    features = binding.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10", "evex512"))})
+    binding.get_host_cpu_features = lambda: features
+
 import widelimit as wl
 from kernels import NETWORKS, WORKLOADS
 
@@ -31,7 +40,7 @@ for line in sys.stdin:
 def server(source: Path) -> subprocess.Popen:
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(source), str(ROOT / "benchmarks")])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    return subprocess.Popen([sys.executable, "-c", SERVE], env=environment, text=True, **pipes)
+    return subprocess.Popen([sys.executable, "-c", SERVE, *sys.argv[2:]], env=environment, text=True, **pipes)
 
 
 def seconds(process: subprocess.Popen, workload: str) -> float:
@@ -45,4 +54,5 @@ with tempfile.TemporaryDirectory() as scratch:
         for workload in WORKLOADS:
             rounds = [[seconds(each, workload) for each in (ours, theirs, theirs_again)] for _ in range(ROUNDS)]
             now, then, again = map(min, zip(*rounds))
-            report(f"{workload} (the release against itself: {again / then:.2f})", now / then, at_most=1.05)
+            floor = SPEED_UPS.get(sys.argv[1], {}).get(workload, 0.95)
+            report(f"{workload} (the release against itself: {then / again:.2f})", then / now, at_least=floor)

@@ -1,5 +1,6 @@
 """What the benchmarks share."""
 
+import os
 import subprocess
 import time
 from collections.abc import Callable, Hashable, Mapping
@@ -17,6 +18,11 @@ def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -
             job()
             best[name] = min(best[name], time.perf_counter() - start)
     return best
+
+
+def keep_to_two_cores() -> None:
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
 
 
 def source_at(commit: str, folder: str) -> Path:

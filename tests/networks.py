@@ -99,6 +99,9 @@ TABLE = {
     "volume": case(
         (1, 3, 2, 2), Conv(2, weight_var=2), ReLU(), Conv((2, 1, 2), correlation=wl.RBF(1.0)), ReLU(), Dense()
     ),
+    "triangular": case(
+        (1, 5, 4), Conv((3, 4), correlation=wl.Triangular(1.5)), ReLU(), Dense(correlation=wl.Triangular(2.5))
+    ),
     "positions": case((2, 3, 2), Conv(2, bias_var=0.1), ReLU(), Conv(2, stride=(2, 1), correlation=wl.Exponential(1))),
 }
 
@@ -124,8 +127,8 @@ def as_matrix(kernel):
     return kernel.reshape(n, n, positions, positions).transpose(0, 2, 1, 3).reshape(n * positions, -1)
 
 
-def random_case(seed, largest=9):
-    """A network of up to two spatial axes that mixes every feature of the fused engine."""
+def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), more_activations=()):
+    """A network that mixes every feature of the fused engine."""
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -148,7 +151,9 @@ def random_case(seed, largest=9):
         return Conv(size, **geometry | fixed, **prior(int(np.prod(size))))
 
     def activation():
-        return pick(ReLU(), ReLU(), LeakyReLU(rng.uniform(-1, 2)), Abs(), Erf(), GELU(), wl.Identity())
+        return pick(
+            ReLU(), ReLU(), LeakyReLU(rng.uniform(-1, 2)), Abs(), Erf(), GELU(), wl.Identity(), *more_activations
+        )
 
     def pool():
         return AvgPool(per_axis(1, 2, 3), stride=per_axis(1, 2), padding=pick("same", "valid"))
@@ -163,7 +168,7 @@ def random_case(seed, largest=9):
     def dense():
         return Dense(**prior(int(np.prod(spatial))))
 
-    shape = (pick(1, 2, 3), *rng.integers(3, largest + 1, size=pick(0, 1, 2, 2, 2, 2)).tolist())
+    shape = (pick(*channels), *rng.integers(3, largest + 1, size=pick(*axes)).tolist())
     spatial, layers, length = shape[1:], [], rng.integers(3, 10)
     ending = [*pick([dense], [dense], [GlobalAvgPool, dense], [dense, activation, dense], [])]
     while len(layers) < length or ending:

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -62,6 +63,15 @@ def test_learning_lengthscales_raises_the_likelihood(run_example):
 def test_distilled_digits_beat_real_ones(run_example):
     real, distilled = map(float, re.findall(r"accuracy (\S+)", run_example("distil_digits.py", "--steps 25")))
     assert distilled > real + 0.1
+
+
+def test_distilling_colour_images(run_example):
+    rng = np.random.default_rng(0)
+    labels = np.arange(100) % 2
+    images = rng.normal(size=(100, 3, 4, 4)) + labels[:, None, None, None] * rng.normal(size=(3, 4, 4))
+    np.savez("colour.npz", images=images, labels=labels)
+    real, distilled = map(float, re.findall(r"accuracy (\S+)", run_example("distil_cifar10.py", "colour.npz --steps 40")))
+    assert distilled > real and Path("distilled_cifar10.png").exists()
 
 
 def test_tied_weights(run_example):

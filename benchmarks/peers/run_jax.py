@@ -8,22 +8,37 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-DEPTHS = {"cnngp14": [14], "cnngp14-independent": [14], "myrtle10": [3, 3, 3]}
+DEPTHS = {"cnngp14": [14], "myrtle5": [2, 1, 1], "myrtle10": [3, 3, 3], "three": [3]}
 
 
-def neural_tangents_kernel(workload):
+def neural_tangents_kernel(workload, axes):
+    """A workload's name is a network and then its variations, with hyphens between."""
     from neural_tangents import stax
 
+    network, *variations = workload.split("-")
+    if network == "dense":
+        kernel = stax.serial(*[stax.Dense(1, W_std=2**0.5), stax.Relu()] * 3, stax.Dense(1))[2]
+        return lambda x1, x2: kernel(x1, x2, "nngp")
+    activation = stax.ElementwiseNumerical(jnp.tanh, deg=25) if "tanh" in variations else stax.Relu()
     layers = []
-    for index, depth in enumerate(DEPTHS[workload]):
+    for index, depth in enumerate(DEPTHS[network]):
         layers += [stax.AvgPool((2, 2), (2, 2))] if index else []
-        layers += [stax.Conv(1, (3, 3), padding="SAME", W_std=2**0.5), stax.Relu()] * depth
-    readout = stax.Flatten() if workload.endswith("independent") else stax.GlobalAvgPool()
+        layers += [stax.Conv(1, (3,) * axes, padding="SAME", W_std=2**0.5), activation] * depth
+    if "triangular" in variations:  # it has no such readout, so its table of all pairs of positions is weighed here
+        table = stax.serial(*layers)[2]
+        weights = np.maximum(8 - np.abs(np.subtract.outer(range(32), range(32))), 0)
+        weights = weights / weights.sum()
+        return lambda x1, x2: jnp.einsum("abyvxu,yv,xu->ab", table(x1, x2, "nngp"), weights, weights)
+    readout = stax.Flatten() if "independent" in variations else stax.GlobalAvgPool()
     kernel = stax.serial(*layers, readout, stax.Dense(1))[2]
+    if "gradient" in variations:
+        return lambda x1, x2: jax.value_and_grad(lambda x: kernel(x, x2, "nngp").sum())(x1)[::-1]
+    if "both" in variations:
+        return lambda x1, x2: kernel(x1, x2, ("nngp", "ntk"))[::-1]
     return lambda x1, x2: kernel(x1, x2, "nngp")
 
 
-def plain_kernel(workload):
+def plain_kernel(workload, axes):
     """The recursion with shifted adds, as one would write it in an afternoon."""
 
     def box(k, axes):
@@ -56,23 +71,32 @@ def plain_kernel(workload):
     return kernel
 
 
+def batch_sizes(workload):
+    if workload == "dense":
+        return 160, 320, 640, 1280
+    return (4, 8, 16, 32, 64, 128) if "independent" in workload else (1, 2, 4, 8, 10)
+
+
 def main(peer, path, workload, dtype):
+    """The value that it reports is of the first image and the last; for a gradient, its norm in the first."""
     jax.config.update("jax_enable_x64", dtype == "float64")
-    images = np.load(path).transpose(0, 2, 3, 1).astype(dtype)
-    kernel = jax.jit({"neural-tangents": neural_tangents_kernel, "jax": plain_kernel}[peer](workload))
+    images = np.moveaxis(np.load(path), 1, -1).astype(dtype)
+    kernel = jax.jit({"neural-tangents": neural_tangents_kernel, "jax": plain_kernel}[peer](workload, images.ndim - 2))
     timings = {}
-    for batch in (8, 16, 32, 64, 128) if workload.endswith("independent") else (1, 2, 4, 8, 10):
+    for batch in batch_sizes(workload):
         x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
         compiled, times = kernel.lower(x1, x2).compile(), []
-        while sum(times) < 4:
+        while sum(times) < 3:
             start = time.perf_counter()
-            value = float(compiled(x1, x2)[0, 0])
+            jax.block_until_ready(compiled(x1, x2))
             times.append(time.perf_counter() - start)
         timings[batch] = min(times) / batch**2
-        if timings[batch] > 1.5 * min(timings.values()):
+        if timings[batch] > 1.5 * min(timings.values()) or min(times) > 10:
             break
     best = min(timings, key=timings.get)
-    print(json.dumps({"seconds": timings[best], "batch": best, "value": value}))
+    first = jax.tree.leaves(kernel(images[:1], images[-1:]))[0]
+    value = jnp.linalg.norm(first.ravel()) if "gradient" in workload else first[0, 0]
+    print(json.dumps({"seconds": timings[best], "batch": best, "value": float(value)}))
 
 
 if __name__ == "__main__":

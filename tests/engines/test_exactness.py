@@ -1,3 +1,5 @@
+from functools import partial
+
 import array_api_strict
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ import pytest
 import widelimit as wl
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.reference.recursion import cross_kernel, with_variances
-from widelimit.engines.task import Task
+from widelimit.engines.task import KINDS, Task
 from widelimit.model.network import steps_of
 
 from networks import TABLE, as_matrix, every_network, fixture, random_case, relative_error
@@ -40,6 +42,65 @@ def test_fused_equals_reference_on_random_networks(seed):
             actual = wl.kernel(case.net, x, kind=kind, dtype=dtype, engine="fused")
             assert actual.dtype == dtype
             assert relative_error(actual, expected) < TOLERANCES[kind, dtype]
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_fused_equals_reference_on_volumes(seed):
+    case = random_case(seed, largest=4 if seed % 5 else 3, axes=[3 if seed % 5 else 4])
+    x = case.images(2, seed)
+    actual, expected = (wl.kernel(case.net, x, kind=KINDS, engine=engine) for engine in ("fused", "reference"))
+    assert relative_error(actual.nngp, expected.nngp) < 1e-10 and relative_error(actual.ntk, expected.ntk) < 1e-7
+
+
+@every_network
+@both_engines
+def test_both_kinds_from_one_pass(case, engine):
+    x = case.images(4)
+    routes = [partial(wl.kernel, case.net, x), partial(wl.kernel, case.net, x, x[:2])]
+    for route in [*routes, partial(wl.kernel_diagonal, case.net, x)]:
+        both = route(kind=KINDS, engine=engine)
+        assert both._fields == KINDS and both.nngp.flags.c_contiguous
+        for kind in KINDS:
+            assert relative_error(getattr(both, kind), route(kind=kind, engine=engine)) < 1e-13
+
+
+def test_both_kinds_come_in_the_order_asked_for():
+    net = wl.Network(wl.Conv(1, weight_var=2), wl.ReLU(), wl.Dense())
+    ntk, nngp = wl.readout_kernels(net, [[[1.0, 1.0]]], readouts=[wl.Independent()], kind=["ntk", "nngp"])
+    np.testing.assert_allclose([ntk, nngp], [[[[2]]], [[[1]]]])
+
+
+@pytest.mark.parametrize("kind", [("nngp",), ("ntk", "ntk"), (), ("nngp", "ntk", "nngp"), "both"])
+def test_any_other_pair_of_kinds_is_refused(kind):
+    with pytest.raises(wl.InputError, match="kind"):
+        wl.kernel(TABLE["dense"].net, TABLE["dense"].images(), kind=kind)
+
+
+def test_a_store_and_an_estimator_take_one_kind(tmp_path):
+    net, x = TABLE["dense"].net, TABLE["dense"].images()
+    with pytest.raises(wl.InputError, match="kind"):
+        wl.store_gram(tmp_path / "k.zarr", net, x, kind=KINDS)
+    with pytest.raises(wl.InputError, match="kind"):
+        wl.GPRegressor(net, kind=KINDS).fit(x, [0, 1, 2])
+
+
+@both_engines
+def test_a_triangular_readout_is_that_of_local_average_pooling(engine):
+    """With padding, every position lies in 3 x 3 windows, and two that are d apart share 3 - |d| along each axis."""
+    x = np.random.default_rng(0).normal(size=(3, 2, 6, 5))
+    features = wl.Conv(3), wl.ReLU()
+    triangular = wl.kernel(wl.Network(*features, wl.Dense(correlation=wl.Triangular(3))), x, engine=engine)
+    pooled = wl.kernel(wl.Network(*features, wl.Conv(3, padding=2, correlation=wl.MeanPool()), wl.Dense()), x)
+    shared = [np.maximum(3 - np.abs(np.subtract.outer(range(n), range(n))), 0).sum() for n in (6, 5)]
+    assert relative_error(triangular, pooled * 81 * (8 * 7) / np.prod(shared)) < 1e-13
+
+
+def test_offsets_without_weight_are_skipped():
+    def work(correlation):
+        net = wl.preset("myrtle5").with_readout(correlation)
+        return choose_engine(Task.checked(wl.Network(*net.layers[:4], net.layers[-1]), (3, 32, 32), "nngp", None))
+
+    assert work(wl.Triangular(8)).seconds_per_pair < 0.25 * work(wl.MeanPool()).seconds_per_pair
 
 
 @pytest.mark.parametrize("name", ["cnngp14", "myrtle5", "myrtle10", "myrtle10-correlated"])
@@ -122,6 +183,19 @@ def test_auto_takes_the_fused_engine_wherever_it_applies():
 def test_a_new_network_compiles_nothing():
     from widelimit.engines.fused.running import machine
 
+    wl.kernel(TABLE["dense"].net, TABLE["dense"].images())
+    compiled = len(machine.run_pairs.signatures)
     for seed in range(1000, 1010):
         wl.kernel(random_case(seed).net, random_case(seed).images())
-    assert len(machine.run_pairs.signatures) <= 2  # one for each precision
+    assert len(machine.run_pairs.signatures) == compiled
+
+
+def test_no_two_compiled_routines_share_a_symbol():
+    from widelimit.engines.fused.running.lanes import routine
+
+    def closure(variant):
+        return routine(variant)(lambda: None)
+
+    assert closure("a").py_func.__qualname__ != closure("b").py_func.__qualname__
+    with pytest.raises(ValueError, match="two routines"):
+        closure("a")

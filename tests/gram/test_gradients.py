@@ -21,8 +21,8 @@ def free_parameters(net):
                 free[f"{path}.covariance"] = np.linalg.cholesky(layer.covariance + 0.1 * np.eye(len(layer.covariance)))
                 continue
             free[f"{path}.weight_var"] = np.log(layer.weight_var)
-            if hasattr(layer.correlation, "lengthscale"):
-                free[f"{path}.correlation.lengthscale"] = np.log(layer.correlation.lengthscale)
+            for name in layer.correlation.continuous:
+                free[f"{path}.correlation.{name}"] = np.log(getattr(layer.correlation, name))
     return {path: torch.tensor(value, requires_grad=True) for path, value in free.items()}
 
 

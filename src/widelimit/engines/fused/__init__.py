@@ -1,4 +1,4 @@
-"""The fused engine: the kernel of images with up to two spatial axes, at the speed of the processor's vector units.
+"""The fused engine: the kernel and its gradients, at the speed of the processor's vector units.
 
 The second moment of two images is a table whose rows are pairs of vertical positions (y, y') and whose columns are
 pairs of horizontal ones (x, x'). Every linear layer is a short sum of products of a sparse map on rows and a sparse
@@ -6,6 +6,6 @@ map on columns. Independent weights never mix offsets y' - y or x' - x, so the t
 plane passes through a whole run of layers inside the cache. Each SIMD lane holds another pair of images.
 
 `planning` turns a network into a program, which is flat arrays of indices and weights. `running` is compiled once,
-and runs any program. The two share only `schema`, and `engine` joins them. docs/code.md follows one entry through both,
-on images of three pixels.
+and runs any program. The two share only `schema`; `engine` joins them, and `reverse` does so for gradients. docs/code.md
+follows one entry through both, on images of three pixels.
 """

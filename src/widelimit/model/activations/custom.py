@@ -16,10 +16,11 @@ from widelimit.model.record import record
 
 @record
 class Activation(Pointwise):
-    """Your own activation. Its expectations come from quadrature, which needs it smooth on each side of zero.
+    """Your own activation. It is fast and exact if it is smooth on each side of zero, and otherwise it warns.
 
     Args:
-        function: From an array to one of the same shape, entry by entry. For gradients it must take tensors.
+        function: From an array to one of the same shape, entry by entry.
+            On the reference engine, gradients need it to take tensors.
         name: For messages. It defaults to the function's.
         derivative: The function's slope, in the same form. The NTK needs it.
         lipschitz: A bound on the slope's size. The Wasserstein bounds need it.

@@ -35,7 +35,7 @@ class Erf(Pointwise):
 
 @built_in
 class Tanh(Pointwise):
-    """The hyperbolic tangent, integrated as a mixture of error functions: accurate at every variance.
+    """The hyperbolic tangent. Its expectations are accurate at every variance, and fastest at small ones.
 
     >>> import numpy as np
     >>> import widelimit as wl

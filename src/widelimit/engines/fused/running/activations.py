@@ -19,12 +19,12 @@ class Routines(NamedTuple):
 
 
 def _from_summaries(closed_form: Callable) -> Callable:
-    @inlined
     def apply(k: Vector, settings: Settings, left: Array, right: Array, here: Places, there: Places) -> tuple:
         s1, i1, s2, i2 = summaries(left, right, here, there)
         return closed_form(k, s1, i1, s2, i2, settings.kink)
 
-    return apply
+    apply.__name__ = closed_form.__name__
+    return inlined(apply)
 
 
 @inlined

@@ -36,7 +36,7 @@ def correlation(k: Vector, i1: Vector, i2: Vector) -> Vector:
     return maximum(-1.0, minimum(1.0, k * (i1 * i2)))
 
 
-@routine
+@routine()
 def record_factors(program: Program, node: Any, summary: int, arena: Array, profiles: Array) -> None:
     """From one position's standard deviations, at `summary`. Each factor is a Chebyshev series on their piece."""
     never_inline()

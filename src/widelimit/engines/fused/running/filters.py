@@ -43,7 +43,7 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
     It rounds exactly as `sum_row` and a finisher do.
     """
 
-    @routine
+    @routine(activate.__name__, with_ntk)
     def run(
         rows: Array,
         columns: Array,
@@ -107,7 +107,7 @@ def _finisher(activate: Callable, with_ntk: bool) -> Callable:
     One is compiled for each activation, with and without the NTK, so that the inner loop tests for neither.
     """
 
-    @routine
+    @routine(activate.__name__, with_ntk)
     def finish(
         columns: Array,
         node: Any,

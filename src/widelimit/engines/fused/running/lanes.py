@@ -20,8 +20,25 @@ BITS = 512 if binding.get_host_cpu_features().get("avx512f") else 256
 
 # Without reference counts, passing arrays between routines costs nothing.
 _INTERNAL = {"error_model": "numpy", "_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-routine = njit(forceinline=False, **_INTERNAL)
 inlined = njit(forceinline=True, **_INTERNAL)
+_routine_names: set[str] = set()
+
+
+def routine(*variant: object) -> Callable[[Callable], Callable]:
+    """Compiles a function that keeps a symbol of its own. Closures of one function must differ in their `variant`.
+
+    Numba would tell them apart only by the order of compiling, so code that two processes had cached could mix them up.
+    """
+
+    def compile_as_variant(function: Callable) -> Callable:
+        function.__qualname__ = "_".join([function.__qualname__, *map(str, variant)])
+        if function.__qualname__ in _routine_names:
+            raise ValueError(f"two routines are named {function.__qualname__}")
+        _routine_names.add(function.__qualname__)
+        return njit(forceinline=False, **_INTERNAL)(function)
+
+    return compile_as_variant
+
 
 Vector = Any  # a value of the Numba type `Lanes`
 

@@ -98,7 +98,7 @@ def _contract(program: Program, node: Any, block: Any, span: Any, arena: Array) 
             store(arena, shift + row.address + output * lanes, in_precision_of(total, arena))
 
 
-@routine
+@routine()
 def run_group(
     program: Program,
     each_pass: Any,

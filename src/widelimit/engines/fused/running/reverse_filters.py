@@ -90,7 +90,7 @@ def _add_gradients(node: Any, of_bias: Vector, of_weight: Vector, gradient: Arra
 _rectifier_slopes = ROUTINES[RECTIFIER].slopes
 
 
-@routine
+@routine()
 def _reverse_direct_rectifier(
     rows: Array,
     columns: Array,
@@ -143,7 +143,7 @@ def _reverse_direct_rectifier(
 def _through_activation(slopes_at: Callable, with_ntk: bool) -> Callable:
     """A routine that takes a row's adjoints back through one activation, in place."""
 
-    @routine
+    @routine(slopes_at.__name__, with_ntk)
     def pull(
         columns: Array,
         node: Any,

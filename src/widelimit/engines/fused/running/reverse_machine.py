@@ -104,7 +104,7 @@ def _reverse_contraction(program: Program, node: Any, block: Any, span: Any, are
                     at += 1
 
 
-@routine
+@routine()
 def _reverse_group(
     program: Program,
     each_pass: Any,
