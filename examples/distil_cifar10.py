@@ -14,7 +14,7 @@ import widelimit as wl
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("data", help="labelled images; the last fifth is held out")
 parser.add_argument("--limit", type=int, default=2560, help="how many of them to use")
-parser.add_argument("--steps", type=int, default=300)
+parser.add_argument("--steps", type=int, default=200)
 parser.add_argument("--figure", default="distilled_cifar10.png")
 arguments = parser.parse_args()
 

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 
 import numpy as np
-import numpy as np
 import pytest
 from typer.testing import CliRunner
 
@@ -70,7 +69,9 @@ def test_distilling_colour_images(run_example):
     labels = np.arange(100) % 2
     images = rng.normal(size=(100, 3, 4, 4)) + labels[:, None, None, None] * rng.normal(size=(3, 4, 4))
     np.savez("colour.npz", images=images, labels=labels)
-    real, distilled = map(float, re.findall(r"accuracy (\S+)", run_example("distil_cifar10.py", "colour.npz --steps 40")))
+    real, distilled = map(
+        float, re.findall(r"accuracy (\S+)", run_example("distil_cifar10.py", "colour.npz --steps 40"))
+    )
     assert distilled > real and Path("distilled_cifar10.png").exists()
 
 

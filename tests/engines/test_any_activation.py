@@ -92,8 +92,9 @@ def test_each_route_against_a_finer_quadrature(activation, variance, expected_ro
     pair = k, k.diagonal()[:, None], k.diagonal()
     slope_at = (lambda x: 1 - np.tanh(x) ** 2) if activation == wl.Tanh() else activation.slope_at
     moment, slope = (gaussian.product_expectation(function, *pair) for function in (activation, slope_at))
-    assert_close_for_each_pair(both.nngp, moment, 2e-11)
-    assert_close_for_each_pair(both.ntk, moment + k * slope, 2e-10)
+    tolerance = 1e-12 if expected_route == "angle" else 2e-11
+    assert_close_for_each_pair(both.nngp, moment, tolerance)
+    assert_close_for_each_pair(both.ntk, moment + k * slope, 10 * tolerance)
 
 
 @pytest.mark.parametrize(("kind", "tolerance"), [("nngp", 1e-9), ("ntk", 1e-6)])

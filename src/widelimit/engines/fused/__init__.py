@@ -6,6 +6,6 @@ map on columns. Independent weights never mix offsets y' - y or x' - x, so the t
 plane passes through a whole run of layers inside the cache. Each SIMD lane holds another pair of images.
 
 `planning` turns a network into a program, which is flat arrays of indices and weights. `running` is compiled once,
-and runs any program. The two share only `schema`; `engine` joins them, and `reverse` does so for gradients. docs/code.md
-follows one entry through both, on images of three pixels.
+and runs any program. The two share only `schema`; `engine` joins them, and `reverse` does so for gradients.
+docs/code.md follows one entry through both, on images of three pixels.
 """

@@ -18,7 +18,7 @@ from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import machine
 from widelimit.engines.fused.running.lanes import lane_count
 from widelimit.engines.fused.schema import Products
-from widelimit.engines.fused.scope import NO_ACTIVATION, fused_activations
+from widelimit.engines.fused.scope import fused_activations
 from widelimit.engines.task import Task
 from widelimit.runtime import map_on_threads, slices
 
@@ -26,6 +26,7 @@ TILE_SECONDS = 0.02
 TILE_BYTES = 2**20
 PRODUCTS_BYTES = 2**24  # of one tile
 BLAS_TILE_SIDE = 320  # at which a product repays the copies that BLAS makes
+FEWEST_JOBS = 16
 CACHE_LINE = 64
 
 
@@ -59,10 +60,7 @@ class FusedEngine:
         self._variance_plan = self._plan(Purpose.VARIANCES) if any(map(is_activated, self._nodes)) else None
         self._per_thread = threading.local()
 
-        positions = math.prod(self._nodes[0].shape)
-        self.products_per_pair = self.uses_blas * (
-            positions**2 if self.route is InputRoute.ALL_POSITIONS else positions
-        )
+        self.products_per_pair = products.per_pair(self.route, positions=math.prod(task.shape[1:]))
         self.seconds_per_pair = self._pair_plan.cycles / CYCLES_PER_SECOND / self.lanes
         self.bytes_per_image = (self.profile.size + math.prod(task.shape) - self.profile.pixels) * task.itemsize
         # Factors are large and dear, and a panel is prepared again for each other that it meets.
@@ -73,14 +71,11 @@ class FusedEngine:
 
     @property
     def reason(self) -> str:
-        step, dearest = max(
-            self.activations.items(),
-            key=lambda item: (bool(item[1].summary), item[1].cycles),
-            default=(None, NO_ACTIVATION),
-        )
+        general = {step: each for step, each in self.activations.items() if each.summary}
         activations = "every activation has a closed form"
-        if step and dearest.summary:
-            activations = f"the dearest activation is {step.activation.name} at {step.path}, as {dearest.summary}"
+        if general:
+            step = max(general, key=lambda each: general[each].cycles)
+            activations = f"the dearest activation is {step.activation.name} at {step.path}, as {general[step].summary}"
         return activations + (", and the input's products come from BLAS" if self.uses_blas else "")
 
     def prepare(self, images: np.ndarray, threads: int) -> Panel:
@@ -109,11 +104,10 @@ class FusedEngine:
 
     def shape_of_tile(self, pairs: float) -> tuple[int, int]:
         """About square, with whole vectors of columns."""
+        if self.route is InputRoute.FLATTENED:
+            pairs = max(pairs, BLAS_TILE_SIDE**2)
         if self.uses_blas:
-            pairs = min(
-                max(pairs, BLAS_TILE_SIDE**2 * (self.products_per_pair == 1)),
-                PRODUCTS_BYTES / (self.products_per_pair * self.task.itemsize),
-            )
+            pairs = min(pairs, PRODUCTS_BYTES / (self.products_per_pair * self.task.itemsize))
         pairs = int(min(pairs, TILE_BYTES / (self.task.entries * self.task.itemsize)))
         columns = max(math.isqrt(pairs) // self.lanes, 1) * self.lanes
         return max(min(pairs // columns, columns), 1), columns
@@ -152,7 +146,7 @@ class FusedEngine:
         """Of images, in whole vectors, for the work of each against itself. They do not depend on the threads."""
         in_one_tile = TILE_SECONDS * CYCLES_PER_SECOND / plan.cycles
         in_memory = PRODUCTS_BYTES / (max(self.products_per_pair, 1) * self.lanes * self.task.itemsize)
-        vectors = min(in_one_tile, in_memory, max(len(panel.profiles) / 16, in_one_tile / 100))
+        vectors = min(shared_out(len(panel.profiles), in_one_tile), in_memory)
         return slices(panel.count, max(int(vectors), 1) * self.lanes)
 
     def _plan(self, purpose: Purpose) -> Plan:
@@ -187,6 +181,11 @@ class FusedEngine:
 
         list(map_on_threads(run, self.batches(plan, panel), threads, lambda: stop.fill(True)))
         return out
+
+
+def shared_out(work: float, in_one_job: float) -> float:
+    """The size of a job: smaller where threads would otherwise lack work, but not so small that starting it shows."""
+    return min(in_one_job, max(work / FEWEST_JOBS, in_one_job / 100))
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: str) -> np.ndarray:

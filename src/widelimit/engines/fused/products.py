@@ -13,6 +13,11 @@ PARALLEL_ULPS = 1024  # far above the rounding of a matrix product
 REPAIR_CHUNK = 2**20  # numbers
 
 
+def per_pair(route: InputRoute, positions: int) -> int:
+    counts = {InputRoute.FLATTENED: 1, InputRoute.EQUAL_POSITIONS: positions, InputRoute.ALL_POSITIONS: positions**2}
+    return counts.get(route, 0)
+
+
 def no_products(dtype: str) -> Products:
     return Products(np.zeros(0, dtype), 0, 0, 0)
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.engines.fused import products
-from widelimit.engines.fused.engine import FusedEngine, Panel, aligned_zeros
+from widelimit.engines.fused.engine import FusedEngine, Panel, aligned_zeros, shared_out
 from widelimit.engines.fused.planning.costs import CYCLES_PER_SECOND
 from widelimit.engines.fused.planning.graph import FLOAT64, build_graph
 from widelimit.engines.fused.planning.nodes import Filter, is_activated
@@ -24,7 +24,6 @@ from widelimit.model.steps import Convolve
 from widelimit.runtime import map_on_threads
 
 TILE_SECONDS = 0.2  # longer than a forward tile, since each adds to its images' whole adjoints
-FEWEST_TILES = 16  # for the threads to share
 
 
 class WeightAdjoints(NamedTuple):
@@ -60,8 +59,7 @@ class FusedReverse:
     def tile_shape(self, pairs: int) -> tuple[int, int]:
         """It depends on the job alone, so the order of every sum does too."""
         seconds_per_pair = self._plan(Purpose.PAIRS).cycles / CYCLES_PER_SECOND / self._lanes
-        in_one_tile = TILE_SECONDS / seconds_per_pair
-        return self.engine.shape_of_tile(min(in_one_tile, max(pairs / FEWEST_TILES, in_one_tile / 100)))
+        return self.engine.shape_of_tile(shared_out(pairs, TILE_SECONDS / seconds_per_pair))
 
     @np.errstate(all="ignore")
     def tile(
@@ -124,9 +122,8 @@ class FusedReverse:
             adjoints[images, in_profile] = _by_image(of_profiles)[:count]
             if engine.uses_blas:
                 vectors = engine.wide_vectors(panel, images)
-                adjoints[images, : self.pixels] += products.paired_in_reverse(scratch.products, vectors, engine.route)[
-                    :count
-                ]
+                of_pixels = products.paired_in_reverse(scratch.products, vectors, engine.route)
+                adjoints[images, : self.pixels] += of_pixels[:count]
             return scratch.gradient
 
         parts = map_on_threads(run, engine.batches(plan, panel), threads, lambda: stop.fill(True))

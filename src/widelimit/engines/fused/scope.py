@@ -1,8 +1,6 @@
 """What the fused engine takes, and by which routine. All else is refused by name, and runs on the reference engine."""
 
 import dataclasses
-import functools
-import hashlib
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, assert_never
@@ -10,24 +8,19 @@ from typing import Any, NamedTuple, assert_never
 import numpy as np
 
 from widelimit.engines.fused import schema
-from widelimit.engines.fused.expanding.angular import angular_expansion
-from widelimit.engines.fused.expanding.hermite import hermite_expansion
+from widelimit.engines.fused.expanding.choice import contradicting_method, exact_expansions
 from widelimit.engines.fused.expanding.pieces import Expansion
 from widelimit.engines.fused.expanding.ranges import brightness, follow_bound
 from widelimit.engines.task import Task
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, Rectifier, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Tanh
-from widelimit.model.gaussian import fine_rule, product_expectation
-from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, quadrature_error
 from widelimit.model.record import is_built_in
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
-from widelimit.runtime import byte_size
+from widelimit.runtime import byte_size, one_blas_thread
 
-TOLERANCES = {"float64": 1e-11, "float32": 1e-7}  # of an expansion, relative to the root of E phi(a)^2 E phi(b)^2
 MARGIN = 1.02  # above the bound on the variances
 STEPS_PER_DOUBLING = 4  # of the grid on which bounds are rounded up, so that layers and calls share their expansions
 MOST_FACTOR_BYTES = 32 * 10**6  # of one image
-AGREEMENT = 1e-5  # between an activation's own formulas and its function
 
 
 class Obstacle(Exception):
@@ -85,7 +78,8 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
     follow_bound(task.steps, task.brightness, bounds)
     size = 0
     for step in expanded:
-        routines[step] = _general_routine(step, _on_grid(MARGIN * bounds[step]), task, room=MOST_FACTOR_BYTES - size)
+        with one_blas_thread:  # the products are small, and more threads only wait for each other
+            routines[step] = _general_routine(step, _on_grid(MARGIN * bounds[step]), task, MOST_FACTOR_BYTES - size)
         if expansion := routines[step].expansion:
             size += expansion.factor_count * step.positions * task.itemsize
     return routines
@@ -116,59 +110,13 @@ def _on_grid(bound: float) -> float:
 def _general_routine(step: Activate, variance: float, task: Task, room: int) -> FusedActivation:
     """The fastest that is exact up to that variance, and whose factors for one image take no more bytes than `room`."""
     activation = step.activation
-    if not variance or (variance < 2**-6 and activation(np.zeros(1))[0]):
-        variance = 2**-6  # on a shorter range, rounding in phi - phi(0) would show
-    if not is_built_in(activation) and (method := _contradicting_method(activation, variance, task.kind)):
+    if not is_built_in(activation) and (method := contradicting_method(activation, variance, task.kind)):
         raise Obstacle(f"{step.path} is {activation.name}, whose {method} does not follow from its function")
-    is_tanh = type(activation) is Tanh
-    attempts = [(hermite_expansion, variance)]
-    if not is_tanh and math.isfinite(variance):  # this one is slow to make, so more layers share it
-        attempts.append((angular_expansion, 2.0 ** math.ceil(math.log2(variance))))
     reason = f"has a jump, a kink away from 0, or too sharp a bend for variances up to {variance:.2g}"
-    for expand, largest in attempts:
-        if expansion := _expanded(expand, _Sampled(activation, math.sqrt(largest)), TOLERANCES[task.dtype]):
-            if expansion.factor_count * step.positions * task.itemsize <= room:
-                return FusedActivation(expansion.code, expansion.cycles, summary=expansion.summary, expansion=expansion)
-            reason = f"would take over {byte_size(MOST_FACTOR_BYTES)} for each image"
-    if is_tanh:
+    for expansion in exact_expansions(activation, variance, task.kind, task.dtype):
+        if expansion.factor_count * step.positions * task.itemsize <= room:
+            return FusedActivation(expansion.code, expansion.cycles, summary=expansion.summary, expansion=expansion)
+        reason = f"would take over {byte_size(MOST_FACTOR_BYTES)} for each image"
+    if type(activation) is Tanh:
         return FusedActivation(schema.MIXTURE, cycles=12_000, summary="a mixture of error functions")
     raise Obstacle(f"{step.path} is {activation.name}, which {reason}")
-
-
-class _Sampled:
-    """An activation on a range. Two are equal if their values are, as a user's function may change between calls."""
-
-    def __init__(self, activation: Nonlinearity, deviation: float) -> None:
-        self.activation = activation
-        self.deviation = deviation
-        values = activation(np.multiply.outer(deviation * np.array([1, 1e-2, 1e-5]), fine_rule()[0]))
-        self._key = deviation, hashlib.sha256(values.tobytes()).digest()
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Sampled) and self._key == other._key
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-
-@functools.lru_cache(maxsize=256)
-def _expanded(expand: Callable, function: _Sampled, tolerance: float) -> Expansion | None:
-    return expand(function.activation, function.deviation, tolerance)
-
-
-def _contradicting_method(activation: Nonlinearity, variance: float, kind: str) -> str | None:
-    """An expansion rests on the function alone, so a class's own formulas must say the same."""
-    v1 = np.full(2, min(variance, 1.0))
-    v2 = v1 / 2
-    k = v1 * [0.5, -0.3]
-    scale = activation.moment(v1, v1, v1)
-    if not by_quadrature(activation, "moment"):
-        apart = np.abs(activation.moment(k, v1, v2) - product_expectation(activation, k, v1, v2))
-        if not (apart <= AGREEMENT * scale).all() or quadrature_error(activation, variance) > AGREEMENT:
-            return "moment"
-    if kind == "ntk":
-        step = 1e-4 * v1
-        slope = (activation.moment(k + step, v1, v2) - activation.moment(k - step, v1, v2)) / (2 * step)
-        if not (np.abs(activation.slope_moment(k, v1, v2) - slope) <= AGREEMENT * scale / v1).all():
-            return "derivative"
-    return None

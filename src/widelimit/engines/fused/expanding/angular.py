@@ -23,15 +23,22 @@ from widelimit.engines.fused.expanding.pieces import Expansion, Piece, deviation
 from widelimit.model.gaussian import RADIUS, fine_rule, polar_rule
 from widelimit.model.nonlinearity import Nonlinearity
 
-QUADRATURE_NODES = (48, 72, 108)  # along the radius, and along each arc
+QUADRATURE_NODES = (48, 72, 108, 160)  # along the radius, and along each arc
 DEGREES = (24, 40, 72, 128)
 MOST_DIMENSIONS = 40
-ACCURACY = 1e-13  # of each stage, since the slope J loses two digits of H
+ACCURACY = 1e-13  # of each stage
+TERM_SHARE = 1e-3  # of the tolerance, below which a term is dropped
 Basis = Callable[[np.ndarray], np.ndarray]  # from points z to (dimensions, points)
 
 
-def angular_expansion(activation: Nonlinearity, deviation: float, tolerance: float) -> Expansion | None:
-    """For standard deviations up to `deviation`, or None if a stage does not converge."""
+def angular_expansion(
+    activation: Nonlinearity, deviation: float, tolerance: float, with_slope: bool
+) -> Expansion | None:
+    """For standard deviations up to `deviation`, or None if a stage does not converge.
+
+    J comes from the activation's derivative `with_slope`. Otherwise it comes from H, with an error of up to 1e-9 at
+    parallel inputs, where a gradient of the NNGP does not depend on it.
+    """
     from scipy.linalg import qr, solve_triangular
 
     at_zero = float(activation(np.zeros(1))[0])
@@ -57,18 +64,24 @@ def angular_expansion(activation: Nonlinearity, deviation: float, tolerance: flo
     if rank > MOST_DIMENSIONS:
         return None
 
+    chosen = order[:rank]
+    combination = solve_triangular(triangle[:rank, :rank], np.diag(1 / lengths[chosen]), "T")
+
     def basis(points: np.ndarray) -> np.ndarray:
-        chosen = order[:rank]
-        return solve_triangular(
-            triangle[:rank, :rank], psi(deviations[chosen], points) / lengths[chosen, None], "T", check_finite=False
-        )
+        return combination @ psi(deviations[chosen], points)
+
+    def basis_slopes(points: np.ndarray) -> np.ndarray:
+        return combination @ activation.slope_at(np.multiply.outer(deviations[chosen], points))
 
     weights = np.outer(importance[:rank], importance[:rank])
-    moments = _converged_series(basis, weights)
+    moments = _converged_series(basis, weights, z, roots)
     if moments is None:
         return None
-    value_sizes, value_matrices = _packed(moments, weights, tolerance / 100)
-    slope_sizes, slope_matrices = _packed(_slope_series(moments), weights, tolerance / 100)
+    slopes = _converged_series(basis_slopes, weights, z, roots) if with_slope else _slope_series(moments)
+    if slopes is None:
+        return None
+    value_sizes, value_matrices = _packed(moments, weights, tolerance * TERM_SHARE)
+    slope_sizes, slope_matrices = _packed(slopes, weights, tolerance * TERM_SHARE)
     header = [schema.FIRST_RANK + len(value_sizes), len(value_matrices)]
     projection = np.column_stack([roots, vectors[:, :rank]])
     return Expansion(
@@ -104,14 +117,16 @@ def _moments_at(basis: Basis, angle: float, nodes: int) -> tuple[np.ndarray, np.
     return at_angle, at_supplement
 
 
-def _converged_series(basis: Basis, weights: np.ndarray) -> np.ndarray | None:
-    """H as (degrees, dimensions, dimensions), in x = 2 t / pi - 1. At t = 0 it must be the identity."""
+def _converged_series(basis: Basis, weights: np.ndarray, z: np.ndarray, roots: np.ndarray) -> np.ndarray | None:
+    """Shaped (degrees, dimensions, dimensions), in x = 2 t / pi - 1. At t = 0, a rule in one dimension checks it."""
+    samples = basis(z) * roots
+    parallel = samples @ samples.T
+    scale = np.abs(parallel * weights).max()
 
     def is_small(errors: np.ndarray, allowed: float) -> bool:
-        return bool(np.abs(errors * weights).max() <= allowed)
+        return bool(np.abs(errors * weights).max() <= allowed * scale)
 
-    identity = np.eye(len(weights))
-    exact_enough = (each for each in QUADRATURE_NODES if is_small(_moments_at(basis, 0, each)[0] - identity, ACCURACY))
+    exact_enough = (each for each in QUADRATURE_NODES if is_small(_moments_at(basis, 0, each)[0] - parallel, ACCURACY))
     nodes = next(exact_enough, None)
     if nodes is None:
         return None
@@ -119,7 +134,7 @@ def _converged_series(basis: Basis, weights: np.ndarray) -> np.ndarray | None:
         points = chebyshev.chebpts1(degree)
         acute, obtuse = zip(*(_moments_at(basis, (x + 1) * math.pi / 2, nodes) for x in points[: degree // 2]))
         series = np.tensordot(np.linalg.inv(chebyshev.chebvander(points, degree - 1)), [*acute, *obtuse[::-1]], 1)
-        if is_small(series[-2:], ACCURACY / 100):
+        if is_small(series[-2:], ACCURACY / 20):
             return series
     return None
 

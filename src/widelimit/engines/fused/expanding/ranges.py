@@ -48,5 +48,5 @@ def _largest_mean_square(activation: Nonlinearity, variance: float) -> float:
     """Of phi, at any variance up to this one. It varies so smoothly that a coarse grid finds it within the margin."""
     z, masses = fine_rule()
     is_used = np.abs(z) < 16
-    deviations = np.sqrt(variance) * np.append(2 ** -np.arange(0, 6, 0.25), 0)
+    deviations = np.sqrt(variance) * np.append(2 ** -np.arange(0, 6, 0.125), 0)
     return float((activation(np.multiply.outer(deviations, z[is_used])) ** 2 @ masses[is_used]).max())
