@@ -1,4 +1,4 @@
-"""Gradients, tanh, volumes, dense networks and sparse readouts, beside neural-tangents: in float64, on two cores.
+"""Gradients, tanh, volumes, dense networks and sparse readouts, beside neural-tangents on two cores.
 
 Times are those of whole calls, with the checks of input and the work on each image, and without compilation.
 """
@@ -28,6 +28,7 @@ class Workload(NamedTuple):
     images: np.ndarray
     sides: tuple[int, int]  # of the matrix that is timed
     peer: str | None  # its name in run_jax.py
+    dtype: str = "float64"
 
 
 def three(activation, readout=None):
@@ -75,9 +76,10 @@ def workloads(x):
         "dense": Workload(partial(wl.kernel, DENSE), features, (1280, 1280), "dense"),
         "dense, NumPy": Workload(dense_in_numpy, features, (1280, 1280), None),
         "dense, the product alone": Workload(lambda x1, x2: x1 @ x2.T, features, (1280, 1280), None),
-        "cnngp14": Workload(partial(wl.kernel, cnngp14), x, (16, 16), None),
+        "cnngp14": Workload(partial(wl.kernel, cnngp14), x, (16, 16), "cnngp14"),
+        "float32": Workload(partial(wl.kernel, cnngp14, dtype="float32"), x, (16, 32), "cnngp14", "float32"),
         "triangular": Workload(partial(wl.kernel, triangular), x, (32, 32), "cnngp14-triangular"),
-        "myrtle10": Workload(partial(wl.kernel, wl.preset("myrtle10")), x, (32, 32), None),
+        "myrtle10": Workload(partial(wl.kernel, wl.preset("myrtle10")), x, (32, 32), "myrtle10"),
         "myrtle10-correlated": Workload(partial(wl.kernel, wl.preset("myrtle10-correlated")), x, (16, 32), None),
         "NTK": Workload(partial(wl.kernel, myrtle5, kind="ntk"), x, (16, 32), None),
         "both": Workload(partial(wl.kernel, myrtle5, kind=("ntk", "nngp")), x, (16, 32), "myrtle5-both"),
@@ -89,7 +91,7 @@ def time_ours(table):
         name: partial(each.compute, each.images[: each.sides[0]], each.images[-each.sides[1] :])
         for name, each in table.items()
     }
-    return {name: time / np.prod(table[name].sides) for name, time in best_times(jobs, rounds=6).items()}
+    return {name: time / np.prod(table[name].sides) for name, time in best_times(jobs, rounds=4).items()}
 
 
 def print_beside_peer(table, ours, python):
@@ -100,10 +102,11 @@ def print_beside_peer(table, ours, python):
     for name, each in table.items():
         cells = [name, f"{ours[name] * 1e3:.3g}"]
         if each.peer and python:
-            found = run_peer("neural-tangents", python, each.images, each.peer, "float64")
+            found = run_peer("neural-tangents", python, each.images, each.peer, each.dtype)
             theirs[name] = found["seconds"]
             apart = abs(found["value"] / np.ravel(each.compute(each.images[:1], each.images[-1:]))[0] - 1)
-            assert apart < 1e-7 or "tanh" in name, (name, apart)  # the peer's quadrature is rough
+            is_rough = "tanh" in name or each.dtype == "float32"  # the peer's quadrature, and its long sums
+            assert apart < 1e-7 or is_rough, (name, apart)
             cells += [f"{theirs[name] * 1e3:.3g}", f"{theirs[name] / ours[name]:.3g}", found["batch"], f"{apart:.0e}"]
         print("|", " | ".join(map(str, cells)), "|", flush=True)
     return theirs

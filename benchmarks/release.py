@@ -13,7 +13,7 @@ from pathlib import Path
 from kernels import WORKLOADS
 from timing import ROOT, report, source_at
 
-ROUNDS = 10
+ROUNDS = 6
 SPEED_UPS = {"df63a55": {"cnngp14 float64": 1.2, "cnngp14 float32": 1.2}}  # elsewhere, as fast to within the noise
 SERVE = """
 import sys, time

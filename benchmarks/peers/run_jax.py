@@ -86,12 +86,12 @@ def main(peer, path, workload, dtype):
     for batch in batch_sizes(workload):
         x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
         compiled, times = kernel.lower(x1, x2).compile(), []
-        while sum(times) < 3:
+        while sum(times) < 2:
             start = time.perf_counter()
             jax.block_until_ready(compiled(x1, x2))
             times.append(time.perf_counter() - start)
         timings[batch] = min(times) / batch**2
-        if timings[batch] > 1.5 * min(timings.values()) or min(times) > 10:
+        if timings[batch] > 1.5 * min(timings.values()) or min(times) > 4:
             break
     best = min(timings, key=timings.get)
     first = jax.tree.leaves(kernel(images[:1], images[-1:]))[0]
