@@ -139,7 +139,7 @@ class Matern(Decaying):
 @built_in
 @record
 class Triangular(Correlation):
-    """The product over axes of max(0, 1 - |d| / width), where two weights are d apart along the axis.
+    """The product over axes of max(0, 1 - d / width), where two weights are d apart along the axis.
 
     With a whole width it is the correlation that local average pooling makes. It is exactly 0 from `width` on, and the
     fused engine skips those offsets, so as a readout it costs a fraction of `MeanPool`.
