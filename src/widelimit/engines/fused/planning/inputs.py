@@ -6,7 +6,7 @@ import math
 from widelimit.engines.task import Task
 from widelimit.model.steps import Convolve, mixes_offsets, walk
 
-# From these sizes on, BLAS was measured to be faster.
+# From about these sizes on, BLAS repays the copy of its products into the arena.
 FEWEST_FEATURES = 32
 FEWEST_CHANNELS = 64
 MOST_PAIRED_POSITIONS = 1024  # whose products take 64 MB for one vector of pairs
