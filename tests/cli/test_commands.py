@@ -30,7 +30,8 @@ def test_describe():
         and report["bytes"]["output"] == 80_000
     )
     TABLE["dilated"].net.save("net.toml")
-    assert "reference (layers[1] is tanh" in run("describe net.toml --shape 2x7")
+    assert "tanh at layers[1], as a Hermite series" in run("describe net.toml --shape 2x7 --json")["reason"]
+    assert "reference (it was asked for)" in run("describe net.toml --shape 2x7 --engine reference")
     assert "120 images of 1x8x8" in run("describe digits d.npz")
 
 
