@@ -1,13 +1,14 @@
-"""Polynomials on SIMD lanes, in the place of arccos and arcsin. Coefficients start at x^0."""
+"""Polynomials on SIMD lanes. Coefficients start at x^0."""
 
 import functools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
+from numpy.polynomial import Polynomial
 
 from widelimit.engines.fused.running.lanes import binary_operation, bits_of, constant_like, multiply_add
+from widelimit.engines.fused.series import Series
 
 SHIFTS = np.arange(-3, 3, 0.05)
 ALLOWANCE = 2 * np.finfo(float).eps  # for polynomials of size 1 at most
@@ -55,18 +56,15 @@ def adapted(coefficients: np.ndarray, end: float) -> Adapted:
     return next(each for each in _adaptations(coefficients) if np.abs(each.at(x) - expected).max() <= ALLOWANCE)
 
 
-def fitted_series(first: float, ratio: Callable[[int], float], end: float, degrees: tuple[int, int]) -> Any:
-    """A power series, given by its first term and the ratio of its terms, interpolated on [0, end].
+def on_lanes(series: Series) -> Any:
+    """As a function of x and a factor.
 
-    The result is a function of x and a factor, and takes the first degree in float32 and the second in float64. The
-    factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would load a
-    true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
+    The factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would
+    load a true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
     """
-    series = Polynomial(np.cumprod([first, *map(ratio, range(1, 80))]))
-    fits = (Chebyshev.interpolate(series, degree, domain=[0, end]) for degree in degrees)
-    single, double = (fit.convert(kind=Polynomial).coef.astype(float) for fit in fits)
-    search = functools.cache(lambda: adapted(double, end))  # only if anything is compiled
-    return binary_operation(lambda builder, x, factor: _evaluate(single.tolist(), search(), builder, x, factor))
+    single = series.single.tolist()
+    search = functools.cache(lambda: adapted(series.double, series.end))  # only if anything is compiled
+    return binary_operation(lambda builder, x, factor: _evaluate(single, search(), builder, x, factor))
 
 
 def _evaluate(single: Sequence[float], double: Adapted, builder: Any, x: Any, factor: Any) -> Any:
