@@ -10,6 +10,7 @@ from numpy.polynomial import Polynomial
 from widelimit.engines.fused.running.lanes import binary_operation, bits_of, constant_like, multiply_add
 from widelimit.engines.fused.series import Series
 
+LONGEST_CHAIN = 16  # of multiply-adds that wait for each other; beyond it the processor runs out of other work
 SHIFTS = np.arange(-3, 3, 0.05)
 ALLOWANCE = 2 * np.finfo(float).eps  # for polynomials of size 1 at most
 
@@ -62,28 +63,50 @@ def on_lanes(series: Series) -> Any:
     The factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would
     load a true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
     """
-    single = series.single.tolist()
     search = functools.cache(lambda: adapted(series.double, series.end))  # only if anything is compiled
-    return binary_operation(lambda builder, x, factor: _evaluate(single, search(), builder, x, factor))
+
+    def build(builder: Any, x: Any, factor: Any) -> Any:
+        writer = _Writer(builder, factor)
+        if bits_of(x) == 32:
+            return writer.horner(series.single, x)
+        if len(series.double) > LONGEST_CHAIN:
+            return writer.in_four_chains(series.double, x)
+        return writer.adapted(search(), x)
+
+    return binary_operation(build)
 
 
-def _evaluate(single: Sequence[float], double: Adapted, builder: Any, x: Any, factor: Any) -> Any:
-    def scaled(value: float) -> Any:
-        return builder.fmul(factor, constant_like(x, value))
+class _Writer:
+    """Emits `factor` times a polynomial."""
 
-    def unscaled(value: float) -> Any:
-        return builder.fadd(scaled(0.0), constant_like(x, value))
+    def __init__(self, builder: Any, factor: Any) -> None:
+        self._builder = builder
+        self._factor = factor
 
-    def horner(total: Any, lower: Sequence[float], at: Any) -> Any:
-        for coefficient in reversed(lower):
-            total = multiply_add(builder, total, at, scaled(coefficient))
+    def horner(self, coefficients: Sequence[float] | np.ndarray, x: Any, higher: Any = None) -> Any:
+        """`higher` is the value so far of any terms above these."""
+        total = higher
+        for coefficient in map(self._scaled, coefficients[::-1]):
+            total = coefficient if total is None else multiply_add(self._builder, total, x, coefficient)
         return total
 
-    if bits_of(x) == 32:
-        return horner(scaled(single[-1]), single[:-1], x)
-    y = builder.fadd(x, unscaled(double.shift))
-    square = builder.fmul(y, y)
-    total = horner(scaled(double.start[-1]), double.start[:-1], y)
-    for root, remainder in double.steps:
-        total = multiply_add(builder, total, builder.fsub(square, unscaled(root)), scaled(remainder))
-    return horner(total, double.lowest, x)
+    def in_four_chains(self, coefficients: np.ndarray, x: Any) -> Any:
+        builder = self._builder
+        square = builder.fmul(x, x)
+        a, b, c, d = (self.horner(coefficients[first::4], builder.fmul(square, square)) for first in range(4))
+        return multiply_add(builder, multiply_add(builder, d, x, c), square, multiply_add(builder, b, x, a))
+
+    def adapted(self, form: Adapted, x: Any) -> Any:
+        builder = self._builder
+        y = builder.fadd(x, self._unscaled(form.shift))
+        square = builder.fmul(y, y)
+        total = self.horner(form.start, y)
+        for root, remainder in form.steps:
+            total = multiply_add(builder, total, builder.fsub(square, self._unscaled(root)), self._scaled(remainder))
+        return self.horner(form.lowest, x, higher=total)
+
+    def _scaled(self, value: float) -> Any:
+        return self._builder.fmul(self._factor, constant_like(self._factor, value))
+
+    def _unscaled(self, value: float) -> Any:
+        return self._builder.fadd(self._scaled(0.0), constant_like(self._factor, value))
