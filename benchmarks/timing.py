@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+REST_SECONDS = 0.2  # BLAS threads spin on for a while after a job, and would slow the next one
 
 
 def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -> dict[Hashable, float]:
@@ -14,6 +15,7 @@ def best_times(jobs: Mapping[Hashable, Callable[[], object]], rounds: int = 5) -
     best = dict.fromkeys(jobs, float("inf"))
     for _ in range(rounds):
         for name, job in jobs.items():
+            time.sleep(REST_SECONDS)
             start = time.perf_counter()
             job()
             best[name] = min(best[name], time.perf_counter() - start)
