@@ -5,14 +5,14 @@ Tiles run on threads, but their results are added in a fixed order, so the numbe
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit.engines.fused.engine import FusedEngine, Panel
 from widelimit.engines.fused.planning.program import Purpose
-from widelimit.engines.fused.reverse import FusedReverse, StepAdjoints, WeightAdjoints
+from widelimit.engines.fused.reverse import FusedReverse, StepAdjoints
 from widelimit.gram.problem import prefers_swapping
 from widelimit.gram.tiles import Tile, pair_count, panel_pairs, panel_size, swapped, threads_within_memory, tiles
 from widelimit.model.steps import Convolve
@@ -61,6 +61,7 @@ def pull_back(
                 job.add_to_pixels(of_x1[rows], left, of_left)
             if left is not right and wants_right:
                 job.add_to_pixels(of_x2[columns], right, of_right)
+            del left, right, of_left, of_right  # before the next are prepared
     return Pullback(of_x1 if wanted[0] else None, of_x2 if x2 is not None and wanted[1] else None, job.by_step())
 
 
@@ -130,24 +131,21 @@ class _Job:
 
         jobs = tiles((left.count, right.count), tile_shape, symmetric=left is right)
         results = map_on_threads(run, jobs, self.threads, lambda: stop.fill(True))
-        for (rows, columns), pairs, of_rows, of_columns, of_weights in results:
+        for (rows, columns), pairs, of_rows, of_columns, (plan, of_weights) in results:
             if self._sides[0]:
                 of_left[rows] += of_rows
             if self._sides[1]:
                 of_right[columns] += of_columns
-            self._add([of_weights])
+            self._totals[plan] += of_weights
             advance(pairs)
         return of_left, of_right
 
     def add_to_pixels(
         self, out: np.ndarray, panel: Panel, adjoints: np.ndarray, seeds: np.ndarray | None = None
     ) -> None:
-        self._add(self.reverse.to_pixels(panel, adjoints, self.threads, seeds))
+        for plan, of_weights in self.reverse.to_pixels(panel, adjoints, self.threads, seeds):
+            self._totals[plan] += of_weights
         out += adjoints[:, : self.reverse.pixels].reshape(out.shape)
 
     def by_step(self) -> dict[Convolve, StepAdjoints]:
         return self.reverse.by_step(self._totals)
-
-    def _add(self, parts: Iterable[WeightAdjoints]) -> None:
-        for plan, values in parts:
-            self._totals[plan] += values

@@ -11,7 +11,7 @@ from widelimit.model.arrays import Array
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import map_on_threads, one_blas_thread, require_memory, slices, thread_count, total_memory
 
-PANEL_BYTES = 64 * 2**20  # of prepared images; four panels are held at a time
+PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
 Tile = tuple[slice, slice]
 
 
@@ -51,7 +51,7 @@ def estimated_seconds(engine: Engine, n1: int, n2: int | None, threads: int) -> 
 
 
 def working_bytes(engine: Engine, images: int, threads: int) -> int:
-    return 4 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
+    return 3 * min(panel_size(engine), images) * engine.bytes_per_image + threads * engine.bytes_per_thread
 
 
 def panel_pairs(
@@ -84,6 +84,7 @@ def gram_matrix(
     with one_blas_thread:
         for rows, left, columns, right in panel_pairs(engine, x1, x2, threads):
             _fill(engine, out[rows, columns], left, right, threads, advance)
+            del left, right  # before the next are prepared
     if x2 is None:
         _mirror(task, out)
     return out.reshape(shape)

@@ -118,9 +118,9 @@ def _paths(net: Network, params: Iterable[str] | str) -> dict[str, str]:
             f"params: expected a list of fields such as ['layers[0].weight_var'], or 'all', got {shown(params)}; "
             "their values are those of the network"
         )
-    if isinstance(params, str):
-        params = parameter_values(net) if params == "all" else [params]
     known = parameter_values(net)
+    if isinstance(params, str):
+        params = known if params == "all" else [params]
     return {key: key if key in known else parameter_path(net, key) for key in map(str, params)}
 
 
