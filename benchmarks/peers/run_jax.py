@@ -72,8 +72,6 @@ def plain_kernel(workload, axes):
 
 
 def batch_sizes(workload):
-    if jax.default_backend() == "gpu":
-        return (128, 256, 512) if "independent" in workload else (4, 8, 16, 32)
     if workload == "dense":
         return 160, 320, 640, 1280
     return (4, 8, 16, 32, 64, 128) if "independent" in workload else (1, 2, 4, 8, 10)
@@ -98,9 +96,7 @@ def main(peer, path, workload, dtype):
     best = min(timings, key=timings.get)
     first = jax.tree.leaves(kernel(images[:1], images[-1:]))[0]
     value = jnp.linalg.norm(first.ravel()) if "gradient" in workload else first[0, 0]
-    print(
-        json.dumps({"seconds": timings[best], "batch": best, "value": float(value), "platform": jax.default_backend()})
-    )
+    print(json.dumps({"seconds": timings[best], "batch": best, "value": float(value)}))
 
 
 if __name__ == "__main__":

@@ -7,23 +7,21 @@ from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import InputError, one_of
 
-ENGINES = ("auto", "fused", "reference", "cuda")
+ENGINES = ("auto", "fused", "reference")
 
 
-def choose_engine(task: Task, name: str = "auto", gpu: int | None = None) -> Engine:
-    """The task's `brightness` must hold for all the images that the engine will see. `gpu` is where they lie."""
+def choose_engine(task: Task, name: str = "auto") -> Engine:
+    """The task's `brightness` must hold for all the images that the engine will see."""
     name = one_of("engine", name, ENGINES)
     if name == "reference":
         return ReferenceEngine(task)
-    if name == "cuda" and gpu is None:
-        gpu = 0
-    if gpu is None and _compiler_is_off():
+    if _compiler_is_off():
         return ReferenceEngine(task, reason="NUMBA_DISABLE_JIT is set")
     try:
-        return _planned_before(task, gpu) if task.is_built_in else _fused_engine(task, gpu)
+        return _planned_before(task) if task.is_built_in else _fused_engine(task)
     except Obstacle as obstacle:
-        if name != "auto":
-            raise InputError(f"`engine='{name}'` does not apply: {obstacle}; use `engine='auto'`") from None
+        if name == "fused":
+            raise InputError(f"`engine='fused'` does not apply: {obstacle}; use `engine='auto'`") from None
         return ReferenceEngine(task, reason=str(obstacle))
 
 
@@ -33,28 +31,10 @@ def _compiler_is_off() -> bool:
     return bool(config.DISABLE_JIT)
 
 
-def _fused_engine(task: Task, gpu: int | None) -> Engine:
-    if gpu is not None:
-        return _cuda_engine(task, gpu)
+def _fused_engine(task: Task) -> Engine:
     from widelimit.engines.fused.engine import FusedEngine
 
     return FusedEngine(task)
-
-
-def _cuda_engine(task: Task, gpu: int) -> Engine:
-    try:
-        import cupy
-    except ImportError:
-        raise Obstacle(
-            'the GPU\'s engine needs CuPy (in widelimit\'s checkout, run: pip install ".[cuda13]", or ".[cuda12]")'
-        ) from None
-    try:
-        cupy.cuda.runtime.getDeviceCount()
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise Obstacle(f"CuPy finds no GPU ({error})") from None
-    from widelimit.engines.fused.cuda.engine import CudaEngine
-
-    return CudaEngine(task, gpu)
 
 
 _planned_before = functools.lru_cache(maxsize=8)(_fused_engine)

@@ -59,23 +59,19 @@ def differentiable_kernel(
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]
     job = _Job(Recursion(task, list(values), diagonal, symmetric=x2 is None and not diagonal), threads)
     name = one_of("engine", engine, ENGINES)
-    device = images[0].device
-    if name in ("fused", "cuda") and device.type not in ("cpu", "cuda"):
-        raise InputError(f"`engine='{name}'` does not run on {device}, where the images are; use `engine='auto'`")
+    on_cpu = images[0].device.type == "cpu"
+    if name == "fused" and not on_cpu:
+        raise InputError(
+            f"`engine='fused'` runs on the CPU, and the images are on {images[0].device}; use `engine='auto'`"
+        )
     known = None
-    if name != "reference" and device.type in ("cpu", "cuda"):
+    if name != "reference" and on_cpu:
         learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
         with_gradient = bool(learnt) or any(x.requires_grad for x in images)
-        gpu = device.index if device.type == "cuda" else None
-        chosen = engine_for_job(
-            task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient, gpu=gpu
-        )
-        if chosen.name != "reference" or gpu is None:
-            known = (
-                gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
-            )
-            if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
-                job.fused = chosen
+        chosen = engine_for_job(task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient)
+        known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
+        if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
+            job.fused = chosen
     result = _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
     return by_kind(task, result, axis=1 if diagonal else 2)
 
@@ -168,9 +164,7 @@ class _Kernel(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, known: np.ndarray | None, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.job = job
         ctx.save_for_backward(*inputs)
-        if known is None:
-            return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:])
-        return torch.from_numpy(known).to(inputs[0].device)
+        return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
 
     @staticmethod
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:

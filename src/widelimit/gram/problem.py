@@ -51,10 +51,8 @@ def checked_problem(
     return task, x1, x2
 
 
-def engine_for_images(
-    task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None, gpu: int | None = None
-) -> Engine:
-    return choose_engine(with_brightness(task, x1, x2), name, gpu)
+def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None) -> Engine:
+    return choose_engine(with_brightness(task, x1, x2), name)
 
 
 def engine_for_job(
@@ -66,10 +64,9 @@ def engine_for_job(
     *,
     diagonal: bool = False,
     with_gradient: bool = False,
-    gpu: int | None = None,
 ) -> Engine:
     """As `engine_for_images`, and it tells the user if that is the slow one."""
-    engine = engine_for_images(task, name, x1, x2, gpu)
+    engine = engine_for_images(task, name, x1, x2)
     if engine.name == "reference" and name != "reference":
         threads = 1 if diagonal else usable_threads(engine, threads)
         seconds = estimated_seconds(engine, len(x1), 1 if diagonal else None if x2 is None else len(x2), threads)
