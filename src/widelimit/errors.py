@@ -1,4 +1,4 @@
-"""The error that bad input raises, and the checks that most arguments need.
+"""The error that bad input raises, warnings, and the checks that most arguments need.
 
 Messages know nothing of the command. One starts with the argument at fault, and writes an argument in its remedy as
 `limit=` or `layout='last'`, backticks included. The command shows both as its flags.
@@ -9,6 +9,9 @@ import math
 import numbers
 import re
 import reprlib
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,6 +27,18 @@ class InputError(ValueError):
     Traceback (most recent call last):
     widelimit.errors.InputError: size: expected a whole number from 1 to 1,048,576, got 0
     """
+
+
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Points at the line that called the package. Python shows each text once for that line, so keep it steady."""
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+    outermost = max(depth for depth, module in enumerate(modules) if module.split(".")[0] == __package__)
+    warnings.warn(message, category, stacklevel=outermost + 2)
+
+
+def order_of_magnitude(value: float) -> str:
+    """For a warning whose text must not change at every step of a loop."""
+    return f"{10.0 ** round(math.log10(value)):g}" if 0 < value < 1e300 else f"{value:g}"
 
 
 def shown(value: object) -> str:
@@ -53,7 +68,8 @@ def real_number(place: str, value: Any, *, least: float = -math.inf, above: floa
         span = f" above {above:g}"
     elif least > -math.inf:
         span = f" of at least {least:g}"
-    raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}")
+    hint = "; to learn a layer's field, give the tensor to kernel in params" if hasattr(value, "grad") else ""
+    raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}{hint}")
 
 
 def lengths(place: str, value: Any) -> tuple[int, ...]:

@@ -2,13 +2,12 @@
 
 import re
 import unicodedata
-import warnings
 from collections import defaultdict
 from decimal import Decimal
 
 import numpy as np
 
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, shown, warn
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 FEW_CLASSES = 20
@@ -38,10 +37,9 @@ def warn_of_lookalikes(classes: np.ndarray) -> None:
         if isinstance(name, str) and not NUMBER.fullmatch(name):
             alike[re.sub(r"^\W+|\W+$", "", name.casefold()) or name].append(name)
     if names := next((names for names in alike.values() if len(names) > 1), None):
-        warnings.warn(
+        warn(
             f"the labels {shown(names)} differ only in case or punctuation, and count as separate classes; "
-            "if they are one, spell them alike",
-            stacklevel=3,
+            "if they are one, spell them alike"
         )
 
 

@@ -184,3 +184,12 @@ def test_each_job_on_the_slow_engine_says_so_once(tmp_path):
 def test_a_long_job_says_how_long_before_it_starts():
     with warnings.catch_warnings(action="error"), pytest.raises(SlowEngineWarning, match=r"expect roughly .* (h|days)"):
         wl.kernel(wl.Network(wl.Conv(3), HARD_TANH, wl.Dense()), np.ones((2000, 1, 32, 32)))
+
+
+def test_a_loop_hears_of_the_slow_engine_once_and_at_its_own_line():
+    net = around(HARD_TANH)
+    with warnings.catch_warnings(record=True, action="default") as caught:
+        for scale in (1, 1.2, 1.5):
+            wl.kernel(net, scale * points(1)[:2])
+    (notice,) = caught
+    assert notice.filename == __file__ and "a kink or a jump at |x| = 1" in str(notice.message)

@@ -10,7 +10,7 @@ from widelimit.engines.reference.recursion import cross_kernel, with_variances
 from widelimit.engines.task import KINDS, Task
 from widelimit.model.network import steps_of
 
-from networks import TABLE, as_matrix, every_network, fixture, random_case, relative_error
+from networks import TABLE, as_matrix, every_network, fixture, mlp, random_case, relative_error
 
 TOLERANCES = {("nngp", "float64"): 1e-10, ("ntk", "float64"): 1e-7, ("nngp", "float32"): 1e-5, ("ntk", "float32"): 1e-3}
 both_kinds = pytest.mark.parametrize("kind", ["nngp", "ntk"])
@@ -199,3 +199,19 @@ def test_no_two_compiled_routines_share_a_symbol():
     assert closure("a").py_func.__qualname__ != closure("b").py_func.__qualname__
     with pytest.raises(ValueError, match="two routines"):
         closure("a")
+
+
+def test_a_plan_too_large_is_refused(monkeypatch):
+    monkeypatch.setattr("widelimit.runtime.total_memory", lambda: 10**9)
+    net = wl.Network(*[wl.Conv(3), wl.ReLU()] * 20, wl.Dense(correlation=wl.MeanPool()))
+    with pytest.raises(wl.InputError, match="the plan of this kernel needs about"):
+        wl.kernel(net, np.ones((1, 1, 32, 32, 2)))
+
+
+def test_a_pair_of_kinds_is_offered_or_refused_by_name(tmp_path):
+    with pytest.raises(wl.InputError, match=r"the pair \('nngp', 'ntk'\)"):
+        wl.kernel(mlp(1), np.eye(2), kind="both")
+    with pytest.raises(wl.InputError, match="one kind at a time"):
+        wl.store_gram(tmp_path / "k.zarr", mlp(1), np.eye(2), kind=("nngp", "ntk"))
+    with pytest.raises(wl.InputError, match="one kind at a time"):
+        wl.GPRegressor(mlp(1), kind=("nngp", "ntk")).fit(np.eye(2), [0, 1])

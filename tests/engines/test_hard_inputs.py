@@ -147,7 +147,8 @@ def test_a_result_too_large_is_refused(engine):
 
 def test_ctrl_c_stops_hours_of_work(engine):
     script = f"""
-import numpy as np, widelimit as wl
+import signal, numpy as np, widelimit as wl
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs start with it ignored
 x = np.ones((3000, 3, 32, 32))
 wl.kernel(wl.preset("digits"), x[:1, :, :4, :4], engine="{engine}")
 print("ready", flush=True)

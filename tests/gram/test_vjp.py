@@ -202,3 +202,38 @@ def test_a_field_of_ones_own_layer_goes_by_autograd():
 def test_bad_input(options, message):
     with pytest.raises(wl.InputError, match=message):
         wl.kernel_vjp(TABLE["dense"].net, TABLE["dense"].images(), **{"cotangent": np.eye(3)} | options)
+
+
+def test_a_named_cotangent_is_read_by_its_names():
+    net, x = wl.preset("digits"), np.random.default_rng(0).random((3, 1, 4, 4))
+    named = wl.kernel(net, x, kind=("ntk", "nngp"))
+    expected = wl.kernel_vjp(net, x, cotangent=(named.nngp, named.ntk), kind=KINDS, params=None)
+    assert np.array_equal(wl.kernel_vjp(net, x, cotangent=named, kind=KINDS).x1, expected.x1)
+
+
+def test_a_bias_of_0_on_blank_patches_is_told(recwarn):
+    def in_all_fields(bias_var, x):
+        net = wl.Network(wl.Conv(1, bias_var=bias_var), wl.ReLU(), wl.Dense())
+        wl.kernel_vjp(net, x, cotangent=np.eye(1), params="all")
+        by_autograd(net, [x], np.eye(1))
+
+    in_all_fields(0.1, np.array([[[0.0, 1.0]]]))
+    in_all_fields(0.0, np.array([[[2.0, 1.0]]]))
+    assert not recwarn
+    with pytest.warns(UserWarning, match=r"layers\[0\].bias_var: it is 0 and some patches are blank") as caught:
+        in_all_fields(0.0, np.array([[[0.0, 1.0]]]))
+    assert len(caught) == 2
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_slips_with_tensors_name_their_remedy():
+    net = wl.Network(wl.Dense(), wl.Activation(lambda x: np.clip(np.tanh(x), -0.5, 0.5)), wl.Dense())
+    x = torch.ones(2, 3, requires_grad=True)
+    with pytest.raises(wl.InputError, match=r"torch\.stack"):
+        wl.kernel(net, list(x))
+    with pytest.raises(wl.InputError, match="write it with PyTorch's functions"):
+        wl.kernel_vjp(net, x[:1], cotangent=[[1.0]])
+    with pytest.raises(wl.InputError, match="in params"):
+        wl.Dense(weight_var=x.sum())
+    with pytest.raises(wl.InputError, match="wrap a function in Activation"):
+        wl.Network(wl.Dense(), torch.tanh, wl.Dense())

@@ -58,11 +58,12 @@ def describe(
     }
     rows = [("input", f"{shape[0]} channel(s)", shape_text(shape[1:] or [1]))]
     rows += [(path, _brief(layer), shape_text(spatial or [1])) for path, layer, spatial in found.layers]
+    assumption = "" if data else " Without DATA, pixels are taken to lie in [0, 1]."
     return Report(
         result,
         [
             table(["place", "layer", "positions"], rows, text_columns=2),
-            f"Engine: {found.engine} ({found.reason}).",
+            f"Engine: {found.engine} ({found.reason}).{assumption}",
             f"The {found.task.kind.upper()} of {count:,} images in {found.task.dtype} takes roughly "
             f"{duration(seconds)} on {threads} thread(s), {byte_size(found.output_bytes)} for the result and "
             f"{byte_size(found.working_bytes)} of working memory.",

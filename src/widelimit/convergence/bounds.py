@@ -1,7 +1,6 @@
 """Proved upper bounds on the Wasserstein distance between a finite network and its limit."""
 
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, assert_never
@@ -10,7 +9,7 @@ import numpy as np
 
 from widelimit.convergence import recursions
 from widelimit.convergence.stages import Stage, bound_obstacle, split_into_stages
-from widelimit.errors import InputError, real_number, whole_number
+from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel_diagonal
 from widelimit.model.images import checked_images
@@ -146,10 +145,9 @@ class Bounds:
             theorems = [math.sqrt(outputs) * distance for (_, outputs), distance in zip(channels, distances)]
         certified = layerwise if entrywise is None else min(layerwise, entrywise)
         if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
-            warnings.warn(
+            warn(
                 f"the certified bound, {certified:.3g}, is above Theorem 2.1's {theorems[-1]:.3g}. The theorem then "
-                "rests on a wrong numerical rank, so rely on the certified bound",
-                stacklevel=3,
+                "rests on a wrong numerical rank, so rely on the certified bound"
             )
         layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self.stages, theorems))
         return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, self.reason)
@@ -195,9 +193,8 @@ def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
 def _warn_of_fragile_ranks(stages: Sequence[Stage]) -> None:
     for stage in stages[1:]:
         if len(values := stage.positive_spectrum) and values[0] < FRAGILE_EIGENVALUE * values[-1]:
-            warnings.warn(
+            warn(
                 f"{stage.conv.path}: lambda_+ is {values[0] / values[-1]:.0e} of the largest eigenvalue, so Theorem "
-                f"2.1 hangs on the numerical rank ({len(values)}); the certified bound for p = 2 does not",
-                stacklevel=4,
+                f"2.1 hangs on the numerical rank ({len(values)}); the certified bound for p = 2 does not"
             )
             return

@@ -1,7 +1,6 @@
 """The measured distance between a finite network and its limit."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -13,7 +12,7 @@ from widelimit.convergence.lower import confidence_limit, lower_limit
 from widelimit.convergence.source import CovarianceSource
 from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Task
-from widelimit.errors import InputError, real_number, whole_number
+from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.finite.sampling import FiniteNetwork
 from widelimit.finite.widths import Width
 from widelimit.gram.kernel import kernel
@@ -149,7 +148,7 @@ class Bracket:
         advice = None
         if low > high:
             advice = f"the limits cross, so one of them has missed: raise the draws from {draws:,}"
-            warnings.warn(advice, stacklevel=3)
+            warn(advice)
         elif is_heavy:
             advice = _heavy_advice(high)
         elif high > LOOSE_RATIO * low:

@@ -1,7 +1,6 @@
 """How many channels are enough."""
 
 import math
-import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ import scipy.optimize
 
 from widelimit.convergence.bounds import Bounds
 from widelimit.convergence.gap import WassersteinGap, longest_seconds, wasserstein_gap
-from widelimit.errors import InputError, real_number
+from widelimit.errors import InputError, real_number, warn
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.runtime import random_generator, thread_count
@@ -111,7 +110,7 @@ def _announce(seconds: float, width: int) -> None:
     """Only the pilot shows how wide the next network is."""
     if seconds > LONG_SECONDS:
         message = f"confirming width {width:,} may take {seconds / 60:.0f} minutes; a larger tolerance is quicker"
-        warnings.warn(message, stacklevel=3)
+        warn(message)
 
 
 def _proved_widths(net: Network, x: Any, outputs: int, target: float) -> tuple[int | None, int | None, str | None]:

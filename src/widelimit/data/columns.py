@@ -1,14 +1,13 @@
 """Which columns hold the labels, and how their values become one label for each image."""
 
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
 from widelimit.data.layout import is_image
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, shown, warn
 from widelimit.labels import NUMBER, composed
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
@@ -53,7 +52,7 @@ def pixel_columns(headings: Headings, columns: list[int], shape: tuple[int, ...]
 
 def warn_of_splits(headings: Headings, unused: Sequence[int]) -> None:
     if names := [headings[i] for i in unused if (headings[i] or "").casefold() in SPLIT_NAMES]:
-        warnings.warn(f"column {names[0]!r} is ignored, and all rows are read; save each split apart", stacklevel=2)
+        warn(f"column {names[0]!r} is ignored, and all rows are read; save each split apart")
 
 
 def is_one_hot(values: np.ndarray) -> bool:
@@ -120,7 +119,7 @@ def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.
     if numeric and (missing := next(filter(MISSING.fullmatch, cells), None)):
         raise InputError(f"line {lines[cells.index(missing)]}: its label is missing ({missing!r}); mend or remove it")
     if numeric and (word := next((cell for cell in cells if cell not in numeric), None)):
-        warnings.warn(f"the labels mix numbers with words such as {shown(word)}, so all are read as text", stacklevel=2)
+        warn(f"the labels mix numbers with words such as {shown(word)}, so all are read as text")
     numbers = as_numbers(cells)
     if numbers is not None and (np.abs(numbers) < 2**53).all() and not (numbers % 1).any():
         return numbers.astype(int)

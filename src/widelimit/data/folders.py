@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +12,7 @@ from widelimit.data import cifar, idx, parquet
 from widelimit.data.contents import SPLITS, Contents, Request, split_named
 from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
-from widelimit.errors import InputError, counted, shown
+from widelimit.errors import InputError, counted, shown, warn
 
 BATCHES = {"train": r"data_batch_\d+|train", "test": "test_batch|test", "val": "val_batch"}
 # Names that say what kind of file a folder holds, and not what its pictures show.
@@ -100,7 +99,7 @@ def _wrapped_folder(subfolders: list[Path]) -> Path | None:
 def _read_pictures(folder: Path, request: Request, root: Path) -> Contents:
     files = list(_files(folder))
     if unread := [file.name for file in files if file.suffix.casefold() in UNREAD_PICTURES]:
-        warnings.warn(f"{len(unread)} picture(s), such as {unread[0]}, are skipped; convert them to PNG", stacklevel=2)
+        warn(f"{len(unread)} picture(s), such as {unread[0]}, are skipped; convert them to PNG")
     pictures = sorted(filter(_is_picture, files), key=lambda path: path.parts)
     if not pictures:
         raise InputError(

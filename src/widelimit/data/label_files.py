@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
@@ -27,7 +26,7 @@ from widelimit.data.converter import as_archive
 from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import PICTURE_SUFFIXES, Kind, kind_of
 from widelimit.data.named_arrays import Archive
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, shown, warn
 from widelimit.labels import NUMBER, composed
 
 TABLES = (Kind.TABLE, Kind.OTHER_TEXT, Kind.PARQUET)
@@ -85,10 +84,9 @@ def _note_order(contents: Contents) -> None:
     order = f"in the order {', '.join(names[:3])}, ..."
     contents.notes.append(f"labels matched to files {order}")
     if sorted(names, key=_in_numeric_order) != sorted(names):
-        warnings.warn(
+        warn(
             f"the labels are matched to the files as text sorts them, {order} If they follow the files' numbers, this "
-            "is wrong: give a table with a column headed file",
-            stacklevel=2,
+            "is wrong: give a table with a column headed file"
         )
 
 
@@ -100,10 +98,9 @@ def _warn_of_unused_keys(table: _Table) -> None:
     for column, heading in enumerate(table.headings):
         keys = as_numbers(table.column(column)) if heading is not None and _is_index(table, column) else None
         if keys is not None and (np.diff(keys) < 0).any():
-            warnings.warn(
+            warn(
                 f"the labels are taken row by row, but their column {heading or column + 1!r} is not in order; "
-                "if it numbers the images, sort the rows by it",
-                stacklevel=2,
+                "if it numbers the images, sort the rows by it"
             )
 
 
@@ -213,7 +210,7 @@ def _in_order_of_files(table: _Table, candidates: list[int], contents: Contents)
                 f"lines {shown([table.rows[row][0] for row in rows])} differ on {source}; keep one of them"
             )
     if extra := [name for row, name in enumerate(names) if row not in claims]:
-        warnings.warn(f"{len(extra):,} name(s) in the labels have no image: {shown(extra)}", stacklevel=2)
+        warn(f"{len(extra):,} name(s) in the labels have no image: {shown(extra)}")
     contents.notes.append(f"labels matched to files by the names in column {best + 1}")
     return best, _Table(table.headings, [table.rows[rows[0]] for rows in found])
 

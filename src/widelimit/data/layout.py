@@ -38,7 +38,10 @@ def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat
         return pixels.reshape(len(pixels), side, side)
     if side**2 != count and may_be_square(count):
         square = f"{colour_side}x{colour_side}"
-        raise InputError(f"rows of {count} values may be 3x{square} or {square}x3; say which with `shape=`")
+        raise InputError(
+            f"rows of {count} values may be 3x{square} or {square}x3; say which with `shape=`, "
+            f"or give it {count} to keep them flat"
+        )
     if not may_stay_flat:
         raise InputError(
             f"rows of {count} values are no square image; give `shape=` as height x width, or 1x{count} for a signal"

@@ -2,7 +2,6 @@
 
 import codecs
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +16,7 @@ from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, 
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, OVER_WHITE, resized, scale_note
 from widelimit.disk import PathLike, local_path
-from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
+from widelimit.errors import InputError, counted, lengths, one_of, shown, warn, whole_number
 from widelimit.labels import warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
@@ -157,7 +156,7 @@ class Reading:
             divisor = None
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
         if OVER_WHITE in contents.notes and images.min() == 1:
-            warnings.warn(f"{path}: over white, every picture is blank; save them on a dark background", stacklevel=3)
+            warn(f"{path}: over white, every picture is blank; save them on a dark background")
         sources = indices if contents.sources is None else contents.sources[chosen]
         summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
         return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor)
@@ -173,7 +172,7 @@ class Reading:
             column_is_theirs &= not self._wants_none
             contents = read_container(path, without if column_is_theirs else with_column)
             if isinstance(contents.pixels, np.ndarray):
-                checked_images("images", contents.pixels, warn=False)
+                checked_images("images", contents.pixels, check_layout=False)
             elif not len(contents.pixels):
                 raise InputError("it holds no images")
         return contents, with_column if column_is_theirs else without

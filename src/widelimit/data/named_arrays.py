@@ -1,7 +1,6 @@
 """Files of named arrays: .npz, and by way of it .mat and HDF5."""
 
 import re
-import warnings
 import zipfile
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import SPLITS, Contents, Request, read_array
-from widelimit.errors import InputError
+from widelimit.errors import InputError, warn
 
 IMAGE_KEYS = ("images", "x", "data", "image", "imgs", "features", "inputs", "arr0", "img", "fea")
 LABEL_KEYS = ("labels", "y", "label", "target", "targets", "arr1", "finelabels", "gnd", "ans")
@@ -83,9 +82,7 @@ class Archive:
             raise InputError(f"found no labels among its arrays ({self._listed()}); name one with `label_column=`")
         labels = self.read(name)
         if labels.ndim == 1 and self.names.column not in (None, "1", "first", "last"):
-            warnings.warn(
-                f"`label_column=` names no array of {self._listed()}, so the labels are {name!r}", stacklevel=2
-            )
+            warn(f"`label_column=` names no array of {self._listed()}, so the labels are {name!r}")
         return label_vector(labels, self.names.column)
 
     def read(self, name: str) -> np.ndarray:

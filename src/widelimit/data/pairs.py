@@ -1,7 +1,6 @@
 """A second set of images that is to be used with a first, as test images are with training ones."""
 
 import math
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,7 @@ import numpy as np
 
 from widelimit.data.label_files import is_table
 from widelimit.data.load import Loaded, Reading, ShapeCheck
-from widelimit.errors import InputError
+from widelimit.errors import InputError, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import shape_text
 
@@ -50,9 +49,8 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
         summary += ". One set is grey and the other coloured, so the grey one fills all three channels"
     small, large = sorted(map(largest_magnitude, (ours, theirs)))
     if large > LIKE_SCALES * small > 0:
-        warnings.warn(
-            f"{path}: its values and the first set's are on scales {large / small:.0f} times apart; try `rescale=True`",
-            stacklevel=2,
+        warn(
+            f"{path}: its values and the first set's are on scales {large / small:.0f} times apart; try `rescale=True`"
         )
     return (
         first._replace(data=replace(first.data, images=ours)),

@@ -2,14 +2,13 @@
 
 import functools
 import math
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from widelimit.errors import InputError, one_of, shown
+from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
 from widelimit.model.layers.base import named_layers
@@ -61,7 +60,7 @@ class Task:
         both_kinds: tuple[str, ...] = (),
     ) -> "Task":
         precision = checked_precision(dtype)
-        kind = one_of("kind", kind, KINDS)
+        kind = one_kind(kind)
         task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts), both_kinds)
         task._check_readouts()
         task._check_positions()
@@ -76,16 +75,13 @@ class Task:
         if not window.axes:
             raise InputError(f"{place}: {NO_POSITIONS}")
         if window.inputs == 1:  # the network is sound, for larger images
-            warnings.warn(f"{place}: {NO_POSITIONS}", stacklevel=5)
+            warn(f"{place}: {NO_POSITIONS}")
 
     def _check_depth(self) -> None:
         """Depth makes all images nearly parallel, where the NTK's square root magnifies rounding."""
         depth = sum(isinstance(step, Activate) for step in walk(self.steps))
         if self.kind == "ntk" and self.dtype == "float32" and depth > DEEPEST_FLOAT32_NTK:
-            warnings.warn(
-                f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use `dtype='float64'`",
-                stacklevel=5,
-            )
+            warn(f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use `dtype='float64'`")
 
     def _check_positions(self) -> None:
         """Before any planning, which is itself slow at such sizes."""
@@ -180,3 +176,9 @@ class Engine(Protocol):
 
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         """Shape (images, entries)."""
+
+
+def one_kind(kind: Any) -> str:
+    if isinstance(kind, tuple | list):
+        raise InputError(f"kind: this takes one kind at a time, 'nngp' or 'ntk', got {shown(kind)}")
+    return one_of("kind", kind, KINDS)

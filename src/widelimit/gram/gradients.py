@@ -17,6 +17,7 @@ from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.autograd_tiles import Recursion
+from widelimit.gram.doubts import warn_of_bias_at_zero, warn_of_uncut_breaks
 from widelimit.gram.kinds import by_kind
 from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job, warn_of_slow_engine
 from widelimit.gram.tiles import gram_diagonal
@@ -64,14 +65,17 @@ def differentiable_kernel(
         raise InputError(
             f"`engine='fused'` runs on the CPU, and the images are on {images[0].device}; use `engine='auto'`"
         )
+    learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
+    with_gradient = bool(learnt) or any(x.requires_grad for x in images)
+    warn_of_bias_at_zero(task.steps, learnt, array1, array2)
     known = None
     if name != "reference" and on_cpu:
-        learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
-        with_gradient = bool(learnt) or any(x.requires_grad for x in images)
         chosen = engine_for_job(task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient)
         known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
         if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
             job.fused = chosen
+    if with_gradient and job.fused is None:
+        warn_of_uncut_breaks(task.steps)
     result = _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
     return by_kind(task, result, axis=1 if diagonal else 2)
 

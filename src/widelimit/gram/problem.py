@@ -1,6 +1,5 @@
 """From a caller's arguments to a checked task, and from that to its matrix."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from widelimit.engines.choice import choose_engine
 from widelimit.engines.fused.scope import with_brightness
 from widelimit.engines.task import KINDS, Engine, Task
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, shown, warn
 from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, swapped, usable_threads
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
@@ -40,7 +39,7 @@ def checked_problem(
             raise InputError(
                 f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree"
             )
-    if isinstance(kind, tuple | list):
+    if isinstance(kind, tuple | list) or (isinstance(kind, str) and kind == "both"):
         if tuple(kind) not in (KINDS, KINDS[::-1]):
             raise InputError(f"kind: expected 'nngp', 'ntk' or the pair ('nngp', 'ntk'), got {shown(kind)}")
         task = Task.checked(net, x1.shape[1:], "ntk", dtype, readouts, both_kinds=tuple(kind))
@@ -77,7 +76,7 @@ def engine_for_job(
 def warn_of_slow_engine(reason: str, seconds: float, with_gradient: bool) -> None:
     seconds *= GRADIENT_FACTOR if with_gradient else 1
     time = "under a second" if seconds < 1 else f"roughly {duration(seconds)}"
-    warnings.warn(f"{reason}, so the far slower reference engine runs; expect {time}", SlowEngineWarning, stacklevel=4)
+    warn(f"{reason}, so the far slower reference engine runs; expect {time}", SlowEngineWarning)
 
 
 def prefers_swapping(x1: np.ndarray, x2: np.ndarray | None) -> bool:
@@ -94,5 +93,5 @@ def compute_kernel(engine: Engine, x1: np.ndarray, x2: np.ndarray | None, thread
     task.check_scale(out)
     # Filters with negative covariances can cancel more than `check_underflow` foresees.
     if task.dtype == "float32" and x2 is None and not out.any() and x1.any():
-        warnings.warn("the kernel is 0 although the images are not; it may have underflowed float32", stacklevel=3)
+        warn("the kernel is 0 although the images are not; it may have underflowed float32")
     return out

@@ -8,8 +8,8 @@ import numpy as np
 
 from widelimit.disk import PathLike, local_path
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.task import KINDS, Engine, Task
-from widelimit.errors import one_of, whole_number
+from widelimit.engines.task import Engine, Task, one_kind
+from widelimit.errors import whole_number
 from widelimit.gram.cluster import map_on_cluster
 from widelimit.gram.problem import checked_problem, engine_for_job
 from widelimit.gram.store import StoredGram
@@ -64,7 +64,7 @@ def store_gram(
     (5, 5)
     """
     path = local_path(path)
-    task, x1, x2 = checked_problem(net, x1, x2, one_of("kind", kind, KINDS), dtype, readouts)
+    task, x1, x2 = checked_problem(net, x1, x2, one_kind(kind), dtype, readouts)
     chosen = engine_for_job(task, engine, x1, x2, threads)
     others = x1 if x2 is None else x2
     if tile is None:

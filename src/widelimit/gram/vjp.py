@@ -9,6 +9,7 @@ import numpy as np
 
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, shown
+from widelimit.gram.doubts import warn_of_bias_at_zero
 from widelimit.gram.problem import Kind, checked_problem, engine_for_images
 from widelimit.model.arrays import Array
 from widelimit.model.layers.base import named_layers
@@ -47,7 +48,7 @@ def kernel_vjp(
     x2: Array | None = None,
     *,
     cotangent: Array,
-    params: Iterable[str] | str = (),
+    params: Iterable[str] | str | None = (),
     diagonal: bool = False,
     kind: Kind = "nngp",
     dtype: Any = None,
@@ -62,7 +63,7 @@ def kernel_vjp(
         net: The network.
         x1: Images, `(n1, channels, *spatial)`.
         x2: Images of the same shape, `(n2, channels, *spatial)`. By default `x1`, at half the work.
-        cotangent: An array of the kernel's shape; for both kinds, a pair of them.
+        cotangent: An array of the kernel's shape; for both kinds, a pair of them, by name or in the order of `kind`.
         params: Fields to differentiate in, such as `["layers[0].weight_var"]`, or "all".
         diagonal: Whether it is the gradient of `kernel_diagonal(net, x1)` instead.
         kind: "nngp", "ntk" or `("nngp", "ntk")`.
@@ -83,7 +84,7 @@ def kernel_vjp(
     if diagonal and x2 is not None:
         raise InputError("x2: the diagonal is each image of x1 with itself; leave x2 out")
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype)
-    paths = _paths(net, params)
+    paths = _paths(net, () if params is None else params)
     leading = (len(x1),) if diagonal else (len(x1), len(x1 if x2 is None else x2))
     seeds = _checked_cotangent(task, cotangent, leading)
     engine = engine_for_images(task, "auto", x1, x2)
@@ -94,6 +95,7 @@ def kernel_vjp(
 
         return KernelGradients(*vjp_by_autograd(task, x1, x2, seeds, paths, diagonal, threads))
 
+    warn_of_bias_at_zero(task.steps, paths.values(), x1, x2)
     steps = {step.path: step for step in random_steps(engine.task.steps)}
     differentiated = {steps[layer_of(path)] for path in paths.values()}
     if diagonal:
@@ -128,6 +130,8 @@ def _checked_cotangent(task: Task, cotangent: Array, leading: tuple[int, ...]) -
     """In the shape of the task's matrix."""
     kinds = task.entry_shape[:1] if task.both_kinds else ()
     shape = (*kinds, *leading, *task.entry_shape[len(kinds) :])
+    if kinds and set(getattr(cotangent, "_fields", ())) == set(task.both_kinds):
+        cotangent = [getattr(cotangent, kind) for kind in task.both_kinds]
     try:
         values = np.asarray(cotangent)
     except (TypeError, ValueError, RuntimeError):

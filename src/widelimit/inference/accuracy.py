@@ -1,11 +1,10 @@
 """An accuracy, where the test labels allow one."""
 
-import warnings
 from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.errors import shown
+from widelimit.errors import shown, warn
 from widelimit.labels import as_classes
 
 FEW_IMAGES = 300  # with more, a perfect record shows an accuracy of 99%
@@ -27,9 +26,8 @@ def mismatch(labels: np.ndarray, classes: np.ndarray) -> str | None:
     if not unknown:
         return None
     if np.isin(np.arange(len(classes)), truth).all() and np.mean(truth < 0) < 0.5:
-        warnings.warn(
-            f"{len(unknown)} test class(es), such as {shown(unknown[0])}, have no training images, and count as errors",
-            stacklevel=2,
+        warn(
+            f"{len(unknown)} test class(es), such as {shown(unknown[0])}, have no training images, and count as errors"
         )
         return None
     return f"the test labels {shown(unknown)} are not among the training classes {shown(classes.tolist())}"
@@ -42,16 +40,14 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Ac
     error = float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct)
     commonest = np.unique(truth, return_counts=True)[1].max() / len(truth)
     if value <= commonest + 2 * error and value < 1:
-        warnings.warn(
+        warn(
             f"the accuracy is not clearly above the {commonest:.0%} of always naming the commonest class; "
-            "check that the labels belong to these images",
-            stacklevel=2,
+            "check that the labels belong to these images"
         )
     draws = len(np.unique(groups))
     if value == 1 and draws < FEW_IMAGES:
-        warnings.warn(
+        warn(
             f"no error among {draws} different images still allows a true accuracy of {0.05 ** (1 / draws):.0%} "
-            "(at 95% confidence), whatever the standard error says",
-            stacklevel=2,
+            "(at 95% confidence), whatever the standard error says"
         )
     return Accuracy(value, error)

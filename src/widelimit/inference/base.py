@@ -1,7 +1,6 @@
 """What the classifier and the regressor share: options, images, the solve, and files."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from typing import Any, ClassVar, Self
 
@@ -11,7 +10,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.disk import PathLike
 from widelimit.engines.task import Task
-from widelimit.errors import InputError, lengths, real_number
+from widelimit.errors import InputError, lengths, real_number, warn
 from widelimit.inference import archive
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
@@ -108,15 +107,9 @@ class GaussianProcess(BaseEstimator):
         self.noise_ = max(noise, least) if self.noise is None else float(noise)
         self.jitter_ = max(least - self.noise_, 0.0)
         if self.jitter_:
-            warnings.warn(
-                f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)",
-                stacklevel=4,
-            )
+            warn(f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)")
         if self.noise is None and noise <= 1.01 * least and sample.spectrum.kernel_dtype == np.float32:
-            warnings.warn(
-                "the best noise is below what float32 resolves; use `dtype='float64'`, or centre the images",
-                stacklevel=4,
-            )
+            warn("the best noise is below what float32 resolves; use `dtype='float64'`, or centre the images")
         self.weights_ = solver.solve(targets, self._ridge)
 
     def _set_output_scale(self, solver: Solver, targets: np.ndarray, scales: np.ndarray) -> None:

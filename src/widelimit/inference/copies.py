@@ -4,12 +4,11 @@ A copy predicts its twin perfectly, which says nothing about new images. So copi
 temperature or a fold is chosen.
 """
 
-import warnings
-
 import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from widelimit.errors import warn
 from widelimit.runtime import slices
 
 PROBES = 8
@@ -46,10 +45,9 @@ def _warn_of_near_copies(shadows: np.ndarray) -> None:
     distances, _ = KDTree(shadows).query(asked, k=[2, NEIGHBOURS + 1])  # the nearest is the image itself
     has_twin = distances[:, 0] < NEARLY_SAME * distances[:, 1]
     if has_twin.sum() > max(0.05 * len(asked), 5):  # in one dimension, a few are so close by chance
-        warnings.warn(
+        warn(
             f"about {has_twin.mean():.0%} of the images have a near copy, which counts as another image and flatters "
-            "the noise and the accuracy; keep one of each, or make them equal",
-            stacklevel=3,
+            "the noise and the accuracy; keep one of each, or make them equal"
         )
 
 

@@ -1,13 +1,12 @@
 """Regression with calibrated error bars."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import InputError, warn, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
 from widelimit.inference.copies import observations
@@ -71,9 +70,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         self.flat_targets_ = y.ndim == 1
         targets = y.reshape(len(y), -1).astype(float)
         if not targets.any(0).all():
-            warnings.warn(
-                "y: a target is 0 for every image, which says nothing of its scale, so the prior's stays", stacklevel=3
-            )
+            warn("y: a target is 0 for every image, which says nothing of its scale, so the prior's stays")
         self._solver, sample = self._take_images(X)
         rows = sample.rows
         spectrum = sample.spectrum

@@ -1,12 +1,12 @@
 """Many fits that share one pass of the network, as folds and readouts do. Each fit is the classifier's own."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Self
 
 import numpy as np
 
 from widelimit.engines.task import Task
+from widelimit.errors import warn
 from widelimit.inference.classifier import GPClassifier
 from widelimit.inference.copies import renumbered
 from widelimit.inference.folds import Fold
@@ -42,7 +42,7 @@ def cross_validated_classes(
 ) -> np.ndarray:
     """The index of each image's class as predicted from the other folds, which alone choose the noise."""
     if single := sum(len(np.unique(groups[members])) == 1 for members in targets.T > 0):
-        warnings.warn(f"{single} class(es) have a single image, which cross-validation cannot get right", stacklevel=2)
+        warn(f"{single} class(es) have a single image, which cross-validation cannot get right")
     predicted = np.empty(len(targets), int)
     for train, test in folds:
         classifier.fit_matrix(gram[np.ix_(train, train)], targets[train], groups[train])

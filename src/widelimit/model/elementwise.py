@@ -4,6 +4,7 @@ import sys
 from collections.abc import Callable
 
 import numpy as np
+from array_api_compat import is_torch_array
 
 from widelimit.errors import InputError, shown
 from widelimit.model.arrays import Array, copy_of, like
@@ -16,6 +17,11 @@ def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Arr
     try:
         values = _call_in_either_library(function, arguments)
     except (TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if is_torch_array(x):
+            raise InputError(
+                f"{name} failed on a Tensor, which the reference engine gives it for gradients and on other devices; "
+                "write it with PyTorch's functions, or with operators and methods that both libraries have"
+            ) from error
         raise InputError(
             f"{name} failed on a {type(x).__name__} ({error}); it must work on whole arrays, element by element"
         ) from error

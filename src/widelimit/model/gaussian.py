@@ -4,14 +4,20 @@ Throughout, k = Cov(a, b), v1 = Var(a) and v2 = Var(b) are arrays that broadcast
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from widelimit.model.arrays import Array, like, namespace, safe_sqrt, without_gradient
+from widelimit.model.breaks import break_distances
 
 NODES = 48  # along the radius, and along each arc
+CUT_NODES = 24  # along each piece of a ray that is cut at breaks
+MOST_BREAKS = 2  # as the work grows with the cube of their number
+UNCUT_COST = 2000
+CUT_PIECE_COST = 2200  # of each piece of an arc with each piece of its rays
 CHUNK = 1024
 RADIUS = 9.5  # the Gaussian's mass beyond it is 3e-20
 PARALLEL_ULPS = 8  # a correlation this close to 1 is rounding error, which a square root would magnify
@@ -59,29 +65,74 @@ def in_chunks(expectation: Callable[..., Array], k: Array, v1: Array, v2: Array)
 def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array) -> Array:
     """E f(a) f(b), by Gauss-Legendre quadrature in polar coordinates.
 
-    With a = sd1 r sin(t) and b = sd2 r sin(t - angle), the circle is cut where either changes sign, so a kink or a
-    jump of f at zero costs no accuracy.
+    With a = sd1 r sin(t) and b = sd2 r sin(t - angle), the circle is cut where either changes sign, and each ray where
+    either meets a break of f. So kinks and jumps cost little accuracy. The cuts move with the arguments, and so carry
+    a jump's share of the gradient, which no value of f' shows.
     """
-    return in_chunks(functools.partial(_polar_quadrature, function), k, v1, v2)
+    return in_chunks(functools.partial(_polar_quadrature, function, cut_distances(function)), k, v1, v2)
 
 
-def _polar_quadrature(function: Callable[[Array], Array], k: Array, v1: Array, v2: Array) -> Array:
+def cut_distances(function: Callable[[Array], Array]) -> list[float]:
+    """Those of the function's breaks, or none if they are too many."""
+    breaks = break_distances(function)
+    return breaks if len(breaks) <= MOST_BREAKS else []
+
+
+def quadrature_cost(function: Callable[[Array], Array]) -> int:
+    """Of one expectation, relative to a closed form."""
+    breaks = len(cut_distances(function))
+    return CUT_PIECE_COST * (1 + breaks**2) * (1 + 2 * breaks) if breaks else UNCUT_COST
+
+
+def _polar_quadrature(function: Callable[[Array], Array], breaks: list[float], k: Array, v1: Array, v2: Array) -> Array:
     xp = namespace(k)
     angle = angle_between(k, v1, v2)[2][..., None]
     sd1 = safe_sqrt(v1)[..., None]
     sd2 = safe_sqrt(v2)[..., None]
     fractions, weights, radii, masses = polar_rule(NODES)
-    radius = like(radii, k)
-    mass = like(masses, k)
+    whole_ray = like(radii, k), like(masses, k)
+    arcs = _cut_arc(0.0, angle, sd1, sd2, breaks) + _cut_arc(angle, math.pi - angle, sd2, sd1, breaks)
     total = 0.0
-    for start, length in ((0.0, angle), (angle, math.pi - angle)):
+    for start, length in arcs:
         for fraction, weight in zip(fractions, weights):
             t = start + fraction * length
-            a = sd1 * xp.sin(t) * radius
-            b = sd2 * xp.sin(t - angle) * radius
+            rates = sd1 * xp.sin(t), sd2 * xp.sin(t - angle)
+            radius, mass = _cut_ray(rates, breaks) if breaks else whole_ray
+            a, b = (rate * radius for rate in rates)
             values = function(a) * function(b) + function(-a) * function(-b)
             total = total + weight * xp.sum(length * mass * values, axis=-1)
     return total
+
+
+def _cut_arc(start: Array, length: Array, rising: Array, falling: Array, breaks: list[float]) -> list[tuple]:
+    """Each piece's start and length. It is cut where the two variables meet breaks at the same radius.
+
+    Along the arc their sizes are r `rising` sin(s) and r `falling` sin(length - s). The integrand is continuous at
+    these cuts, so they need no gradient.
+    """
+    if not breaks:
+        return [(start, length)]
+    xp = namespace(length)
+    p = xp.concat([rising / first for first in breaks for _ in breaks], axis=-1)
+    q = xp.concat([falling / second for _ in breaks for second in breaks], axis=-1)
+    places = xp.atan2(q * xp.abs(xp.sin(length)), p + q * xp.cos(length))
+    shares = without_gradient(xp.sort(places, axis=-1) / xp.where(length > 0, length, xp.ones_like(length)))
+    ends = [0.0, *(shares[..., index : index + 1] for index in range(len(breaks) ** 2)), 1.0]
+    return [(start + low * length, (high - low) * length) for low, high in itertools.pairwise(ends)]
+
+
+def _cut_ray(rates: tuple[Array, Array], breaks: list[float]) -> tuple[Array, Array]:
+    """The radii and their masses, along a ray on which the two variables grow at these rates."""
+    xp = namespace(rates[0])
+    cuts = [each / xp.clip(xp.abs(rate), min=each / RADIUS) for rate in rates for each in breaks]
+    zero = xp.zeros_like(cuts[0])
+    ends = xp.sort(xp.concat([zero, *cuts, zero + RADIUS], axis=-1), axis=-1)[..., None]
+    lengths = ends[..., 1:, :] - ends[..., :-1, :]
+    fractions, weights = (like(each, zero) for each in polar_rule(CUT_NODES)[:2])
+    radii = ends[..., :-1, :] + lengths * fractions
+    masses = lengths * weights * radii * xp.exp(radii**2 / -2) / (2 * math.pi)
+    shape = (*zero.shape[:-1], -1)
+    return xp.reshape(radii, shape), xp.reshape(masses, shape)
 
 
 @functools.cache
@@ -95,12 +146,14 @@ def polar_rule(nodes: int) -> tuple[list[float], list[float], np.ndarray, np.nda
     return fractions.tolist(), weights.tolist(), radii, masses
 
 
-@functools.cache
-def fine_rule() -> tuple[np.ndarray, np.ndarray]:
-    """Nodes and weights for one standard normal, as far out as its density is representable."""
+@functools.lru_cache(maxsize=8)
+def fine_rule(*cuts: float) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes and weights for one standard normal, as far out as its density is representable, cut at each +-cut."""
     points, weights = np.polynomial.legendre.leggauss(16)
-    z = np.add.outer(np.arange(-37 * 8, 37 * 8), (points + 1) / 2).ravel() / 8
-    return z, np.resize(weights, len(z)) / 16 * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
+    ends = np.union1d(np.arange(-37 * 8, 37 * 8 + 1) / 8, np.clip(np.outer([-1, 1], cuts), -37, 37))
+    halves = np.diff(ends)[:, None] / 2
+    z = (ends[:-1, None] + halves * (points + 1)).ravel()
+    return z, (halves * weights).ravel() * np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
 
 
 @functools.cache

@@ -1,17 +1,16 @@
 """Checks on the arrays of images that every interpreter takes."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_torch_array
 
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError, shown, warn
 
 CHANNEL_COUNTS = (1, 2, 3, 4)  # an axis of another length is taken to be spatial when a layout is judged
 
 
-def checked_images(name: str, images: Any, *, warn: bool = True) -> np.ndarray:
+def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.ndarray:
     """A finite NumPy array shaped (n, channels, *spatial), in its own precision and with its own values."""
     if is_torch_array(images):
         images = images.detach().cpu()
@@ -20,6 +19,11 @@ def checked_images(name: str, images: Any, *, warn: bool = True) -> np.ndarray:
         array = np.asarray(images)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name}: expected an array of images of one shape ({error})") from None
+    except RuntimeError as error:
+        raise InputError(
+            f"{name}: expected one array or tensor ({error}); join tensors with torch.stack, and differentiate with "
+            "backward or torch.autograd.grad"
+        ) from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name}: expected real numbers, got {array.dtype} in {shown(images)}")
     if array.ndim < 2 or 0 in array.shape:
@@ -29,11 +33,10 @@ def checked_images(name: str, images: Any, *, warn: bool = True) -> np.ndarray:
         finite = np.isfinite(array.min(pixels)) & np.isfinite(array.max(pixels))
         if not finite.all():
             raise InputError(f"{name}[{np.argmin(finite)}]: this image holds NaN or infinity; mend or remove it")
-    if warn and (remedy := _layout_remedy(name, array.shape)):
-        warnings.warn(
+    if check_layout and (remedy := _layout_remedy(name, array.shape)):
+        warn(
             f"{name} has shape {array.shape}, which reads as {array.shape[1]} channels: the layout is "
-            f"(n, channels, *spatial). {remedy}, or use load_images.",
-            stacklevel=4,
+            f"(n, channels, *spatial). {remedy}, or use load_images."
         )
     return array
 

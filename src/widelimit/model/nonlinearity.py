@@ -8,10 +8,10 @@ import numpy as np
 from widelimit.errors import InputError
 from widelimit.model import gaussian
 from widelimit.model.arrays import Array
+from widelimit.model.breaks import break_distances
 
 GRID = np.linspace(-10.0, 10.0, 401)  # where a user's function is checked and fingerprinted
 GRID.flags.writeable = False
-QUADRATURE_COST = 2000
 # Each method with the formulas that follow from it. A class that overrides the method inherits none of those.
 FORMULAS = {
     "__call__": ("slope_at", "moment", "slope_moment", "square_moment", "cost", "lipschitz"),
@@ -46,7 +46,7 @@ class Nonlinearity:
     @property
     def cost(self) -> int:
         """Of one expectation, relative to a closed form."""
-        return QUADRATURE_COST if by_quadrature(self, "moment") else 1
+        return gaussian.quadrature_cost(self) if by_quadrature(self, "moment") else 1
 
     def __call__(self, x: Array) -> Array:
         """phi(x), entry by entry.
@@ -102,16 +102,24 @@ def by_quadrature(activation: Nonlinearity, expectation: str) -> bool:
 
 @np.errstate(all="ignore")
 def quadrature_error(activation: Nonlinearity, variance: float) -> float:
-    """The relative error in E phi(a)^2, by a far finer and longer rule, which sees kinks and fast growth."""
-    z, weights = gaussian.fine_rule()
-    terms = (activation(math.sqrt(max(variance, 0)) * z) * np.sqrt(weights)) ** 2
+    """The larger error for equal and for independent inputs, as a share of E phi(a)^2.
+
+    Those two are integrals over one variable, for which a far finer and longer rule is cheap.
+    """
+    deviation = np.sqrt(np.maximum(variance, 0.0))
+    z, weights = gaussian.fine_rule(*np.divide(break_distances(activation), deviation))
+    values = activation(deviation * z)
+    terms = (values * np.sqrt(weights)) ** 2
     if not np.isfinite(terms[np.abs(z) < gaussian.RADIUS]).all():
         raise InputError(
-            f"{activation.name} gives NaN or infinity for inputs of variance {variance:.3g}; write it stably"
+            f"{activation.name} gives NaN or infinity for inputs of variance {variance:.3g}; "
+            "write it stably, or scale down the images or the weights"
         )
-    exact = terms[np.isfinite(terms)].sum()
-    v = np.array([variance])
-    return abs(activation.moment(v, v, v)[0] / exact - 1) if exact else 0.0
+    kept = np.isfinite(terms)
+    exact = np.array([terms[kept].sum(), (values[kept] @ weights[kept]) ** 2])
+    v = np.full(2, variance)
+    found = activation.moment(np.array([variance, 0.0]), v, v)
+    return np.abs(found - exact).max() / exact[0] if exact[0] else 0.0
 
 
 def steepest_slope(activation: Nonlinearity) -> float:

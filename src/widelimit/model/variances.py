@@ -5,19 +5,33 @@ d[p]^2 = N[p, p]. That in turn is at most the sum of w[p] N[p, p], where w holds
 independent weights all three are equal.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from widelimit.model.arrays import take
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Explicit
-from widelimit.model.steps import Average, Convolve
+from widelimit.model.steps import Average, Convolve, Steps
+from widelimit.runtime import slices
 
 MAX_MATRIX_OFFSETS = 1024
+CHUNK = 2**22  # pixels
 
 
 def pixel_moments(x: np.ndarray) -> np.ndarray:
     """The mean square over channels: shape (n, *spatial)."""
     return np.square(x, dtype=float).mean(1)
+
+
+def first_patch_moments(steps: Steps, images: np.ndarray) -> Iterator[np.ndarray]:
+    """The mean square of each patch that the first step reads, for a few images at a time."""
+    first = steps[0]
+    for part in slices(len(images), max(CHUNK // images[0].size, 1)):
+        moments = pixel_moments(images[part])
+        if isinstance(first, Convolve | Average) and (weights := offset_weights(first)).any():
+            moments = weighted_patches(first, weights / weights.sum(), moments)
+        yield moments
 
 
 def largest_moments(step: Convolve | Average, moments: np.ndarray) -> np.ndarray:

@@ -1,13 +1,12 @@
 """A program at infinite width (Theorem B.7 and Corollary B.8)."""
 
 import math
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import InputError, warn, whole_number
 from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
 from widelimit.netsor.moments import Moments, checked
 from widelimit.netsor.structure import Structure
@@ -132,9 +131,7 @@ class Limit:
         value = values.mean(0)
         error = values.std(0, ddof=1) / math.sqrt(REPLICATES)
         if error.max(initial=0) > UNRELIABLE * np.abs(value).max(initial=0) and (values > 0).all():
-            warnings.warn(
-                "the replicates disagree widely, so even the error may be too low; raise samples", stacklevel=5
-            )
+            warn("the replicates disagree widely, so even the error may be too low; raise samples")
         return Estimate(value, error)
 
     def _replicate(self, nodes: int | None, index: int = 0) -> Moments:

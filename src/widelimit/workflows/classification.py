@@ -1,13 +1,12 @@
 """Classifying labelled images, by cross-validation or on a test set. Each job says its `work` before it runs."""
 
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit.data.load import Loaded
-from widelimit.errors import whole_number
+from widelimit.errors import warn, whole_number
 from widelimit.inference.accuracy import Accuracy, accuracy, mismatch
 from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.copies import copy_groups
@@ -68,12 +67,12 @@ class HeldOutTest(_Classification):
         self._test = test.data
         seen, self._groups = np.split(copy_groups(images, test.data.images), [len(images)])
         if known := int(np.isin(self._groups, seen).sum()):
-            warnings.warn(f"{known:,} test image(s) are also training images, which flatters an accuracy", stacklevel=2)
+            warn(f"{known:,} test image(s) are also training images, which flatters an accuracy")
         if test.data.labels is None:
             self.obstacle = "they have no labels"
         elif reason := mismatch(test.data.labels, self.classes):
             self.obstacle = f"{reason}; they were taken from {test.label_origin}, so check that, or give `test_labels=`"
-            warnings.warn(f"there will be no accuracy, as {self.obstacle}", stacklevel=2)
+            warn(f"there will be no accuracy, as {self.obstacle}")
         self.work = Work([(len(images), None), (len(self._groups), len(images))], decomposition_seconds(len(images)))
 
     def run(self, transform: Transform, client: Any) -> Outcome:

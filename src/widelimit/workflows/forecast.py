@@ -1,6 +1,5 @@
 """Before the work: what is too large is refused from the images' shape, and the rest gets an estimate of its time."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.engines.choice import ENGINES, choose_engine
-from widelimit.engines.task import KINDS, NO_POSITIONS, Engine, Task, checked_precision
-from widelimit.errors import one_of
+from widelimit.engines.task import NO_POSITIONS, Engine, Task, checked_precision, one_kind
+from widelimit.errors import one_of, warn
 from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, usable_threads
 from widelimit.model.correlations import Correlation
@@ -47,7 +46,7 @@ class Forecast:
 
     def __post_init__(self) -> None:
         """Before any data is read, so that no file takes the blame for an option."""
-        one_of("kind", self.kind, KINDS)
+        one_kind(self.kind)
         one_of("engine", self.engine, ENGINES)
         checked_precision(self.dtype)
         thread_count(self.threads)
@@ -60,7 +59,7 @@ class Forecast:
         usable_threads(engine, self.threads)
         last = engine.task.steps[-1]
         if self.readout_was_chosen and isinstance(last, Convolve) and last.window.inputs == 1:
-            warnings.warn(f"`readout=`: {NO_POSITIONS}", stacklevel=2)
+            warn(f"`readout=`: {NO_POSITIONS}")
 
     def estimate(self, images: np.ndarray, work: Work, workers: int | None = None) -> Estimate:
         engine = self.engine_for(images)

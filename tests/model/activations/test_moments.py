@@ -75,9 +75,9 @@ def test_own_activation(own, built_in, kind):
 
 def test_own_activation_says_what_it_cannot_do():
     clipped = wl.Network(wl.Dense(), wl.Activation(lambda x: np.clip(x, -1, 1), name="clip"), wl.Dense())
-    with pytest.warns(UserWarning, match="quadrature of 'clip' is off"):
-        wl.kernel(clipped, [[1.0]])
-    with pytest.warns(UserWarning, match="off by about 7e-01"):
+    with pytest.warns(UserWarning, match="quadrature of 'floor' is off"):
+        wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.floor), wl.Dense()), [[1.0]])
+    with pytest.warns(UserWarning, match="off by a share of the order of 1 "):
         wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.exp), wl.Dense()), [[5.0]])
     with pytest.raises(wl.InputError, match="does not match the slope"):
         wl.Activation(np.tanh, derivative=np.tanh)

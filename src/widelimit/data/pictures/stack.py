@@ -12,7 +12,7 @@ from PIL import Image
 from widelimit.data.contents import check_extent, naming
 from widelimit.data.pictures import bitmap
 from widelimit.data.pictures.picture import Picture
-from widelimit.errors import InputError
+from widelimit.errors import InputError, warn
 from widelimit.runtime import progress_counter
 
 FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
@@ -124,10 +124,9 @@ class _Scale:
     def finish(self, pixels: np.ndarray, names: Sequence[str]) -> float | None:
         """Scales the pictures that were left open, and returns their divisor if they are the whole set."""
         if self._is_scaled.any() and self._bright is not None:
-            warnings.warn(
+            warn(
                 f"{names[self._bright]} holds floats far above 1, and {names[int(self._is_scaled.argmax())]} whole "
-                "numbers, which are scaled to at most 1; save all in one sample format",
-                stacklevel=2,
+                "numbers, which are scaled to at most 1; save all in one sample format"
             )
         if not self._is_open.any():
             return None

@@ -12,8 +12,11 @@ from widelimit.engines.fused.expanding.choice import contradicting_method, exact
 from widelimit.engines.fused.expanding.pieces import Expansion
 from widelimit.engines.fused.expanding.ranges import brightness, follow_bound
 from widelimit.engines.task import Task
+from widelimit.errors import order_of_magnitude
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, Rectifier, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Tanh
+from widelimit.model.breaks import break_distances
+from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.record import is_built_in
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
 from widelimit.runtime import byte_size, one_blas_thread
@@ -112,11 +115,20 @@ def _general_routine(step: Activate, variance: float, task: Task, room: int) -> 
     activation = step.activation
     if not is_built_in(activation) and (method := contradicting_method(activation, variance, task.kind)):
         raise Obstacle(f"{step.path} is {activation.name}, whose {method} does not follow from its function")
-    reason = f"has a jump, a kink away from 0, or too sharp a bend for variances up to {variance:.2g}"
+    reason = ""
     for expansion in exact_expansions(activation, variance, task.kind, task.dtype):
         if expansion.factor_count * step.positions * task.itemsize <= room:
             return FusedActivation(expansion.code, expansion.cycles, summary=expansion.summary, expansion=expansion)
         reason = f"would take over {byte_size(MOST_FACTOR_BYTES)} for each image"
     if type(activation) is Tanh:
         return FusedActivation(schema.MIXTURE, cycles=12_000, summary="a mixture of error functions")
-    raise Obstacle(f"{step.path} is {activation.name}, which {reason}")
+    raise Obstacle(f"{step.path} is {activation.name}, which {reason or _why_no_series(activation, variance)}")
+
+
+def _why_no_series(activation: Nonlinearity, variance: float) -> str:
+    if breaks := break_distances(activation):
+        return f"has a kink or a jump at |x| = {breaks[0]:.3g}"
+    return (
+        f"jumps at 0, or bends too sharply for variances of the order of {order_of_magnitude(variance)} "
+        "(images or weights of a smaller scale may help)"
+    )

@@ -1,13 +1,14 @@
 """Runs the recursion in tiles of bounded size."""
 
 import math
-import warnings
 
 import numpy as np
 
 from widelimit.engines.reference import costs
 from widelimit.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
 from widelimit.engines.task import Task
+from widelimit.errors import order_of_magnitude, warn
+from widelimit.model.gaussian import MOST_BREAKS
 from widelimit.model.nonlinearity import by_quadrature, quadrature_error
 from widelimit.model.steps import Activate, reads_variances, walk
 from widelimit.runtime import slices
@@ -64,9 +65,8 @@ class ReferenceEngine:
 
 def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:
     if (error := quadrature_error(step.activation, variance)) > QUADRATURE_TOLERANCE:
-        warnings.warn(
-            f"{step.path}: quadrature of {step.activation.name!r} is off by about "
-            f"{error:.0e} of the value at variance {variance:.2g}; it is accurate for "
-            "functions that are smooth on each side of zero, at moderate variances",
-            stacklevel=2,
+        warn(
+            f"{step.path}: quadrature of {step.activation.name!r} is off by a share of the order of "
+            f"{order_of_magnitude(error)} or more; it is accurate at moderate "
+            f"variances, for functions with jumps and kinks at no more than {MOST_BREAKS} distances from zero"
         )

@@ -93,5 +93,6 @@ def layer_tuple(place: str, layers: Any) -> tuple[Layer, ...]:
     layers = tuple(layers)
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):
-            raise InputError(f"{place}[{index}]: expected a layer such as Conv(3) or ReLU(), got {shown(layer)}")
+            hint = "; wrap a function in Activation" if callable(layer) and not isinstance(layer, type) else ""
+            raise InputError(f"{place}[{index}]: expected a layer such as Conv(3) or ReLU(), got {shown(layer)}{hint}")
     return layers

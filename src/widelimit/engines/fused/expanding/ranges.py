@@ -8,22 +8,12 @@ import numpy as np
 from widelimit.model.gaussian import fine_rule
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.steps import Activate, Add, Average, Convolve, Step, Steps
-from widelimit.model.variances import offset_weights, pixel_moments, weighted_patches
-from widelimit.runtime import slices
-
-CHUNK = 2**22  # pixels
+from widelimit.model.variances import first_patch_moments, offset_weights
 
 
 def brightness(steps: Steps, images: np.ndarray) -> float:
     """The largest mean square among the patches that the first step reads."""
-    first = steps[0]
-    largest = 0.0
-    for part in slices(len(images), max(CHUNK // images[0].size, 1)):
-        moments = pixel_moments(images[part])
-        if isinstance(first, Convolve | Average) and (weights := offset_weights(first)).any():
-            moments = weighted_patches(first, weights / weights.sum(), moments)
-        largest = max(largest, float(moments.max()))
-    return largest
+    return max(float(part.max()) for part in first_patch_moments(steps, images))
 
 
 def follow_bound(steps: Sequence[Step], bound: float, found: dict[Activate, float]) -> float:

@@ -14,6 +14,10 @@ from scipy.sparse.csgraph import connected_components
 
 from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Contraction, Node, diagonal_pairs, is_activated
 from widelimit.engines.fused.schema import TWIN
+from widelimit.model.shapes import SMALLER_IMAGES
+from widelimit.runtime import require_memory
+
+BYTES_PER_PAIR = 250  # of each node, at the peak of planning; measured on volumes
 
 Run = Sequence[Node]
 Needs = dict[Node, np.ndarray]  # the pairs that each node must compute
@@ -32,10 +36,11 @@ class Layout:
         self.group = np.repeat(np.arange(self.group_count), self.group_sizes)
         self.within_group = np.arange(len(self.pairs)) - self.bounds[self.group]
         self._order = np.argsort(self.pairs, kind="stable")
+        self._sorted = self.pairs[self._order]
 
     def find(self, pairs: np.ndarray) -> np.ndarray:
         """The first index of each pair. PADDING stays as it is."""
-        found = self._order[np.searchsorted(self.pairs, pairs, sorter=self._order)]
+        found = self._order[np.searchsorted(self._sorted, pairs)]
         return np.where(pairs == PADDING, PADDING, found)
 
 
@@ -62,12 +67,28 @@ def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_varianc
     """Works back from the output. Every node has the pair (0, 0), so that none is empty."""
     needs = {node: np.zeros(1, int) for node in nodes}
     needs[nodes[-1]] = wanted
+    most = 0
     for node in reversed(nodes):
+        if len(needs[node]) > most:
+            most = len(needs[node])
+            _require_room(nodes, axis, most)
         if records_variances and is_activated(node):
-            needs[node] = np.union1d(needs[node], diagonal_pairs(node.shape[axis]))
+            needs[node] = _union(needs[node], diagonal_pairs(node.shape[axis]))
         for other, pairs in node.reads(axis, needs[node]):
-            needs[other] = np.union1d(needs[other], pairs[pairs != PADDING])
+            needs[other] = _union(needs[other], pairs[pairs != PADDING])
     return needs
+
+
+def _require_room(nodes: Sequence[Node], axis: int, pairs: int) -> None:
+    """What one node needs, the others mostly need too, so a plan that cannot fit is refused before it grows."""
+    total = sum(min(pairs, node.shape[axis] ** 2) for node in nodes)
+    require_memory(BYTES_PER_PAIR * total, "the plan of this kernel", SMALLER_IMAGES)
+
+
+def _union(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """By sorting, which for millions of pairs is many times faster than `np.union1d`."""
+    both = np.sort(np.concatenate([first, second]))
+    return both[np.diff(both, prepend=PADDING) > 0]
 
 
 def _lay_out_run(run: Run, axis: int, needs: Needs, group_size: int) -> Layouts:
