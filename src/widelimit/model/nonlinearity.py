@@ -1,6 +1,5 @@
 """What the interpreters need to know of an activation phi, with answers by quadrature that suit any function."""
 
-import math
 from typing import Any
 
 import numpy as np
