@@ -86,21 +86,23 @@ def quadrature_cost(function: Callable[[Array], Array]) -> int:
 
 def _polar_quadrature(function: Callable[[Array], Array], breaks: list[float], k: Array, v1: Array, v2: Array) -> Array:
     xp = namespace(k)
-    angle = angle_between(k, v1, v2)[2][..., None]
-    sd1 = safe_sqrt(v1)[..., None]
-    sd2 = safe_sqrt(v2)[..., None]
-    fractions, weights, radii, masses = polar_rule(NODES)
-    whole_ray = like(radii, k), like(masses, k)
+    angle = angle_between(k, v1, v2)[2][:, None, None]  # the axes are entries, rays and radii
+    sd1 = safe_sqrt(v1)[:, None, None]
+    sd2 = safe_sqrt(v2)[:, None, None]
+    fractions, weights, radii, masses = (like(each, k) for each in polar_rule(NODES))
     arcs = _cut_arc(0.0, angle, sd1, sd2, breaks) + _cut_arc(angle, math.pi - angle, sd2, sd1, breaks)
+    rays = CHUNK // k.shape[0]  # few entries take many rays at once, or Python's overhead would be most of the time
     total = 0.0
     for start, length in arcs:
-        for fraction, weight in zip(fractions, weights):
-            t = start + fraction * length
+        along_rays = []
+        for first in range(0, NODES, rays):
+            t = start + fractions[first : min(first + rays, NODES), None] * length
             rates = sd1 * xp.sin(t), sd2 * xp.sin(t - angle)
-            radius, mass = _cut_ray(rates, breaks) if breaks else whole_ray
+            radius, mass = _cut_ray(rates, breaks) if breaks else (radii, masses)
             a, b = (rate * radius for rate in rates)
             values = function(a) * function(b) + function(-a) * function(-b)
-            total = total + weight * xp.sum(length * mass * values, axis=-1)
+            along_rays.append(xp.sum(mass * values, axis=-1))
+        total = total + length[:, 0, 0] * xp.sum(weights * xp.concat(along_rays, axis=-1), axis=-1)
     return total
 
 
@@ -136,14 +138,14 @@ def _cut_ray(rates: tuple[Array, Array], breaks: list[float]) -> tuple[Array, Ar
 
 
 @functools.cache
-def polar_rule(nodes: int) -> tuple[list[float], list[float], np.ndarray, np.ndarray]:
+def polar_rule(nodes: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """Places and weights along an arc of length 1, and then along the radius."""
     points, weights = np.polynomial.legendre.leggauss(nodes)
     fractions = (points + 1) / 2
     weights = weights / 2
     radii = RADIUS * fractions
     masses = RADIUS * weights * radii * np.exp(-(radii**2) / 2) / (2 * math.pi)
-    return fractions.tolist(), weights.tolist(), radii, masses
+    return fractions, weights, radii, masses
 
 
 @functools.lru_cache(maxsize=8)

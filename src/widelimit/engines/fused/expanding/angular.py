@@ -101,7 +101,7 @@ def _moments_at(basis: Basis, angle: float, nodes: int) -> tuple[np.ndarray, np.
 
     Along each of its two arcs, b takes the values of a in reverse order, and on the first with the other sign.
     """
-    fractions, shares, radii, masses = map(np.asarray, polar_rule(nodes))
+    fractions, shares, radii, masses = polar_rule(nodes)
     at_angle: Any = 0.0
     at_supplement: Any = 0.0
     for is_first, start, length in ((True, 0.0, angle), (False, angle, math.pi - angle)):
