@@ -7,7 +7,12 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
-threadpool_limits(1)  # test processes run side by side, and spinning BLAS threads would slow them all
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_thread_for_each_library():
+    """Test processes run side by side, and spinning threads would slow them all. By now the libraries are loaded."""
+    threadpool_limits(1)
 
 
 @pytest.fixture(scope="session")

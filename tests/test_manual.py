@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import widelimit as wl
 from widelimit.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -85,7 +86,9 @@ def test_finite_width(run_example):
     assert Path("finite_width.png").exists()
 
 
-def test_published_cifar10_on_a_tiny_stand_in(run_example, digits):
+def test_published_cifar10_on_a_tiny_stand_in(run_example, digits, monkeypatch):
+    sweep = wl.sweep  # its 25 readouts at 1,280 images would take a minute
+    monkeypatch.setattr(wl, "sweep", lambda *data, **options: sweep(*data, **{"lengthscales": [2.0]} | options))
     np.savez("stand-in.npz", images=digits[0][:, :, 2:6, 2:6], labels=digits[1])
     output = run_example("published_cifar10.py", "stand-in.npz")
     assert float(re.search(r"myrtle5, raw: (\S+)", output)[1]) > 0.7
