@@ -29,13 +29,25 @@ def names(release, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(HERE / release / "files", tmp_path / "files"))
     names = {}
     exec("\n".join(RECORDS[release]["setup"]), names)
-    return names
+    # The last bit of NumPy's powers depends on the processor, and a store resumes only with the very same images.
+    with np.load("images.npz") as recorded:
+        return names | {"x": recorded["x_train"], "new": recorded["x_test"]}
+
+
+def as_on_this_processor(interface):
+    """The released default lengthscales are powers too, so here the release would have had these."""
+    arguments = RECORDS["df63a55"]["interfaces"]["wl"]["members"]["sweep"]["parameters"]
+    recorded = next(each["default"] for each in arguments if each["name"] == "lengthscales")
+    here = np.logspace(-1, 4.5, 23)
+    np.testing.assert_array_max_ulp(here, np.array(eval(recorded)), maxulp=1)
+    return json.loads(json.dumps(interface).replace(recorded, repr(tuple(here.tolist()))))
 
 
 @every("interfaces")
 def test_names_arguments_and_defaults(release, question, names):
     now = promises.interface(eval(question, names))
-    assert not list(promises.broken(RECORDS[release]["interfaces"][question], now, question))
+    then = as_on_this_processor(RECORDS[release]["interfaces"][question])
+    assert not list(promises.broken(then, now, question))
 
 
 @pytest.mark.parametrize("release", RECORDS)

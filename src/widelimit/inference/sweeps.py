@@ -19,7 +19,7 @@ from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.runtime import progress_counter
 
-LENGTHSCALES = tuple(np.logspace(-1, 4.5, 23).tolist())
+LENGTHSCALES = tuple(np.logspace(-1, 4.5, 23).tolist())  # stores hash these, to the last bit
 SMALLEST_DEFAULT_SIZE = 40
 
 
