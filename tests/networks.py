@@ -103,7 +103,114 @@ TABLE = {
         (1, 5, 4), Conv((3, 4), correlation=wl.Triangular(1.5)), ReLU(), Dense(correlation=wl.Triangular(2.5))
     ),
     "positions": case((2, 3, 2), Conv(2, bias_var=0.1), ReLU(), Conv(2, stride=(2, 1), correlation=wl.Exponential(1))),
+    "normalised": case(
+        (2, 3, 2),
+        Conv(2, bias_var=0.1, correlation=wl.RBF(1.0)),
+        wl.LayerNorm(eps=0.05),
+        ReLU(),
+        Conv(2, weight_var=3),
+        wl.LayerNorm("image"),
+        Erf(),
+        Conv(1, bias_var=0.1),
+        wl.LayerNorm([0]),
+        Dense(correlation=wl.Matern(2.0)),
+    ),
+    "dropout": case(
+        (2, 3, 2),
+        wl.Dropout(0.2),
+        Conv(2, bias_var=0.1),
+        ReLU(),
+        wl.Dropout(0.4),
+        Conv(2, weight_var=2, correlation=wl.RBF(1.0)),
+        ReLU(),
+        GlobalAvgPool(),
+        wl.Dropout(0.3),
+        Dense(),
+    ),
+    "transposed": case(
+        (2, 2, 2),
+        wl.ConvTranspose((3, 1), stride=(2, 1), bias_var=0.1, correlation=wl.Exponential(1.0)),
+        ReLU(),
+        wl.ConvTranspose(2, stride=(1, 2), padding=1, output_padding=(0, 1), covariance=random_covariance(4)),
+        ReLU(),
+        wl.ConvTranspose((2, 1), padding_mode="circular"),
+        Dense(correlation=wl.RBF(2.0)),
+    ),
+    "local": case(
+        (2, 3, 2),
+        wl.ConvLocal(2, weight_var=2, bias_var=0.1),
+        ReLU(),
+        wl.ConvLocal(2, bias_var=0.1, correlation=wl.Matern(1.0)),
+        ReLU(),
+        wl.ConvLocal((2, 1), padding="valid", covariance=random_covariance(2)),
+    ),
+    "branches": case(
+        (2, 4),
+        Conv(2, bias_var=0.1),
+        wl.Sum([], [ReLU(), Conv(2, correlation=wl.RBF(1.0))], [Conv(1), wl.Scale(-0.5)]),
+        ReLU(),
+        wl.Concat([], [Conv(3, weight_var=4, correlation=wl.Exponential(2.0)), Erf()], widths=(1, 3)),
+        wl.Concat([Conv(2, padding="valid"), ReLU(), wl.Flatten()], [GlobalAvgPool()]),
+        Dense(),
+    ),
+    "pools": case(
+        (1, 4, 3),
+        Conv(2, weight_var=2, bias_var=0.1),
+        AvgPool((3, 2), stride=1, padding="same", normalise_edges=True),
+        ReLU(),
+        wl.SumPool(2, stride=(2, 1), padding="same", padding_mode="circular"),
+        wl.Scale(0.25),
+        Conv(1),
+        ReLU(),
+        wl.GlobalSumPool(),
+        Dense(),
+    ),
+    "standard": case(
+        (2, 3, 2),
+        Conv(2, weight_var=2, bias_var=0.1, fan_in=8),
+        ReLU(),
+        Conv(2, correlation=wl.RBF(1.0), fan_in=3, trains_bias=True),
+        Erf(),
+        Dense(correlation=wl.Matern(2.0), fan_in=5),
+    ),
+    "soft": case(
+        (3,),
+        Dense(),
+        wl.SiLU(),
+        Dense(bias_var=0.1),
+        wl.ELU(0.8),
+        Dense(),
+        wl.Softplus(2),
+        Dense(),
+        wl.Sigmoid(),
+        Dense(),
+    ),
+    "closed forms": case(
+        (2, 2),
+        Conv(2, bias_var=0.1),
+        wl.Sin(amplitude=1.3, rate=0.8, phase=0.4),
+        wl.Concat(
+            [Conv(1), wl.Exp(rate=0.4)],
+            [Conv(1), wl.Gaussian(rate=-0.7)],
+            [Conv(1), wl.Gabor()],
+            [Conv(1), wl.Polynomial([0.1, 0.5, 0.2])],
+            [Conv(1), wl.RectifiedMonomial(2)],
+        ),
+        Conv(2),
+        Erf(amplitude=1.2, rate=1.5, shift=0.3),
+        Dense(correlation=wl.MeanPool()),
+    ),
+    "sign": case(
+        (3, 2),
+        wl.Concat(
+            [Conv(2), wl.Sign()],
+            [Conv(2), wl.RectifiedMonomial(0)],
+            [Conv(1, bias_var=0.1), wl.ExpNormalised(gamma=0.5)],
+        ),
+        Dense(correlation=wl.RBF(1.0)),
+    ),
 }
+WITHOUT_PROGRAM = {"normalised": "LayerNorm", "dropout": "Dropout", "sign": "exp_normalised"}  # in NETSOR, and why
 
 every_network = pytest.mark.parametrize("case", TABLE.values(), ids=TABLE)
 
@@ -127,8 +234,8 @@ def as_matrix(kernel):
     return kernel.reshape(n, n, positions, positions).transpose(0, 2, 1, 3).reshape(n * positions, -1)
 
 
-def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), more_activations=()):
-    """A network that mixes every feature of the fused engine."""
+def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), more_activations=(), every_layer=False):
+    """A network that mixes the features of the fused engine."""
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -144,11 +251,13 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
         correlation = pick(None, None, None, wl.MeanPool(), wl.Exponential(scale), wl.Matern(scale), wl.RBF(scale))
         return {"weight_var": rng.uniform(1, 3), "correlation": correlation, "bias_var": pick(0, 0.1)}
 
-    def conv(**fixed):
+    def conv(kind=Conv, **fixed):
         size = per_axis(1, 2, 3, 3, 4)
         geometry = {"stride": per_axis(1, 1, 1, 2, 3), "padding": pick("same", "same", "valid", per_axis(0, 1, 3))}
         geometry |= {"dilation": per_axis(1, 1, 2), "padding_mode": pick("zeros", "zeros", "circular")}
-        return Conv(size, **geometry | fixed, **prior(int(np.prod(size))))
+        if every_layer:
+            fixed |= {"fan_in": pick(None, None, 7)}
+        return kind(size, **geometry | fixed, **prior(int(np.prod(size))))
 
     def activation():
         return pick(
@@ -165,6 +274,25 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
         shortcut = pick([conv(stride=stride, padding="same")], [AvgPool(2, stride=stride, padding="same")])
         return Residual([*body, conv(stride=stride, padding="same")], shortcut if stride > 1 else pick([], shortcut))
 
+    def other():
+        shaped = {"stride": 1, "padding": "same"}
+        window = {"stride": per_axis(1, 2), "padding": "same", "padding_mode": pick("zeros", "zeros", "circular")}
+        return pick(
+            wl.LayerNorm(pick("channels", "image", [0], [1]), eps=pick(1e-3, 0.1)),
+            wl.LayerNorm("image", eps=1e-3),
+            wl.Dropout(rng.uniform(0, 0.6)),
+            wl.Scale(rng.uniform(-2, 2)),
+            conv(wl.ConvLocal),
+            conv(wl.ConvTranspose, stride=per_axis(1, 2) if np.prod(spatial) < 20 else 1, dilation=1),
+            wl.SumPool(per_axis(1, 2, 3), **window),
+            AvgPool(per_axis(2, 3, 4), normalise_edges=True, **window),
+            wl.Sum([conv(**shaped)], [], [activation(), wl.Dropout(0.2), conv(wl.ConvLocal, **shaped), wl.Scale(0.5)]),
+            wl.Concat(
+                [], [conv(**shaped), wl.LayerNorm("image", eps=0.01), activation()], [wl.Dropout(0.5)], widths=(1, 2, 4)
+            ),
+            pick(wl.Flatten(), wl.GlobalSumPool(), wl.Scale(2), wl.Scale(0.5)),
+        )
+
     def dense():
         return Dense(**prior(int(np.prod(spatial))))
 
@@ -172,7 +300,8 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
     spatial, layers, length = shape[1:], [], rng.integers(3, 10)
     ending = [*pick([dense], [dense], [GlobalAvgPool, dense], [dense, activation, dense], [])]
     while len(layers) < length or ending:
-        maker = pick(conv, conv, activation, activation, pool, residual) if len(layers) < length else ending.pop(0)
+        makers = [conv, conv, activation, activation, pool, residual, *[other] * (5 * every_layer)]
+        maker = pick(*makers) if len(layers) < length else ending.pop(0)
         try:
             longer = [*layers, maker()]
             spatial = steps_of(wl.Network(*longer), shape[1:])[-1].spatial

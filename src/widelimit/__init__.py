@@ -7,12 +7,16 @@ from widelimit.errors import InputError
 from widelimit.gram.kernel import kernel, kernel_diagonal, readout_kernels
 from widelimit.gram.vjp import kernel_vjp
 from widelimit.model.activations.custom import Activation
+from widelimit.model.activations.exponentials import Exp, ExpNormalised, Gabor, Gaussian, Sin
+from widelimit.model.activations.powers import Polynomial, RectifiedMonomial, Sign
 from widelimit.model.activations.rectifiers import Abs, Identity, LeakyReLU, ReLU
-from widelimit.model.activations.smooth import GELU, Erf, Tanh
+from widelimit.model.activations.smooth import GELU, Erf, Sigmoid, Tanh
+from widelimit.model.activations.soft import ELU, SiLU, Softplus
 from widelimit.model.correlations import RBF, Exponential, Independent, Matern, MeanPool, Triangular
-from widelimit.model.layers.branching import Residual
-from widelimit.model.layers.convolution import Conv, Dense
-from widelimit.model.layers.pooling import AvgPool, GlobalAvgPool
+from widelimit.model.layers.branching import Concat, Residual, Sum
+from widelimit.model.layers.convolution import Conv, ConvLocal, ConvTranspose, Dense
+from widelimit.model.layers.pooling import AvgPool, Flatten, GlobalAvgPool, GlobalSumPool, SumPool
+from widelimit.model.layers.scaling import Dropout, LayerNorm, Scale
 from widelimit.model.network import Network
 from widelimit.model.presets import preset
 
@@ -49,11 +53,13 @@ _LAZY = {
 }
 
 __all__ = [
-    "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Conv", "Dense", "Erf", "Exponential", "GPClassifier",
-    "GPRegressor", "GlobalAvgPool", "Identity", "Independent", "InputError", "LeakyReLU", "Matern", "MeanPool",
-    "Network", "ReLU", "Residual", "Tanh", "Triangular", "correlated_normal_", "kernel", "kernel_diagonal",
-    "kernel_vjp", "load_images", "netsor", "open_gram", "preset", "readout_kernels", "required_width", "sample",
-    "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
+    "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Concat", "Conv", "ConvLocal", "ConvTranspose",
+    "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier", "GPRegressor", "Gabor",
+    "Gaussian", "GlobalAvgPool", "GlobalSumPool", "Identity", "Independent", "InputError", "LayerNorm", "LeakyReLU",
+    "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale", "SiLU", "Sigmoid",
+    "Sign", "Sin", "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "correlated_normal_", "kernel",
+    "kernel_diagonal", "kernel_vjp", "load_images", "netsor", "open_gram", "preset", "readout_kernels",
+    "required_width", "sample", "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.2.0"
 

@@ -15,6 +15,8 @@ import warnings
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 _brief = reprlib.Repr()
 _brief.maxstring = _brief.maxother = 80
 
@@ -70,6 +72,20 @@ def real_number(place: str, value: Any, *, least: float = -math.inf, above: floa
         span = f" of at least {least:g}"
     hint = "; to learn a layer's field, give the tensor to kernel in params" if hasattr(value, "grad") else ""
     raise InputError(f"{place}: expected a finite number{span}, got {shown(value)}{hint}")
+
+
+def checked_factor(place: str, value: Any) -> float:
+    """A number whose powers stay in range."""
+    factor = real_number(place, value)
+    if abs(factor) > 1e30:
+        raise InputError(f"{place}: expected a number from -1e30 to 1e30, got {factor:g}")
+    return factor
+
+
+def true_or_false(place: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InputError(f"{place}: expected true or false, got {shown(value)}")
+    return bool(value)
 
 
 def lengths(place: str, value: Any) -> tuple[int, ...]:

@@ -32,9 +32,9 @@ def test_matches_known_correlated_kernels(known, engine):
     assert relative_error(as_matrix(kernel), known["kernel"]) < 1e-10
 
 
-@pytest.mark.parametrize("seed", range(130))
+@pytest.mark.parametrize("seed", range(200))
 def test_fused_equals_reference_on_random_networks(seed):
-    case = random_case(seed, largest=15 if seed % 10 == 0 else 8)
+    case = random_case(seed, largest=15 if seed % 10 == 0 else 8, every_layer=seed >= 130)
     x = case.images(3, seed)
     for kind in ("nngp", "ntk"):
         expected = wl.kernel(case.net, x, kind=kind, engine="reference")
@@ -44,9 +44,9 @@ def test_fused_equals_reference_on_random_networks(seed):
             assert relative_error(actual, expected) < TOLERANCES[kind, dtype]
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(40))
 def test_fused_equals_reference_on_volumes(seed):
-    case = random_case(seed, largest=4 if seed % 5 else 3, axes=[3 if seed % 5 else 4])
+    case = random_case(seed, largest=4 if seed % 5 else 3, axes=[3 if seed % 5 else 4], every_layer=seed >= 30)
     x = case.images(2, seed)
     actual, expected = (wl.kernel(case.net, x, kind=KINDS, engine=engine) for engine in ("fused", "reference"))
     assert relative_error(actual.nngp, expected.nngp) < 1e-10 and relative_error(actual.ntk, expected.ntk) < 1e-7
@@ -115,7 +115,9 @@ def test_every_route_gives_the_same_values(case, kind):
     x = case.images(4)
     expected, tolerance = wl.kernel(case.net, x, kind=kind, engine="reference"), TOLERANCES[kind, "float64"]
     for engine in ("auto", "reference"):
-        assert relative_error(wl.kernel(case.net, x, x[:2], kind=kind, engine=engine), expected[:, :2]) < tolerance
+        across = wl.kernel(case.net, x, x[:2], kind=kind, engine=engine)
+        first = 2 if case is TABLE["dropout"] else 0  # there, an image with its copy is two passes
+        assert relative_error(across[first:], expected[first:, :2]) < tolerance
         diagonal = wl.kernel_diagonal(case.net, x, kind=kind, engine=engine)
         assert relative_error(diagonal, expected[range(4), range(4)]) < tolerance
 

@@ -17,11 +17,14 @@ def module_draws(case, x, width, draws):
         name: torch.randn(draws, *value.shape, generator=generator, dtype=torch.float64)
         for name, value in module.named_parameters()
     }
-    return torch.vmap(lambda each: torch.func.functional_call(module, each, torch.tensor(x)))(parameters).numpy()
+    torch.manual_seed(0)  # for dropout
+    run = torch.vmap(lambda each: torch.func.functional_call(module, each, torch.tensor(x)), randomness="different")
+    return run(parameters).numpy()
 
 
-@every_network
-def test_samplers_and_module_agree_in_law_at_width_4(case):
+@pytest.mark.parametrize("name", [name for name in TABLE if name != "standard"])  # whose parameters are not N(0, 1)
+def test_samplers_and_module_agree_in_law_at_width_4(name):
+    case = TABLE[name]
     x, draws = case.images(2), 12_000
     weights, chain = (
         wl.sample(case.net, x, width=4, draws=draws, seed=i, method=m) for i, m in enumerate(["weights", "chain"])
@@ -53,6 +56,7 @@ def test_wide_networks_have_the_kernel_as_covariance(case, method):
 @every_network
 def test_wide_modules_approach_both_kernels(case):
     x, nngp, ntk, repeats = case.images(2), 0, 0, 24
+    torch.manual_seed(0)  # for dropout
     for seed in range(repeats):
         module = wl.torch_module(case.net, case.shape, width=256, outputs=256, seed=seed).double()
         z = module(torch.tensor(x)).transpose(0, 1).reshape(256, -1)

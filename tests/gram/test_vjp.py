@@ -70,10 +70,11 @@ def test_float32(name, kind):
     assert_all_close(single, by_vjp(net, images, cotangent, kind=kind), 1e-4 if kind == "nngp" else 1e-3)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(92))
 def test_random_networks(seed):
     varieties = [{"largest": 6}, {"largest": 13}, {"largest": 3, "axes": [3]}, {"largest": 4, "channels": [64]}]
-    random = random_case(seed, **varieties[seed % 4], more_activations=[wl.Tanh()] * (seed % 4 != 1))
+    more = [wl.Tanh()] * (seed % 4 != 1)
+    random = random_case(seed, **varieties[seed % 4], more_activations=more, every_layer=seed >= 60)
     for kind in KINDS:
         images = [random.images(2, seed), random.images(1, seed + 1)][: 1 + (seed // 4) % 2]
         check_against_reference(random.net, images, kind)

@@ -1,4 +1,4 @@
-"""What the steps can express beyond today's layers, shown by layers of the tests' own."""
+"""Layers of a user's own, which become existing steps."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,7 +16,6 @@ from widelimit.model.layers.branching import Merge
 from widelimit.model.layers.convolution import RandomLayer
 from widelimit.model.patches import Axis, Window
 from widelimit.model.record import record
-from widelimit.model.steps import TangentShare
 
 from networks import as_matrix, relative_error
 
@@ -48,11 +47,6 @@ class Block(Layer):
         return Law.ANY
 
 
-class Standard(Dense):
-    def to_steps(self, site):
-        return tuple(replace(step, tangent_share=TangentShare(5.0, 1.0)) for step in super().to_steps(site))
-
-
 NETWORKS = {
     "three branches": [Conv(2), SumOfThree((ReLU(), Conv(3)), (), (Conv(2, correlation=wl.RBF(1)),)), ReLU(), Dense()],
     "transposed": [Conv(1), ReLU(), Upsample(correlation=wl.RBF(1)), ReLU(), Upsample(), ReLU(), Dense()],
@@ -82,16 +76,6 @@ def test_spacing_is_a_transposed_convolution():
     np.testing.assert_allclose(
         wl.kernel(wl.Network(Upsample()), X[:, :1]), np.einsum("icp,jcq->ijpq", z, z), atol=1e-14
     )
-
-
-def test_a_layers_share_of_the_ntk():
-    net = wl.Network(Standard(weight_var=2.0, bias_var=0.5), Dense(weight_var=3.0))
-    first_nngp, first_ntk = 2 * 4 + 0.5, 5 * 2 * 4 + 1
-    assert wl.kernel(net, [[2.0]], kind="ntk")[0, 0] == pytest.approx(3 * first_nngp + 3 * first_ntk)
-    with pytest.raises(wl.InputError, match=r"layers\[0\] is not in the NTK parameterisation"):
-        wl.kernel(net, [[2.0]], kind="ntk", engine="fused")
-    with pytest.raises(wl.InputError, match=r"layers\[0\]: it is not in the NTK parameterisation"):
-        wl.torch_module(net, (1,), width=2)
 
 
 @pytest.mark.parametrize("array", [np.ones, torch.ones])

@@ -8,11 +8,18 @@ from widelimit.model.patches import Axis
 from widelimit.netsor import from_network
 from widelimit.netsor.translation import supplement_axis
 
-from networks import as_matrix, every_network, random_case, relative_error
+from networks import TABLE, WITHOUT_PROGRAM, as_matrix, random_case, relative_error
 
 
-@every_network
-def test_the_limit_is_the_kernel(case):
+@pytest.mark.parametrize(("name", "layer"), WITHOUT_PROGRAM.items())
+def test_a_layer_without_a_rule_is_named(name, layer):
+    with pytest.raises(wl.InputError, match=rf"layers\[\d\].*: NETSOR has no rule for {layer}"):
+        from_network(TABLE[name].net, TABLE[name].images())
+
+
+@pytest.mark.parametrize("name", [name for name in TABLE if name not in WITHOUT_PROGRAM])
+def test_the_limit_is_the_kernel(name):
+    case = TABLE[name]
     x = case.images()
     assert relative_error(from_network(case.net, x).limit().covariance, as_matrix(wl.kernel(case.net, x))) < 1e-8
 

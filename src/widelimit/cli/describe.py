@@ -74,4 +74,4 @@ def describe(
 def _brief(layer: Layer) -> str:
     if isinstance(layer, RandomLayer) and layer.covariance is not None:
         return repr(layer).replace(repr(layer.covariance), f"<{shape_text(np.shape(layer.covariance))}>")
-    return type(layer).__name__ if layer.branches else repr(layer)
+    return type(layer).__name__ if layer.chains else repr(layer)

@@ -14,7 +14,7 @@ from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel_diagonal
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, steps_of
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
 
 FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
@@ -166,11 +166,15 @@ class Bounds:
 def _theorem_obstacle(step: Step) -> str | None:
     """Theorem 2.1 covers less than the certified bound does."""
     match step:
+        case Convolve() if step.window.is_transposed:
+            return f"{step.path} is a transposed convolution, which Theorem 2.1 lacks"
+        case Multiply():
+            return f"{step.path} multiplies by a constant, which Theorem 2.1 lacks; weight_var can do the same"
         case Convolve() | Activate():
             return None
         case Average():
             return f"{step.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
-        case Add():
+        case Unroll() | Normalise() | Drop() | Add() | Join():
             return bound_obstacle([step])
         case _:
             assert_never(step)

@@ -15,12 +15,23 @@ from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, steepest_slope
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.record import is_built_in
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll, walk
 from widelimit.runtime import require_memory
 
 MAX_SIZE = 8192  # positions times images, in any layer
 MAX_QUADRATURE_SIZE = 1024  # the same where the fourth moments have no closed form
 EPSILON = np.finfo(float).eps
+UNPROVED = {
+    Add: "a residual sum",
+    Join: "a concatenation",
+    Unroll: "a Flatten",
+    Normalise: "a LayerNorm",
+    Drop: "a Dropout",
+    Convolve: "a ConvLocal",
+}
+
+Fixed = Average | Multiply  # a linear map of each channel's positions, which the bounds take as they do pooling
 
 
 @dataclass(eq=False)
@@ -30,8 +41,8 @@ class Stage:
     conv: Convolve
     activation: Nonlinearity | None  # None in the first stage, whose input is the images
     images: int
-    before: list[Average]
-    after: list[Average] = field(default_factory=list)
+    before: list[Fixed]
+    after: list[Fixed] = field(default_factory=list)
     previous: "Stage | None" = None
     moment: np.ndarray = field(init=False)  # V
     kernel: np.ndarray = field(init=False)  # K
@@ -46,7 +57,7 @@ class Stage:
         self.bias_free = self.linear(moment)
         self.kernel = self.bias_free + self.conv.bias_var * np.outer(bias_pattern, bias_pattern)
 
-    def _steps(self, conv: Convolve) -> list[Average | Convolve]:
+    def _steps(self, conv: Convolve) -> list[Fixed | Convolve]:
         return [*self.before, conv, *self.after]
 
     def linear(self, matrix: np.ndarray, absolute: bool = False) -> np.ndarray:
@@ -78,20 +89,20 @@ class Stage:
 
     @functools.cached_property
     def linear_norm(self) -> float:
-        """A bound on |L(N)| / |N|. Circular padding can make one offset read one position more than once."""
-        window = self.conv.window
-        repeats = max(np.bincount(patch[patch < window.inputs], minlength=1).max() for patch in window.patches)
-        return self.sigma_l11 * max(int(repeats), 1)
+        """A bound on |L(N)| / |N|."""
+        return self.sigma_l11 * math.prod(map(_largest_gain, self._steps(self.conv)))
 
     @functools.cached_property
     def rho(self) -> float:
         """The exact factor by which the layer multiplies a squared norm, at worst."""
         form = sparse.eye_array(self._steps(self.conv)[-1].positions)
         for step in reversed(self._steps(self.conv)):
-            offsets = step.window.offsets
-            if step is self.conv:
+            if isinstance(step, Multiply):
+                form = sparse.diags_array(step.gains) @ form @ sparse.diags_array(step.gains)
+            elif step is self.conv:
                 form = _selection(step.window).T @ sparse.kron(self.sigma, form) @ _selection(step.window)
             else:
+                offsets = step.window.offsets
                 mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
                 mean = mean @ _selection(step.window)
                 form = mean.T @ form @ mean
@@ -115,7 +126,7 @@ class Stage:
     def positive_spectrum(self) -> np.ndarray:
         """The eigenvalues of K_0 that are not rounding error. There are none if all of K_0 is."""
         values = self.bias_free_spectrum
-        null = values[-1] <= 4 * EPSILON * self.sigma_l11 * np.abs(self.moment).max()
+        null = values[-1] <= 4 * EPSILON * self.linear_norm * np.abs(self.moment).max()
         return values[:0] if null else values[values > len(values) * EPSILON * values[-1]]
 
     def moment_deviation(self, p: float) -> float:
@@ -138,22 +149,24 @@ def bound_obstacle(steps: Sequence[Step]) -> str | None:
     pending: str | None = "the network has no random layer"
     for step in walk(steps):
         match step:
-            case Convolve():
+            case Convolve() if not step.local:
                 pending = None
-            case Average():
+            case Average() | Multiply():
                 pass
             case Activate():
                 if obstacle := _lipschitz_obstacle(step.activation):
                     return f"{step.path}: {obstacle}"
                 pending = f"{step.path}: no random layer follows this activation, so the limit is not Gaussian"
-            case Add():
-                return f"{step.path} is a residual sum, for which no bound is proved; the bracket still applies"
+            case Convolve() | Unroll() | Normalise() | Drop() | Add() | Join():
+                return f"{step.path} is {UNPROVED[type(step)]}, for which no bound is proved; the bracket still applies"
             case _:
                 assert_never(step)
     return pending
 
 
 def _lipschitz_obstacle(activation: Nonlinearity) -> str | None:
+    if activation.lipschitz is None and is_built_in(activation):
+        return f"{activation.name} has no Lipschitz constant; the bracket still applies"
     if activation.lipschitz is None:
         return f"{activation.name} has no Lipschitz constant; set `lipschitz` on its class, or in Activation(...)"
     if steepest_slope(activation) > activation.lipschitz:
@@ -166,12 +179,12 @@ def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
     _check_size(steps, x)
     stages: list[Stage] = []
     activation: Nonlinearity | None = None
-    pools: list[Average] = []  # since that activation
+    pools: list[Fixed] = []  # since that activation
     for step in steps:
         match step:
-            case Average() if stages and activation is None:
+            case Average() | Multiply() if stages and activation is None:
                 stages[-1].after.append(step)
-            case Average():
+            case Average() | Multiply():
                 pools.append(step)
             case Activate():
                 activation = step.activation
@@ -182,7 +195,7 @@ def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
                     stages.append(Stage(step, None, len(x), pools))
                 activation = None
                 pools = []
-            case Add():
+            case Unroll() | Normalise() | Drop() | Add() | Join():
                 raise InputError(bound_obstacle([step]))
             case _:
                 assert_never(step)
@@ -221,6 +234,14 @@ def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
     require_memory(
         8 * (2 * sum(size**2 for size in sizes) + 12 * max(sizes) ** 2), "the bounds", "use fewer or smaller images"
     )
+
+
+def _largest_gain(step: Fixed | Convolve) -> float:
+    """Of a moment's norm, apart from Sigma. Circular padding can make one offset read one position more than once."""
+    if isinstance(step, Multiply):
+        return float(np.max(step.gains**2))
+    window = step.window
+    return max(int(np.bincount(patch[patch < window.inputs], minlength=1).max(initial=1)) for patch in window.patches)
 
 
 def _selection(window: Window) -> sparse.csr_array:

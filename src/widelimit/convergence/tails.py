@@ -13,8 +13,8 @@ import numpy as np
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Tanh
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
-from widelimit.model.variances import largest_moments, pixel_moments
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.variances import fixed_moments, largest_moments, pixel_moments
 
 DRAWS_PER_CUBED_SKEW = 16  # measured: on ReLU chains the upper limit misses only with fewer
 ROUNDING = 1e-9
@@ -54,8 +54,15 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
             case Activate():
                 moments = _activated(step.activation, moments, is_gaussian)
                 is_gaussian = False
-            case Add():
-                moments = np.sum([_ceilings(each, moments, is_gaussian)[0] for each in step.branches.values()], axis=0)
+            case Multiply() | Unroll() | Drop():
+                moments = fixed_moments(step, moments)
+                is_gaussian = is_gaussian and isinstance(step, Multiply)
+            case Normalise():  # the mean square of all that is normalised together is at most 1
+                moments = np.full_like(moments, step.pooled_positions)
+                is_gaussian = False
+            case Add() | Join():
+                branches = [_ceilings(each, moments, is_gaussian)[0] for each in step.branches.values()]
+                moments = np.tensordot(step.shares, branches, 1)
                 is_gaussian = False
             case _:
                 assert_never(step)
@@ -65,7 +72,7 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
 def _activated(activation: Nonlinearity, moments: np.ndarray, is_gaussian: bool) -> np.ndarray:
     """The most that E phi(z)^2 can be, given E z^2. A subclass may be any function, so types are matched exactly."""
     kind = type(activation)
-    if kind in (Tanh, Erf):  # phi(z)^2 is concave in z^2, so Jensen's inequality applies
+    if activation in (Tanh(), Erf()):  # phi(z)^2 is concave in z^2, so Jensen's inequality applies
         return activation.moment(moments, moments, moments) if is_gaussian else activation(np.sqrt(moments)) ** 2
     if kind is GELU:  # phi(z)^2 + phi(-z)^2 <= z^2
         return moments / 2 if is_gaussian else moments

@@ -11,7 +11,7 @@ import numpy as np
 from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
-from widelimit.model.layers.base import named_layers
+from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.record import is_built_in
 from widelimit.model.shapes import SMALLER_IMAGES
@@ -119,7 +119,7 @@ class Task:
     def is_built_in(self) -> bool:
         """Whether its fields say all about it, as they need not for a user's own classes."""
         layers = [layer for _, layer in named_layers(self.net.layers)]
-        inner = [getattr(layer, name) for layer in layers for name in layer.nested if name not in layer.branches]
+        inner = [getattr(layer, name) for layer in layers for name, base in layer.nested.items() if base is not Layer]
         return all(map(is_built_in, filter(None, [*layers, *inner, *self.readouts])))
 
     @property

@@ -46,8 +46,9 @@ class LayerCosts:
     def _by_weights(self) -> Cost:
         features = self._features()
         weights = self._rank * self._channels.inputs * self._channels.outputs
-        seconds = features.seconds + weights * (NORMAL + self._rows_out * PRODUCT)
-        return Cost(seconds, self._rows_in * self._channels.inputs + features.values + weights)
+        sets = self._step.positions if self._step.local else 1
+        seconds = features.seconds + weights * (sets * NORMAL + self._rows_out * PRODUCT)
+        return Cost(seconds, self._rows_in * self._channels.inputs + features.values + sets * weights)
 
     def _by_chain(self) -> Cost:
         covariance = self.covariance()

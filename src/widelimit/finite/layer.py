@@ -27,14 +27,27 @@ class FiniteLayer:
         self.covariance_cost = costs.covariance()
 
     def draw(self, activations: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        if self.step.local and self.method == "weights":
+            return self._draw_at_each_position(activations, draws, rng)
         factor = _roots(self.covariance(activations)) if self.method == "chain" else self._features(activations)
         out = factor @ rng.standard_normal((draws, factor.shape[-1], self.channels.outputs))
         if self.method == "weights" and self.step.bias_var:
             out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, 1, self.channels.outputs))
         return out.reshape(draws, self.images, -1, self.channels.outputs)
 
+    def _draw_at_each_position(self, activations: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+        positions = self.step.positions
+        features = self._features(activations).reshape(len(activations), self.images, positions, -1).swapaxes(1, 2)
+        out = features @ rng.standard_normal((draws, positions, features.shape[-1], self.channels.outputs))
+        out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, positions, 1, self.channels.outputs))
+        return out.swapaxes(1, 2)
+
     def covariance(self, activations: np.ndarray) -> np.ndarray:
         """Of one output channel given the activations (thesis, Lemma 2.1), indexed by image * positions + position."""
+        shared = self._covariance_of_shared_weights(activations)
+        return shared * np.tile(np.eye(self.step.positions), (self.images, self.images)) if self.step.local else shared
+
+    def _covariance_of_shared_weights(self, activations: np.ndarray) -> np.ndarray:
         if self._uses_features:
             features = self._features(activations)
             return features @ features.mT + self.step.bias_var

@@ -17,7 +17,8 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     """A trainable finite network in PyTorch, drawn from the prior.
 
     Its parameters are the standard normal U of W = R U / sqrt(channels), so its tangent kernel tends to
-    `kernel(kind="ntk")`.
+    `kernel(kind="ntk")`. In a layer with a `fan_in` they are the weights themselves, to the same end. Dropout is on
+    until `.eval()`.
 
     Args:
         net: The network.

@@ -12,7 +12,19 @@ from widelimit.finite.layer import FiniteLayer
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, steps_of
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    has_dropout,
+)
 from widelimit.model.underflow import check_underflow
 from widelimit.runtime import (
     map_on_threads,
@@ -77,7 +89,7 @@ class FiniteNetwork:
         method = one_of("method", method, ("auto", "weights", "chain"))
         self._layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in channels}
         *hidden, self._last_layer = self._layers.values()
-        self.is_gaussian = not hidden
+        self.is_gaussian = not hidden and not has_dropout(self.steps)
         costs = [*(layer.draw_cost for layer in hidden), self._last_layer.covariance_cost]
         self.covariance_seconds = sum(cost.seconds for cost in costs)
         self.covariance_bytes = 8 * max(cost.values for cost in costs)
@@ -111,8 +123,18 @@ class FiniteNetwork:
                     values = self._layers[step].draw(values, draws, rng)
                 case Average():
                     values = step.apply(values, axis=-2)
+                case Multiply() | Normalise():
+                    values = step.apply(values.mT).mT
+                case Unroll():
+                    values = values.reshape(*values.shape[:2], 1, -1)
                 case Activate():
-                    values = step.activation(values)
+                    values = step.apply(values, channel_axis=-1)
+                case Drop():
+                    values = values * (rng.random((draws, *values.shape[1:])) >= step.p) / (1 - step.p)
+                case Join():
+                    branches = [self._forward(branch, values, draws, rng) for branch in step.branches.values()]
+                    each_draw = [np.broadcast_to(branch, (draws, *branch.shape[1:])) for branch in branches]
+                    values = step.apply(each_draw, channel_axis=-1)
                 case Add():  # the branches' actual values, since adding covariances would be wrong at finite width
                     branches = [self._forward(branch, values, draws, rng) for branch in step.branches.values()]
                     values = sum(branches[1:], start=branches[0])

@@ -13,7 +13,7 @@ from widelimit.errors import InputError
 from widelimit.finite.widths import Channels
 from widelimit.model.arrays import take
 from widelimit.model.prior import Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.runtime import require_memory
 
 NATIVE = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
@@ -54,12 +54,17 @@ def _chain(
         match step:
             case Convolve():
                 modules[name] = RandomConv(step, channels[step], generator)
-            case Average():
-                modules[name] = Mean(step)
+            case Average() | Multiply() | Normalise():
+                modules[name] = OverPositions(step)
+            case Unroll():
+                modules[name] = nn.Flatten() if step.window.axes else nn.Identity()
+            case Drop():
+                modules[name] = nn.Dropout(step.p)
             case Activate():
                 modules[name] = Nonlinear(step)
-            case Add():
-                modules[name] = Sum({key: _chain(each, channels, generator) for key, each in step.branches.items()})
+            case Add() | Join():
+                branches = {key: _chain(each, channels, generator) for key, each in step.branches.items()}
+                modules[name] = Sum(branches) if isinstance(step, Add) else SideBySide(step, branches)
             case _:
                 assert_never(step)
     return nn.Sequential(modules)
@@ -68,8 +73,6 @@ def _chain(
 class RandomConv(nn.Module):
     def __init__(self, step: Convolve, channels: Channels, generator: torch.Generator | None) -> None:
         super().__init__()
-        if step.tangent_share is not None:
-            raise InputError(f"{step.path}: it is not in the NTK parameterisation, which alone torch_module has")
         inputs, outputs = channels
         self.step = step
         self.scale = 1 / math.sqrt(inputs)
@@ -80,19 +83,36 @@ class RandomConv(nn.Module):
         else:
             root = torch.tensor(step.prior.root, dtype=torch.get_default_dtype())
             rank = root.shape[1]
-        require_memory(12 * outputs * inputs * step.window.offsets, f"{step.path} at this width", "reduce the width")
+        sets = (step.positions,) if step.local else ()
+        weights = math.prod(sets) * outputs * inputs * step.window.offsets
+        require_memory(12 * weights, f"{step.path} at this width", "reduce the width")
+        weight = torch.randn(*sets, outputs, inputs, rank, generator=generator)
+        share = step.tangent_share
+        has_bias = step.bias_var or (share and share.bias)
+        bias = torch.randn(*sets, outputs, generator=generator) if has_bias else None
+        self.bias_scale = math.sqrt(step.bias_var)
+        if share:  # the parameters are the weights themselves, if the layer has that fan-in
+            widening = math.sqrt(share.fan_in / (inputs * step.window.offsets)) or 1.0
+            weight = self.scale / widening * (weight if root is None else weight @ root.T)
+            bias = None if bias is None else self.bias_scale * bias
+            root = None
+            self.scale = widening
+            self.bias_scale = 1.0
         self.register_buffer("root", root)
-        self.weight = nn.Parameter(torch.randn(outputs, inputs, rank, generator=generator))
-        self.bias = nn.Parameter(torch.randn(outputs, generator=generator)) if step.bias_var else None
+        self.weight = nn.Parameter(weight, requires_grad=not share or share.fan_in > 0)
+        self.bias = None if bias is None else nn.Parameter(bias, requires_grad=not share or share.bias > 0)
 
     def forward(self, x: Tensor) -> Tensor:
         window = self.step.window
         filters = self.scale * (self.weight if self.root is None else self.weight @ self.root.T)
-        bias = None if self.bias is None else math.sqrt(self.step.bias_var) * self.bias
-        if window.covers_input or len(window.axes) not in NATIVE:
-            patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2)
-            by_position = functional.linear(patches.mT, filters.flatten(1), bias)
-            return by_position.mT.reshape(len(x), len(filters), *self.step.spatial)
+        bias = None if self.bias is None else self.bias_scale * self.bias
+        if self.step.local or window.covers_input or window.is_transposed or len(window.axes) not in NATIVE:
+            patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2).mT
+            if self.step.local:
+                by_position = torch.einsum("nqi,qoi->nqo", patches, filters.flatten(2)) + (0 if bias is None else bias)
+            else:
+                by_position = functional.linear(patches, filters.flatten(1), bias)
+            return by_position.mT.reshape(len(x), filters.shape[-3], *self.step.spatial)
         for dim, axis in enumerate(window.axes, -len(window.axes)):
             x = take(x, axis.padded_positions(), dim)
         strides = [axis.stride for axis in window.axes]
@@ -100,11 +120,11 @@ class RandomConv(nn.Module):
         return NATIVE[len(window.axes)](x, filters.unflatten(2, window.size), bias, strides, 0, dilations)
 
     def extra_repr(self) -> str:
-        return f"{self.weight.shape[1]}, {self.weight.shape[0]}, size={self.step.window.size}"
+        return f"{self.weight.shape[-2]}, {self.weight.shape[-3]}, size={self.step.window.size}"
 
 
-class Mean(nn.Module):
-    def __init__(self, step: Average) -> None:
+class OverPositions(nn.Module):
+    def __init__(self, step: Average | Multiply | Normalise) -> None:
         super().__init__()
         self.step = step
 
@@ -112,16 +132,17 @@ class Mean(nn.Module):
         return self.step.apply(x[..., None].flatten(2)).reshape(*x.shape[:2], *self.step.spatial)
 
     def extra_repr(self) -> str:
-        return f"size={self.step.window.size}"
+        return type(self.step).__name__.casefold()
 
 
 class Nonlinear(nn.Module):
     def __init__(self, step: Activate) -> None:
         super().__init__()
+        self.step = step
         self.activation = step.activation
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.activation(x)
+        return self.step.apply(x, channel_axis=1)
 
     def extra_repr(self) -> str:
         return self.activation.name
@@ -131,3 +152,12 @@ class Sum(nn.ModuleDict):
     def forward(self, x: Tensor) -> Tensor:
         first, *others = (branch(x) for branch in self.values())
         return sum(others, start=first)
+
+
+class SideBySide(nn.ModuleDict):
+    def __init__(self, step: Join, branches: Mapping[str, nn.Module]) -> None:
+        super().__init__(branches)
+        self.step = step
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.step.apply([branch(x) for branch in self.values()], channel_axis=1)

@@ -6,7 +6,19 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from widelimit.errors import InputError, counted, whole_number
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, random_steps
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    random_steps,
+)
 
 Width = int | Sequence[int]
 
@@ -22,6 +34,11 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
     random = random_steps(steps)
     if not random:
         raise InputError("layers: a finite network needs a random layer; add a Conv or Dense")
+    if mixed := _mixed_channels(steps):
+        raise InputError(
+            f"{mixed.path}: its channels differ in law, so no one of them has the kernel as its covariance; a finite "
+            "network needs a Conv or Dense after it"
+        )
     leaving = dict(zip(random, _hidden_widths(width, len(random) - 1)))
     entering: dict[Convolve, int | None] = {}
 
@@ -36,7 +53,14 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
                     channels = _common_width(
                         step, {name: follow(each, channels) for name, each in step.branches.items()}
                     )
-                case Average() | Activate():
+                case Join():
+                    channels = sum(follow(each, channels) or outputs for each in step.branches.values())
+                case Unroll():
+                    channels = (channels or outputs) * step.window.inputs
+                case Normalise():
+                    if (channels or outputs) * step.pooled_positions == 1:
+                        raise InputError(f"{step.path}: normalising one value gives 0; raise the width, or the outputs")
+                case Average() | Multiply() | Activate() | Drop():
                     pass
                 case _:
                     assert_never(step)
@@ -46,6 +70,18 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
     if last < outputs:
         raise InputError(f"outputs: {outputs} is more than the {last} channels that the network ends with; widen it")
     return {step: Channels(entering[step] or last, leaving.get(step, last)) for step in random}
+
+
+def _mixed_channels(steps: Sequence[Step], mixed: Step | None = None) -> Step | None:
+    """The step that leaves the output's channels with different laws, if there is one."""
+    for step in steps:
+        if isinstance(step, Convolve):
+            mixed = None
+        elif isinstance(step, Join) or (isinstance(step, Unroll) and step.window.inputs > 1):
+            mixed = step
+        elif isinstance(step, Add):
+            mixed = next(filter(None, [_mixed_channels(branch, mixed) for branch in step.branches.values()]), None)
+    return mixed
 
 
 def _hidden_widths(width: Width, count: int) -> list[int]:

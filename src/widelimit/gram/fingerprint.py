@@ -10,7 +10,7 @@ from widelimit.engines.task import Task
 from widelimit.gram.seals import seal_of
 from widelimit.model import files
 from widelimit.model.prior import Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll, walk
 from widelimit.runtime import slices
 
 SIZES = np.logspace(-12, 12, 481)  # at which a user's activation is tried, with either sign
@@ -45,16 +45,28 @@ def _behaviour(step: Step, kind: str) -> Any:
         case Convolve():
             prior = step.prior
             sigma = prior.by_lag(np.empty(0)) if isinstance(prior, Stationary) else prior.covariance
-            return [repr(step.window), _digits(sigma), _digits(step.bias_var), step.tangent_share]
+            described = [repr(step.window), _digits(sigma), _digits(step.bias_var), step.tangent_share]
+            return [*described, "local"] if step.local else described
         case Average():
             return repr(step.window)
+        case Multiply():
+            return ["multiply", _digits(step.factor), *map(_digits, step.along_axes)]
+        case Unroll():
+            return "unroll"
+        case Normalise():
+            return ["normalise", step.axes, _digits(step.eps)]
+        case Drop():
+            return ["drop", _digits(step.p)]
         case Activate():
-            values = [step.activation(np.concatenate([-SIZES, SIZES])), step.activation.moment(*GAUSSIAN_PAIRS)]
+            points = np.concatenate([-SIZES, SIZES])
+            values = [step.activation.at_deviation(1.0, points), step.activation.moment(*GAUSSIAN_PAIRS)]
             if kind == "ntk":
                 values.append(step.activation.slope_moment(*GAUSSIAN_PAIRS))
             return list(map(_digits, values))
         case Add():
             return [len(branch) for branch in step.branches.values()]
+        case Join():
+            return ["join", _digits(step.shares), *map(len, step.branches.values())]
         case _:
             assert_never(step)
 

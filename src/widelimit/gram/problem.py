@@ -27,14 +27,21 @@ class SlowEngineWarning(UserWarning):
 
 
 def checked_problem(
-    net: Network, x1: Array, x2: Array | None, kind: Kind, dtype: Any, readouts: Sequence[Correlation] = ()
+    net: Network,
+    x1: Array,
+    x2: Array | None,
+    kind: Kind,
+    dtype: Any,
+    readouts: Sequence[Correlation] = (),
+    *,
+    check_layout: bool = True,
 ) -> tuple[Task, np.ndarray, np.ndarray | None]:
     checked_network(net)
     if isinstance(x2, str):
         raise InputError(f"x2: expected images, got {shown(x2)}; options go by name, as in kind='ntk'")
-    x1 = checked_images("x" if x2 is None else "x1", x1)
+    x1 = checked_images("x" if x2 is None else "x1", x1, check_layout=check_layout)
     if x2 is not None:
-        x2 = checked_images("x2", x2)
+        x2 = checked_images("x2", x2, check_layout=check_layout)
         if x1.shape[1:] != x2.shape[1:]:
             raise InputError(
                 f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree"

@@ -58,7 +58,9 @@ def pull_back(
             mirror = cotangent[columns, rows] if x2 is None else None
             of_left, of_right = job.across(left, right, cotangent[rows, columns], mirror, tile_shape, advance)
             if wants_left:
-                job.add_to_pixels(of_x1[rows], left, of_left)
+                # With dropout, the diagonal comes from the program of each image with itself.
+                on_diagonal = cotangent[np.r_[rows], np.r_[rows]] if engine.has_dropout and left is right else None
+                job.add_to_pixels(of_x1[rows], left, of_left, on_diagonal)
             if left is not right and wants_right:
                 job.add_to_pixels(of_x2[columns], right, of_right)
             del left, right, of_left, of_right  # before the next are prepared
@@ -123,9 +125,9 @@ class _Job:
                 own_share = mirror_share = 1
                 if left is right:
                     below = np.subtract.outer(np.r_[rows], np.r_[columns])[..., None]
-                    own_share = below >= 0
                     mirror_share = below > 0
-                    pairs = int(np.sum(own_share))
+                    own_share = mirror_share if self.reverse.engine.has_dropout else below >= 0
+                    pairs = int(np.sum(below >= 0))
                 seeds = seeds * own_share + swapped(mirror[columns, rows], self._positions) * mirror_share
             return tile, pairs, *self.reverse.tile(left, rows, right, columns, seeds, stop, self._sides)
 

@@ -11,7 +11,7 @@ from typing import Any
 from widelimit.disk import PathLike, local_path, replacing
 from widelimit.errors import InputError, one_of, shown, whole_number
 from widelimit.model.layers.base import Layer
-from widelimit.model.record import Record, built_in_types, foreign_name_advice
+from widelimit.model.record import Record, built_in_types, foreign_name_advice, from_fields
 from widelimit.runtime import byte_size
 
 FORMAT = 1
@@ -26,7 +26,7 @@ def check_extent(path: str, count: int) -> None:
     if count > MAX_LAYERS:
         raise InputError(f"{path}: a network may have at most {MAX_LAYERS:,} layers")
     if path.count(".") > MAX_NESTING:
-        raise InputError(f"{path[:40]}...: residual blocks may nest at most {MAX_NESTING} deep")
+        raise InputError(f"{path[:40]}...: branches may nest at most {MAX_NESTING} deep")
 
 
 def _refuse_code(record: Record) -> Any:
@@ -64,6 +64,13 @@ def _layers(place: str, tables: Any, counter: Iterator[int]) -> list[Any]:
     return layers
 
 
+def _branches(place: str, lists: Any, counter: Iterator[int]) -> list[list[Any]]:
+    if not isinstance(lists, list | tuple) or not all(isinstance(each, list | tuple) for each in lists):
+        example = '[[{ type = "conv", size = 3 }], []]'
+        raise InputError(f"{place}: expected a list of lists of layers, as in {example}, got {shown(lists)}")
+    return [_layers(f"{place}[{index}]", tables, counter) for index, tables in enumerate(lists)]
+
+
 def _record(place: str, table: Any, base: type[Record], counter: Iterator[int]) -> Record:
     by_type = built_in_types(base)
     if isinstance(table, str):
@@ -78,12 +85,14 @@ def _record(place: str, table: Any, base: type[Record], counter: Iterator[int]) 
         if field.default is dataclasses.MISSING and field.name not in fields:
             raise InputError(f"{place}: {cls.type} needs the field {field.name!r}")
     for name, inner_base in cls.nested.items():
-        if name in fields and inner_base is Layer:
+        if name == cls.variadic:
+            fields[name] = _branches(f"{place}.{name}", fields[name], counter)
+        elif name in fields and inner_base is Layer:
             fields[name] = _layers(f"{place}.{name}", fields[name], counter)
         elif name in fields:
             fields[name] = _record(f"{place}.{name}", fields[name], inner_base, counter)
     try:
-        return cls(**fields)
+        return from_fields(cls, fields)
     except InputError as error:
         raise InputError(f"{place}.{error}") from None
 

@@ -19,17 +19,23 @@ MOST_BREAKS = 2  # as the work grows with the cube of their number
 UNCUT_COST = 2000
 CUT_PIECE_COST = 2200  # of each piece of an arc with each piece of its rays
 CHUNK = 1024
+SLOPE_STEP = 1e-4
 RADIUS = 9.5  # the Gaussian's mass beyond it is 3e-20
 PARALLEL_ULPS = 8  # a correlation this close to 1 is rounding error, which a square root would magnify
 
 
-def angle_between(k: Array, v1: Array, v2: Array) -> tuple[Array, Array, Array]:
-    """The product of the standard deviations, and the sine and the angle whose cosine is the correlation."""
+def correlation_of(k: Array, v1: Array, v2: Array) -> tuple[Array, Array]:
+    """The product of the standard deviations, and the correlation, which is 0 where that product is."""
     xp = namespace(k)
     scale = safe_sqrt(v1) * safe_sqrt(v2)
-    cosine = k / xp.where(scale > 0, scale, xp.ones_like(scale))
+    return scale, k / xp.where(scale > 0, scale, xp.ones_like(scale))
+
+
+def angle_between(k: Array, v1: Array, v2: Array) -> tuple[Array, Array, Array]:
+    """The product of the standard deviations, and the sine and the angle whose cosine is the correlation."""
+    scale, cosine = correlation_of(k, v1, v2)
     sine = safe_sqrt(above_rounding((1 - cosine) * (1 + cosine), 2.0))
-    return scale, sine, xp.atan2(sine, cosine)
+    return scale, sine, namespace(k).atan2(sine, cosine)
 
 
 def damped_angle(k: Array, v1: Array, v2: Array, extra1: Array, extra2: Array) -> tuple[Array, Array]:
@@ -69,7 +75,25 @@ def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array,
     either meets a break of f. So kinks and jumps cost little accuracy. The cuts move with the arguments, and so carry
     a jump's share of the gradient, which no value of f' shows.
     """
-    return in_chunks(functools.partial(_polar_quadrature, function, cut_distances(function)), k, v1, v2)
+    value = in_chunks(functools.partial(_polar_quadrature, function, cut_distances(function)), k, v1, v2)
+    if getattr(k, "requires_grad", False) and (is_blank := v1 * v2 == 0).any():
+        return value + (k - without_gradient(k)) * is_blank * _slope_beside_blank(function, without_gradient(v1 + v2))
+    return value
+
+
+def _slope_beside_blank(function: Callable[[Array], Array], variance: Array) -> Array:
+    """d/dk of E f(a) f(b) where a is always 0, which the quadrature cannot see: f'(0) E f'(b), or 0 at a jump."""
+    xp = namespace(variance)
+    steps = SLOPE_STEP * np.array([1.0, 2.0])
+    near, far = ((function(steps) - function(-steps)) / (2 * steps)).tolist()
+    if not math.isclose(near, far, rel_tol=0.1):
+        return variance * 0
+    at_zero = (4 * near - far) / 3
+    _, _, radii, masses = (like(each, variance) for each in polar_rule(NODES))
+    deviation = safe_sqrt(variance)[..., None]
+    odd_part = function(deviation * radii) - function(-deviation * radii)  # by Stein's lemma, E f'(b) = E f(b) b / v
+    mean_slope = xp.sum(odd_part * masses, axis=-1) * math.sqrt(2 * math.pi) / deviation[..., 0]
+    return without_gradient(at_zero * xp.where(variance > 0, mean_slope, xp.full_like(variance, at_zero)))
 
 
 def cut_distances(function: Callable[[Array], Array]) -> list[float]:

@@ -21,6 +21,8 @@ FORMULAS = {
 class Nonlinearity:
     """A subclass defines `__call__`, for the NTK `slope_at`, and whichever expectations it has in closed form."""
 
+    is_entrywise = True  # or else it depends on its input's variance too, and defines the two methods `at_deviation`
+
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
 
@@ -54,6 +56,24 @@ class Nonlinearity:
             x: An array or a tensor of any shape, which the result has too.
         """
         raise NotImplementedError
+
+    def at_deviation(self, deviation: Array, z: Array) -> Array:
+        """phi(deviation z), on an input that has that standard deviation.
+
+        Args:
+            deviation: An array that broadcasts with `z`.
+            z: The input, in units of its deviation.
+        """
+        return self(deviation * z)
+
+    def slope_at_deviation(self, deviation: Array, z: Array) -> Array:
+        """phi'(deviation z), on an input that has that standard deviation.
+
+        Args:
+            deviation: An array that broadcasts with `z`.
+            z: The input, in units of its deviation.
+        """
+        return self.slope_at(deviation * z)
 
     def slope_at(self, x: Array) -> Array:
         """phi'(x), which only an activation without a closed `slope_moment` defines.
@@ -119,6 +139,10 @@ def quadrature_error(activation: Nonlinearity, variance: float) -> float:
     v = np.full(2, variance)
     found = activation.moment(np.array([variance, 0.0]), v, v)
     return np.abs(found - exact).max() / exact[0] if exact[0] else 0.0
+
+
+def value_at_zero(activation: Nonlinearity) -> float:
+    return float(activation.at_deviation(0.0, np.zeros(1))[0])
 
 
 def steepest_slope(activation: Nonlinearity) -> float:

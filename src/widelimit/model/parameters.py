@@ -9,7 +9,7 @@ import numpy as np
 from widelimit.errors import InputError, one_of
 from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, steps_of
-from widelimit.model.record import Record
+from widelimit.model.record import Record, from_fields
 from widelimit.model.shapes import Shape
 
 Values = Mapping[str, np.ndarray]
@@ -74,13 +74,18 @@ def _replaced(record: Any, path: str, values: Values) -> Any:
         return record
     changes: dict[str, Any] = {}
     for name, base in record.nested.items():
-        replace = _replaced_layers if base is Layer else _replaced
-        changes[name] = replace(getattr(record, name), f"{path}.{name}", values)
+        inner = getattr(record, name)
+        if name == record.variadic:
+            changes[name] = [_replaced_layers(each, f"{path}.{name}[{at}]", values) for at, each in enumerate(inner)]
+        else:
+            replace = _replaced_layers if base is Layer else _replaced
+            changes[name] = replace(inner, f"{path}.{name}", values)
     for name in record.continuous:
         if (value := values.get(f"{path}.{name}")) is not None:
             is_number = value.size == 1 and not np.ndim(getattr(record, name))
             changes[name] = value.item() if is_number else value
+    fields = {field.name: getattr(record, field.name) for field in dataclasses.fields(record) if field.init}
     try:
-        return dataclasses.replace(record, **changes)
+        return from_fields(type(record), fields | changes)
     except InputError as error:
         raise InputError(f"params: {path}.{error}") from None

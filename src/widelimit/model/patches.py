@@ -11,7 +11,7 @@ import numpy as np
 class Axis:
     """A window sliding along one axis, with `before` cells of padding ahead of the input.
 
-    With a `spacing` above 1, zeros stand between the input's positions, as in a transposed convolution.
+    A transposed convolution has a negative `dilation`, and `spacing` - 1 zeros between the input's positions.
     """
 
     length: int
@@ -86,6 +86,10 @@ class Window:
     def covers_input(self) -> bool:
         """Whether there is one patch, which is the whole feature map."""
         return all(axis.covers_input for axis in self.axes)
+
+    @property
+    def is_transposed(self) -> bool:
+        return any(axis.dilation < 0 or axis.spacing > 1 for axis in self.axes)
 
     @functools.cached_property
     def patches(self) -> np.ndarray:

@@ -20,6 +20,7 @@ SYNONYMS = {
     "window_shape": "size",
     "negative_slope": "slope",
     "alpha": "slope",
+    "normalize_edges": "normalise_edges",
 }
 WIDTHS = ("width", "in_channels", "out_channels", "in_features", "out_features", "out_chan", "out_dim", "features")
 NO_WIDTH = "a layer has no width, and its options are keywords, as in Conv(3, stride=2) and Dense(weight_var=2.0)"
@@ -44,18 +45,20 @@ def foreign_name_advice(name: str, fields: Sequence[str]) -> str | None:
 def _explaining_mistakes(init: Callable[..., None]) -> Callable[..., None]:
     parameters = list(inspect.signature(init).parameters.values())[1:]
     names = [each.name for each in parameters]
-    required = [each.name for each in parameters if each.default is each.empty]
+    takes_any_number = any(each.kind is each.VAR_POSITIONAL for each in parameters)
+    required = [each.name for each in parameters if each.default is each.empty and not takes_any_number]
     positional = [each.name for each in parameters if each.kind is not each.KEYWORD_ONLY]
 
     @functools.wraps(init)
     def checked_init(self: Any, *arguments: Any, **keywords: Any) -> None:
         place = type(self).__name__
-        if len(arguments) > len(positional):
+        if len(arguments) > len(positional) and not takes_any_number:
             advice = f"by position it takes {', '.join(positional) or 'nothing'}"
             if "weight_var" in names:
                 advice = NO_WIDTH
             elif by_name := names[len(positional) :]:
-                advice += f"; give {' and '.join(by_name)} by name"
+                advice += f"; give {' and '.join(by_name[:2])} by name"
+                advice += f", as also {' and '.join(by_name[2:])}" if by_name[2:] else ""
             raise SignatureError(f"{place}({', '.join(map(repr, arguments))}): {advice}")
         for name in keywords:
             if name not in names:
@@ -87,6 +90,11 @@ def built_in_types(base: type) -> dict[str, Any]:
     return {name: cls for name, cls in BUILT_IN.items() if issubclass(cls, base)}
 
 
+def from_fields(cls: Any, fields: Mapping[str, Any]) -> Any:
+    keywords = dict(fields)
+    return cls(*keywords.pop(cls.variadic, ()), **keywords)
+
+
 def is_built_in(value: object) -> bool:
     """By exact type, since a subclass may compute anything."""
     return type(value) in BUILT_IN.values()
@@ -98,6 +106,7 @@ class Record:
 
     type: ClassVar[str] = ""  # its name in model files
     nested: ClassVar[Mapping[str, Any]] = {}  # the fields that hold records, each with their base class
+    variadic: ClassVar[str] = ""  # a nested field that collects the positional arguments, each a list of layers
     continuous: ClassVar[tuple[str, ...]] = ()  # the fields in whose place `params` may put a tensor
 
     def _normalise(self, **values: Any) -> None:
@@ -150,7 +159,10 @@ class Record:
 
     def __repr__(self) -> str:
         is_keyword = {field.name: field.kw_only for field in dataclasses.fields(self)}
-        arguments = (
-            f"{name}={value!r}" if is_keyword[name] else repr(value) for name, value in self.stated_fields().items()
-        )
+        arguments = []
+        for name, value in self.stated_fields().items():
+            if name == self.variadic:
+                arguments += [repr(list(each)) for each in value]
+            else:
+                arguments.append(f"{name}={value!r}" if is_keyword[name] else repr(value))
         return f"{type(self).__name__}({', '.join(arguments)})"

@@ -5,12 +5,16 @@
 Positions are flattened: a second moment has shape (..., positions, positions), and its diagonal (..., positions).
 """
 
+import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, assert_never, final
 
-from widelimit.model.arrays import Array, like, namespace, take
+import numpy as np
+
+from widelimit.model.arrays import Array, like, namespace, safe_sqrt, take
+from widelimit.model.correlations import Independent
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Prior, Stationary
@@ -30,9 +34,9 @@ class BaseStep:
 
 
 class TangentShare(NamedTuple):
-    """What a layer's own parameters add to the NTK: weight_gain * L(K) + bias."""
+    """What a layer's parameters add to the NTK in the standard parameterisation: fan_in * (patch mean of K) + bias."""
 
-    weight_gain: float
+    fan_in: float
     bias: float
 
 
@@ -41,13 +45,23 @@ class TangentShare(NamedTuple):
 class Convolve(BaseStep):
     """A random convolution whose filters have covariance Sigma / (input channels).
 
-    With L its `transport`, K' = L(K) + bias_var, and Theta' is L(Theta) plus the layer's own share.
+    With L its `transport`, K' = L(K) + bias_var, and Theta' is L(Theta) plus the layer's own share. In a `local`
+    one each output position has weights and a bias of its own, so both are 0 between different positions.
     """
 
     window: Window
     prior: Prior
     bias_var: Array
     tangent_share: TangentShare | None = None  # None for the NTK parameterisation, in which it is K'
+    local: bool = False
+
+    @property
+    def share_as_layer(self) -> "Convolve":
+        """The layer whose K' is this one's own share of the NTK."""
+        if self.tangent_share is None:
+            return self
+        prior = Stationary(self.window.size, self.tangent_share.fan_in, Independent())
+        return Convolve(self.path, self.spatial, self.window, prior, self.tangent_share.bias)
 
     def transport(self, moment: Array) -> Array:
         """L(N)[q, q'] = sum over p, p' of Sigma[p, p'] N[q(p), q'(p')], which is thesis (22) without the bias."""
@@ -86,10 +100,90 @@ class Average(BaseStep):
 
 @final
 @dataclass(frozen=True, eq=False)
+class Multiply(BaseStep):
+    """By fixed gains: `factor`, times one number for the position along each axis if `along_axes` has those."""
+
+    factor: float
+    along_axes: tuple[np.ndarray, ...] = ()
+
+    @property
+    def gains(self) -> np.ndarray:
+        """Of each position."""
+        return np.broadcast_to(self.factor * outer_product(self.along_axes), (self.positions,))
+
+    def apply(self, values: Array) -> Array:
+        """The positions lie along the last axis."""
+        return values * like(self.gains, values)
+
+    def transport(self, moment: Array) -> Array:
+        return self.apply(moment) * like(self.gains[:, None], moment)
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Unroll(BaseStep):
+    """Makes channels of the input's positions, so the second moment is the mean of the input's diagonal."""
+
+    window: Window  # that covers the input
+
+
+@final
+@dataclass(frozen=True, eq=False)
 class Activate(BaseStep):
     """An activation, on an input that is Gaussian in the limit."""
 
     activation: Nonlinearity
+
+    def apply(self, values: Array, channel_axis: int) -> Array:
+        if self.activation.is_entrywise:
+            return self.activation(values)
+        xp = namespace(values)
+        deviation = safe_sqrt(xp.mean(values**2, axis=channel_axis, keepdims=True))
+        return self.activation.at_deviation(deviation, values / xp.where(deviation > 0, deviation, deviation + 1))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Normalise(BaseStep):
+    """Divides a centred input by the root of eps plus its variance, which is pooled along the spatial `axes`."""
+
+    axes: tuple[int, ...]
+    eps: float
+
+    @property
+    def pooled_positions(self) -> int:
+        return math.prod(self.spatial[axis] for axis in self.axes)
+
+    def gains(self, variances: Array) -> Array:
+        """Of each position, from the input's variances: (..., positions). They are 0 where all is 0."""
+        xp = namespace(variances)
+        grid = xp.reshape(variances, (*variances.shape[:-1], *self.spatial))
+        if self.axes:
+            axes = tuple(axis - len(self.spatial) for axis in self.axes)
+            grid = xp.broadcast_to(xp.mean(grid, axis=axes, keepdims=True), grid.shape)
+        total = xp.reshape(grid, variances.shape) + self.eps
+        return xp.where(total > 0, xp.where(total > 0, total, xp.ones_like(total)) ** -0.5, xp.zeros_like(total))
+
+    def apply(self, values: Array) -> Array:
+        """On a finite network's values, (..., channels, positions)."""
+        xp = namespace(values)
+        grid = xp.reshape(values, (*values.shape[:-1], *self.spatial))
+        axes = tuple(axis - len(self.spatial) for axis in (-1, *self.axes))
+        centred = xp.reshape(grid - xp.mean(grid, axis=axes, keepdims=True), values.shape)
+        return centred * self.gains(xp.mean(centred**2, axis=-2, keepdims=True))
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Drop(BaseStep):
+    """Zeroes each value with probability p, and divides the rest by 1 - p. Each image has a mask of its own."""
+
+    p: float
+
+    @property
+    def excess(self) -> float:
+        """The share by which a value's second moment with itself grows. No other moment changes."""
+        return self.p / (1 - self.p)
 
 
 @final
@@ -99,19 +193,44 @@ class Add(BaseStep):
 
     branches: Mapping[str, "Steps"]
 
+    @property
+    def shares(self) -> tuple[float, ...]:
+        """The weight of each branch's second moment in the result's."""
+        return (1.0,) * len(self.branches)
 
-Step = Convolve | Average | Activate | Add
+
+@final
+@dataclass(frozen=True, eq=False)
+class Join(BaseStep):
+    """Branches side by side, each with its share of the channels. The shares add up to 1."""
+
+    branches: Mapping[str, "Steps"]
+    shares: tuple[float, ...]
+
+    def apply(self, branches: Sequence[Array], channel_axis: int) -> Array:
+        """Where a finite network's widths are not in the ratio of the shares, factors make up for that."""
+        widths = [branch.shape[channel_axis] for branch in branches]
+        factors = [math.sqrt(share * sum(widths) / width) for share, width in zip(self.shares, widths)]
+        return namespace(branches[0]).concat([a * b for a, b in zip(factors, branches)], axis=channel_axis)
+
+
+Step = Convolve | Average | Multiply | Unroll | Activate | Normalise | Drop | Add | Join
 Steps = tuple[Step, ...]
 
 
+def outer_product(vectors: Sequence[np.ndarray]) -> np.ndarray:
+    """Flat, in row-major order."""
+    return functools.reduce(np.kron, vectors, np.ones(1))
+
+
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
-    """Every step, depth first; a sum follows its branches."""
+    """Every step, depth first; a merge follows its branches."""
     for step in steps:
         match step:
-            case Add():
+            case Add() | Join():
                 for branch in step.branches.values():
                     yield from walk(branch)
-            case Convolve() | Average() | Activate():
+            case Convolve() | Average() | Multiply() | Unroll() | Activate() | Normalise() | Drop():
                 pass
             case _:
                 assert_never(step)
@@ -123,6 +242,11 @@ def random_steps(steps: Sequence[Step]) -> list[Convolve]:
     return [step for step in walk(steps) if isinstance(step, Convolve)]
 
 
+def has_dropout(steps: Sequence[Step]) -> bool:
+    """Then an image with itself differs from an image with its copy."""
+    return any(isinstance(step, Drop) for step in walk(steps))
+
+
 def mixes_offsets(step: Step) -> bool:
     """Whether the step itself, apart from its branches, reads beyond the diagonal to give a diagonal."""
     match step:
@@ -130,7 +254,7 @@ def mixes_offsets(step: Step) -> bool:
             return not step.prior.independent
         case Average():
             return True
-        case Activate() | Add():
+        case Multiply() | Unroll() | Activate() | Normalise() | Drop() | Add() | Join():
             return False
         case _:
             assert_never(step)
@@ -139,9 +263,9 @@ def mixes_offsets(step: Step) -> bool:
 def reads_variances(step: Step) -> bool:
     """Whether the step's result for a pair depends on each image's own second moments."""
     match step:
-        case Activate():
+        case Activate() | Normalise():
             return True
-        case Convolve() | Average() | Add():
+        case Convolve() | Average() | Multiply() | Unroll() | Drop() | Add() | Join():
             return False
         case _:
             assert_never(step)

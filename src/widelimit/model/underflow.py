@@ -12,8 +12,21 @@ import numpy as np
 
 from widelimit.errors import InputError
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, walk
-from widelimit.model.variances import largest_moments, offset_weights, pixel_moments, weighted_patches
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    mixes_offsets,
+    walk,
+)
+from widelimit.model.variances import fixed_moments, largest_moments, offset_weights, pixel_moments, weighted_patches
 
 MARGIN = 1e3  # above the smallest normal number
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(4)  # exact for rectifiers, and of the right size for the others
@@ -54,8 +67,16 @@ def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
                     least = min(least, step.bias_var)
             case Activate():
                 least = min(least, _mean_square(step.activation, np.array([least]))[0])
-            case Add():
-                pass  # a sum is no smaller than its branches, which were walked
+            case Multiply():
+                least *= min(step.factor * step.factor, 1.0) if step.factor else 1.0
+            case Unroll():
+                least /= step.window.inputs
+            case Normalise():
+                least /= 1 + step.eps
+            case Drop():
+                pass
+            case Add() | Join():
+                least *= min(step.shares)  # the branches were walked
             case _:
                 assert_never(step)
     return least
@@ -78,8 +99,16 @@ def _follow(steps: Sequence[Step], moments: np.ndarray, tiny: float, places: lis
             case Activate():
                 moments = _mean_square(step.activation, moments)
                 moments[1:] += np.where(moments[1:] > 0, tiny, 0)
-            case Add():
-                moments = np.sum([_follow(branch, moments, tiny, places) for branch in step.branches.values()], axis=0)
+            case Multiply() | Unroll() | Drop():
+                moments = fixed_moments(step, moments)
+                if isinstance(step, Multiply) and step.factor:
+                    moments[1:] += np.where(padded > 0, tiny * (1 + padded), 0)
+            case Normalise():
+                flat = moments.reshape(2, -1)
+                moments = (flat * step.gains(flat) ** 2).reshape(moments.shape)
+            case Add() | Join():
+                branches = [_follow(branch, moments, tiny, places) for branch in step.branches.values()]
+                moments = np.tensordot(step.shares, branches, 1)
             case _:
                 assert_never(step)
         if _has_sunk(moments):
@@ -93,4 +122,4 @@ def _has_sunk(moments: np.ndarray) -> bool:
 
 
 def _mean_square(activation: Nonlinearity, variances: np.ndarray) -> np.ndarray:
-    return activation(np.sqrt(variances)[..., None] * NODES) ** 2 @ (MASSES / MASSES.sum())
+    return activation.at_deviation(np.sqrt(variances)[..., None], NODES) ** 2 @ (MASSES / MASSES.sum())

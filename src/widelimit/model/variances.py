@@ -12,7 +12,7 @@ import numpy as np
 from widelimit.model.arrays import take
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Explicit
-from widelimit.model.steps import Average, Convolve, Steps
+from widelimit.model.steps import Average, Convolve, Drop, Multiply, Steps, Unroll
 from widelimit.runtime import slices
 
 MAX_MATRIX_OFFSETS = 1024
@@ -43,6 +43,15 @@ def largest_moments(step: Convolve | Average, moments: np.ndarray) -> np.ndarray
     deviations = take(np.sqrt(moments).reshape(len(moments), -1), step.window.patches, -1)
     sigma = np.abs(step.prior.matrix(moments))
     return (deviations * (sigma @ deviations)).sum(1).reshape(len(moments), *step.spatial)
+
+
+def fixed_moments(step: Multiply | Unroll | Drop, moments: np.ndarray) -> np.ndarray:
+    """Exactly what the step makes of `moments`, which is (n, *spatial)."""
+    if isinstance(step, Multiply):
+        return moments * step.gains.reshape(step.spatial) ** 2
+    if isinstance(step, Unroll):
+        return moments.reshape(len(moments), -1).mean(1)
+    return moments * (1 + step.excess)
 
 
 def offset_weights(step: Convolve | Average) -> np.ndarray:

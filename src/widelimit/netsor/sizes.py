@@ -10,7 +10,19 @@ from scipy import sparse
 from widelimit.errors import InputError
 from widelimit.model.prior import Prior, Stationary
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    mixes_offsets,
+)
 from widelimit.netsor.variables import MAX_LINES, TOO_LARGE
 
 MAX_TERMS = 20_000_000
@@ -24,6 +36,11 @@ Roots = dict[Convolve, sparse.csc_array]  # for each random layer, an R with R R
 class _Features(NamedTuple):
     variables: int
     spread: int  # how many of them one position mixes
+    groups: int = 1  # of channels, as in `Features`
+
+
+def no_rule(step: Step, what: str) -> InputError:
+    return InputError(f"{step.path}: NETSOR has no rule for {what}; `kernel` and `sample` take this network")
 
 
 def checked_roots(steps: Sequence[Step], shape: Sequence[int]) -> Roots:
@@ -58,25 +75,36 @@ class _ProgramSize:
                     self._count_convolution(step, features, outputs)
                     features = _Features(outputs, spread=1)
                 case Average():
-                    features = _Features(features.variables, features.spread * step.window.offsets)
+                    features = features._replace(spread=features.spread * step.window.offsets)
+                case Multiply():
+                    pass
+                case Unroll():
+                    features = features._replace(groups=features.groups * step.window.inputs)
                 case Activate():
+                    if not step.activation.is_entrywise:
+                        raise no_rule(step, f"{step.activation.name}, which reads a moment of its input")
                     self.lines += outputs
                     features = _Features(outputs, spread=1)
-                case Add():
+                case Normalise():
+                    raise no_rule(step, "LayerNorm, which reads a moment of its input")
+                case Drop():
+                    raise no_rule(step, "Dropout, whose mask is not Gaussian")
+                case Add() | Join():
                     branches = [self.follow(branch, features) for branch in step.branches.values()]
-                    features = _Features(
-                        sum(each.variables for each in branches), sum(each.spread for each in branches)
-                    )
+                    variables, spread, groups = map(sum, zip(*branches))
+                    if isinstance(step, Add) and groups > len(branches):
+                        raise no_rule(step, "a sum of channels that differ in law, as after Concat or Flatten")
+                    features = _Features(variables, spread, groups if isinstance(step, Join) else 1)
                 case _:
                     assert_never(step)
         return features
 
     def _count_convolution(self, step: Convolve, features: _Features, outputs: int) -> None:
         self.roots[step] = _root(step.path, step.prior, step.window.offsets)
-        rank = self.roots[step].shape[1]
+        rank = self.roots[step].shape[1] * features.groups
         reach = features.spread * step.window.offsets if mixes_offsets(step) else features.spread
         terms = outputs * rank * min(reach, features.variables // self._images)
-        self.lines += min(rank * features.variables, terms) + outputs
+        self.lines += (terms if step.local else min(rank * features.variables, terms)) + outputs
         self.terms += terms
 
 

@@ -1,4 +1,4 @@
-"""A network as a NETSOR program: the supplement's Algorithm 1, with biases, pooling and residual sums."""
+"""A network as a NETSOR program: the supplement's Algorithm 1, with biases, pooling, sums and concatenation."""
 
 import itertools
 import math
@@ -13,10 +13,10 @@ from widelimit.errors import InputError, one_of
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, steps_of
 from widelimit.model.patches import Axis, Window
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
 from widelimit.netsor.program import Program
-from widelimit.netsor.sizes import Roots, checked_roots
+from widelimit.netsor.sizes import Roots, checked_roots, no_rule
 from widelimit.netsor.variables import GVar, InputGroup, combination, nonlin
 
 MAX_DENSE_INPUTS = 512  # beyond it, the inputs' covariance is kept as a factor
@@ -62,14 +62,19 @@ class Features:
     """A feature map as `mixing @ variables`, with a row for each image and position. None stands for a pixel.
 
     LinComb takes only G-vars, so a sum of H-vars stays in this form until the next MatMul has made G-vars of them.
+    Concatenated channels are several groups, each with a mixing of its own, and meet independent matrices.
     """
 
     variables: list[Any]
-    mixing: sparse.csr_array
+    mixings: list[sparse.csr_array]
+
+    def mixed(self, *matrices: sparse.sparray) -> "Features":
+        """Each group through each of the matrices."""
+        return Features(self.variables, [(matrix @ mixing).tocsr() for mixing in self.mixings for matrix in matrices])
 
     @classmethod
     def of(cls, variables: list[Any]) -> "Features":
-        return cls(variables, sparse.eye_array(len(variables), format="csr"))
+        return cls(variables, [sparse.eye_array(len(variables), format="csr")])
 
 
 class _Translator:
@@ -89,43 +94,72 @@ class _Translator:
                     features = Features.of(self.convolve(step, features, is_output=False))
                 case Average():
                     mean = sparse.csc_array(np.full((step.window.offsets, 1), 1 / step.window.offsets))
-                    features = Features(features.variables, self._filters(step.window, mean) @ features.mixing)
+                    features = features.mixed(self._filters(step.window, mean))
+                case Multiply():
+                    features = features.mixed(sparse.diags_array(np.tile(step.gains, self.images)))
+                case Unroll():
+                    features = features.mixed(*self._each_position(step.window.inputs))
                 case Activate():
-                    gaussians = _combinations(features.mixing, features.variables)
+                    (mixing,) = features.mixings
+                    gaussians = _combinations(mixing, features.variables)
                     features = Features.of([nonlin(step.activation, each) for each in gaussians])
-                case Add():
-                    branches = [self.chain(branch, features) for branch in step.branches.values()]
-                    variables = [variable for branch in branches for variable in self._as_variables(branch)]
-                    features = Features(variables, sparse.hstack([branch.mixing for branch in branches], "csr"))
+                case Add() | Join():
+                    features = self._merged(step, [self.chain(branch, features) for branch in step.branches.values()])
+                case Normalise() | Drop():
+                    raise no_rule(step, "this layer")
                 case _:
                     assert_never(step)
         return features
 
+    def _merged(self, step: Add | Join, branches: list[Features]) -> Features:
+        variables = [variable for branch in branches for variable in self._as_variables(branch)]
+        identity = sparse.eye_array(len(variables), format="csr")
+        ends = itertools.accumulate(len(branch.variables) for branch in branches)
+        mixings = [
+            math.sqrt(share) * mixing @ identity[end - len(branch.variables) : end]
+            for branch, share, end in zip(branches, step.shares, ends)
+            for mixing in branch.mixings
+        ]
+        return Features(variables, mixings if isinstance(step, Join) else [sum(mixings[1:], start=mixings[0])])
+
+    def _each_position(self, positions: int) -> list[sparse.csr_array]:
+        """For each position, the matrix that takes its row from each image, with its share of the channels."""
+        identity = sparse.eye_array(self.images * positions, format="csr") / math.sqrt(positions)
+        return [identity[position::positions] for position in range(positions)]
+
     def convolve(self, step: Convolve, features: Features, is_output: bool) -> list[Any]:
-        """Equations (10) and (11): a MatMul by an independent U_s for each column s of R, then LinComb with R."""
+        """Equations (10) and (11): a MatMul by an independent U_s for each column s of R, then LinComb with R.
+
+        A local layer has such matrices, and a bias, for each position.
+        """
         self._layers += 1
-        window = Window(tuple(map(supplement_axis, step.window.axes))) if self.centred and step.spatial else step.window
-        root = self._roots[step]
+        window = step.window
+        if self.centred and step.spatial and not window.is_transposed:
+            window = Window(tuple(map(supplement_axis, window.axes)))
         size = self.images * window.outputs
-        filters = self._filters(window, root) @ features.mixing
+        filters = sparse.vstack(features.mixed(self._filters(window, self._roots[step])).mixings, "csr")
+        set_of_row = np.arange(size) % (window.outputs if step.local else 1)  # which set of weights makes it
         if features.variables[0] is None and not is_output:  # Z^(1) is exactly Gaussian, and so an input
-            patches = (filters @ self.pixels.T).reshape(root.shape[1], size, -1).swapaxes(0, 1)
-            return self._inputs(patches.reshape(size, -1), step.bias_var, f"Z{self._layers}")
+            patches = (filters @ self.pixels.T).reshape(-1, size, len(self.pixels)).swapaxes(0, 1).reshape(size, -1)
+            if step.local:
+                covariance = (patches @ patches.T + step.bias_var) * np.equal.outer(set_of_row, set_of_row)
+                return self.program.inputs(covariance, name=f"Z{self._layers}")
+            return self._inputs(patches, step.bias_var, f"Z{self._layers}")
 
         variables = self._as_variables(features)
         new_matrix, letter = (self.program.readout, "o") if is_output else (self.program.matrix, "U")
-        products: list[Any] = []
-        product_of = np.empty(filters.nnz, int)  # for each of the filters' entries
-        for index, (start, stop) in enumerate(itertools.pairwise(filters.indptr[::size])):
-            used, places = np.unique(filters.indices[start:stop], return_inverse=True)
-            product_of[start:stop] = len(products) + places
-            matrix = new_matrix(name=f"{letter}{self._layers}[{index}]")
-            products += [matrix @ variables[column] for column in used]
         entries = filters.tocoo()
-        mixing = sparse.csr_array((entries.data, (entries.row % size, product_of)), (size, len(products)))
+        columns_of_root, rows = np.divmod(entries.row.astype(int), size)
+        sets = int(set_of_row.max()) + 1
+        matrix_of_entry = columns_of_root * sets + set_of_row[rows]
+        used, product_of_entry = np.unique(matrix_of_entry * len(variables) + entries.col, return_inverse=True)
+        matrices = [new_matrix(name=f"{letter}{self._layers}[{at}]") for at in range(filters.shape[0] // size * sets)]
+        products = [matrices[each // len(variables)] @ variables[each % len(variables)] for each in used.tolist()]
+        mixing = sparse.csr_array((entries.data, (rows, product_of_entry)), (size, len(products)))
         if step.bias_var or not products:
-            products.append(self._bias(step.bias_var, is_output))
-            mixing = sparse.hstack([mixing, sparse.csr_array(np.ones((size, 1)))], "csr")
+            names = [f"b{self._layers}[{at}]" for at in range(sets)] if step.local else [f"b{self._layers}"]
+            products += [self._bias(step.bias_var, name, is_output) for name in names]
+            mixing = sparse.hstack([mixing, sparse.eye_array(sets, format="csr")[set_of_row]], "csr")
         return _combinations(mixing, products)
 
     def _inputs(self, factor: np.ndarray, bias_var: float, name: str) -> list[GVar]:
@@ -135,12 +169,12 @@ class _Translator:
         factor = np.column_stack([factor, np.full(len(factor), math.sqrt(bias_var))])
         return InputGroup(np.zeros(len(factor)), factor, is_factor=True).declare(self.program._tape, name)
 
-    def _bias(self, variance: float, is_output: bool) -> Any:
+    def _bias(self, variance: float, name: str, is_output: bool) -> Any:
         """An input G-var; or for the output, an O-var of its own on a constant."""
         if not is_output:
-            return self.program.inputs(variance, name=f"b{self._layers}")[0]
+            return self.program.inputs(variance, name=name)[0]
         (one,) = self.program.inputs(0.0, mean=1.0, name="one")
-        return self.program.readout(variance=variance, name=f"b{self._layers}") @ one
+        return self.program.readout(variance=variance, name=name) @ one
 
     def _filters(self, window: Window, weights: sparse.csc_array) -> sparse.csr_array:
         """Convolutions with each column of `weights`, with a row for each column, image and output position."""

@@ -49,6 +49,6 @@ def _placed(layers: Sequence[Layer], place: str, spatial: Shape) -> Iterator[Pla
         path = f"{place}[{index}]"
         output = output_shape(layer.to_steps(Site(path, spatial, overrides={})), spatial)
         yield PlacedLayer(path, layer, output)
-        for name, branch in layer.branches.items():
+        for name, branch in layer.chains.items():
             yield from _placed(branch, f"{path}.{name}", spatial)
         spatial = output

@@ -2,6 +2,7 @@ import math
 
 import numpy as np
 import pytest
+import torch
 from scipy import integrate
 
 import widelimit as wl
@@ -9,6 +10,11 @@ import widelimit as wl
 from networks import relative_error
 
 BUILT_IN = [wl.ReLU(), wl.LeakyReLU(0.3), wl.LeakyReLU(-2), wl.Abs(), wl.Identity(), wl.Erf(), wl.GELU(), wl.Tanh()]
+BUILT_IN += [wl.Sigmoid(), wl.Erf(amplitude=1.2, rate=-0.7, shift=0.3), wl.RectifiedMonomial(1), wl.Polynomial([1, -2])]
+BY_QUADRATURE = [wl.SiLU(), wl.Softplus(0.7), wl.ELU(1.5)]
+WAVES_AND_BUMPS = [wl.Sin(amplitude=1.5, rate=0.6, phase=0.4), wl.Gaussian(amplitude=2, rate=-0.1), wl.Gabor()]
+STEEP = [wl.Exp(amplitude=0.5, rate=0.2), wl.Gaussian(rate=0.005), wl.Polynomial([1, -2, 0.5, 0.3]), wl.Sign()]
+STEEP += map(wl.RectifiedMonomial, [0, 2, 3, 4])
 PAIRS = [(0.3, 1.0, 0.5), (-9.0, 10.0, 9.0), (9.99, 10.0, 10.0), (0.0, 2.0, 0.1), (6.0, 4.0, 9.0)]
 
 
@@ -36,6 +42,35 @@ def test_moments_match_integrals(activation, pair):
     assert activation.square_moment(*arrays)[0] == pytest.approx(squares, rel=1e-9, abs=1e-9)
 
 
+@pytest.mark.parametrize("activation", BY_QUADRATURE + WAVES_AND_BUMPS + STEEP, ids=repr)
+@pytest.mark.parametrize("pair", PAIRS[:2] + PAIRS[3:], ids=str)
+def test_moments_and_slopes_match_integrals(activation, pair):
+    arrays = [np.array([value]) for value in pair]
+    slope = np.zeros_like if activation == wl.Sign() else activation.slope_at
+    assert activation.moment(*arrays)[0] == pytest.approx(integral(activation, *pair), rel=1e-9, abs=1e-9)
+    assert activation.slope_moment(*arrays)[0] == pytest.approx(integral(slope, *pair), rel=1e-9, abs=1e-9)
+    x = np.linspace(-3, 3, 20)
+    np.testing.assert_allclose(slope(x), (activation(x + 1e-6) - activation(x - 1e-6)) / 2e-6, rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        (wl.Sigmoid(), torch.nn.Sigmoid()),
+        (wl.SiLU(), torch.nn.SiLU()),
+        (wl.Softplus(), torch.nn.Softplus()),
+        (wl.Softplus(3), torch.nn.Softplus(3)),
+        (wl.ELU(), torch.nn.ELU()),
+        (wl.ELU(0.3), torch.nn.ELU(0.3)),
+    ],
+    ids=repr,
+)
+def test_activations_are_pytorchs(ours, theirs):
+    x = torch.tensor([-1e4, -3, -0.1, 0, 0.5, 4, 1e4], dtype=torch.float64)
+    for values in (ours(x), ours(x.numpy())):
+        np.testing.assert_allclose(values, theirs(x), rtol=1e-14, atol=1e-15)
+
+
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 def test_tanh_slope_moment_matches_its_integral(pair):
     expected = integral(lambda x: 1 - np.tanh(x) ** 2, *pair)
@@ -49,9 +84,9 @@ def test_slope_moment_is_the_derivative_in_the_covariance(activation):
     np.testing.assert_allclose(activation.slope_moment(k, v1, v2), by_price, atol=1e-8)
 
 
-@pytest.mark.parametrize("activation", BUILT_IN, ids=repr)
+@pytest.mark.parametrize("activation", BUILT_IN + BY_QUADRATURE[::2] + WAVES_AND_BUMPS, ids=repr)
 def test_lipschitz_constant_is_the_steepest_slope(activation):
-    x = np.linspace(-5, 5, 100_001)
+    x = np.linspace(-5, 5, 100_001) if activation != wl.ELU(1.5) else np.linspace(-1e-6, 1e-6, 101)
     assert np.abs(np.diff(activation(x)) / np.diff(x)).max() == pytest.approx(activation.lipschitz, rel=1e-6)
 
 

@@ -20,6 +20,7 @@ from widelimit.engines.fused.running.lanes import lane_count
 from widelimit.engines.fused.schema import Products
 from widelimit.engines.fused.scope import fused_activations
 from widelimit.engines.task import Task
+from widelimit.model.steps import has_dropout
 from widelimit.runtime import map_on_threads, slices
 
 TILE_SECONDS = 0.02
@@ -54,7 +55,8 @@ class FusedEngine:
         self.activations = fused_activations(task)
         self.route = input_route(task)
         self.uses_blas = self.route is not InputRoute.LANES
-        self._nodes = build_graph(task, self.activations)
+        self.has_dropout = has_dropout(task.steps)
+        self._nodes = build_graph(task, self.activations, with_itself=False)
         self.profile = Profile(self._nodes, task.shape)
         self._pair_plan = self._plan(Purpose.PAIRS)
         self._variance_plan = self._plan(Purpose.VARIANCES) if any(map(is_activated, self._nodes)) else None
@@ -91,7 +93,10 @@ class FusedEngine:
         plan = self._pair_plan
         table = self.products_across(left, rows, right, columns)
         machine.run_pairs(plan.program, self.arenas(plan), lefts, rights, table, out, stop)
-        return out.swapaxes(2, 3).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]
+        block = out.swapaxes(2, 3).reshape(len(lefts), -1, self.task.entries)[:, : columns.stop - columns.start]
+        if self.has_dropout and left is right:
+            self._put_diagonal(block, left, rows, columns, stop)
+        return block
 
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         out = self._run_each_with_itself(self._diagonal_plan, self._unfinished_panel(images), threads)
@@ -150,7 +155,23 @@ class FusedEngine:
         return slices(panel.count, max(int(vectors), 1) * self.lanes)
 
     def _plan(self, purpose: Purpose) -> Plan:
-        return make_plan(self._nodes, self.task, purpose, self.lanes)
+        differs = self.has_dropout and purpose is not Purpose.PAIRS
+        nodes = build_graph(self.task, self.activations, with_itself=True) if differs else self._nodes
+        return make_plan(nodes, self.task, purpose, self.lanes)
+
+    def _put_diagonal(self, block: np.ndarray, panel: Panel, rows: slice, columns: slice, stop: np.ndarray) -> None:
+        """The pairs' program takes every pair for two passes, each with its own mask."""
+        images = np.intersect1d(np.r_[rows], np.r_[columns])
+        if not len(images):
+            return
+        span = slice(images[0] - images[0] % self.lanes, images[-1] + 1)
+        profiles = panel.profiles[self.vectors_of(span)].copy()  # the run writes to them, and other threads read
+        out = np.empty((len(profiles), self.task.entries, self.lanes), self.task.dtype)
+        plan = self._diagonal_plan
+        table = self.products_of_each(panel, span)
+        machine.run_each_with_itself(plan.program, self.arenas(plan), profiles, table, out, stop)
+        by_image = out.swapaxes(1, 2).reshape(-1, self.task.entries)
+        block[images - rows.start, images - columns.start] = by_image[images - span.start]
 
     @functools.cached_property
     def _diagonal_plan(self) -> Plan:

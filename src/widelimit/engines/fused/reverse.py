@@ -15,7 +15,7 @@ from widelimit.engines.fused import products
 from widelimit.engines.fused.engine import FusedEngine, Panel, aligned_zeros, shared_out
 from widelimit.engines.fused.planning.costs import CYCLES_PER_SECOND
 from widelimit.engines.fused.planning.graph import FLOAT64, build_graph
-from widelimit.engines.fused.planning.nodes import Filter, is_activated
+from widelimit.engines.fused.planning.nodes import Filter
 from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import reverse_machine
 from widelimit.engines.fused.running.reverse_filters import Adjoints
@@ -46,7 +46,6 @@ class FusedReverse:
         self._task = engine.task
         self._lanes = engine.lanes
         self._differentiated = differentiated
-        self._nodes = build_graph(self._task, engine.activations, differentiated)
         self.pixels = math.prod(self._task.shape)
         self._in_profile = engine.profile.adjoint_size
         self.adjoint_size = self._in_profile + self.pixels - engine.profile.pixels
@@ -102,7 +101,7 @@ class FusedReverse:
         self, panel: Panel, adjoints: np.ndarray, threads: int, diagonal_seeds: np.ndarray | None = None
     ) -> list[WeightAdjoints]:
         """Takes the variances' adjoints to the pixels', in place; and those of the diagonal's entries, if given."""
-        if diagonal_seeds is None and not any(map(is_activated, self._nodes)):
+        if diagonal_seeds is None and not self.engine.profile.summaries:
             return []
         engine = self.engine
         plan = self._plan(Purpose.VARIANCES if diagonal_seeds is None else Purpose.DIAGONAL)
@@ -146,7 +145,8 @@ class FusedReverse:
         return found
 
     def _make_plan(self, purpose: Purpose) -> Plan:
-        return make_plan(self._nodes, self._task, purpose, self._lanes, self._differentiated)
+        nodes = build_graph(self._task, self.engine.activations, purpose is not Purpose.PAIRS, self._differentiated)
+        return make_plan(nodes, self._task, purpose, self._lanes, self._differentiated)
 
     def _scratch(self, plan: Plan, table: Products, sides: tuple[bool, bool]) -> Adjoints:
         """The machine leaves the first two as it finds them, all zeros, and puts each image's own in for the third."""

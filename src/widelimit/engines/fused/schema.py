@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 PIXELS, PRODUCTS, FILTER, CONTRACT = range(4)  # operations
-LINEAR, RECTIFIER, ERF, GELU, HERMITE, ANGULAR, MIXTURE = range(7)  # activations
+LINEAR, RECTIFIER, ERF, GELU, SIGN, NORMALISE, HERMITE, ANGULAR, MIXTURE = range(9)  # activations
 GENERAL = (HERMITE, ANGULAR, MIXTURE)
 TAPS = 3  # of a direct filter, along each axis; terms are made in threes too
 TWIN = 2  # columns that are made together, which gives the processor independent work
@@ -30,8 +30,11 @@ def _record(integers: str, reals: str = "") -> np.dtype:
 # that loads overlap with arithmetic; its padding is the zero that stands before every row. Any other sums its source's
 # rows by `classes`. With more than one weight, it mixes those sums into `terms`, by the matrix at `weights`.
 # `column_size` is the length of one entry of `columns`; `spans` is where the node's spans begin; `width` counts
-# its positions across.
-_FILTERING = "operation activation random has_shortcut direct classes terms weights column_size spans width"
+# its positions across. The NTK gains the sums times `own_weight`, and `own_bias`; in a `random` node these are the
+# weight and the bias themselves. A node that `has_variances` records them; one that normalises may read another's.
+_FILTERING = (
+    "operation activation has_variances random has_shortcut direct classes terms weights column_size spans width"
+)
 # A position whose summaries lie at `summaries` + SUMMARIES n has its `factor_count` factors at `factors` + that many n.
 # `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes` and
 # `matrices`.
@@ -39,7 +42,7 @@ _EXPANDING = "summaries factors factor_count pieces pieces_end sizes matrices"
 # In reverse, a `replayed` node is first made again. If `gradient` is not 0, the adjoints of the node's bias and then of
 # its weights are added up there.
 _REVERSING = "replayed gradient"
-NODE = _record(f"{_FILTERING} {_EXPANDING} {_REVERSING}", "weight bias shortcut_gain kink at_zero")
+NODE = _record(f"{_FILTERING} {_EXPANDING} {_REVERSING}", "weight bias own_weight own_bias shortcut_gain kink at_zero")
 # A pair (y, y'). `left` and `right` place y and y' in a profile. From `bounds` on, `tap_bounds` cuts `row_taps` into
 # the row's classes.
 ROW = _record("address shortcut_address left right bounds source_a source_b source_c")

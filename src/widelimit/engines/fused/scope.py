@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, assert_never
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from widelimit.engines.fused.expanding.pieces import Expansion
 from widelimit.engines.fused.expanding.ranges import brightness, follow_bound
 from widelimit.engines.task import Task
 from widelimit.errors import order_of_magnitude
+from widelimit.model.activations.powers import RectifiedMonomial, Sign
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, Rectifier, ReLU
-from widelimit.model.activations.smooth import GELU, Erf, Tanh
+from widelimit.model.activations.smooth import GELU, Erf, Sigmoid, Tanh
 from widelimit.model.breaks import break_distances
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.record import is_built_in
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, walk
+from widelimit.model.steps import Activate, Normalise, walk
 from widelimit.runtime import byte_size, one_blas_thread
 
 MARGIN = 1.02  # above the bound on the variances
@@ -34,12 +35,22 @@ class FusedActivation(NamedTuple):
     code: int  # of its routine in the machine
     cycles: int  # roughly, for one vector
     gain: float = 1.0  # a factor of its moment that moves into the weights before it
-    kink: float = 1.0  # a rectifier's strength: 0 for the identity, 1 for ReLU and 2 for |x|
+    kink: float = 1.0  # a rectifier's strength: 0 for the identity, 1 for ReLU and 2 for |x|; or a normalisation's eps
     summary: str = ""  # for the user, unless it is a closed form
     expansion: Expansion | None = None
+    after: tuple[float, float] = (1.0, 0.0)  # a factor of its moment, and a term, that need a node of their own
+
+    def stretched(self, amplitude: float, rate: float, shift: float) -> "FusedActivation":
+        """For amplitude phi(rate x) + shift. Where phi is odd its mean is 0, so the shift adds only its square."""
+        return self._replace(gain=rate**2, after=(amplitude**2, shift**2))
 
 
 NO_ACTIVATION = FusedActivation(schema.LINEAR, cycles=0)
+SIGN = FusedActivation(schema.SIGN, cycles=10)
+
+
+def normaliser(step: Normalise) -> FusedActivation:
+    return FusedActivation(schema.NORMALISE, cycles=2, kink=step.eps)
 
 
 def _rectifier(activation: Rectifier) -> FusedActivation:
@@ -52,9 +63,17 @@ CLOSED_FORMS: dict[type, Callable[[Any], FusedActivation]] = {
     ReLU: _rectifier,
     LeakyReLU: _rectifier,
     Abs: _rectifier,
-    Erf: lambda _: FusedActivation(schema.ERF, cycles=25),
+    Erf: lambda erf: FusedActivation(schema.ERF, cycles=25).stretched(erf.amplitude, erf.rate, erf.shift),
+    Sign: lambda _: SIGN,
     GELU: lambda _: FusedActivation(schema.GELU, cycles=35),
 }
+RECTIFIED_MONOMIALS = {0: SIGN.stretched(0.5, 1.0, 0.5), 1: _rectifier(ReLU())}  # by degree
+
+
+def _closed_form(activation: Nonlinearity) -> FusedActivation | None:
+    if type(activation) is RectifiedMonomial:
+        return RECTIFIED_MONOMIALS.get(activation.degree)
+    return CLOSED_FORMS[type(activation)](activation) if type(activation) in CLOSED_FORMS else None
 
 
 @np.errstate(all="ignore")
@@ -71,9 +90,8 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
     """The routine for each activation. Raises `Obstacle` if there is anything that the engine cannot run."""
     routines = {}
     for step in walk(task.steps):
-        _check_step(step, task)
-        if isinstance(step, Activate) and type(step.activation) in CLOSED_FORMS:
-            routines[step] = CLOSED_FORMS[type(step.activation)](step.activation)
+        if isinstance(step, Activate) and (routine := _closed_form(step.activation)):
+            routines[step] = routine
     if not (expanded := _expanded_steps(task)):
         return routines
 
@@ -88,20 +106,9 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
     return routines
 
 
-def _check_step(step: Step, task: Task) -> None:
-    match step:
-        case Convolve():
-            if step.tangent_share is not None and task.kind == "ntk":
-                raise Obstacle(f"{step.path} is not in the NTK parameterisation, which alone the fused engine has")
-        case Activate() | Average() | Add():
-            pass
-        case _:
-            assert_never(step)
-
-
 def _expanded_steps(task: Task) -> list[Activate]:
     activated = (step for step in walk(task.steps) if isinstance(step, Activate))
-    return [step for step in activated if type(step.activation) not in CLOSED_FORMS]
+    return [step for step in activated if not _closed_form(step.activation)]
 
 
 def _on_grid(bound: float) -> float:
@@ -113,6 +120,9 @@ def _on_grid(bound: float) -> float:
 def _general_routine(step: Activate, variance: float, task: Task, room: int) -> FusedActivation:
     """The fastest that is exact up to that variance, and whose factors for one image take no more bytes than `room`."""
     activation = step.activation
+    if type(activation) is Sigmoid:
+        tanh = _general_routine(dataclasses.replace(step, activation=Tanh()), variance / 4, task, room)
+        return tanh.stretched(0.5, 0.5, 0.5)
     if not is_built_in(activation) and (method := contradicting_method(activation, variance, task.kind)):
         raise Obstacle(f"{step.path} is {activation.name}, whose {method} does not follow from its function")
     reason = ""
@@ -126,7 +136,7 @@ def _general_routine(step: Activate, variance: float, task: Task, room: int) -> 
 
 
 def _why_no_series(activation: Nonlinearity, variance: float) -> str:
-    if breaks := break_distances(activation):
+    if breaks := break_distances(lambda z: activation.at_deviation(1.0, z)):
         return f"has a kink or a jump at |x| = {breaks[0]:.3g}"
     return (
         f"jumps at 0, or bends too sharply for variances of the order of {order_of_magnitude(variance)} "

@@ -6,7 +6,19 @@ from typing import NamedTuple, assert_never
 
 from widelimit.engines.reference.recursion import needs_full
 from widelimit.engines.task import Task
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    mixes_offsets,
+)
 
 SECONDS_PER_ELEMENT = 1.5e-9
 ELEMENTS_PER_MOMENT = 24
@@ -32,12 +44,15 @@ def _of_chain(steps: Sequence[Step], full_output: bool) -> Iterator[Footprint]:
     needs = needs_full(steps, full_output)
     for step, full_in, full_out in zip(steps, needs, needs[1:]):
         match step:
-            case Add():
+            case Add() | Join():
                 for branch in step.branches.values():
                     yield from _of_chain(branch, full_out)
             case Activate():
                 size = step.positions**2 if full_in else step.positions
                 yield Footprint(size, size * ELEMENTS_PER_MOMENT * step.activation.cost)
+            case Multiply() | Unroll() | Normalise() | Drop():
+                size = step.positions**2 if full_in else step.positions
+                yield Footprint(size, 3 * size)
             case Convolve() | Average():
                 yield _of_linear_step(step, full_in)
             case _:

@@ -4,8 +4,24 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, assert_never
 
+import numpy as np
+
 from widelimit.model.arrays import Array, like, namespace
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, mixes_offsets, reads_variances, walk
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    mixes_offsets,
+    reads_variances,
+    walk,
+)
 
 
 class Kernels(NamedTuple):
@@ -17,6 +33,9 @@ class Kernels(NamedTuple):
 
     def map(self, function: Callable[[Array], Array]) -> "Kernels":
         return Kernels(function(self.nngp), None if self.ntk is None else function(self.ntk), self.full)
+
+    def times(self, factor: Array) -> "Kernels":
+        return self.map(lambda each: each * factor)
 
     def plus(self, other: "Kernels") -> "Kernels":
         return Kernels(self.nngp + other.nngp, None if self.ntk is None else self.ntk + other.ntk, self.full)
@@ -64,9 +83,18 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
                 kernels = kernels.map(step.transport)
             case Activate():
                 kernels = _activated(step, kernels, *pairs.variances(step, kernels))
-            case Add():
+            case Multiply():
+                gains = like(step.gains, kernels.nngp)
+                kernels = _rescaled(kernels, gains, gains)
+            case Normalise():
+                kernels = _rescaled(kernels, *map(step.gains, pairs.variances(step, kernels)))
+            case Unroll():
+                kernels = _unrolled(kernels)
+            case Drop():
+                kernels = _dropped(step, kernels, pairs.same)
+            case Add() | Join():
                 branches = (propagate(branch, kernels, full, pairs) for branch in step.branches.values())
-                kernels = functools.reduce(Kernels.plus, branches)
+                kernels = functools.reduce(Kernels.plus, map(Kernels.times, branches, step.shares))
             case _:
                 assert_never(step)
         kernels = kernels.narrowed(full)
@@ -74,13 +102,34 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
 
 
 def _convolved(step: Convolve, kernels: Kernels) -> Kernels:
-    moved = kernels.map(step.transport if kernels.full else step.transport_diagonal)
-    nngp = moved.nngp + like(step.bias_var, moved.nngp)
-    if moved.ntk is None:
-        return moved._replace(nngp=nngp)
-    share = step.tangent_share
-    own = nngp if share is None else share.weight_gain * moved.nngp + share.bias
-    return moved._replace(nngp=nngp, ntk=own + moved.ntk)
+    def transported(layer: Convolve, moment: Array) -> Array:
+        return layer.transport(moment) if kernels.full else layer.transport_diagonal(moment)
+
+    def output_of(layer: Convolve) -> Array:
+        return transported(layer, kernels.nngp) + like(layer.bias_var, kernels.nngp)
+
+    result = kernels._replace(nngp=output_of(step))
+    if kernels.ntk is not None:
+        own = result.nngp if step.tangent_share is None else output_of(step.share_as_layer)
+        result = result._replace(ntk=own + transported(step, kernels.ntk))
+    return result.times(like(np.eye(step.positions), result.nngp)) if step.local and kernels.full else result
+
+
+def _rescaled(kernels: Kernels, gains1: Array, gains2: Array) -> Kernels:
+    return kernels.times(gains1[..., :, None] * gains2[..., None, :] if kernels.full else gains1 * gains2)
+
+
+def _unrolled(kernels: Kernels) -> Kernels:
+    xp = namespace(kernels.nngp)
+    means = kernels.narrowed(full=False).map(lambda each: xp.mean(each, axis=-1, keepdims=True))
+    return means.map(lambda each: each[..., None])._replace(full=True) if kernels.full else means
+
+
+def _dropped(step: Drop, kernels: Kernels, same: Array) -> Kernels:
+    if not np.any(same):
+        return kernels
+    is_one_value = np.multiply.outer(same, np.eye(step.positions, dtype=bool) if kernels.full else [True])
+    return kernels.times(like(1 + step.excess * is_one_value, kernels.nngp))
 
 
 def _activated(step: Activate, kernels: Kernels, v1: Array, v2: Array) -> Kernels:

@@ -1,8 +1,12 @@
 """An activation as a layer."""
 
-from widelimit.errors import InputError
-from widelimit.model.layers.base import Law, Layer, Site
+from dataclasses import KW_ONLY
+
+from widelimit.errors import checked_factor
+from widelimit.model.arrays import Array
+from widelimit.model.layers.base import Law, Layer, Site, require_gaussian
 from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.record import record
 from widelimit.model.steps import Activate, Steps
 
 
@@ -13,9 +17,21 @@ class Pointwise(Nonlinearity, Layer):
         return (Activate(site.path, site.spatial, self),)
 
     def output_law(self, path: str, law: Law) -> Law:
-        if law < Law.GAUSSIAN:
-            raise InputError(
-                f"{path}: {self.name} needs a Gaussian input, and gets the images or another activation's "
-                "output, perhaps through pooling or a shortcut; put a Conv or Dense before it"
-            )
+        require_gaussian(path, self.name, law)
         return Law.ANY
+
+
+@record
+class Stretched(Pointwise):
+    """An activation with a factor outside it and one inside."""
+
+    _: KW_ONLY
+    amplitude: float = 1.0
+    rate: float = 1.0
+
+    def __post_init__(self) -> None:
+        self._normalise(amplitude=checked_factor("amplitude", self.amplitude), rate=checked_factor("rate", self.rate))
+
+    def _scaled(self, k: Array, v1: Array, v2: Array) -> tuple[Array, Array, Array]:
+        """Those of rate times the input."""
+        return self.rate**2 * k, self.rate**2 * v1, self.rate**2 * v2

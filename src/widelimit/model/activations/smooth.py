@@ -2,17 +2,25 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import KW_ONLY
 from functools import partial
 
+from widelimit.errors import checked_factor
 from widelimit.model import gaussian
-from widelimit.model.activations.base import Pointwise
+from widelimit.model.activations.base import Pointwise, Stretched
 from widelimit.model.arrays import Array, erf, like, namespace
-from widelimit.model.record import built_in
+from widelimit.model.record import built_in, record
 
 
 @built_in
-class Erf(Pointwise):
-    """The error function. The closed form is Williams's.
+@record
+class Erf(Stretched):
+    """The error function, or amplitude erf(rate x) + shift. The closed form is Williams's.
+
+    Args:
+        amplitude: The factor outside.
+        rate: The factor of x.
+        shift: What is added.
 
     >>> import numpy as np
     >>> import widelimit as wl
@@ -21,16 +29,25 @@ class Erf(Pointwise):
     """
 
     type = "erf"
-    lipschitz = 2 / math.sqrt(math.pi)
+    _: KW_ONLY
+    shift: float = 0.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._normalise(shift=checked_factor("shift", self.shift))
+
+    @property
+    def lipschitz(self) -> float:
+        return abs(self.amplitude * self.rate) * 2 / math.sqrt(math.pi)
 
     def __call__(self, x: Array) -> Array:
-        return erf(x)
+        return self.amplitude * erf(self.rate * x) + self.shift
 
     def moment(self, k: Array, v1: Array, v2: Array) -> Array:
-        return _erf_moment(k, v1, v2, 0.5, 0.5)
+        return self.amplitude**2 * _erf_moment(*self._scaled(k, v1, v2), 0.5, 0.5) + self.shift**2
 
     def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
-        return _erf_slope_moment(k, v1, v2, 0.5, 0.5)
+        return (self.amplitude * self.rate) ** 2 * _erf_slope_moment(*self._scaled(k, v1, v2), 0.5, 0.5)
 
 
 @built_in
@@ -64,6 +81,30 @@ class Tanh(Pointwise):
         pair = k[..., None], v1[..., None], v2[..., None]
         rows = (weight * every_weight * term(*pair, spread, every_spread) for weight, spread in zip(weights, spreads))
         return namespace(k).sum(sum(rows), axis=-1)
+
+
+@built_in
+class Sigmoid(Pointwise):
+    """1 / (1 + exp(-x)), which is (1 + tanh(x / 2)) / 2, and as accurate as `Tanh`.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.Sigmoid()(np.array([0.0, 1.0])).round(3)
+    array([0.5  , 0.731])
+    """
+
+    type = "sigmoid"
+    cost = Tanh.cost
+    lipschitz = 0.25
+
+    def __call__(self, x: Array) -> Array:
+        return (1 + namespace(x).tanh(x / 2)) / 2
+
+    def moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return (1 + Tanh().moment(k / 4, v1 / 4, v2 / 4)) / 4
+
+    def slope_moment(self, k: Array, v1: Array, v2: Array) -> Array:
+        return Tanh().slope_moment(k / 4, v1 / 4, v2 / 4) / 16
 
 
 def _erf_moment(k: Array, v1: Array, v2: Array, spread1: Array, spread2: Array) -> Array:

@@ -14,7 +14,7 @@ from widelimit.model.steps import Step, Steps
 class Law(enum.IntEnum):
     """What a tensor is at infinite width. Every rule of validity follows from it. Each law implies those before it."""
 
-    ANY = 0  # the images, or an activation's output
+    ANY = 0  # the images, or the output of an activation, a dropout or a concatenation
     GAUSSIAN = 1  # centred, so that an activation has a kernel recursion
     FRESH = 2  # and uncorrelated with all that lies outside its branch, so that second moments add
 
@@ -54,9 +54,19 @@ class Layer(Record):
         return Law.ANY
 
     @property
-    def branches(self) -> dict[str, Sequence["Layer"]]:
-        """The lists of layers that it holds, by field."""
+    def chains(self) -> dict[str, Sequence["Layer"]]:
+        """The lists of layers that it holds, by their places."""
+        if self.variadic:
+            return {f"{self.variadic}[{index}]": each for index, each in enumerate(getattr(self, self.variadic))}
         return {name: getattr(self, name) for name, base in self.nested.items() if base is Layer}
+
+
+def require_gaussian(path: str, name: str, law: Law) -> None:
+    if law < Law.GAUSSIAN:
+        raise InputError(
+            f"{path}: {name} needs a Gaussian input, and gets the images or the output of an activation, Dropout, "
+            "Concat or Flatten, perhaps through pooling or a shortcut; put a Conv or Dense before it"
+        )
 
 
 def chain_steps(layers: Sequence[Layer], site: Site) -> Steps:
@@ -83,7 +93,7 @@ def named_layers(layers: Sequence[Layer], place: str = "layers") -> Iterator[tup
     for index, layer in enumerate(layers):
         path = f"{place}[{index}]"
         yield path, layer
-        for name, branch in layer.branches.items():
+        for name, branch in layer.chains.items():
             yield from named_layers(branch, f"{path}.{name}")
 
 

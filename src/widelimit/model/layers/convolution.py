@@ -6,15 +6,22 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from widelimit.errors import InputError, one_of, real_number, shown
+from widelimit.errors import InputError, real_number, shown, true_or_false
 from widelimit.model.correlations import Correlation, Independent
 from widelimit.model.layers.base import Law, Layer, Site
-from widelimit.model.layers.windows import PerAxis, checked_extent, checked_padding, sliding_window
+from widelimit.model.layers.windows import (
+    PerAxis,
+    checked_extent,
+    checked_padding,
+    checked_padding_mode,
+    sliding_window,
+    transposed_window,
+)
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Prior, Stationary, check_covariance
 from widelimit.model.record import built_in, record
 from widelimit.model.shapes import Shape, shape_text
-from widelimit.model.steps import Convolve, Steps
+from widelimit.model.steps import Convolve, Steps, TangentShare
 
 
 @record
@@ -32,9 +39,17 @@ class RandomLayer(Layer):
     bias_var: float = 0.0
     correlation: Correlation | None = None
     covariance: Any = None
+    fan_in: float | None = None
+    trains_bias: bool | None = None
 
     def __post_init__(self) -> None:
-        self._normalise(bias_var=real_number("bias_var", self.bias_var, least=0))
+        self._normalise(
+            bias_var=real_number("bias_var", self.bias_var, least=0),
+            fan_in=None if self.fan_in is None else real_number("fan_in", self.fan_in, least=0),
+            trains_bias=None if self.trains_bias is None else true_or_false("trains_bias", self.trains_bias),
+        )
+        if self.trains_bias is not None and self.fan_in is None:
+            raise InputError("trains_bias: it belongs to the standard parameterisation; give fan_in too, or remove it")
         if self.covariance is not None:
             if self.weight_var is not None or self.correlation is not None:
                 raise InputError("covariance: it gives Sigma in full, so remove weight_var and correlation")
@@ -54,8 +69,11 @@ class RandomLayer(Layer):
             check_covariance(f"{path}.covariance", np.array(self.covariance))
         return Law.FRESH
 
-    def _convolve(self, site: Site, window: Window, spatial: Shape) -> Convolve:
-        return Convolve(site.path, spatial, window, self._prior(site, window), site.value("bias_var", self.bias_var))
+    def _convolve(self, site: Site, window: Window, spatial: Shape, local: bool = False) -> Convolve:
+        trains_bias = self.bias_var > 0 if self.trains_bias is None else self.trains_bias
+        share = None if self.fan_in is None else TangentShare(self.fan_in, bias=float(trains_bias))
+        bias_var = site.value("bias_var", self.bias_var)
+        return Convolve(site.path, spatial, window, self._prior(site, window), bias_var, share, local)
 
     def _prior(self, site: Site, window: Window) -> Prior:
         if self.correlation is not None:
@@ -72,31 +90,8 @@ class RandomLayer(Layer):
         return Explicit((covariance + covariance.T) / 2)
 
 
-@built_in
 @record
-class Conv(RandomLayer):
-    """A random convolution, whose filters have covariance Sigma / (input channels).
-
-    With "same" padding, an axis of n positions gives ceil(n / stride). The layer has no width of its own.
-
-    Args:
-        size: Of the filter: one integer, or one for each spatial axis.
-        weight_var: The sum of Sigma's entries, 1 by default. It is the square of neural-tangents' `W_std`.
-        bias_var: The variance of the bias.
-        correlation: Between the weights of one filter, such as `Matern(2.0)`. By default they are independent.
-        covariance: Sigma itself, `(offsets, offsets)` in row-major order, in the place of `weight_var` and
-            `correlation`.
-        stride: One integer, or one for each axis.
-        dilation: The distance between a filter's taps: one integer, or one for each axis.
-        padding: "same", "valid", or the cells at each end: one integer, or one for each axis.
-        padding_mode: "zeros" or "circular".
-
-    >>> import widelimit as wl
-    >>> wl.Conv((3, 5), stride=2, weight_var=2.0, correlation=wl.RBF(1.5))
-    Conv((3, 5), weight_var=2.0, correlation=RBF(1.5), stride=2)
-    """
-
-    type = "conv"
+class SlidingLayer(RandomLayer):
     size: PerAxis
     _: KW_ONLY
     stride: PerAxis = 1
@@ -111,12 +106,115 @@ class Conv(RandomLayer):
             stride=checked_extent("stride", self.stride),
             dilation=checked_extent("dilation", self.dilation),
             padding=checked_padding(self.padding),
-            padding_mode=one_of("padding_mode", self.padding_mode, ("zeros", "circular")),
+            padding_mode=checked_padding_mode(self.padding_mode),
         )
 
+    @property
+    def _geometry(self) -> tuple[PerAxis, PerAxis, str | PerAxis, PerAxis, bool]:
+        return self.size, self.stride, self.padding, self.dilation, self.padding_mode == "circular"
+
+
+@built_in
+class Conv(SlidingLayer):
+    """A random convolution, whose filters have covariance Sigma / (input channels).
+
+    With "same" padding, an axis of n positions gives ceil(n / stride). The layer has no width of its own.
+    `Conv(1)` is a dense layer that is applied at each position.
+
+    Args:
+        size: Of the filter: one integer, or one for each spatial axis.
+        weight_var: The sum of Sigma's entries, 1 by default. It is the square of neural-tangents' `W_std`.
+        bias_var: The variance of the bias.
+        correlation: Between the weights of one filter, such as `Matern(2.0)`. By default they are independent.
+        covariance: Sigma itself, `(offsets, offsets)` in row-major order, in the place of `weight_var` and
+            `correlation`.
+        fan_in: Puts the layer in the standard parameterisation, with this many weights for each output value.
+        trains_bias: With `fan_in`, whether the bias adds to the NTK. By default it does unless `bias_var` is 0.
+        stride: One integer, or one for each axis.
+        dilation: The distance between a filter's taps: one integer, or one for each axis.
+        padding: "same", "valid", or the cells at each end: one integer, or one for each axis.
+        padding_mode: "zeros" or "circular".
+
+    >>> import widelimit as wl
+    >>> wl.Conv((3, 5), stride=2, weight_var=2.0, correlation=wl.RBF(1.5))
+    Conv((3, 5), weight_var=2.0, correlation=RBF(1.5), stride=2)
+    """
+
+    type = "conv"
+
     def to_steps(self, site: Site) -> Steps:
-        circular = self.padding_mode == "circular"
-        window = sliding_window(site, self.size, self.stride, self.padding, self.dilation, circular)
+        window = sliding_window(site, *self._geometry)
+        return (self._convolve(site, window, window.output_shape),)
+
+
+@built_in
+class ConvLocal(SlidingLayer):
+    """A locally connected layer: a `Conv` that draws its filters and its bias afresh at each output position.
+
+    Args:
+        size: Of the filter: one integer, or one for each spatial axis.
+        weight_var: The sum of Sigma's entries, 1 by default. It is the square of neural-tangents' `W_std`.
+        bias_var: The variance of the bias.
+        correlation: Between the weights of one filter, such as `Matern(2.0)`. By default they are independent.
+        covariance: Sigma itself, `(offsets, offsets)` in row-major order, in the place of `weight_var` and
+            `correlation`.
+        fan_in: Puts the layer in the standard parameterisation, with this many weights for each output value.
+        trains_bias: With `fan_in`, whether the bias adds to the NTK. By default it does unless `bias_var` is 0.
+        stride: One integer, or one for each axis.
+        dilation: The distance between a filter's taps: one integer, or one for each axis.
+        padding: "same", "valid", or the cells at each end: one integer, or one for each axis.
+        padding_mode: "zeros" or "circular".
+
+    >>> import widelimit as wl
+    >>> wl.kernel(wl.Network(wl.ConvLocal(1)), [[[1.0, 2.0]]])[0, 0]  # different positions are uncorrelated
+    array([[1., 0.],
+           [0., 4.]])
+    """
+
+    type = "conv_local"
+
+    def to_steps(self, site: Site) -> Steps:
+        window = sliding_window(site, *self._geometry)
+        return (self._convolve(site, window, window.output_shape, local=True),)
+
+
+@built_in
+@record
+class ConvTranspose(SlidingLayer):
+    """A random transposed convolution: offset p of the filter takes input i to output i * stride + p * dilation.
+
+    Args:
+        size: Of the filter: one integer, or one for each spatial axis.
+        weight_var: The sum of Sigma's entries, 1 by default. It is the square of neural-tangents' `W_std`.
+        bias_var: The variance of the bias.
+        correlation: Between the weights of one filter, such as `Matern(2.0)`. By default they are independent.
+        covariance: Sigma itself, `(offsets, offsets)` in row-major order, in the place of `weight_var` and
+            `correlation`.
+        fan_in: Puts the layer in the standard parameterisation, with this many weights for each output value.
+        trains_bias: With `fan_in`, whether the bias adds to the NTK. By default it does unless `bias_var` is 0.
+        stride: The factor by which the image grows: one integer, or one for each axis.
+        dilation: The distance between a filter's taps: one integer, or one for each axis.
+        padding: "same" gives n * stride positions from n, and "valid" crops none of the filters, as in
+            neural-tangents. Numbers are the cells to crop at each end, as in PyTorch.
+        padding_mode: "zeros" or "circular".
+        output_padding: Positions to add at the end: one integer, or one for each axis.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> wl.kernel(wl.Network(wl.ConvTranspose(3, stride=2)), np.ones((1, 1, 4))).shape
+    (1, 1, 8, 8)
+    """
+
+    type = "conv_transpose"
+    _: KW_ONLY
+    output_padding: PerAxis = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._normalise(output_padding=checked_extent("output_padding", self.output_padding, least=0))
+
+    def to_steps(self, site: Site) -> Steps:
+        window = transposed_window(site, *self._geometry, self.output_padding)
         return (self._convolve(site, window, window.output_shape),)
 
 
@@ -132,6 +230,8 @@ class Dense(RandomLayer):
         correlation: Between the weights of one filter, such as `Matern(2.0)`. By default they are independent.
         covariance: Sigma itself, `(offsets, offsets)` in row-major order, in the place of `weight_var` and
             `correlation`.
+        fan_in: Puts the layer in the standard parameterisation, with this many weights for each output value.
+        trains_bias: With `fan_in`, whether the bias adds to the NTK. By default it does unless `bias_var` is 0.
 
     >>> import widelimit as wl
     >>> wl.kernel(wl.Network(wl.Dense(weight_var=2.0, bias_var=0.5)), [[1.0, 3.0]])

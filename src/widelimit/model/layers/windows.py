@@ -26,21 +26,20 @@ def checked_padding(value: Any) -> str | PerAxis:
     if not isinstance(value, str):
         return checked_extent("padding", value, least=0)
     if value.casefold() == "circular":
-        raise InputError("padding: it says how much to pad; to wrap around, give a Conv padding_mode='circular'")
+        raise InputError("padding: it says how much to pad; to wrap around, give padding_mode='circular'")
     return one_of("padding", value, ("same", "valid"))
+
+
+def checked_padding_mode(value: Any) -> str:
+    return one_of("padding_mode", value, ("zeros", "circular"))
 
 
 def sliding_window(
     site: Site, size: PerAxis, stride: PerAxis, padding: str | PerAxis, dilation: PerAxis = 1, circular: bool = False
 ) -> Window:
-    sizes = _for_each_axis(site, "size", size)
+    sizes = _sizes(site, size)
     strides = _for_each_axis(site, "stride", stride)
     dilations = _for_each_axis(site, "dilation", dilation)
-    if not site.spatial and size not in (1, ()):
-        raise InputError(
-            f"{site.path}: a window of size {size} needs spatial axes, and its input has none; use Dense here, or pass "
-            "images shaped (n, channels, *spatial), or give an estimator input_shape"
-        )
     pads = _for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
     spans = [gap * (taps - 1) + 1 for taps, gap in zip(sizes, dilations)]
     axes = []
@@ -57,6 +56,55 @@ def sliding_window(
                 f"{shape_text(site.spatial)} positions; use padding='same', or a smaller size"
             )
         axes.append(Axis(length, sizes[axis], outputs, strides[axis], dilations[axis], before, circular))
+    return _checked_window(site, axes)
+
+
+def transposed_window(
+    site: Site,
+    size: PerAxis,
+    stride: PerAxis,
+    padding: str | PerAxis,
+    dilation: PerAxis,
+    circular: bool,
+    output_padding: PerAxis,
+) -> Window:
+    """Offset p of input i reaches output i * stride + p * dilation - cropped, as in PyTorch."""
+    sizes = _sizes(site, size)
+    strides = _for_each_axis(site, "stride", stride)
+    dilations = _for_each_axis(site, "dilation", dilation)
+    pads = _for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
+    extras = _for_each_axis(site, "output_padding", output_padding)
+    axes = []
+    for length, taps, step, gap, cropped, extra in zip(site.spatial, sizes, strides, dilations, pads, extras):
+        span = gap * (taps - 1) + 1
+        overlap = max(span - step, 0)
+        if padding == "same":
+            cropped = overlap // 2
+            outputs = length * step + extra
+        elif padding == "valid":
+            outputs = length * step + overlap + extra
+        else:
+            outputs = (length - 1) * step + span - 2 * cropped + extra
+        if outputs < 1:
+            raise InputError(
+                f"{site.path}: a padding of {cropped} crops all the output of {shape_text(site.spatial)} positions; "
+                "reduce it"
+            )
+        axes.append(Axis(length, taps, outputs, dilation=-gap, before=-cropped, circular=circular, spacing=step))
+    return _checked_window(site, axes)
+
+
+def _sizes(site: Site, size: PerAxis) -> Sequence[int]:
+    sizes = _for_each_axis(site, "size", size)
+    if not site.spatial and size not in (1, ()):
+        raise InputError(
+            f"{site.path}: a window of size {size} needs spatial axes, and its input has none; use Dense here, or pass "
+            "images shaped (n, channels, *spatial), or give an estimator input_shape"
+        )
+    return sizes
+
+
+def _checked_window(site: Site, axes: Sequence[Axis]) -> Window:
     window = Window(tuple(axes))
     if window.offsets * window.outputs > MAX_PATCH_ENTRIES:
         raise InputError(

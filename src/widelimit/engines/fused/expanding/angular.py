@@ -21,7 +21,7 @@ from numpy.polynomial import chebyshev
 from widelimit.engines.fused import schema
 from widelimit.engines.fused.expanding.pieces import Expansion, Piece, deviations_on, fitted_pieces
 from widelimit.model.gaussian import RADIUS, fine_rule, polar_rule
-from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.nonlinearity import Nonlinearity, value_at_zero
 
 QUADRATURE_NODES = (48, 72, 108, 160)  # along the radius, and along each arc
 DEGREES = (24, 40, 72, 128)
@@ -41,13 +41,13 @@ def angular_expansion(
     """
     from scipy.linalg import qr, solve_triangular
 
-    at_zero = float(activation(np.zeros(1))[0])
+    at_zero = value_at_zero(activation)
     z, masses = fine_rule()
     roots = np.sqrt(masses[np.abs(z) < RADIUS + 3])
     z = z[np.abs(z) < RADIUS + 3]
 
     def psi(deviations: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return (activation(np.multiply.outer(deviations, points)) - at_zero) / deviations[:, None]
+        return (activation.at_deviation(deviations[:, None], points) - at_zero) / deviations[:, None]
 
     pieces = fitted_pieces(lambda deviations: psi(deviations, z) * roots, deviation, at_zero, ACCURACY)
     if not pieces:
@@ -71,7 +71,7 @@ def angular_expansion(
         return combination @ psi(deviations[chosen], points)
 
     def basis_slopes(points: np.ndarray) -> np.ndarray:
-        return combination @ activation.slope_at(np.multiply.outer(deviations[chosen], points))
+        return combination @ activation.slope_at_deviation(deviations[chosen, None], points)
 
     weights = np.outer(importance[:rank], importance[:rank])
     moments = _converged_series(basis, weights, z, roots)

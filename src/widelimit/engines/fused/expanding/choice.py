@@ -12,7 +12,8 @@ from widelimit.engines.fused.expanding.hermite import hermite_expansion
 from widelimit.engines.fused.expanding.pieces import Expansion
 from widelimit.model.activations.smooth import Tanh
 from widelimit.model.gaussian import fine_rule, product_expectation
-from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, quadrature_error
+from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, quadrature_error, value_at_zero
+from widelimit.model.record import is_built_in
 
 TOLERANCES = {"float64": 1e-11, "float32": 1e-7}  # relative to the root of E phi(a)^2 E phi(b)^2
 AGREEMENT = 1e-5  # between an activation's own formulas and its function
@@ -21,9 +22,11 @@ SHORTEST_RANGE = 2**-6  # of variances; on a shorter one, rounding in phi - phi(
 
 def exact_expansions(activation: Nonlinearity, variance: float, kind: str, dtype: str) -> Iterator[Expansion]:
     """For variances up to this one, the fastest first."""
-    if not variance or activation(np.zeros(1))[0]:
+    if not variance or value_at_zero(activation):
         variance = max(variance, SHORTEST_RANGE)
-    if series := _hermite(_Sampled(activation, math.sqrt(variance), kind == "ntk"), TOLERANCES[dtype]):
+    sampled = _Sampled(activation, math.sqrt(variance), kind == "ntk")
+    # The gradients of a Hermite series rest on phi being one function at every variance.
+    if activation.is_entrywise and (series := _hermite(sampled, TOLERANCES[dtype])):
         yield series
     if type(activation) is not Tanh:  # which has its mixture
         shared = 2 ** np.ceil(np.log2(variance))  # by more layers, as this series is slow to make
@@ -38,9 +41,12 @@ class _Sampled:
         self.activation = activation
         self.deviation = deviation
         self.for_ntk = for_ntk
-        self.with_slope = for_ntk and by_quadrature(activation, "slope_moment")
-        points = np.multiply.outer(deviation * np.array([1, 1e-2, 1e-5]), fine_rule()[0])
-        values = np.array([activation(points), *([activation.slope_at(points)] if self.with_slope else [])])
+        has_trusted_slope = is_built_in(activation) and type(activation) is not Tanh
+        self.with_slope = for_ntk and (by_quadrature(activation, "slope_moment") or has_trusted_slope)
+        deviations = deviation * np.array([[1], [1e-2], [1e-5]])
+        z = fine_rule()[0]
+        slopes = [activation.slope_at_deviation(deviations, z)] if self.with_slope else []
+        values = np.array([activation.at_deviation(deviations, z), *slopes])
         self._key = deviation, for_ntk, hashlib.sha256(values.tobytes()).digest()
 
     def __eq__(self, other: object) -> bool:

@@ -14,7 +14,7 @@ import numpy as np
 from widelimit.engines.fused import schema
 from widelimit.engines.fused.expanding.pieces import Expansion, Piece, fitted_pieces, values_of
 from widelimit.model.gaussian import fine_rule
-from widelimit.model.nonlinearity import Nonlinearity
+from widelimit.model.nonlinearity import Nonlinearity, value_at_zero
 
 DEGREES = (64, 128, 256, 512, 1024, 2048)  # that are computed, of which three quarters may be used
 REACH = 16  # in standard deviations
@@ -64,7 +64,7 @@ class _Projection:
 
 def hermite_expansion(activation: Nonlinearity, deviation: float, tolerance: float) -> Expansion | None:
     """For standard deviations up to `deviation`, or None if the series would be too long."""
-    at_zero = float(activation(np.zeros(1))[0])
+    at_zero = value_at_zero(activation)
     projections = (_Projection(activation, at_zero, degree) for degree in DEGREES)
     projection = next((each for each in projections if each.is_complete(deviation, tolerance)), None)
     pieces = projection and fitted_pieces(projection.factors, deviation, at_zero, tolerance / 10)

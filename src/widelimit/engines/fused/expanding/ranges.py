@@ -7,7 +7,7 @@ import numpy as np
 
 from widelimit.model.gaussian import fine_rule
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step, Steps
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Steps, Unroll
 from widelimit.model.variances import first_patch_moments, offset_weights
 
 
@@ -22,13 +22,19 @@ def follow_bound(steps: Sequence[Step], bound: float, found: dict[Activate, floa
         match step:
             case Convolve():
                 bound = offset_weights(step).sum() * bound + step.bias_var
-            case Average():
+            case Average() | Unroll():
                 pass
+            case Multiply():
+                bound *= np.max(step.gains**2)
+            case Normalise():  # at worst, one position holds all the variance
+                bound = bound / (bound / step.pooled_positions + step.eps) if bound else 0.0
+            case Drop():
+                bound *= 1 + step.excess
             case Activate():
                 found[step] = bound
                 bound = _largest_mean_square(step.activation, bound)
-            case Add():
-                bound = sum(follow_bound(branch, bound, found) for branch in step.branches.values())
+            case Add() | Join():
+                bound = np.dot(step.shares, [follow_bound(branch, bound, found) for branch in step.branches.values()])
             case _:
                 assert_never(step)
     return bound
@@ -39,4 +45,4 @@ def _largest_mean_square(activation: Nonlinearity, variance: float) -> float:
     z, masses = fine_rule()
     is_used = np.abs(z) < 16
     deviations = np.sqrt(variance) * np.append(2 ** -np.arange(0, 6, 0.125), 0)
-    return float((activation(np.multiply.outer(deviations, z[is_used])) ** 2 @ masses[is_used]).max())
+    return float((activation.at_deviation(deviations[:, None], z[is_used]) ** 2 @ masses[is_used]).max())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.engines.fused.planning.layout import Layouts
-from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, Filter, Node, Pixels, is_activated
+from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, Filter, Node, Pixels, has_variances
 from widelimit.engines.fused.planning.schedule import Schedule
 from widelimit.engines.fused.schema import SUMMARIES, TAPS, WIDE
 
@@ -31,7 +31,7 @@ class Profile:
         self.summaries: dict[Node, int] = {}
         self.factors: dict[Node, int] = {}
         end = self.pixels
-        for node in filter(is_activated, nodes):
+        for node in filter(has_variances, nodes):
             self.summaries[node] = end
             end += SUMMARIES * math.prod(node.shape)
         self.adjoint_size = end  # factors follow from the variances, so they have no adjoints of their own
@@ -43,6 +43,8 @@ class Profile:
 
     def places(self, node: Node, axis: int, positions: np.ndarray) -> np.ndarray:
         """One axis's share of where the node finds what it needs of those positions. The two shares add."""
+        if isinstance(node, Filter) and node.borrowed:
+            return self.places(node.borrowed.owner, axis, node.borrowed.positions[axis][positions])
         stride = 1 if isinstance(node, Pixels) else SUMMARIES
         if axis == HORIZONTAL:
             return positions * stride

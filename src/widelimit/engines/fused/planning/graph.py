@@ -11,30 +11,64 @@ from typing import TypeVar, assert_never
 import numpy as np
 
 from widelimit.engines.fused.planning.inputs import InputRoute, input_route
-from widelimit.engines.fused.planning.nodes import Contraction, Filter, Node, Pixels, Taps, Weights, is_activated
-from widelimit.engines.fused.schema import TAPS
-from widelimit.engines.fused.scope import FusedActivation
+from widelimit.engines.fused.planning.nodes import (
+    Borrowed,
+    Contraction,
+    Filter,
+    Node,
+    Pixels,
+    Weights,
+    is_activated,
+)
+from widelimit.engines.fused.planning.taps import (
+    aligned_taps,
+    entries_by_axis,
+    one_pair_for_each_offset,
+    paired_taps,
+    planar,
+    separated,
+    taps_by_gain,
+)
+from widelimit.engines.fused.scope import FusedActivation, normaliser
 from widelimit.engines.task import Task
 from widelimit.model.patches import Axis, Window
 from widelimit.model.prior import Explicit, Stationary, lag_indices
-from widelimit.model.shapes import Shape
-from widelimit.model.steps import Activate, Add, Average, Convolve, Step
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    outer_product,
+)
 
 NewNode = TypeVar("NewNode", Filter, Contraction)
 Activations = Mapping[Activate, FusedActivation]
 FLOAT64 = np.empty(0)  # the kind of array in which priors give their weights
 
 
-def build_graph(task: Task, activations: Activations, differentiated: Collection[Convolve] = ()) -> list[Node]:
-    """Nodes in the order of evaluation. The last holds the kernel."""
+def build_graph(
+    task: Task, activations: Activations, with_itself: bool, differentiated: Collection[Convolve] = ()
+) -> list[Node]:
+    """Nodes in the order of evaluation. The last holds the kernel.
+
+    Dropout shows only in the graph of an image `with_itself`. Both graphs lay out their variances alike.
+    """
     route = input_route(task)
     spatial = () if route is InputRoute.FLATTENED else task.shape[1:]
-    height, width = (window.outputs for window in _planar(Window.unchanging(spatial)))
+    height, width = (window.outputs for window in planar(Window.unchanging(spatial)))
     pixels = Pixels((height, width), share=1 / task.shape[0], from_blas=route is not InputRoute.LANES)
-    graph = _Graph(pixels, activations, differentiated)
+    graph = _Graph(pixels, activations, with_itself, task.kind == "ntk", differentiated)
     if task.readouts:
         features = graph.chain(task.steps[:-1], pixels)
-        graph.copy(graph.contraction(features, task.readout_steps), task.readout_steps[0])
+        step = task.readout_steps[0]
+        readouts = graph.copy(graph.contraction(features, task.readout_steps), step)
+        graph.with_tangent_share(readouts, features, step, copies=len(task.readouts))
     else:
         graph.chain(task.steps, pixels)
     return graph.nodes
@@ -43,9 +77,18 @@ def build_graph(task: Task, activations: Activations, differentiated: Collection
 class _Graph:
     """Each method appends nodes, and returns the one that holds its result."""
 
-    def __init__(self, pixels: Pixels, activations: Activations, differentiated: Collection[Convolve]) -> None:
+    def __init__(
+        self,
+        pixels: Pixels,
+        activations: Activations,
+        with_itself: bool,
+        has_ntk: bool,
+        differentiated: Collection[Convolve],
+    ) -> None:
         self.nodes: list[Node] = [pixels]
         self._activations = activations
+        self._with_itself = with_itself
+        self._has_ntk = has_ntk
         self._differentiated = differentiated
 
     def chain(self, steps: Sequence[Step], start: Node) -> Node:
@@ -54,13 +97,25 @@ class _Graph:
             match step:
                 case Convolve():
                     node = self.convolution(node, step)
+                    if step.local:
+                        node = self.diagonal(node, 1.0)
                 case Average():
                     node = self.average(node, step.window)
+                case Multiply():
+                    node = self.product(node, step)
+                case Unroll():
+                    node = self.diagonal_mean(node, step.window)
                 case Activate():
-                    node = self.open_filter(node, shared=start)
-                    node.activation = self._activations[step]
-                case Add():
-                    node = self.sum_of_branches(node, list(step.branches.values()))
+                    node = self.activation(node, self._activations[step], shared=start)
+                case Normalise() if step.pooled_positions == 1:
+                    node = self.activation(node, normaliser(step), shared=start)
+                case Normalise():
+                    node = self.pooled_normalisation(node, step)
+                case Drop():
+                    if self._with_itself:
+                        node = self.diagonal(node, step.excess, shortcut=node)
+                case Add() | Join():
+                    node = self.sum_of_branches(node, step)
                 case _:
                     assert_never(step)
         return node
@@ -71,11 +126,31 @@ class _Graph:
             return node
         return self.copy(node)
 
-    def sum_of_branches(self, source: Node, branches: Sequence[Sequence[Step]]) -> Node:
+    def activation(self, source: Node, routine: FusedActivation, shared: Node) -> Node:
+        node = self.open_filter(source, shared)
+        node.activation = routine
+        return self.scaled(node, *routine.after)
+
+    def pooled_normalisation(self, source: Node, step: Normalise) -> Node:
+        """One node pools the variances and records them, and nothing reads its table. The next reads that record."""
+        axes = [Axis(n, size=n) if at in step.axes else Axis(n, size=1, outputs=n) for at, n in enumerate(step.spatial)]
+        window = Window(tuple(axes))
+        pooled = self.diagonal_mean(source, window)
+        vertical, horizontal = (
+            np.broadcast_to(np.arange(part.outputs).reshape(part.output_shape), [axis.length for axis in part.axes])
+            for part in planar(window)
+        )
+        node = self.copy(source)
+        node.activation = pooled.activation = normaliser(step)
+        node.borrowed = Borrowed(pooled, (vertical.ravel(), horizontal.ravel()))
+        return node
+
+    def sum_of_branches(self, source: Node, step: Add | Join) -> Node:
         """From the last to the first: each branch's last filter takes the sum so far as its shortcut."""
-        total = self.chain(branches[-1], source)
-        for branch in reversed(branches[:-1]):
-            node = self.open_filter(self.chain(branch, source), shared=source)
+        *others, (last, last_share) = zip(step.branches.values(), step.shares)
+        total = self.scaled(self.chain(last, source), last_share)
+        for branch, share in reversed(others):
+            node = self.open_filter(self.scaled(self.chain(branch, source), share), shared=source)
             if node.shortcut:
                 node = self.copy(node)
             node.shortcut = total
@@ -83,32 +158,53 @@ class _Graph:
         return total
 
     def convolution(self, source: Node, step: Convolve) -> Node:
-        if step.prior.independent:
-            is_flattened = math.prod(source.shape) < step.window.inputs  # then the input has summed the patch
-            *leading, last = _separated(Window(()) if is_flattened else step.window)
-            for window in leading:
-                source = self.add(Filter(source, _aligned(window)))
-            return self.add(Filter(source, _aligned(last), _weights(step, np.zeros((1, 1), int))))
+        if not step.prior.independent:
+            return self.with_tangent_share(self.correlated_convolution(source, step), source, step)
+        node = self.aligned_sum(source, step.window)
+        node.weights = _weights(step, np.zeros((1, 1), int))
+        node.tangent_terms = _tangent_terms(step)
+        return node
+
+    def aligned_sum(self, source: Node, window: Window) -> Filter:
+        is_flattened = math.prod(source.shape) < window.inputs  # then the input has summed the patch
+        *leading, last = separated(Window(()) if is_flattened else window)
+        for each in leading:
+            source = self.add(Filter(source, aligned_taps(each)))
+        return self.add(Filter(source, aligned_taps(last)))
+
+    def with_tangent_share(self, node: Node, source: Node, step: Convolve, copies: int = 1) -> Node:
+        """In the standard parameterisation, the share of correlated weights is a sum that `node` has not made."""
+        if step.tangent_share is None or not self._has_ntk:
+            return node
+        share = self.aligned_sum(source, step.window)
+        if copies > 1:  # side by side, as the readouts are
+            share = self.add(Filter(share, aligned_taps(Window((Axis(1, size=1, outputs=copies, stride=0),)))))
+        share.weights = Weights(np.zeros((1, 1)))
+        share.tangent_terms = _tangent_terms(step)
+        share.shortcut = node
+        return share
+
+    def correlated_convolution(self, source: Node, step: Convolve) -> Node:
         if step.window.covers_input:
             return self.copy(self.contraction(source, [step]), step)
-        vertical, horizontal = _planar(step.window)
+        vertical, horizontal = planar(step.window)
         if isinstance(step.prior, Stationary):  # taps that are equally far apart share their weights
             classes = [lag_indices(window.size) for window in (vertical, horizontal)]
             entries = np.arange(step.window.offsets).reshape(vertical.offsets, horizontal.offsets)
         else:
             classes = [np.arange(window.offsets**2) for window in (vertical, horizontal)]
-            entries = _by_axis(vertical.offsets, horizontal.offsets)
+            entries = entries_by_axis(vertical.offsets, horizontal.offsets)
         rows, columns = self._carrying_weight([step], entries)
-        taps = _paired(vertical, classes[0], rows), _paired(horizontal, classes[1], columns)
+        taps = paired_taps(vertical, classes[0], rows), paired_taps(horizontal, classes[1], columns)
         return self.add(Filter(source, taps, _weights(step, entries[np.ix_(rows, columns)]), mixes_offsets=True))
 
     def average(self, source: Node, window: Window) -> Node:
         share = 1 / window.offsets**2
         if window.covers_input:
-            rows, columns = (_one_pair_for_each_offset(part.size)[0] for part in _planar(window))
+            rows, columns = (one_pair_for_each_offset(part.size)[0] for part in planar(window))
             weights = Weights(np.full((1, len(rows), len(columns)), share))
             return self.add(Contraction(self.plane_sums(source, window), weights, (rows, columns)))
-        vertical, horizontal = (_paired(part, np.zeros(part.offsets**2, int), [0]) for part in _planar(window))
+        vertical, horizontal = (paired_taps(part, np.zeros(part.offsets**2, int), [0]) for part in planar(window))
         return self.add(Filter(source, (vertical, horizontal), Weights(np.full((1, 1), share)), mixes_offsets=True))
 
     def contraction(self, source: Node, steps: Sequence[Convolve]) -> Node:
@@ -118,11 +214,11 @@ class _Graph:
         if isinstance(steps[0].prior, Explicit):
             row_pairs = np.arange(height**2)
             column_pairs = np.arange(width**2)
-            entries = _by_axis(height, width)
+            entries = entries_by_axis(height, width)
         else:
             source = self.plane_sums(source, window)
-            row_pairs, row_lags = _one_pair_for_each_offset(window.size[:-1])
-            column_pairs, column_lags = _one_pair_for_each_offset(window.size[-1:])
+            row_pairs, row_lags = one_pair_for_each_offset(window.size[:-1])
+            column_pairs, column_lags = one_pair_for_each_offset(window.size[-1:])
             entries = row_lags[:, None] * width + column_lags
         rows, columns = self._carrying_weight(steps, entries)
         entries = entries[np.ix_(rows, columns)]
@@ -133,11 +229,37 @@ class _Graph:
     def plane_sums(self, source: Node, covering: Window) -> Filter:
         """All that stationary weights need: a filter as large as the map, to be read at one pair for each offset."""
         sliding = Window(tuple(Axis(length, size=length, outputs=length) for length in covering.size))
-        return self.add(Filter(source, _aligned(sliding)))
+        return self.add(Filter(source, aligned_taps(sliding)))
+
+    def diagonal_mean(self, source: Node, window: Window) -> Filter:
+        return self.add(Filter(source, aligned_taps(window), Weights(np.full((1, 1), 1 / window.offsets))))
+
+    def diagonal(self, source: Node, weight: float, shortcut: Node | None = None) -> Filter:
+        """The entries of each position with itself, and zeros between different ones."""
+        vertical, horizontal = (
+            dataclasses.replace(taps, mask=np.equal) for taps in aligned_taps(Window.unchanging(source.shape))
+        )
+        return self.add(Filter(source, (vertical, horizontal), Weights(np.full((1, 1), weight)), shortcut=shortcut))
+
+    def product(self, source: Node, step: Multiply) -> Node:
+        if not step.along_axes:
+            return self.scaled(source, step.factor**2)
+        vertical, row_gains = taps_by_gain(outer_product(step.along_axes[:-1]))
+        horizontal, column_gains = taps_by_gain(step.along_axes[-1])
+        weights = Weights(step.factor**2 * np.outer(row_gains, column_gains))
+        return self.add(Filter(source, (vertical, horizontal), weights))
+
+    def scaled(self, source: Node, weight: float, constant: float = 0.0) -> Node:
+        if weight == 1 and not constant:
+            return source
+        node = self.copy(source)
+        node.weights = Weights(np.full((1, 1), weight))
+        node.constant = constant
+        return node
 
     def copy(self, source: Node, step: Convolve | None = None) -> Filter:
         """With the step's bias, and its share of the NTK."""
-        return self.add(Filter(source, _aligned(Window.unchanging(source.shape)), Weights(np.ones((1, 1)), step)))
+        return self.add(Filter(source, aligned_taps(Window.unchanging(source.shape)), Weights(np.ones((1, 1)), step)))
 
     def add(self, node: NewNode) -> NewNode:
         self.nodes.append(node)
@@ -159,46 +281,6 @@ def _weights(step: Convolve, entries: np.ndarray) -> Weights:
     return Weights(step.prior.entries(FLOAT64)[entries], step, entries)
 
 
-def _planar(window: Window) -> tuple[Window, Window]:
-    """Its vertical and horizontal parts. A signal is an image of one row, and a vector of features one of one pixel."""
-    return Window(window.axes[:-1]), Window(window.axes[-1:])
-
-
-def _separated(window: Window) -> list[Window]:
-    """A small box over three or more axes as direct filters in turn: one for each leading axis, then the last two."""
-    if len(window.axes) < 3 or max(window.size) > TAPS or _planar(window)[0].offsets <= TAPS:
-        return [window]
-    done = Window.unchanging(window.output_shape).axes
-    waiting = Window.unchanging(tuple(axis.length for axis in window.axes)).axes
-    leading = [Window((*done[:at], axis, *waiting[at + 1 :])) for at, axis in enumerate(window.axes[:-2])]
-    return [*leading, Window((*done[:-2], *window.axes[-2:]))]
-
-
-def _aligned(window: Window) -> tuple[Taps, Taps]:
-    vertical, horizontal = _planar(window)
-    return Taps.aligned(vertical), Taps.aligned(horizontal)
-
-
-def _paired(window: Window, classes: np.ndarray, kept: Sequence[int] | np.ndarray) -> Taps:
-    """Every pair of patch offsets whose class is among the `kept`, which are numbered afresh."""
-    classes = classes.ravel()
-    order = np.argsort(classes, kind="stable")
-    order = order[np.isin(classes[order], kept)]
-    first, second = np.divmod(order, window.offsets)
-    return Taps(window, first, second, np.searchsorted(kept, classes[order]))
-
-
-def _one_pair_for_each_offset(shape: Shape) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs that are (0, d) or (d, 0) along each axis, and the index of each one's lags d."""
-    first = second = np.zeros(1, int)
-    for length in shape:
-        offsets = np.arange(1 - length, length)
-        first = np.add.outer(first * length, np.maximum(-offsets, 0)).ravel()
-        second = np.add.outer(second * length, np.maximum(offsets, 0)).ravel()
-    return first * math.prod(shape) + second, first + second
-
-
-def _by_axis(height: int, width: int) -> np.ndarray:
-    """The indices of a whole Sigma's entries, with rows (py, py') and columns (px, px')."""
-    indices = np.arange((height * width) ** 2).reshape(height, width, height, width)
-    return indices.transpose(0, 2, 1, 3).reshape(height**2, width**2)
+def _tangent_terms(step: Convolve) -> tuple[float, float]:
+    share = step.tangent_share
+    return (0.0, 0.0) if share is None else (share.fan_in / step.window.offsets, share.bias)

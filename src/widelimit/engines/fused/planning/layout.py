@@ -12,7 +12,7 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Contraction, Node, diagonal_pairs, is_activated
+from widelimit.engines.fused.planning.nodes import PADDING, VERTICAL, Contraction, Node, diagonal_pairs, has_variances
 from widelimit.engines.fused.schema import TWIN
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.runtime import require_memory
@@ -72,7 +72,7 @@ def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_varianc
         if len(needs[node]) > most:
             most = len(needs[node])
             _require_room(nodes, axis, most)
-        if records_variances and is_activated(node):
+        if records_variances and has_variances(node):
             needs[node] = _union(needs[node], diagonal_pairs(node.shape[axis]))
         for other, pairs in node.reads(axis, needs[node]):
             needs[other] = _union(needs[other], pairs[pairs != PADDING])

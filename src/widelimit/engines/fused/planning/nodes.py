@@ -4,8 +4,9 @@ and a column for each pair (x, x') of horizontal ones. Along an axis, the pair (
 The horizontal axis is the images' last. The vertical one is all the others together, so a volume needs nothing more.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import final
+from typing import NamedTuple, final
 
 import numpy as np
 
@@ -39,6 +40,8 @@ class Taps:
     first: np.ndarray
     second: np.ndarray
     classes: np.ndarray  # ascending
+    # From the two positions of some pairs, which taps each pair reads. By default it reads them all.
+    mask: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
 
     @classmethod
     def aligned(cls, window: Window) -> "Taps":
@@ -53,7 +56,17 @@ class Taps:
         left, right = np.divmod(pairs[:, None], self.window.outputs)
         first = self.window.patches[self.first, left]
         second = self.window.patches[self.second, right]
-        return np.where((first == length) | (second == length), PADDING, first * length + second)
+        is_read = (first < length) & (second < length)
+        if self.mask:
+            is_read &= self.mask(left, right)
+        return np.where(is_read, first * length + second, PADDING)
+
+
+class Borrowed(NamedTuple):
+    """The variances of another node, which a node reads in the place of its own."""
+
+    owner: "Filter"
+    positions: tuple[np.ndarray, np.ndarray]  # along each axis, the owner's position for each of the node's
 
 
 @final
@@ -83,6 +96,9 @@ class Filter:
     mixes_offsets: bool = False
     shortcut: "Node | None" = None
     activation: FusedActivation = NO_ACTIVATION
+    borrowed: Borrowed | None = None
+    constant: float = 0.0  # a bias that is no parameter
+    tangent_terms: tuple[float, float] = (0.0, 0.0)  # a weight of the sum and a bias, for the NTK alone
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -94,12 +110,12 @@ class Filter:
 
     @property
     def is_random(self) -> bool:
-        """Whether it has parameters, which add its output to the NTK."""
-        return self.weights.step is not None
+        """Whether it has parameters in the NTK parameterisation, which add its output to the NTK."""
+        return self.weights.step is not None and self.weights.step.tangent_share is None
 
     @property
     def bias(self) -> float:
-        return self.weights.step.bias_var if self.weights.step else 0.0
+        return self.weights.step.bias_var if self.weights.step else self.constant
 
     @property
     def has_one_weight(self) -> bool:
@@ -108,7 +124,8 @@ class Filter:
     @property
     def is_direct(self) -> bool:
         """Whether it has so few taps, of one weight, that the machine sums them without the buffer."""
-        return not self.mixes_offsets and all(len(taps.first) <= schema.TAPS for taps in self.taps)
+        has_few_taps = all(len(taps.first) <= schema.TAPS for taps in self.taps)
+        return has_few_taps and self.has_one_weight and not self.mixes_offsets
 
     def reads(self, axis: int, pairs: np.ndarray) -> Reads:
         found: Reads = [(self.source, self.taps[axis].read_by(pairs))]
@@ -145,6 +162,11 @@ Node = Pixels | Filter | Contraction
 
 def is_activated(node: Node) -> bool:
     return node.activation.code != schema.LINEAR
+
+
+def has_variances(node: Node) -> bool:
+    """Whether profiles have a place for them."""
+    return isinstance(node, Filter) and is_activated(node) and node.borrowed is None
 
 
 def diagonal_pairs(length: int) -> np.ndarray:

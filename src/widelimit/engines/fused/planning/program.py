@@ -10,7 +10,7 @@ import numpy as np
 from widelimit.engines.fused.planning.addresses import Arena, Profile
 from widelimit.engines.fused.planning.costs import NTK_FACTOR, REVERSE_FACTOR, node_cycles
 from widelimit.engines.fused.planning.layout import lay_out, split_into_runs
-from widelimit.engines.fused.planning.nodes import HORIZONTAL, VERTICAL, Node, diagonal_pairs, is_activated
+from widelimit.engines.fused.planning.nodes import HORIZONTAL, VERTICAL, Node, diagonal_pairs, has_variances
 from widelimit.engines.fused.planning.replay import plan_replay
 from widelimit.engines.fused.planning.schedule import make_schedule
 from widelimit.engines.fused.planning.writer import GradientSlots, ProgramWriter
@@ -49,7 +49,7 @@ def make_plan(
     """With `differentiated`, the steps whose weights and bias want gradients, the plan is for the reverse pass."""
     profile = Profile(nodes, task.shape)
     if purpose is Purpose.VARIANCES:
-        nodes = nodes[: max(index for index, node in enumerate(nodes) if is_activated(node)) + 1]
+        nodes = nodes[: max(index for index, node in enumerate(nodes) if has_variances(node)) + 1]
     last = nodes[-1]
     # Readouts stand side by side on the last node's diagonal.
     wants_every_pair = purpose is not Purpose.VARIANCES and not task.readouts

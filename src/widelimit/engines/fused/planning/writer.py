@@ -9,7 +9,16 @@ from widelimit.engines.fused import schema
 from widelimit.engines.fused.expanding.pieces import Expansion
 from widelimit.engines.fused.planning.addresses import Arena, Profile, rounded_up, term_count
 from widelimit.engines.fused.planning.layout import Layouts, Run
-from widelimit.engines.fused.planning.nodes import HORIZONTAL, PADDING, VERTICAL, Contraction, Filter, Node, Pixels
+from widelimit.engines.fused.planning.nodes import (
+    HORIZONTAL,
+    PADDING,
+    VERTICAL,
+    Contraction,
+    Filter,
+    Node,
+    Pixels,
+    has_variances,
+)
 from widelimit.engines.fused.planning.replay import Replay
 
 BLOCK_FACTORS = 1024  # vectors
@@ -188,12 +197,15 @@ class ProgramWriter:
         gain = node.activation.gain
         record["operation"] = schema.FILTER
         record["activation"] = node.activation.code
+        record["has_variances"] = has_variances(node)
         record["kink"] = node.activation.kink
         record["width"] = node.shape[HORIZONTAL]
         record["random"] = node.is_random
         record["direct"] = node.is_direct
         record["bias"] = node.bias * gain
         self._fill_weights(node, record)
+        own_terms = (record["weight"], record["bias"]) if node.is_random else np.multiply(node.tangent_terms, gain)
+        record["own_weight"], record["own_bias"] = own_terms
         if node.shortcut:
             record["has_shortcut"] = True
             record["shortcut_gain"] = gain

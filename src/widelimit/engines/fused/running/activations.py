@@ -35,6 +35,8 @@ def _unchanged(k: Vector, settings: Settings, left: Array, right: Array, here: P
 relu_alone = _from_summaries(moments.relu_alone)
 _erf = _from_summaries(moments.erf)
 _gelu = _from_summaries(moments.gelu)
+_sign = _from_summaries(moments.sign)
+_normalise = _from_summaries(moments.normalise)
 
 ROUTINES = {
     schema.LINEAR: Routines(_unchanged, _unchanged, _unchanged),
@@ -43,6 +45,8 @@ ROUTINES = {
     ),
     schema.ERF: Routines(_erf, _erf, _from_summaries(moments.erf_slopes)),
     schema.GELU: Routines(_gelu, _gelu, _from_summaries(moments.gelu_slopes)),
+    schema.SIGN: Routines(_sign, _sign, _from_summaries(moments.sign_slopes)),
+    schema.NORMALISE: Routines(_normalise, _normalise, _from_summaries(moments.normalise_slopes)),
     schema.HERMITE: Routines(hermite, hermite, hermite_slopes),
     schema.ANGULAR: Routines(angular, angular, angular_slopes),
     schema.MIXTURE: Routines(mixture, mixture, mixture_slopes),

@@ -19,14 +19,12 @@ from widelimit.engines.fused.running.lanes import (
     prefetch,
     routine,
     store,
-    zeros_like,
 )
 from widelimit.engines.fused.running.moments import summarise
 from widelimit.engines.fused.running.sums import direct_sums, sources_of, sum_row
 from widelimit.engines.fused.schema import (
     FIRST_TAP,
     LEFT,
-    LINEAR,
     RECTIFIER,
     RIGHT,
     SHORTCUT,
@@ -60,7 +58,8 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
         size = FIRST_TAP + TAPS
         weight = node.weight
         bias = node.bias
-        own_share = float(node.random)
+        own_weight = node.own_weight
+        own_bias = node.own_bias
         zero = load(arena, 0)
         for row in rows:
             clear_margin(arena, row, tangent)
@@ -80,8 +79,9 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
                 moment, slope = activate(k, settings, left, right, here, there)
                 store(arena, address, moment)
                 if with_ntk:
+                    own_share = fma(total, own_weight, own_bias)
                     total, tangent_window = direct_sums(tangent_window, columns, at, arena, tangent_sources)
-                    store(arena, tangent + address, fma(total, weight, k * own_share) * slope)
+                    store(arena, tangent + address, fma(total, weight, own_share) * slope)
                 prefetch(right, ahead)
                 ahead += lanes
                 at += TWIN * size
@@ -92,8 +92,9 @@ def _direct_filter(activate: Callable, with_ntk: bool) -> Callable:
 @inlined
 def before_activation(columns: Array, at: int, node: Any, row: Any, arena: Array, sums: int, tangent: int) -> tuple:
     """The kernel and the tangent kernel of two columns, from their sums. Without an NTK, the second means nothing."""
-    k = fma(load_twin(arena, sums), node.weight, node.bias)
-    ntk = fma(load_twin(arena, tangent + sums), node.weight, k if node.random else zeros_like(k))
+    total = load_twin(arena, sums)
+    k = fma(total, node.weight, node.bias)
+    ntk = fma(load_twin(arena, tangent + sums), node.weight, fma(total, node.own_weight, node.own_bias))
     if node.has_shortcut:
         shortcut = twin_places(columns, at + SHORTCUT, node.column_size, row.shortcut_address)
         k = fma(load_two(arena, shortcut, 0), node.shortcut_gain, k)
@@ -171,7 +172,7 @@ def _record_variances(program: Program, node: Any, row: Any, span: Any, arena: A
         for variance in halves(variances):
             if is_on_diagonal(item(columns, at + LEFT), item(columns, at + RIGHT), arena):
                 place = row.right + item(columns, at + RIGHT)
-                size, inverse = summarise(node.activation, variance)
+                size, inverse = summarise(node.activation, variance, node.kink)
                 store(profiles, place, size)
                 store(profiles, place + lanes, inverse)
                 if node.factor_count:
@@ -193,7 +194,7 @@ def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array,
         clear_margin(arena, row, tangent)
         for part in range(2 if tangent else 1):
             sum_row(program, node, row, span, arena, part * tangent)
-        has_variances = node.activation != LINEAR and is_on_diagonal(row.left, row.right, arena)
+        has_variances = node.has_variances and is_on_diagonal(row.left, row.right, arena)
         if left.ndim == 2 and program.records_variances and has_variances:
             _record_variances(program, node, row, span, arena, right)
         arguments = columns, node, settings, row, span, arena, left, right, program.sums, tangent

@@ -2,8 +2,8 @@
 
 Two numbers are kept for each variance v, once per image and not per pair: a `size` and an `inverse`. Every routine
 takes the covariance k, those numbers for both images (s1, i1, s2, i2), and the node's `kink`, which is 1 unless it is a
-rectifier's. It gives V = E phi(a) phi(b), and D = E phi'(a) phi'(b), which is also dV/dk. The routines for the reverse
-pass give `Slopes`. The compiler drops whatever a caller leaves unused.
+rectifier's or a normalisation's eps. It gives V = E phi(a) phi(b), and D = E phi'(a) phi'(b), which is also dV/dk. The
+routines for the reverse pass give `Slopes`. The compiler drops whatever a caller leaves unused.
 """
 
 import math
@@ -23,7 +23,7 @@ from widelimit.engines.fused.running.lanes import (
     zeros_like,
 )
 from widelimit.engines.fused.running.polynomials import fitted_series
-from widelimit.engines.fused.schema import ERF, GELU
+from widelimit.engines.fused.schema import ERF, GELU, NORMALISE
 from widelimit.model.gaussian import PARALLEL_ULPS
 
 # With u = 1 - cos t. The degrees bring each to the rounding error of float32 and of float64.
@@ -41,9 +41,11 @@ Slopes = tuple
 
 
 @inlined
-def summarise(activation: int, variance: Vector) -> tuple[Vector, Vector]:
-    """The size and the inverse: v / total and 1 / sqrt(total) for erf and GELU, else sqrt(v) and 1 / sqrt(v)."""
+def summarise(activation: int, variance: Vector, kink: float) -> tuple[Vector, Vector]:
+    """The size and the inverse: v / total and 1 / sqrt(total) for erf and GELU, else mostly sqrt(v) and 1 / sqrt(v)."""
     v = maximum(0.0, variance)
+    if activation == NORMALISE:
+        return v, if_greater(v + kink, tiny(v), 1.0 / sqrt(v + kink), 0.0)
     if activation in (ERF, GELU):
         total = v + (0.5 if activation == ERF else 1.0)
         return v / total, 1.0 / sqrt(total)
@@ -54,7 +56,7 @@ def summarise(activation: int, variance: Vector) -> tuple[Vector, Vector]:
 @inlined
 def to_variance(activation: int, adjoint: Vector, inverse: Vector) -> Vector:
     """The adjoint of a variance, from what `Slopes` have added up."""
-    return adjoint if activation in (ERF, GELU) else adjoint * inverse * 0.5
+    return adjoint if activation in (ERF, GELU, NORMALISE) else adjoint * inverse * 0.5
 
 
 @inlined
@@ -110,6 +112,34 @@ def rectifier_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, 
     by_k = if_greater(sine, 0.0, (i1 * i2) * (kink / math.pi) / sine, 0.0)
     turn = negative(by_k * k)
     return slope, by_scale * s2, by_scale * s1, by_k, turn * i1, turn * i2
+
+
+@inlined
+def sign(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    """V is exactly 0 where k is, as another sign would make much of a rounding error."""
+    moment = fma(_rectifier_angle(k, i1, i2, kink)[3], 2.0, -1.0)
+    return if_greater(fabs(k) * (i1 * i2), 0.0, moment, 0.0), zeros_like(k)
+
+
+@inlined
+def sign_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    """Here alone D is not dV/dk, but 0. The first slope is dV/dk."""
+    _, _, _, by_k, by_s1, by_s2 = rectifier_slopes(k, s1, i1, s2, i2, kink)
+    zero = zeros_like(k)
+    return by_k + by_k, by_s1 + by_s1, by_s2 + by_s2, zero, zero, zero
+
+
+@inlined
+def normalise(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> tuple:
+    return k * (i1 * i2), i1 * i2
+
+
+@inlined
+def normalise_slopes(k: Vector, s1: Vector, i1: Vector, s2: Vector, i2: Vector, kink: float) -> Slopes:
+    gain = i1 * i2
+    first = (i1 * i1) * -0.5
+    second = (i2 * i2) * -0.5
+    return gain, k * gain * first, k * gain * second, zeros_like(k), gain * first, gain * second
 
 
 @inlined

@@ -39,7 +39,18 @@ from widelimit.engines.fused.running.lanes import (
 from widelimit.engines.fused.running.moments import Slopes, to_variance
 from widelimit.engines.fused.running.spreading import spread_directly, spread_row
 from widelimit.engines.fused.running.sums import direct_sums, sources_of, sum_row
-from widelimit.engines.fused.schema import FIRST_TAP, LEFT, LINEAR, RECTIFIER, RIGHT, SHORTCUT, TAPS, TWIN, Program
+from widelimit.engines.fused.schema import (
+    FIRST_TAP,
+    LEFT,
+    LINEAR,
+    RECTIFIER,
+    RIGHT,
+    SHORTCUT,
+    SIGN,
+    TAPS,
+    TWIN,
+    Program,
+)
 
 
 class Adjoints(NamedTuple):
@@ -140,8 +151,8 @@ def _reverse_direct_rectifier(
         _add_gradients(node, of_bias, of_weight, adjoints.gradient)
 
 
-def _through_activation(slopes_at: Callable, with_ntk: bool) -> Callable:
-    """A routine that takes a row's adjoints back through one activation, in place."""
+def _through_activation(slopes_at: Callable, with_ntk: bool, is_flat: bool) -> Callable:
+    """A routine that takes a row's adjoints back through one activation, in place. A flat one has a D of 0."""
 
     @routine(slopes_at.__name__, with_ntk)
     def pull(
@@ -172,7 +183,7 @@ def _through_activation(slopes_at: Callable, with_ntk: bool) -> Callable:
             of_k = _through_slopes(slopes, of_moment, of_ntk * ntk, with_ntk, here, there, adjoints)
             store(adjoints.arena, first + j, of_k)
             if with_ntk:
-                store(adjoints.arena, tangent + first + j, of_ntk * slopes[0])
+                store(adjoints.arena, tangent + first + j, zeros_like(k) if is_flat else of_ntk * slopes[0])
             at += TWIN * size
 
     return pull
@@ -180,7 +191,10 @@ def _through_activation(slopes_at: Callable, with_ntk: bool) -> Callable:
 
 _pull_through_activation = chooser(
     {
-        code: (_through_activation(each.slopes, False), _through_activation(each.slopes, True))
+        code: (
+            _through_activation(each.slopes, False, code == SIGN),
+            _through_activation(each.slopes, True, code == SIGN),
+        )
         for code, each in ROUTINES.items()
         if code != LINEAR
     }
@@ -217,6 +231,7 @@ def _pull_to_sums(program: Program, node: Any, row: Any, span: Any, arena: Array
         if node.has_shortcut:
             shortcut = twin_places(program.columns, at + SHORTCUT, size, row.shortcut_address)
             add_to_two(adjoints.arena, shortcut, 0, of_k * node.shortcut_gain)
+        of_own_share = zero
         if tangent:
             of_ntk = load_twin(adjoints.arena, tangent + first + j)
             store(adjoints.arena, tangent + first + j, zero)
@@ -224,11 +239,13 @@ def _pull_to_sums(program: Program, node: Any, row: Any, span: Any, arena: Array
                 add_to_two(adjoints.arena, shortcut, tangent, of_ntk * node.shortcut_gain)
             if node.random:
                 of_k = of_k + of_ntk
+            else:
+                of_own_share = of_ntk * node.own_weight
             of_weight = fma(of_ntk, load_twin(arena, tangent + sums), of_weight)
             store(adjoints.arena, tangent + sums, of_ntk * weight)
         of_bias = of_bias + of_k
         of_weight = fma(of_k, load_twin(arena, sums), of_weight)
-        store(adjoints.arena, sums, of_k * weight)
+        store(adjoints.arena, sums, fma(of_k, weight, of_own_share))
         at += TWIN * size
     _add_gradients(node, of_bias, of_weight, adjoints.gradient)
 
@@ -254,7 +271,7 @@ def reverse_filter(
         if is_activated:
             arguments = columns, node, settings, row, span, arena, left, right, adjoints, program.sums, tangent
             _pull_through_activation(node.activation, program.has_ntk, program.has_general, arguments)
-            if left.ndim == 2 and is_on_diagonal(row.left, row.right, arena):
+            if left.ndim == 2 and node.has_variances and is_on_diagonal(row.left, row.right, arena):
                 _collect_variances(columns, node, row, span, right, adjoints)
         _pull_to_sums(program, node, row, span, arena, adjoints)
         clear_margin(adjoints.arena, row, tangent)
