@@ -21,7 +21,7 @@ docs: .venv/.dev
 test-lowest: .venv/.dev
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
-	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,dask,data]"
+	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,gpytorch,dask,data]"
 	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis pip pytest pytest-xdist
 	SCIPY_ARRAY_API=1 .lowest/bin/pytest -n 2
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import widelimit as wl
-from widelimit.cli.figures import COLOURS
+from widelimit.plotting import COLOURS
 
 
 def network(correlation=None, depth=2, size=3) -> wl.Network:

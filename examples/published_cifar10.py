@@ -12,7 +12,8 @@ from pathlib import Path
 import numpy as np
 
 import widelimit as wl
-from widelimit.cli.figures import save, sweep_figure
+from widelimit.cli.figures import sweep_figure
+from widelimit.plotting import save
 
 # Size: the paper's (independent, best, mean-pooled) accuracy, read off its last-layer figure.
 PUBLISHED = {

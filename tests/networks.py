@@ -223,6 +223,16 @@ def fixture(name):
     return json.loads((FIXTURES / name).read_text())
 
 
+def stax_program(program):
+    """From the plain data of fixtures/stax_programs.json."""
+    from widelimit.neural_tangents import stax
+
+    if not isinstance(program, dict):
+        return tuple(program) if isinstance(program, list) else program
+    keywords = {name: stax_program(value) for name, value in program["kwargs"].items()}
+    return getattr(stax, program["layer"])(*map(stax_program, program["args"]), **keywords)
+
+
 def relative_error(actual, expected):
     assert np.shape(actual) == np.shape(expected)
     return np.abs(np.asarray(actual) - expected).max() / (np.abs(expected).max() or 1)

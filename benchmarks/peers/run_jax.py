@@ -7,6 +7,7 @@ import time
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scripts import SCRIPTS
 
 DEPTHS = {"cnngp14": [14], "myrtle5": [2, 1, 1], "myrtle10": [3, 3, 3], "three": [3]}
 
@@ -18,6 +19,9 @@ def neural_tangents_kernel(workload, axes):
     network, *variations = workload.split("-")
     if network == "dense":
         kernel = stax.serial(*[stax.Dense(1, W_std=2**0.5), stax.Relu()] * 3, stax.Dense(1))[2]
+        return lambda x1, x2: kernel(x1, x2, "nngp")
+    if network in SCRIPTS:
+        kernel = SCRIPTS[network](stax)[2]
         return lambda x1, x2: kernel(x1, x2, "nngp")
     activation = stax.ElementwiseNumerical(jnp.tanh, deg=25) if "tanh" in variations else stax.Relu()
     layers = []

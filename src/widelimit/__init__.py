@@ -34,17 +34,27 @@ if TYPE_CHECKING:
     from widelimit.inference.classifier import GPClassifier
     from widelimit.inference.regressor import GPRegressor
     from widelimit.inference.sweeps import sweep
+    from widelimit.inference.training import GradientFlow
+    from widelimit.interop.gaussian_processes import gpytorch_kernel
+    from widelimit.interop.pytorch.sampling import sampled_kernel
+    from widelimit.interop.pytorch.translation import from_torch
+    from widelimit.interop.scikit_learn import SklearnKernel
 
 # These need SciPy, scikit-learn, Pillow or Zarr, and are imported on first use.
 _LAZY = {
     "GPClassifier": "inference.classifier",
     "GPRegressor": "inference.regressor",
+    "GradientFlow": "inference.training",
+    "SklearnKernel": "interop.scikit_learn",
     "ZCA": "data.whitening",
     "correlated_normal_": "finite.modules",
+    "from_torch": "interop.pytorch.translation",
+    "gpytorch_kernel": "interop.gaussian_processes",
     "load_images": "data.load",
     "open_gram": "gram.store",
     "required_width": "convergence.width",
     "sample": "finite.sampling",
+    "sampled_kernel": "interop.pytorch.sampling",
     "store_gram": "gram.resume",
     "sweep": "inference.sweeps",
     "torch_module": "finite.modules",
@@ -55,18 +65,19 @@ _LAZY = {
 __all__ = [
     "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Concat", "Conv", "ConvLocal", "ConvTranspose",
     "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier", "GPRegressor", "Gabor",
-    "Gaussian", "GlobalAvgPool", "GlobalSumPool", "Identity", "Independent", "InputError", "LayerNorm", "LeakyReLU",
-    "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale", "SiLU", "Sigmoid",
-    "Sign", "Sin", "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "correlated_normal_", "kernel",
-    "kernel_diagonal", "kernel_vjp", "load_images", "netsor", "open_gram", "preset", "readout_kernels",
-    "required_width", "sample", "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
+    "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity", "Independent", "InputError", "LayerNorm",
+    "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale",
+    "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular",
+    "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "load_images",
+    "netsor", "open_gram", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel", "store_gram",
+    "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.2.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name == "netsor":
-        return importlib.import_module("widelimit.netsor")
+    if name in ("netsor", "neural_tangents"):
+        return importlib.import_module(f"widelimit.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(f"widelimit.{_LAZY[name]}"), name)
     raise AttributeError(f"module 'widelimit' has no attribute {name!r}")

@@ -1,39 +1,22 @@
-"""The commands' figures. They use no pyplot state, and need no screen."""
+"""The commands' figures."""
 
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from widelimit.cli.display import printable
-from widelimit.disk import replacing
 from widelimit.inference.sweeps import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
+from widelimit.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, tidy
+from widelimit.plotting import save as save  # scripts written for the first release import it from here
 
-# Okabe and Ito's palette, which colour-blind readers can tell apart.
-COLOURS = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
-BLUE, ORANGE, GREEN, RED = COLOURS[:4]
-GREY = "#777777"
 READOUT_LABEL = "lengthscale of the readout's correlation"
-
-
-def save(figure: Figure, path: Path) -> None:
-    with matplotlib.rc_context({"pdf.fonttype": 42}), replacing(path) as file:
-        figure.savefig(file, format=path.suffix[1:].casefold(), dpi=170)
-
-
-def tidy(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
-    axes.set_title(printable(title), loc="left", fontsize=11, parse_math=False)
-    axes.set(xlabel=xlabel, ylabel=ylabel)
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(alpha=0.25, linewidth=0.6)
 
 
 def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
@@ -48,7 +31,7 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
             _readout_curve(axes, places, accuracies, errors, colour, f"N = {size:,}")
             best = places[accuracies.argmax()], accuracies.max()
             axes.plot(*best, "*", color=colour, markersize=11, markeredgecolor="white", markeredgewidth=0.5)
-        tidy(axes, name, READOUT_LABEL, "cross-validated accuracy")
+        tidy(axes, printable(name), READOUT_LABEL, "cross-validated accuracy")
         axes.legend(frameon=False, fontsize=9, reverse=True, loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
@@ -140,5 +123,5 @@ def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None
     axes.set(xscale="log", yscale="log", xlim=(widths[0] / 1.4, widths[-1] * 1.4))
     axes.set_xticks(widths, [f"{width:,.0f}" for width in widths])
     axes.xaxis.set_minor_locator(NullLocator())
-    tidy(axes, title, "width (channels)", "Wasserstein-2 distance")
+    tidy(axes, printable(title), "width (channels)", "Wasserstein-2 distance")
     axes.legend(frameon=False, fontsize=9, loc="upper left", bbox_to_anchor=(1, 1))

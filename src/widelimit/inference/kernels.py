@@ -10,10 +10,20 @@ from widelimit.errors import InputError
 from widelimit.gram.problem import compute_kernel, engine_for_images, engine_for_job
 from widelimit.gram.tiles import gram_diagonal
 from widelimit.model.shapes import shape_text
+from widelimit.model.steps import Steps
 from widelimit.model.underflow import check_underflow
 
 if TYPE_CHECKING:
     from widelimit.gram.store import StoredGram
+
+
+def check_one_output(steps: Steps) -> None:
+    last = steps[-1]
+    if last.positions > 1:
+        raise InputError(
+            f"{last.path}: the output keeps {shape_text(last.spatial)} positions, and prediction needs one; "
+            "end the network in Dense"
+        )
 
 
 class NetworkKernel:
@@ -23,12 +33,7 @@ class NetworkKernel:
         self.task = task
         self._threads = threads
         self._entry_shape = task.entry_shape if task.readouts else ()
-        last = self.task.steps[-1]
-        if last.positions > 1:
-            raise InputError(
-                f"{last.path}: the output keeps {shape_text(last.spatial)} positions, and prediction needs one; "
-                "end the network in Dense"
-            )
+        check_one_output(task.steps)
 
     def check(self, x: np.ndarray) -> None:
         check_underflow(self.task.steps, x, self.task.dtype)

@@ -1,0 +1,191 @@
+"""`widelimit.neural_tangents` beside neural-tangents: the values of seeded random programs, and speed on two cores."""
+
+import argparse
+import json
+import subprocess
+import tempfile
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+import widelimit as wl
+import widelimit.neural_tangents as nt
+
+from kernels import environment, run_peer
+from peers.scripts import SCRIPTS, build, outcomes
+from timing import best_times, keep_to_two_cores, report
+
+TOLERANCES = {"nngp": 1e-8, "cov1": 1e-8, "ntk": 1e-6, "shape": 0, "apply_fn": 1e-10, "prediction": 1e-6}
+
+
+def layer(name, *arguments, **keywords):
+    return {"layer": [name, arguments, keywords]}
+
+
+class RandomProgram:
+    """It keeps to what both libraries take: an activation follows weights, and a sum adds Gaussian terms."""
+
+    def __init__(self, seed):
+        self.rng = np.random.default_rng(seed)
+        self.axes = self.pick(1, 2, 2, 2, 3)
+        self.parameterization = self.pick("ntk", "ntk", "standard")
+
+    def pick(self, *options):
+        return options[self.rng.integers(len(options))]
+
+    def number(self, least, most):
+        return round(self.rng.uniform(least, most), 2)
+
+    def per_axis(self, *options):
+        return [self.pick(*options) for _ in range(self.axes)]
+
+    def prior(self):
+        bias = self.pick(None, 0.0, self.number(0.05, 0.5), self.number(0.05, 0.5))
+        return {"W_std": self.number(0.7, 1.3), "b_std": bias, "parameterization": self.parameterization}
+
+    def weights(self, width=4, keeps_shape=False):
+        name = self.pick("Conv", "Conv", "Conv", "ConvLocal", "ConvTranspose", "Dense")
+        if name == "Dense":
+            return layer(name, width, **self.prior())
+        strides = None if keeps_shape else self.pick(None, self.per_axis(1, 1, 2))
+        padding = self.pick("SAME", "CIRCULAR", *["VALID"] * (not keeps_shape))
+        return layer(name, width, self.per_axis(1, 2, 3), strides, padding, **self.prior())
+
+    def activation(self):
+        a, b, c = (self.number(-1.2, 1.2) for _ in range(3))
+        return self.pick(
+            *[layer("Relu")] * 4,
+            *map(layer, ["Abs", "Gelu", "Gabor", "Sigmoid_like", "Sign"]),
+            *(layer(name, a, b, c) for name in ("Erf", "Sin", "Cos")),
+            *(layer(name, abs(a)) for name in ("LeakyRelu", "Rbf", "ExpNormalized")),
+            *(layer(name, self.pick(1, 2, 3)) for name in ("Monomial", "RectifiedMonomial")),
+            layer("ABRelu", a, b),
+            layer("Exp", a, b / 3),
+            layer("Gaussian", a, -abs(b)),
+            layer("Polynomial", [a, b, c / 3]),
+        )
+
+    def normalisation(self):
+        axis = self.pick(-1, list(range(1, self.axes + 2)), [1, -1])
+        return self.pick([], [], [layer("LayerNorm", axis, self.pick(1e-12, 0.01))])
+
+    def pool(self):
+        window = self.per_axis(1, 2, 3), self.pick(None, self.per_axis(1, 2)), self.pick("VALID", "SAME", "CIRCULAR")
+        return self.pick(layer("SumPool", *window), layer("AvgPool", *window), layer("AvgPool", *window, True))
+
+    def merge(self, fan_in, *branches):
+        inner = (layer("serial", layer("Identity"), *each) for each in branches)
+        return [layer("FanOut", len(branches)), layer("parallel", *inner), layer(fan_in)]
+
+    def block(self):
+        kept = partial(self.weights, keeps_shape=True)
+        residual = self.merge("FanInSum", [], [self.activation(), kept()], *self.pick([], [[kept()]]))
+        gaussian = [self.weights(), *self.pick([], [], [self.pool()], residual), *self.normalisation()]
+        joined = self.merge("FanInConcat", self.pick([], [kept(2)]), [kept(7), self.activation()])
+        dropout = layer("Dropout", self.number(0.5, 1), self.pick("train", "train", "test"))
+        return [*gaussian, self.activation(), *self.pick([], [], [self.pool()], [dropout], joined)]
+
+    def job(self):
+        dense = layer("Dense", 2, **self.prior())
+        reduction = layer(self.pick("Flatten", "GlobalAvgPool", "GlobalSumPool"))
+        ending = self.pick([reduction, dense], [reduction, dense, self.activation(), dense], [reduction], [])
+        program = layer("serial", *(each for _ in range(self.pick(1, 2, 3)) for each in self.block()), *ending)
+        shape = (*self.per_axis(3, 4, *[5, 6] * (self.axes < 3)), self.pick(1, 2, 3))
+        x1, x2 = (self.rng.normal(size=(count, *shape)).tolist() for count in (3, 2))
+        predicts = self.rng.random() < 0.3
+        text = json.dumps(program)
+        return {
+            "program": program["layer"],
+            "x1": x1,
+            "x2": x2 if predicts else self.pick(x2, None),
+            "y": self.rng.normal(size=(3, 2)).tolist() if predicts else None,
+            "times": [[0.0, 0.5], [7.0, 400.0]],
+            "absolute": self.pick(False, True),
+            "has_finite_twin": '"train"' not in text and "ExpNormalized" not in text,
+        }
+
+
+def random_jobs(count):
+    """Without those whose windows do not fit, or whose images grow large."""
+    seed = 0
+    while count:
+        job = json.loads(json.dumps(RandomProgram(seed).job()))
+        seed += 1
+        try:
+            shape, _ = build(nt.stax, job["program"])[0](0, np.shape(job["x1"]))
+        except wl.InputError:
+            continue
+        if np.prod(shape[1:-1]) <= 150:
+            count -= 1
+            yield job
+
+
+def compare_values(python, count):
+    jobs = list(random_jobs(count))
+    worst = defaultdict(float)
+    compared = defaultdict(int)
+    misses = 0
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "jobs.json").write_text(json.dumps(jobs))
+        subprocess.run([python, Path(__file__).parent / "peers" / "run_programs.py", folder], check=True)
+        for path in sorted(folder.glob("*.npz"), key=lambda each: int(each.stem)):
+            job = jobs[int(path.stem)]
+            job |= {name: np.array(job[name]) for name in ("x1", "x2", "y", "times") if job[name] is not None}
+            params = json.loads(path.with_suffix(".json").read_text(), object_hook=lambda leaf: np.array(leaf["array"]))
+            ours = outcomes(nt, job, params if job["has_finite_twin"] else None)
+            for name, theirs in np.load(path).items():
+                kind = name.split()[0]
+                if not np.isfinite(theirs).all():
+                    print(f"program {path.stem}: the peer's {name} holds NaN or infinity")
+                    continue
+                has_its_shape = np.shape(ours[name]) == theirs.shape
+                error = np.abs(ours[name] - theirs).max() / (np.abs(theirs).max() or 1) if has_its_shape else np.inf
+                compared[kind] += 1
+                worst[kind] = max(worst[kind], error)
+                if error > TOLERANCES[kind]:
+                    misses += 1
+                    print(f"program {path.stem}: {name} differs by {error:.1e}: {job['program']}")
+    for kind, error in worst.items():
+        report(f"{kind}: the largest relative difference in {compared[kind]} arrays", error, at_most=TOLERANCES[kind])
+    report("arrays beyond their tolerance", misses, at_most=0)
+
+
+def compare_speed(python, x):
+    nhwc = np.ascontiguousarray(np.moveaxis(x, 1, -1))
+    for name, count in [("normalised", 32), ("transposed", 32), ("flat", 256), ("flat", 16)]:
+        kernel_fn = SCRIPTS[name](nt.stax)[2]
+        net = nt.to_network(kernel_fn, nhwc.shape).net
+        jobs = {
+            "kernel_fn": partial(kernel_fn, nhwc[:count], nhwc[-count:], "nngp"),
+            "kernel": partial(wl.kernel, net, x[:count], x[-count:]),
+        }
+        times = best_times(jobs, rounds=5 if name != "flat" else 25)
+        report(f"{name}, {count} x {count}: kernel_fn / kernel", times["kernel_fn"] / times["kernel"], at_most=1.1)
+        if name != "flat":
+            peer = run_peer("neural-tangents", python, x, name, "float64")
+            assert abs(peer["value"] / kernel_fn(nhwc[:1], nhwc[-1:], "nngp").item() - 1) < 1e-8
+            ours = times["kernel_fn"] / count**2
+            claim = f"{name}: speed-up, from {peer['seconds'] * 1e3:.3g} ms for an entry to {ours * 1e3:.3g}"
+            report(claim, peer["seconds"] / ours, at_least=20)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cifar10", type=Path, nargs="?", help="at least 512 of its images; without them, no timing")
+    parser.add_argument("--programs", type=int, default=200, help="how many random ones to compare")
+    parser.add_argument("--environments", type=Path, default=Path(".peers"), help="where the peer is installed")
+    arguments = parser.parse_args()
+    keep_to_two_cores()
+    python = environment("neural-tangents", arguments.environments)
+    print("| measure | measured | target | |\n|---|---|---|---|")
+    if arguments.programs:
+        compare_values(python, arguments.programs)
+    if arguments.cifar10:
+        compare_speed(python, wl.load_images(arguments.cifar10, limit=512).images.astype(float))
+
+
+if __name__ == "__main__":
+    main()

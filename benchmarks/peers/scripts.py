@@ -1,0 +1,56 @@
+"""Networks that are written once, and built with either library's `stax`."""
+
+import numpy as np
+
+
+def normalised(stax):
+    """myrtle5 with a LayerNorm before each ReLU, and dropout after it."""
+    block = [stax.Conv(64, (3, 3), padding="SAME", W_std=2**0.5), stax.LayerNorm(), stax.Relu(), stax.Dropout(0.9)]
+    pool = stax.AvgPool((2, 2), (2, 2))
+    return stax.serial(*block, *block, pool, *block, pool, *block, stax.GlobalAvgPool(), stax.Dense(10))
+
+
+def transposed(stax):
+    """Down to half the resolution, and up again."""
+    options = {"padding": "SAME", "W_std": 2**0.5, "b_std": 0.1}
+    return stax.serial(
+        *(stax.Conv(64, (3, 3), **options), stax.Relu()),
+        *(stax.Conv(64, (3, 3), (2, 2), **options), stax.Relu()),
+        *(stax.ConvTranspose(64, (3, 3), (2, 2), **options), stax.Relu()),
+        *(stax.GlobalAvgPool(), stax.Dense(10)),
+    )
+
+
+def flat(stax):
+    """Three convolutions whose kernel is so cheap that any overhead shows."""
+    return stax.serial(*[stax.Conv(64, (3, 3), padding="SAME"), stax.Relu()] * 3, stax.Flatten(), stax.Dense(10))
+
+
+SCRIPTS = {"normalised": normalised, "transposed": transposed, "flat": flat}
+
+
+def build(stax, program):
+    """From plain data: [name, arguments, keywords], where arguments that are programs come in a dictionary."""
+    name, arguments, keywords = program
+    arguments = [build(stax, each["layer"]) if isinstance(each, dict) else each for each in arguments]
+    return getattr(stax, name)(*(tuple(each) if isinstance(each, list) else each for each in arguments), **keywords)
+
+
+def outcomes(nt, job, params):
+    """All that is compared of one program, by name. `params` are those of the finite network, or None."""
+    _, apply_fn, kernel_fn = build(nt.stax, job["program"])
+    x1, x2, y = job["x1"], job["x2"], job["y"]
+    kernel = kernel_fn(x1, x2)
+    found = {"nngp": kernel.nngp, "ntk": kernel.ntk, "cov1": kernel.cov1, "shape": kernel.shape1}
+    if params is not None:
+        found["apply_fn"] = apply_fn(params, x1, rng=np.zeros(2, np.uint32))
+    if y is not None and kernel.nngp.ndim == 2:
+        options = {"diag_reg": 0.01, "diag_reg_absolute_scale": job["absolute"]}
+        predict_fn = nt.predict.gradient_descent_mse_ensemble(kernel_fn, x1, y, learning_rate=0.7, **options)
+        train, across, test = kernel_fn(x1), kernel_fn(x2, x1), kernel_fn(x2)
+        results = [predict_fn(t, x, None, True) for t in (None, job["times"]) for x in (None, x2)]
+        results.append(nt.predict.gp_inference(train, y, **options)(("nngp", "ntk", "ntkgp"), across, test))
+        parts = [part for result in results for gaussian in result for part in gaussian]
+        parts += nt.predict.gradient_descent_mse(train.ntk, y, 0.7, **options)(job["times"], y[::-1], 0.5, across.ntk)
+        found |= {f"prediction {index}": part for index, part in enumerate(parts)}
+    return found

@@ -1,0 +1,1 @@
+"""Other libraries' networks as ours, and our kernels as theirs."""

@@ -1,0 +1,47 @@
+"""The kernel for GPyTorch, which is imported only when one is asked for."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from widelimit.engines.task import one_kind
+from widelimit.errors import InputError
+from widelimit.model.network import Network, checked_network
+from widelimit.model.parameters import parameter_path, parameter_values
+from widelimit.runtime import optional_package
+
+
+def gpytorch_kernel(
+    net: Network,
+    input_shape: Sequence[int] | None = None,
+    *,
+    kind: str = "nngp",
+    learn: Iterable[str] | str | None = None,
+) -> Any:
+    """A GPyTorch `Kernel` whose parameters are the logarithms of the network's variances and lengthscales.
+
+    Args:
+        net: A network whose output has no positions, as after `Dense`. Its fields are the starting values.
+        input_shape: `(channels, *spatial)`, to read flat rows as images. By default they are rows of features.
+        kind: "nngp" or "ntk".
+        learn: Fields such as `["layers[2].lengthscale"]`. By default, every variance and lengthscale that is not 0.
+
+    Returns:
+        A `gpytorch.kernels.Kernel`. Its `.net` is the network with the present values, and `.values` has them by path.
+
+    >>> import torch
+    >>> import widelimit as wl
+    >>> covariance = wl.gpytorch_kernel(wl.Network(wl.Dense(weight_var=2.0)))
+    >>> covariance(torch.tensor([[3.0]])).to_dense().item()
+    18.0
+    """
+    optional_package("gpytorch", "gpytorch", "gpytorch_kernel")
+    from widelimit.interop.gpytorch_module import NetworkKernel
+
+    fields = parameter_values(checked_network(net))
+    learnable = {path: value for path, value in fields.items() if isinstance(value, float) and value > 0}
+    if learn is not None:
+        paths = [parameter_path(net, key) for key in ([learn] if isinstance(learn, str) else learn)]
+        if unfit := [path for path in paths if path not in learnable]:
+            raise InputError(f"learn: {unfit[0]} is learnt by its logarithm, so it must start as a number above 0")
+        learnable = {path: learnable[path] for path in paths}
+    return NetworkKernel(net, input_shape, one_kind(kind), learnable)

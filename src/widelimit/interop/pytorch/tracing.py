@@ -1,0 +1,217 @@
+"""Traces a module down to functions, and runs those on two random images while each tensor's `Value` follows it."""
+
+import inspect
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+
+from widelimit.errors import InputError, shown
+from widelimit.interop.pytorch import activations
+from widelimit.interop.pytorch.operations import SYNONYMS, Operations, Traced, number
+from widelimit.interop.pytorch.weights import Weights
+from widelimit.interop.values import Value
+from widelimit.runtime import require_memory
+
+IMAGES = 2
+REMEDY = "For a module with no exact limit here, sampled_kernel estimates both kernels"
+ADVICE = {"softmax": "let the module return its logits", "maxpool": "average pooling has one"}
+QUESTIONS = ("size", "dim", "numel", "shape", "ndim", "dtype", "device")  # that do not read a tensor's values
+BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
+# PyTorch's own modules that are traced into, by their names without the number of axes. Any other is refused whole.
+OPENED = (
+    *("Linear", "Conv", "ConvTranspose", "AvgPool", "AdaptiveAvgPool", "ZeroPad", "ConstantPad", "CircularPad"),
+    *("LayerNorm", "GroupNorm", "Dropout", "Flatten", "Identity", "Sequential"),
+    *("ReLU", "LeakyReLU", "GELU", "SiLU", "ELU", "SELU", "CELU", "Softplus", "Sigmoid", "Tanh", "Mish", "ReLU6"),
+    *("Hardtanh", "Hardswish", "Hardsigmoid", "Hardshrink", "Softshrink", "Softsign", "Tanhshrink", "LogSigmoid"),
+    "Threshold",
+)
+
+
+def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value:
+    """The `Value` of the module's output."""
+    tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
+    model = next(each for each in tensors if each.is_floating_point())
+    require_memory(32 * IMAGES * math.prod(shape), "tracing on this input_shape", "use smaller images")
+    holder = _Holder(module)
+    with torch.random.fork_rng(), torch.enable_grad():
+        follower = _Follower(holder, _graph(holder), weights)
+        x = torch.randn(IMAGES, *shape).to(model)
+        traced = _seeded(follower.follow, x)
+        # A trace turns `a += b` into `a = a + b`, which differs if something else holds the old a.
+        if not torch.allclose(traced, _seeded(module, x), rtol=1e-3, atol=1e-6, equal_nan=True):
+            raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
+    return follower.result(traced)
+
+
+def _seeded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    torch.manual_seed(0)
+    return function(x.clone())
+
+
+class _ShapeError(Exception):
+    """The module itself fails, so no estimate would help."""
+
+
+class _Tracer(fx.Tracer):
+    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
+        kind = type(module).__name__.removesuffix("1d").removesuffix("2d").removesuffix("3d")
+        return isinstance(module, BATCH_NORMS) or (super().is_leaf_module(module, name) and kind not in OPENED)
+
+
+def _graph(holder: nn.Module) -> fx.Graph:
+    tracer = _Tracer()
+    try:
+        return tracer.trace(holder)
+    except (ValueError, TypeError, RuntimeError, AttributeError, NameError, NotImplementedError) as error:
+        place = _place(getattr(tracer, "module_stack", {}))
+        cause = "its control flow depends on a tensor" if "control flow" in str(error) else "it cannot be traced"
+        raise InputError(f"{place}: {cause}, so it is no fixed network (torch.fx: {error}). {REMEDY}") from None
+
+
+class _Holder(nn.Module):
+    """So that the module is called as a user calls it, with its defaults and its hooks, and gains no attributes."""
+
+    def __init__(self, module: nn.Module) -> None:
+        super().__init__()
+        self.module = module
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.module(x)
+
+
+def _place(stack: dict[str, tuple[str, Any]]) -> str:
+    path, kind = list(stack.values())[-1] if stack else ("module", nn.Module)
+    return f"{path} ({kind.__name__})"
+
+
+class _Follower(fx.Interpreter):
+    def __init__(self, holder: nn.Module, graph: fx.Graph, weights: Weights) -> None:
+        super().__init__(holder, graph=graph, garbage_collect_values=False)
+        self.extra_traceback = False
+        self._weights = weights
+        self._traced: dict[int, tuple[Tensor, Traced | None]] = {}  # by identity; None once an alias has changed it
+
+    def follow(self, x: Tensor) -> Tensor:
+        self._traced[id(x)] = x, Traced.plain(Value(x.shape[1], tuple(x.shape[2:])))
+        output = self.run(x)
+        if id(output) not in self._traced:
+            raise InputError(f"module: expected one tensor that depends on the input, got {shown(output)}")
+        return output
+
+    def result(self, output: Tensor) -> Value:
+        try:
+            traced = self._as_traced(output)
+            return traced.unpadded if traced.layout == "n" else Traced(traced.unpadded, traced.layout).channels_first
+        except InputError as error:
+            raise InputError(f"module, its output: {error}. {REMEDY}") from None
+
+    def run_node(self, node: fx.Node) -> Any:
+        if not node.op.startswith("call_"):
+            return super().run_node(node)
+        name = node.target if isinstance(node.target, str) else node.target.__name__
+        name = node.args[1] if name == "getattr" else name.strip("_")
+        place = _place(node.meta.get("nn_module_stack", {}))
+        if node.op != "call_module" and not place.partition(" (")[2].startswith(OPENED):
+            place += f", {name}"
+        try:
+            return self._call(node, name, place)
+        except _ShapeError as error:
+            raise InputError(f"{place}: it fails on images of this input_shape ({error})") from None
+        except InputError as error:
+            message = str(error) if str(error).startswith(place) else f"{place}: {error}"
+            raise InputError(f"{message}. {REMEDY}") from None
+
+    def _call(self, node: fx.Node, name: str, place: str) -> Any:
+        arguments, keywords = self.fetch_args_kwargs_from_env(node)
+        inputs = [self.env[each] for each in node.all_input_nodes if id(self.env[each]) in self._traced]
+        if not inputs or name in QUESTIONS:
+            result = self._run(node)
+            self._follow_parameter(name, arguments, result)
+            return result
+
+        traced, traced_keywords = fx.node.map_aggregate((arguments, keywords), self._as_traced)
+        name = SYNONYMS.get(name, name)
+        if node.op == "call_module":
+            layer = self.fetch_attr(node.target)
+            if type(layer) not in BATCH_NORMS:
+                raise _no_limit(type(layer).__name__, "layer")
+            # Before it runs, which in training mode would change its statistics.
+            found = Operations(place, (), self._weights).batch_norm(traced[0], layer)
+            result = self._run(node)
+        elif name in activations.BUILT_IN or name in activations.OTHERS:
+            result = self._run(node)
+            found = self._activated(node, name, Operations(place, (), self._weights), traced, traced_keywords)
+        elif not name.startswith("_") and hasattr(Operations, name) and name != "by_channel":
+            result = self._run(node)
+            rule = getattr(Operations(place, tuple(result.shape), self._weights), name)
+            found = _apply(rule, traced, traced_keywords)
+        else:
+            raise _no_limit(name, "operation")
+        if not result.is_floating_point() or found.lengths(IMAGES) != tuple(result.shape):
+            raise InputError(
+                f"its result, {result.dtype} of {tuple(result.shape[1:])}, is not that of widelimit's layer"
+            )
+        if any(result is each for each in inputs) and found != self._as_traced(result):
+            self._forget_aliases(result)
+        self._traced[id(result)] = result, found
+        return result
+
+    def _run(self, node: fx.Node) -> Any:
+        try:
+            return super().run_node(node)
+        except (RuntimeError, ValueError, IndexError, TypeError) as error:
+            raise _ShapeError(error) from None
+
+    def _activated(self, node: fx.Node, name: str, rules: Operations, arguments: tuple, keywords: dict) -> Traced:
+        keywords = dict(keywords)
+        x, *options = arguments or [keywords.pop("input")]
+        if not isinstance(x, Traced) or any(
+            isinstance(each, Traced | Tensor) for each in (*options, *keywords.values())
+        ):
+            raise InputError("its options must be plain numbers")
+        layers = _apply(activations.BUILT_IN[name], options, keywords) if name in activations.BUILT_IN else None
+
+        def function(values: Tensor) -> Tensor:
+            return getattr(self, node.op)(node.target, (values, *options), keywords)
+
+        return rules.by_channel(x, *(layers or [activations.wrapped(name, function)]))
+
+    def _follow_parameter(self, name: str, arguments: tuple, result: Any) -> None:
+        """A constant multiple or the transpose of a parameter is still a weight."""
+        if name in ("t", "T") and (origin := self._weights.find(arguments[0])):
+            self._weights.remember(result, origin)
+        elif name in ("mul", "div", "truediv") and len(arguments) == 2:
+            for tensor, other in [arguments, arguments[::-1]] if name == "mul" else [arguments]:
+                if (origin := self._weights.find(tensor)) and (factor := number(other)) is not None:
+                    factor = factor if name == "mul" else 1 / factor
+                    self._weights.remember(result, origin._replace(factor=origin.factor * factor))
+
+    def _as_traced(self, argument: Any) -> Any:
+        if id(argument) not in self._traced:
+            return argument
+        traced = self._traced[id(argument)][1]
+        if traced is None:
+            raise InputError("it reads a tensor that was changed in place through a view")
+        return traced
+
+    def _forget_aliases(self, changed: Tensor) -> None:
+        for key, (tensor, _) in self._traced.items():
+            if tensor.untyped_storage().data_ptr() == changed.untyped_storage().data_ptr():
+                self._traced[key] = tensor, None
+
+
+def _no_limit(name: str, kind: str) -> InputError:
+    advice = next((f"; {text}" for part, text in ADVICE.items() if part in name.casefold().replace("_", "")), "")
+    return InputError(f"widelimit has no exact limit for this {kind}{advice}")
+
+
+def _apply(rule: Callable, arguments: Any, keywords: dict) -> Any:
+    try:
+        inspect.signature(rule).bind(*arguments, **keywords)
+    except TypeError as error:
+        raise InputError(f"it has an argument that is not translated ({error})") from None
+    return rule(*arguments, **keywords)

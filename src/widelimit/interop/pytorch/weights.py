@@ -1,0 +1,85 @@
+"""A module's parameters as the priors of random layers."""
+
+import itertools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from widelimit.errors import InputError, warn
+from widelimit.interop.pytorch.initialisers import Variance, filter_covariance, find_variance, weight_schemes
+
+ROUGH = 0.1  # the relative standard error of a measured variance, from which it gets a warning
+
+
+class Scaled(NamedTuple):
+    """A parameter or a buffer, times a constant."""
+
+    name: str
+    tensor: Tensor
+    factor: float = 1.0
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.tensor.detach().cpu().double().numpy()
+
+
+class Weights:
+    def __init__(self, module: nn.Module, how: str, is_standard: bool) -> None:
+        self._how = how
+        self._is_standard = is_standard
+        self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
+        self.variances: dict[str, Variance] = {}
+        for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+            self.remember(tensor, Scaled(name, tensor))
+
+    def remember(self, tensor: Tensor, origin: Scaled) -> None:
+        self._known[id(tensor)] = tensor, origin
+
+    def find(self, tensor: Any) -> Scaled | None:
+        return self._known[id(tensor)][1] if id(tensor) in self._known else None
+
+    def prior(self, weight: Tensor, bias: Tensor | None, inputs: int, offsets: int) -> tuple[dict[str, Any], float]:
+        """A layer's options, and a factor to follow it. `inputs` counts its channels, and `offsets` its patch."""
+        patch = math.prod(weight.shape[2:])
+        fan_in = weight.shape[1] * patch  # as PyTorch counts it, which for a transposed convolution is by outputs
+        of_weight = self._take(weight, fan_in, weight_schemes(fan_in, len(weight) * patch))
+        of_bias = None if bias is None else self._take(bias, fan_in, {"standard normal": 1.0})
+        # A layer's bias has no factor of its own, so that one moves out of the layer.
+        outer = (of_bias.factor if of_bias else 0.0) or 1.0
+        gain = (of_weight.factor / outer) ** 2
+        variance = self.variances[of_weight.name]
+
+        prior: dict[str, Any] = {"weight_var": gain * variance.value * inputs * offsets}
+        if variance.source != "default":
+            covariance = filter_covariance(of_weight.values.reshape(-1, offsets))
+            if covariance is not None:
+                prior = {"covariance": gain * inputs * covariance}
+                error = math.sqrt(2 * offsets / weight.numel())
+                self.variances[of_weight.name] = Variance(float(covariance.diagonal().mean()), "measured", error)
+        if of_bias and of_bias.factor:
+            prior["bias_var"] = self.variances[of_bias.name].value
+        if self._is_standard:
+            prior["fan_in"] = gain * inputs * offsets if of_weight.tensor.requires_grad else 0
+            trains_bias = bool(of_bias and of_bias.factor and of_bias.tensor.requires_grad)
+            if trains_bias != bool(prior.get("bias_var")):
+                prior["trains_bias"] = trains_bias
+        return prior, outer
+
+    def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> Scaled:
+        found = self.find(tensor)
+        if found is None:
+            raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")
+        if found.name in self.variances:
+            raise InputError(f"{found.name} is used twice; for tied weights, write a NETSOR program")
+        self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
+        return found
+
+    def warn_of_rough_measures(self) -> None:
+        if rough := {name: each for name, each in self.variances.items() if each.relative_error > ROUGH}:
+            name = max(rough, key=lambda each: rough[each].relative_error)
+            warn(
+                f"{name}: its variance is measured from few values, with a standard error of "
+                f"{rough[name].relative_error:.0%}; see .variances, and if you know better, edit .net.to_dict()"
+            )

@@ -1,0 +1,285 @@
+"""Each translated module's kernels against its own draws."""
+
+import copy
+import math
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+import widelimit as wl
+
+from networks import relative_error
+
+
+class Custom(nn.Module):
+    def __init__(self, forward, **layers):
+        super().__init__()
+        self.function = forward
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+
+    def forward(self, x):
+        return self.function(self, x)
+
+
+def lenet():
+    return nn.Sequential(
+        *(nn.Conv2d(1, 48, 5, padding=2), nn.Tanh(), nn.AvgPool2d(2)),
+        *(nn.Conv2d(48, 64, 3), nn.Tanh(), nn.AvgPool2d(2)),
+        *(nn.Flatten(), nn.Linear(64 * 4, 120), nn.Tanh(), nn.Linear(120, 84), nn.Sigmoid(), nn.Linear(84, 10)),
+    )
+
+
+def vgg():
+    module = nn.Sequential(
+        *(nn.Conv2d(3, 64, 3, padding=1), nn.ReLU(inplace=True), nn.Conv2d(64, 64, 3, padding=1), nn.ReLU(True)),
+        *(nn.AvgPool2d(2), nn.Conv2d(64, 96, 3, padding="same"), nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten()),
+        *(nn.Linear(96, 128), nn.ReLU(), nn.Dropout(0.3), nn.Linear(128, 10)),
+    )
+    for layer in module:
+        if isinstance(layer, nn.Conv2d):
+            nn.init.kaiming_normal_(layer.weight)
+            nn.init.zeros_(layer.bias)
+    return module
+
+
+def residual():
+    def forward(m, x):
+        x = m.stem(x)
+        x = x + 0.5 * m.b(F.relu(m.a(F.relu(x))))
+        out = m.down(torch.relu(x))
+        out += m.skip(x)
+        return m.head(F.gelu(out).mean((2, 3)))
+
+    convs = {name: nn.Conv2d(64, 64, 3, padding=1) for name in "ab"}
+    strided = {"down": nn.Conv2d(64, 96, 3, 2, 1), "skip": nn.Conv2d(64, 96, 1, 2, bias=False)}
+    return Custom(forward, stem=nn.Conv2d(2, 64, 3, padding=1), head=nn.Linear(96, 10), **convs, **strided)
+
+
+def signal():
+    return nn.Sequential(
+        *(nn.Conv1d(2, 96, 4, padding="same", padding_mode="circular"), nn.LayerNorm([96, 9]), nn.SiLU()),
+        *(nn.AvgPool1d(3, 2, 1, count_include_pad=False), nn.ConvTranspose1d(96, 128, 3, 2, 1, output_padding=1)),
+        *(nn.LeakyReLU(0.2), nn.Conv1d(128, 96, 2, dilation=2), nn.ELU(), nn.Flatten(), nn.Linear(96 * 8, 10)),
+    )
+
+
+def two_branches():
+    def forward(m, x):
+        both = F.relu(torch.cat([m.small(x), m.large(x)], dim=1))
+        left = F.avg_pool2d(m.left(both), 2).tanh()
+        right = F.adaptive_avg_pool2d(both, 1)
+        return m.head(F.dropout(torch.cat([left.view(x.size(0), -1), right.flatten(1)], 1), 0.2, m.training))
+
+    convs = {"small": nn.Conv2d(2, 32, 1), "large": nn.Conv2d(2, 96, 3, padding=1), "left": nn.Conv2d(128, 48, 1)}
+    return Custom(forward, head=nn.Linear(48 * 4 + 128, 10), **convs)
+
+
+def channels_last():
+    def forward(m, x):
+        x = m.norm(m.conv(F.pad(x, (1, 1, 0, 0))).permute(0, 2, 3, 1))
+        x = m.mix(x * x.sigmoid()).permute(0, 3, 1, 2)
+        return m.head(F.relu(m.frozen(x)).flatten(2).sum(-1) / 3)
+
+    layers = {"conv": nn.Conv2d(2, 128, 3), "norm": nn.LayerNorm(128), "mix": nn.Linear(128, 128)}
+    return Custom(forward, frozen=nn.BatchNorm2d(128).eval(), head=nn.Linear(128, 10), **layers)
+
+
+def scaled_by_hand():
+    def forward(m, x):
+        x = F.linear(x, m.first.weight / math.sqrt(5), 0.5 * m.first.bias)
+        return F.dropout(x, 0.3).relu() @ m.second * (2 / 16)
+
+    first = nn.Linear(5, 256)
+    nn.init.normal_(first.weight)
+    nn.init.normal_(first.bias).requires_grad_(False)
+    return Custom(forward, first=first, second=nn.Parameter(torch.randn(256, 10)))
+
+
+def correlated():
+    conv = nn.Conv1d(40, 400, 3, bias=False)
+    wl.correlated_normal_(conv.weight, weight_var=2.0, correlation=wl.Exponential(2.0))
+    return nn.Sequential(conv, nn.ReLU(), nn.Conv1d(400, 10, 1))
+
+
+MODULES = {
+    lenet: (1, 12, 12),
+    vgg: (3, 4, 4),
+    residual: (2, 4, 4),
+    signal: (2, 9),
+    two_branches: (2, 4, 4),
+    channels_last: (2, 4, 3),
+    scaled_by_hand: (5,),
+}
+
+
+def translated(make, shape, **options):
+    torch.manual_seed(0)
+    return wl.from_torch(make(), shape, **options)
+
+
+@pytest.mark.parametrize("make", MODULES)
+@pytest.mark.parametrize(("kind", "draws"), [("nngp", 300), ("ntk", 24)])
+@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+def test_the_kernel_is_that_of_the_modules_own_draws(make, kind, draws):
+    x = np.random.default_rng(0).normal(size=(2, *MODULES[make])) * 2 + 0.5
+    exact = wl.kernel(translated(make, MODULES[make]).net, x, kind=kind)
+    sampled = wl.sampled_kernel(make, x, kind=kind, draws=draws, seed=0)
+    # In the NTK, the normalisations' own gains and shifts have a share of the order of 1 / width.
+    allowance = 0.03 * exact.max() if kind == "ntk" and make in (signal, channels_last) else 0
+    assert (np.abs(sampled.mean - exact) < 4 * sampled.standard_error + allowance).all()
+    assert sampled.standard_error.max() < (0.1 if kind == "ntk" else 0.05) * exact.max()  # so that the test can fail
+
+
+def test_widths_outputs_and_the_distance_from_the_limit():
+    found = translated(residual, (2, 4, 4))
+    assert (found.width, found.outputs) == ([64, 64, 64, 96, 96], 10)
+    ours = wl.torch_module(found.net, (2, 4, 4), width=found.width, outputs=found.outputs)
+    assert sorted(each.numel() for each in ours.parameters()) == sorted(p.numel() for p in residual().parameters())
+    gap = wl.wasserstein_gap(found.net, np.ones((1, 2, 4, 4)), width=found.width, outputs=10, draws=256, seed=0)
+    assert 0 <= gap.lower < gap.upper < 0.1 * gap.scale
+
+
+def test_how_variances_are_found():
+    sources = {name: each.source for name, each in translated(vgg, (3, 4, 4)).variances.items()}
+    assert [sources[name] for name in ("2.weight", "2.bias", "9.weight")] == ["He", "zeros", "default"]
+    assert translated(vgg, (3, 4, 4), variances="default").net.layers[0].weight_var == pytest.approx(1 / 3)
+    layer = nn.Linear(300, 200)
+    nn.init.normal_(layer.weight, std=0.02)
+    (dense,) = wl.from_torch(layer, (300,), parameterisation="ntk").net.layers
+    assert dense.weight_var == pytest.approx(300 * layer.weight.square().mean().item())
+    assert (dense.bias_var, dense.fan_in) == (1 / 900, None)
+    with pytest.warns(UserWarning, match="bias: its variance is measured from few values"):
+        wl.from_torch(nn.Linear(300, 5), (300,), variances="measured")
+
+
+def test_correlated_filters_are_noticed():
+    found = translated(correlated, (40, 5)).net.layers[0]
+    sigma = np.exp(-np.abs(np.subtract.outer(range(3), range(3))) / 2)
+    assert relative_error(found.covariance, 2 * sigma / sigma.sum()) < 0.05
+
+
+@pytest.mark.parametrize(
+    "activation",
+    [nn.SELU(), nn.CELU(0.5), nn.Softplus(2), nn.GELU("tanh"), nn.Mish(), nn.Hardtanh(inplace=True), nn.Softsign()],
+    ids=repr,
+)
+def test_other_activations(activation):
+    module = nn.Sequential(nn.Linear(1, 4), activation)
+    z = torch.linspace(-3, 3, 14, dtype=torch.float64)
+    found = z.numpy()
+    for layer in wl.from_torch(module, (1,)).net.layers[1:]:
+        found = found * layer.factor if isinstance(layer, wl.Scale) else layer(found)
+    np.testing.assert_allclose(found, activation(z.clone()), atol=1e-14)
+
+
+def test_a_change_in_place_reaches_the_shortcut():
+    def make(inplace):
+        layers = {"a": nn.Linear(2, 8), "b": nn.Linear(8, 8)}
+        return Custom(lambda m, x: (lambda h: m.b(F.relu(h, inplace)) + h)(m.a(x)), **layers)
+
+    assert isinstance(wl.from_torch(make(True), (2,)).net.layers[1], wl.ReLU)
+    assert isinstance(wl.from_torch(make(False), (2,)).net.layers[1], wl.Sum)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_dense_block_nests():
+    def forward(m, x):
+        features = [x]
+        for layer in m.block:
+            features.append(layer(torch.cat(features, 1)).relu())
+        return m.head(torch.cat(features, 1))
+
+    block = nn.ModuleList(nn.Linear(3 + 8 * index, 8) for index in range(12))
+    assert wl.from_torch(Custom(forward, block=block, head=nn.Linear(99, 1)), (3,)).width == [8] * 12
+
+
+def test_branches_that_do_not_nest_keep_their_kernel():
+    def make():
+        layers = {name: nn.Linear(64, 64) for name in "abc"}
+        return Custom(lambda m, x: (lambda h: m.a(x) + h + m.c(h.relu()))(m.b(x)), **layers)
+
+    x = np.random.default_rng(0).normal(size=(2, 64))
+    with pytest.warns(UserWarning, match=r"module.b \(Linear\): its output feeds branches that do not nest"):
+        exact = wl.kernel(wl.from_torch(make(), (64,)).net, x)
+    sampled = wl.sampled_kernel(make, x, draws=200, seed=0)
+    assert (np.abs(sampled.mean - exact) < 4 * sampled.standard_error).all()
+
+
+def after_conv(*layers):
+    return nn.Sequential(nn.Conv2d(2, 8, 1), nn.Sequential(*layers))
+
+
+def written(forward):
+    return Custom(lambda m, x: forward(m, m.a(x)), a=nn.Conv2d(2, 8, 1), b=nn.Conv2d(8, 8, 1))
+
+
+def changes_an_alias(m, x):
+    old = x
+    x += m.b(x)
+    return old
+
+
+def with_constant_bias():
+    module = after_conv(nn.ReLU())
+    nn.init.constant_(module[0].bias, 0.1)
+    return module
+
+
+@pytest.mark.parametrize(
+    ("module", "message"),
+    [
+        (after_conv(nn.ReLU(), nn.MaxPool2d(2)), r"module.1.1 \(MaxPool2d\): widelimit has no exact limit"),
+        (after_conv(nn.BatchNorm2d(8)), r"module.1.0 \(BatchNorm2d\): .*training mode"),
+        (after_conv(nn.Dropout2d()), "whole channels"),
+        (after_conv(nn.Conv2d(8, 8, 1, groups=8)), "groups=8"),
+        (after_conv(nn.Conv2d(8, 8, 3, padding=1, padding_mode="reflect")), "zeros and circular"),
+        (after_conv(nn.ReLU(), nn.LayerNorm([8, 4, 4])), r"module.1.1 \(LayerNorm\): LayerNorm needs a Gaussian"),
+        (after_conv(nn.LayerNorm(4)), "over the channels"),
+        (after_conv(nn.Linear(4, 4)), "flatten first"),
+        (after_conv(nn.AdaptiveAvgPool2d(3)), "unequal sizes"),
+        (after_conv(nn.AvgPool2d(3, ceil_mode=True)), "not that of widelimit's layer"),
+        (after_conv(nn.ZeroPad2d(1)), "padding is translated only"),
+        (after_conv(nn.Flatten(), nn.Softmax(1)), "Softmax"),
+        (after_conv(nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 1))), r"module.1.0"),
+        (with_constant_bias(), "0.bias has the mean 0.1"),
+        (written(lambda m, x: x if x.sum() > 0 else -x), r"module \(Custom\): its control flow depends on a tensor"),
+        (written(lambda m, x: F.max_pool2d(x, 2)), r"module \(Custom\), max_pool2d"),
+        (written(lambda m, x: m.b(m.b(x))), "b.weight is used twice"),
+        (written(lambda m, x: x + x.relu()), "correlated"),
+        (written(lambda m, x: x * m.b(x)), "multiplies by a tensor"),
+        (written(lambda m, x: x + 1), "adds a constant"),
+        (written(lambda m, x: x.mean(1)), "only positions"),
+        (written(lambda m, x: x.reshape(-1, 2, 8, 8)), "only flattening"),
+        (written(lambda m, x: torch.cat([x, x], 2)), "along their channels"),
+        (written(lambda m, x: (lambda h: (h + m.b(h)).relu())(x.relu())), "relu needs a Gaussian input"),
+        (written(lambda m, x: (x.flatten(1).relu_(), x)[1]), "changed in place"),
+        (written(changes_an_alias), "its trace computes something else"),
+    ],
+)
+def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
+    before = copy.deepcopy(module.state_dict())
+    state = torch.get_rng_state()
+    with pytest.raises(wl.InputError, match=f"{message}.*sampled_kernel"):
+        wl.from_torch(module, (2, 4, 4))
+    assert torch.equal(state, torch.get_rng_state())
+    assert all(torch.equal(before[name], value) for name, value in module.state_dict().items())
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ((lenet, (1, 12, 12)), "expected a torch.nn.Module"),
+        ((lenet(), (3, 12, 12)), r"module.0 \(Conv2d\): it fails on images of this input_shape"),
+        ((lenet(), (1, 1, 12, 12)), "input_shape"),
+        ((nn.Conv2d(2, 3, 1), (4, 4)), "input_shape"),
+        ((written(lambda m, x: (x, x)), (2, 4, 4)), "one tensor"),
+    ],
+)
+def test_mistakes(arguments, message):
+    with pytest.raises(wl.InputError, match=message):
+        wl.from_torch(*arguments)
