@@ -29,6 +29,7 @@ test-lowest: .venv/.dev
 benchmark: .venv/.dev
 	$(BIN)/python benchmarks/kernels.py
 	$(BIN)/python benchmarks/cliffs.py $(CIFAR10)
+	$(BIN)/python benchmarks/drop_in.py $(CIFAR10)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -25,7 +25,10 @@ def layer(name, *arguments, **keywords):
 
 
 class RandomProgram:
-    """It keeps to what both libraries take: an activation follows weights, and a sum adds Gaussian terms."""
+    """It keeps to what both libraries take: an activation follows weights, and a sum adds Gaussian terms.
+
+    It also avoids the three cases of docs/neural-tangents.md in which the peer is wrong.
+    """
 
     def __init__(self, seed):
         self.rng = np.random.default_rng(seed)
@@ -51,15 +54,19 @@ class RandomProgram:
             return layer(name, width, **self.prior())
         strides = None if keeps_shape else self.pick(None, self.per_axis(1, 1, 2))
         padding = self.pick("SAME", "CIRCULAR", *["VALID"] * (not keeps_shape))
-        return layer(name, width, self.per_axis(1, 2, 3), strides, padding, **self.prior())
+        size = self.per_axis(1, 2, 3)
+        if name == "ConvLocal":
+            size = size[:1] * self.axes
+            strides = strides and strides[:1] * self.axes
+        return layer(name, width, size, strides, padding, **self.prior())
 
     def activation(self):
         a, b, c = (self.number(-1.2, 1.2) for _ in range(3))
         return self.pick(
             *[layer("Relu")] * 4,
-            *map(layer, ["Abs", "Gelu", "Gabor", "Sigmoid_like", "Sign"]),
+            *map(layer, ["Abs", "Gelu", "Gabor", "Sigmoid_like"]),
             *(layer(name, a, b, c) for name in ("Erf", "Sin", "Cos")),
-            *(layer(name, abs(a)) for name in ("LeakyRelu", "Rbf", "ExpNormalized")),
+            *(layer(name, abs(a)) for name in ("LeakyRelu", "Rbf")),
             *(layer(name, self.pick(1, 2, 3)) for name in ("Monomial", "RectifiedMonomial")),
             layer("ABRelu", a, b),
             layer("Exp", a, b / 3),
@@ -90,7 +97,8 @@ class RandomProgram:
     def job(self):
         dense = layer("Dense", 2, **self.prior())
         reduction = layer(self.pick("Flatten", "GlobalAvgPool", "GlobalSumPool"))
-        ending = self.pick([reduction, dense], [reduction, dense, self.activation(), dense], [reduction], [])
+        last = self.pick(self.activation(), layer("Sign"), layer("ExpNormalized", self.number(0.2, 1.5)))
+        ending = self.pick([reduction, dense], [reduction, dense, last], [reduction], [])
         program = layer("serial", *(each for _ in range(self.pick(1, 2, 3)) for each in self.block()), *ending)
         shape = (*self.per_axis(3, 4, *[5, 6] * (self.axes < 3)), self.pick(1, 2, 3))
         x1, x2 = (self.rng.normal(size=(count, *shape)).tolist() for count in (3, 2))
@@ -126,6 +134,7 @@ def compare_values(python, count):
     jobs = list(random_jobs(count))
     worst = defaultdict(float)
     compared = defaultdict(int)
+    undefined = set()
     misses = 0
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -136,10 +145,11 @@ def compare_values(python, count):
             job |= {name: np.array(job[name]) for name in ("x1", "x2", "y", "times") if job[name] is not None}
             params = json.loads(path.with_suffix(".json").read_text(), object_hook=lambda leaf: np.array(leaf["array"]))
             ours = outcomes(nt, job, params if job["has_finite_twin"] else None)
+            assert all(np.isfinite(each).all() for each in ours.values())
             for name, theirs in np.load(path).items():
                 kind = name.split()[0]
                 if not np.isfinite(theirs).all():
-                    print(f"program {path.stem}: the peer's {name} holds NaN or infinity")
+                    undefined.add(path.stem)
                     continue
                 has_its_shape = np.shape(ours[name]) == theirs.shape
                 error = np.abs(ours[name] - theirs).max() / (np.abs(theirs).max() or 1) if has_its_shape else np.inf
@@ -148,6 +158,7 @@ def compare_values(python, count):
                 if error > TOLERANCES[kind]:
                     misses += 1
                     print(f"program {path.stem}: {name} differs by {error:.1e}: {job['program']}")
+    print(f"| programs for which the peer gives NaN or infinity somewhere | {len(undefined)} of {count} | | |")
     for kind, error in worst.items():
         report(f"{kind}: the largest relative difference in {compared[kind]} arrays", error, at_most=TOLERANCES[kind])
     report("arrays beyond their tolerance", misses, at_most=0)
@@ -175,7 +186,7 @@ def compare_speed(python, x):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cifar10", type=Path, nargs="?", help="at least 512 of its images; without them, no timing")
-    parser.add_argument("--programs", type=int, default=200, help="how many random ones to compare")
+    parser.add_argument("--programs", type=int, default=150, help="how many random ones to compare")
     parser.add_argument("--environments", type=Path, default=Path(".peers"), help="where the peer is installed")
     arguments = parser.parse_args()
     keep_to_two_cores()

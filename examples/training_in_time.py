@@ -12,8 +12,8 @@ from widelimit.plotting import BLUE, ORANGE, save
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--width", type=int, default=512)
-parser.add_argument("--images", type=int, default=200, help="to train on; as many again are the test set")
-parser.add_argument("--steps", type=int, default=10_000)
+parser.add_argument("--images", type=int, default=100, help="to train on; as many again are the test set")
+parser.add_argument("--steps", type=int, default=3000)
 parser.add_argument("--networks", type=int, default=5)
 arguments = parser.parse_args()
 
@@ -63,9 +63,8 @@ figure = flow.learning_curves(np.geomspace(1, arguments.steps, 200), x_test, y_t
 for name, losses, colour in zip(("train", "test"), measured.swapaxes(0, 1), (BLUE, ORANGE)):
     axes.plot(np.tile(steps, len(losses)), losses.ravel(), ".", color=colour, markersize=4, label=f"{name}, PyTorch")
     ratios = losses.mean(0) / getattr(predicted, name)
-    print(
-        f"{name}: measured / predicted from {ratios.min():.3f} to {ratios.max():.3f}, ending at {losses[:, -1].mean():.3g}"
-    )
+    early = ratios[predicted.train > predicted.train[0] / 20]  # until the training loss has fallen to a twentieth
+    print(f"{name}, measured / predicted: {early.min():.2f} to {early.max():.2f} early, and {ratios[-1]:.2f} at last")
 axes.set_title(f"Networks of width {arguments.width} on digits, and their limit", loc="left", fontsize=11)
 axes.legend(frameon=False, fontsize=9)
 save(figure, "training_in_time.png")

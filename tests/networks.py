@@ -205,7 +205,7 @@ TABLE = {
         wl.Concat(
             [Conv(2), wl.Sign()],
             [Conv(2), wl.RectifiedMonomial(0)],
-            [Conv(1, bias_var=0.1), wl.ExpNormalised(gamma=0.5)],
+            [Conv(1, bias_var=0.1), wl.ExpNormalised(gamma=1.2)],
         ),
         Dense(correlation=wl.RBF(1.0)),
     ),

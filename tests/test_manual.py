@@ -76,6 +76,13 @@ def test_distilling_colour_images(run_example):
     assert distilled > real and Path("distilled_cifar10.png").exists()
 
 
+def test_real_networks_follow_the_predicted_curve(run_example):
+    output = run_example("training_in_time.py", "--images 30 --steps 100 --networks 8")
+    ratios = [float(each) for line in re.findall(r"(\S+) to (\S+) early", output) for each in line]
+    assert len(ratios) == 4 and all(0.8 < ratio < 1.2 for ratio in ratios)
+    assert Path("training_in_time.png").exists()
+
+
 def test_tied_weights(run_example):
     slopes = re.findall(r"slope (\S+)", run_example("tied_weights.py", "--widths 64 256 --runs 200"))
     assert len(slopes) == 2 and all(-0.7 < float(slope) < -0.3 for slope in slopes)

@@ -41,7 +41,9 @@ def outcomes(nt, job, params):
     _, apply_fn, kernel_fn = build(nt.stax, job["program"])
     x1, x2, y = job["x1"], job["x2"], job["y"]
     kernel = kernel_fn(x1, x2)
-    found = {"nngp": kernel.nngp, "ntk": kernel.ntk, "cov1": kernel.cov1, "shape": kernel.shape1}
+    found = {"nngp": kernel.nngp, "ntk": kernel.ntk, "cov1": kernel.cov1}
+    if "ExpNormalized" not in str(job["program"]):  # after which the peer loses track of it
+        found["shape"] = kernel.shape1
     if params is not None:
         found["apply_fn"] = apply_fn(params, x1, rng=np.zeros(2, np.uint32))
     if y is not None and kernel.nngp.ndim == 2:

@@ -193,3 +193,15 @@ def test_a_loop_hears_of_the_slow_engine_once_and_at_its_own_line():
             wl.kernel(net, scale * points(1)[:2])
     (notice,) = caught
     assert notice.filename == __file__ and "a kink or a jump at |x| = 1" in str(notice.message)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("peak", [1, 12, 300])
+def test_a_normalised_image_keeps_its_series_while_its_variances_allow(peak):
+    """One bright pixel takes nearly all the variance, which is then up to the number of positions."""
+    x = np.random.default_rng(0).uniform(0.5, 1, size=(3, 1, 16, 16))
+    x[2, 0, 3, 3] *= peak
+    net = wl.Network(wl.Conv(1), wl.LayerNorm("image"), wl.Tanh(), wl.Dense())
+    engine = engine_for_images(Task.checked(net, x.shape[1:], "nngp", None), "auto", x[:2], x)
+    assert ("Hermite" in engine.reason) == (peak == 1)
+    assert relative_error(wl.kernel(net, x[:2], x), wl.kernel(net, x[:2], x, engine="reference")) < 1e-10

@@ -123,8 +123,7 @@ def translated(make, shape, **options):
 
 @pytest.mark.parametrize("make", MODULES)
 @pytest.mark.parametrize(("kind", "draws"), [("nngp", 300), ("ntk", 24)])
-@pytest.mark.filterwarnings("error")
-@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.filterwarnings("error", "ignore:Using padding='same'", "ignore:.*uniform weights")
 def test_the_kernel_is_that_of_the_modules_own_draws(make, kind, draws):
     x = np.random.default_rng(0).normal(size=(2, *MODULES[make])) * 2 + 0.5
     exact = wl.kernel(translated(make, MODULES[make]).net, x, kind=kind)
@@ -157,6 +156,15 @@ def test_how_variances_are_found():
         wl.from_torch(nn.Linear(300, 5), (300,), variances="measured")
 
 
+def test_few_uniform_weights_on_the_images_get_a_warning(recwarn):
+    module = nn.Sequential(nn.Conv2d(1, 64, 3), nn.Tanh(), nn.Conv2d(64, 1, 1))
+    with pytest.warns(UserWarning, match="0.weight: 9 uniform weights do not sum to a Gaussian.* 4%"):
+        wl.from_torch(module, (1, 3, 3))
+    nn.init.normal_(module[0].weight)
+    wl.from_torch(module, (1, 3, 3))
+    assert not recwarn
+
+
 def test_correlated_filters_are_noticed():
     found = translated(correlated, (40, 5)).net.layers[0]
     sigma = np.exp(-np.abs(np.subtract.outer(range(3), range(3))) / 2)
@@ -186,7 +194,7 @@ def test_a_change_in_place_reaches_the_shortcut():
     assert isinstance(wl.from_torch(make(False), (2,)).net.layers[1], wl.Sum)
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error:.*do not nest")
 def test_a_dense_block_nests():
     def forward(m, x):
         features = [x]

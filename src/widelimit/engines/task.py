@@ -48,6 +48,7 @@ class Task:
     readouts: tuple[Correlation, ...] = ()
     both_kinds: tuple[str, ...] = ()  # in the caller's order, if both are wanted; then `kind` is "ntk"
     brightness: float = 1.0  # a bound on the mean square of the images' patches, by which activations are expanded
+    unevenness: float = math.inf  # likewise, on the variances after a normalisation over several positions
 
     @classmethod
     def checked(

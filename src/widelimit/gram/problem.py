@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 
 from widelimit.engines.choice import choose_engine
-from widelimit.engines.fused.scope import with_brightness
+from widelimit.engines.fused.scope import guesses, with_brightness
 from widelimit.engines.task import KINDS, Engine, Task
 from widelimit.errors import InputError, shown, warn
-from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, swapped, usable_threads
+from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, panel_size, swapped, usable_threads
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network
 from widelimit.model.underflow import check_underflow
-from widelimit.runtime import duration, progress_counter
+from widelimit.runtime import duration, progress_counter, slices
 
 FEW_IMAGES = 64  # fewer would leave a share of the SIMD lanes idle
 GRADIENT_FACTOR = 5  # of the reference engine's value with its gradient, to its value alone
@@ -58,7 +58,13 @@ def checked_problem(
 
 
 def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None) -> Engine:
-    return choose_engine(with_brightness(task, x1, x2), name)
+    task = with_brightness(task, x1, x2)
+    for guess in guesses(task) if name != "reference" else ():
+        engine: Any = choose_engine(guess, name)
+        panels = (x[part] for x in (x1, x2) if x is not None for part in slices(len(x), panel_size(engine)))
+        if engine.name != "fused" or all(engine.is_in_range(images, 1) for images in panels):
+            return engine
+    return choose_engine(task, name)
 
 
 def engine_for_job(

@@ -21,7 +21,7 @@ FORMULAS = {
 class Nonlinearity:
     """A subclass defines `__call__`, for the NTK `slope_at`, and whichever expectations it has in closed form."""
 
-    is_entrywise = True  # or else it depends on its input's variance too, and defines the two methods `at_deviation`
+    is_entrywise = True  # or else it is deviation * f(z) in the terms of `at_deviation`, which it then defines
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
@@ -65,15 +65,6 @@ class Nonlinearity:
             z: The input, in units of its deviation.
         """
         return self(deviation * z)
-
-    def slope_at_deviation(self, deviation: Array, z: Array) -> Array:
-        """phi'(deviation z), on an input that has that standard deviation.
-
-        Args:
-            deviation: An array that broadcasts with `z`.
-            z: The input, in units of its deviation.
-        """
-        return self.slope_at(deviation * z)
 
     def slope_at(self, x: Array) -> Array:
         """phi'(x), which only an activation without a closed `slope_moment` defines.

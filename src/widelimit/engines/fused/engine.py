@@ -17,7 +17,7 @@ from widelimit.engines.fused.planning.nodes import is_activated
 from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import machine
 from widelimit.engines.fused.running.lanes import lane_count
-from widelimit.engines.fused.schema import Products
+from widelimit.engines.fused.schema import SUMMARIES, Products
 from widelimit.engines.fused.scope import fused_activations
 from widelimit.engines.task import Task
 from widelimit.model.steps import has_dropout
@@ -101,6 +101,18 @@ class FusedEngine:
     def diagonal(self, images: np.ndarray, threads: int) -> np.ndarray:
         out = self._run_each_with_itself(self._diagonal_plan, self._unfinished_panel(images), threads)
         return out.swapaxes(1, 2).reshape(-1, self.task.entries)[: len(images)]
+
+    def is_in_range(self, images: np.ndarray, threads: int) -> bool:
+        """Whether each series covers the variances that it meets. The first that does not still records its own."""
+        panel = self._unfinished_panel(images)
+        if self._variance_plan:
+            self._run_each_with_itself(self._variance_plan, panel, threads, checked=False)
+        for node, start in self.profile.summaries.items():
+            if expansion := node.activation.expansion:
+                deviations = panel.profiles[:, start : start + SUMMARIES * math.prod(node.shape) : SUMMARIES]
+                if not deviations.max() <= max(piece.upper for piece in expansion.pieces):
+                    return False
+        return True
 
     # What the reverse pass shares.
 
@@ -189,7 +201,7 @@ class FusedEngine:
             vector[: self.profile.pixels, : part.stop - part.start] = pixels[part].T
         return Panel(len(images), profiles, np.zeros(0))
 
-    def _run_each_with_itself(self, plan: Plan, panel: Panel, threads: int) -> np.ndarray:
+    def _run_each_with_itself(self, plan: Plan, panel: Panel, threads: int, checked: bool = True) -> np.ndarray:
         """Completes the profiles in place, and returns the plan's results."""
         out = np.empty((len(panel.profiles), len(plan.program.results), self.lanes), self.task.dtype)
         stop = np.zeros(1, bool)
@@ -198,7 +210,8 @@ class FusedEngine:
             part = self.vectors_of(images)
             table = self.products_of_each(panel, images)
             machine.run_each_with_itself(plan.program, self.arenas(plan), panel.profiles[part], table, out[part], stop)
-            self.task.check_finite(panel.profiles[part, : self.profile.adjoint_size])
+            if checked:
+                self.task.check_finite(panel.profiles[part, : self.profile.adjoint_size])
 
         list(map_on_threads(run, self.batches(plan, panel), threads, lambda: stop.fill(True)))
         return out

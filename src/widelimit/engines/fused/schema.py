@@ -38,7 +38,7 @@ _FILTERING = (
 # A position whose summaries lie at `summaries` + SUMMARIES n has its `factor_count` factors at `factors` + that many n.
 # `pieces` to `pieces_end` give them, and the activation's routine finds the rest of what it needs at `sizes` and
 # `matrices`.
-_EXPANDING = "summaries factors factor_count pieces pieces_end sizes matrices"
+_EXPANDING = "summaries factors factor_count pieces pieces_end sizes matrices is_entrywise"
 # In reverse, a `replayed` node is first made again. If `gradient` is not 0, the adjoints of the node's bias and then of
 # its weights are added up there.
 _REVERSING = "replayed gradient"

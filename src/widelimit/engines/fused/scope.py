@@ -24,6 +24,7 @@ from widelimit.runtime import byte_size, one_blas_thread
 
 MARGIN = 1.02  # above the bound on the variances
 STEPS_PER_DOUBLING = 4  # of the grid on which bounds are rounded up, so that layers and calls share their expansions
+UNEVENNESSES = (4, 12, 36, 100)
 MOST_FACTOR_BYTES = 32 * 10**6  # of one image
 
 
@@ -38,6 +39,7 @@ class FusedActivation(NamedTuple):
     kink: float = 1.0  # a rectifier's strength: 0 for the identity, 1 for ReLU and 2 for |x|; or a normalisation's eps
     summary: str = ""  # for the user, unless it is a closed form
     expansion: Expansion | None = None
+    is_entrywise: bool = True
     after: tuple[float, float] = (1.0, 0.0)  # a factor of its moment, and a term, that need a node of their own
 
     def stretched(self, amplitude: float, rate: float, shift: float) -> "FusedActivation":
@@ -85,6 +87,13 @@ def with_brightness(task: Task, *images: np.ndarray | None) -> Task:
     return dataclasses.replace(task, brightness=_on_grid(largest))
 
 
+def guesses(task: Task) -> list[Task]:
+    """The task with ever wider guesses at its `unevenness`, as the proved bound would rule out every fast series."""
+    positions = max((step.pooled_positions for step in walk(task.steps) if isinstance(step, Normalise)), default=1)
+    unevennesses = [each for each in UNEVENNESSES if each < positions and _expanded_steps(task)]
+    return [dataclasses.replace(task, unevenness=each) for each in unevennesses]
+
+
 @np.errstate(all="ignore")
 def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
     """The routine for each activation. Raises `Obstacle` if there is anything that the engine cannot run."""
@@ -96,7 +105,7 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
         return routines
 
     bounds: dict[Activate, float] = {}
-    follow_bound(task.steps, task.brightness, bounds)
+    follow_bound(task.steps, task.brightness, task.unevenness, bounds)
     size = 0
     for step in expanded:
         with one_blas_thread:  # the products are small, and more threads only wait for each other
@@ -128,7 +137,8 @@ def _general_routine(step: Activate, variance: float, task: Task, room: int) -> 
     reason = ""
     for expansion in exact_expansions(activation, variance, task.kind, task.dtype):
         if expansion.factor_count * step.positions * task.itemsize <= room:
-            return FusedActivation(expansion.code, expansion.cycles, summary=expansion.summary, expansion=expansion)
+            routine = FusedActivation(expansion.code, expansion.cycles, summary=expansion.summary, expansion=expansion)
+            return routine._replace(is_entrywise=activation.is_entrywise)
         reason = f"would take over {byte_size(MOST_FACTOR_BYTES)} for each image"
     if type(activation) is Tanh:
         return FusedActivation(schema.MIXTURE, cycles=12_000, summary="a mixture of error functions")

@@ -59,6 +59,11 @@ def _fits_uniform(values: np.ndarray, bound: float) -> bool:
     return bool(min(reach / 0.99, 1) ** values.size > UNLIKELY and is_centred and has_its_variance)
 
 
+def looks_uniform(values: np.ndarray) -> bool:
+    """Uniform values reach sqrt 3 times their root mean square, and so many Gaussian ones reach further."""
+    return bool(values.size >= FEWEST_FOR_SCHEME and values.any() and np.max(values**2) < 4 * np.mean(values**2))
+
+
 def filter_covariance(filters: np.ndarray) -> np.ndarray | None:
     """Of the columns of (filters, offsets), unless they look independent and alike."""
     count, offsets = filters.shape

@@ -100,6 +100,8 @@ class Operations:
         source = value.unflattened
         offsets = math.prod(source.spatial) if source else 1
         prior, factor = self._weights.prior(weight, bias, value.channels // offsets, offsets)
+        if value.origins == {None}:
+            self._weights.check_first_layer(weight, value.channels)
         return self.by_channel(replace(input, value=value.dense(self._place, prior, len(weight))), Scale(factor))
 
     def matmul(self, input: Traced, other: Tensor) -> Traced:
@@ -148,6 +150,8 @@ class Operations:
         if len(size) != len(value.spatial):
             raise InputError(f"it has {len(size)} spatial axes, and its input {len(value.spatial)}; check input_shape")
         prior, factor = self._weights.prior(weight, bias, value.channels, math.prod(size))
+        if value.origins == {None}:
+            self._weights.check_first_layer(weight, value.channels * math.prod(size))
         layer = kind(_shortest(size), **{name: _shortest(each) for name, each in geometry.items()}, **prior)
         return self.by_channel(Traced.plain(value.random(self._place, layer, self._shape[1])), Scale(factor))
 

@@ -30,11 +30,11 @@ def from_torch(
 
     >>> import widelimit as wl
     >>> from torch import nn
-    >>> found = wl.from_torch(nn.Sequential(nn.Linear(4, 64), nn.ReLU(), nn.Linear(64, 2)), (4,))
+    >>> found = wl.from_torch(nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 2)), (20,))
     >>> found
     Translation(net=<3 layers>, width=[64], outputs=2)
-    >>> wl.kernel(found.net, [[1.0, 1.0, 1.0, 1.0]]).round(4)  # (1 / 3 + 1 / 12) / 6 + 1 / 192
-    array([[0.0747]])
+    >>> wl.kernel(found.net, [[1.0] * 20]).round(4)  # (1 / 3 + 1 / 60) / 6 + 1 / 192
+    array([[0.0635]])
     """
     torch = optional_package("torch", "torch", "from_torch")
     from widelimit.interop.pytorch.tracing import follow
@@ -48,5 +48,5 @@ def from_torch(
     is_standard = one_of("parameterisation", parameterisation, ("standard", "ntk")) == "standard"
     weights = Weights(module, one_of("variances", variances, ("auto", "default", "measured")), is_standard)
     translation = follow(module, shape, weights).translation()
-    weights.warn_of_rough_measures()
+    weights.warn_of_doubts()
     return dataclasses.replace(translation, variances=weights.variances)

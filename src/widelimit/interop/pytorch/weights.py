@@ -7,10 +7,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch import Tensor, nn
 
-from widelimit.errors import InputError, warn
-from widelimit.interop.pytorch.initialisers import Variance, filter_covariance, find_variance, weight_schemes
+from widelimit.errors import InputError, counted, warn
+from widelimit.interop.pytorch.initialisers import (
+    Variance,
+    filter_covariance,
+    find_variance,
+    looks_uniform,
+    weight_schemes,
+)
 
 ROUGH = 0.1  # the relative standard error of a measured variance, from which it gets a warning
+# On the images, uniform weights move a kernel by up to about this over the fan-in, as measured for ReLU and tanh.
+UNIFORM_SHIFT = 0.4
+FEWEST_INPUTS = 16
 
 
 class Scaled(NamedTuple):
@@ -30,6 +39,7 @@ class Weights:
         self._how = how
         self._is_standard = is_standard
         self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
+        self._doubts: list[str] = []
         self.variances: dict[str, Variance] = {}
         for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
             self.remember(tensor, Scaled(name, tensor))
@@ -67,6 +77,20 @@ class Weights:
                 prior["trains_bias"] = trains_bias
         return prior, outer
 
+    def check_first_layer(self, weight: Tensor, fan_in: int) -> None:
+        """The images' channels do not grow with the width, so there the weights' law stays visible."""
+        found = self.find(weight)
+        if (
+            found
+            and fan_in < FEWEST_INPUTS
+            and (self.variances[found.name].source == "default" or looks_uniform(found.values))
+        ):
+            self._doubts.append(
+                f"{found.name}: {counted(fan_in, 'uniform weight does', 'uniform weights do')} not sum to a Gaussian, "
+                f"so the module's own kernel may differ by up to about {UNIFORM_SHIFT / max(fan_in, 3):.0%}; "
+                "with normal weights in this layer it is exact"
+            )
+
     def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> Scaled:
         found = self.find(tensor)
         if found is None:
@@ -76,7 +100,9 @@ class Weights:
         self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
         return found
 
-    def warn_of_rough_measures(self) -> None:
+    def warn_of_doubts(self) -> None:
+        for doubt in self._doubts:
+            warn(doubt)
         if rough := {name: each for name, each in self.variances.items() if each.relative_error > ROUGH}:
             name = max(rough, key=lambda each: rough[each].relative_error)
             warn(

@@ -204,9 +204,6 @@ class ExpNormalised(Pointwise):
     def at_deviation(self, deviation: Array, z: Array) -> Array:
         return deviation * namespace(z).exp(math.sqrt(self.gamma) * z + self.gamma * (self.shift - 1) / 2)
 
-    def slope_at_deviation(self, deviation: Array, z: Array) -> Array:
-        return math.sqrt(self.gamma) * self.at_deviation(deviation * 0 + 1, z)
-
     def moment(self, k: Array, v1: Array, v2: Array) -> Array:
         scale, cosine = gaussian.correlation_of(k, v1, v2)
         return scale * namespace(k).exp(self.gamma * (cosine + self.shift))

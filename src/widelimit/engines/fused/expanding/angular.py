@@ -47,7 +47,7 @@ def angular_expansion(
     z = z[np.abs(z) < RADIUS + 3]
 
     def psi(deviations: np.ndarray, points: np.ndarray) -> np.ndarray:
-        return (activation.at_deviation(deviations[:, None], points) - at_zero) / deviations[:, None]
+        return (activation(np.multiply.outer(deviations, points)) - at_zero) / deviations[:, None]
 
     pieces = fitted_pieces(lambda deviations: psi(deviations, z) * roots, deviation, at_zero, ACCURACY)
     if not pieces:
@@ -71,7 +71,7 @@ def angular_expansion(
         return combination @ psi(deviations[chosen], points)
 
     def basis_slopes(points: np.ndarray) -> np.ndarray:
-        return combination @ activation.slope_at_deviation(deviations[chosen, None], points)
+        return combination @ activation.slope_at(np.multiply.outer(deviations[chosen], points))
 
     weights = np.outer(importance[:rank], importance[:rank])
     moments = _converged_series(basis, weights, z, roots)

@@ -24,11 +24,9 @@ def exact_expansions(activation: Nonlinearity, variance: float, kind: str, dtype
     """For variances up to this one, the fastest first."""
     if not variance or value_at_zero(activation):
         variance = max(variance, SHORTEST_RANGE)
-    sampled = _Sampled(activation, math.sqrt(variance), kind == "ntk")
-    # The gradients of a Hermite series rest on phi being one function at every variance.
-    if activation.is_entrywise and (series := _hermite(sampled, TOLERANCES[dtype])):
+    if series := _hermite(_Sampled(activation, math.sqrt(variance), kind == "ntk"), TOLERANCES[dtype]):
         yield series
-    if type(activation) is not Tanh:  # which has its mixture
+    if type(activation) is not Tanh and activation.is_entrywise:  # tanh has its mixture
         shared = 2 ** np.ceil(np.log2(variance))  # by more layers, as this series is slow to make
         if series := _angular(_Sampled(activation, math.sqrt(shared), kind == "ntk"), TOLERANCES[dtype]):
             yield series
@@ -41,11 +39,11 @@ class _Sampled:
         self.activation = activation
         self.deviation = deviation
         self.for_ntk = for_ntk
-        has_trusted_slope = is_built_in(activation) and type(activation) is not Tanh
+        has_trusted_slope = is_built_in(activation) and not by_quadrature(activation, "slope_at")
         self.with_slope = for_ntk and (by_quadrature(activation, "slope_moment") or has_trusted_slope)
         deviations = deviation * np.array([[1], [1e-2], [1e-5]])
         z = fine_rule()[0]
-        slopes = [activation.slope_at_deviation(deviations, z)] if self.with_slope else []
+        slopes = [activation.slope_at(deviations * z)] if self.with_slope else []
         values = np.array([activation.at_deviation(deviations, z), *slopes])
         self._key = deviation, for_ntk, hashlib.sha256(values.tobytes()).digest()
 

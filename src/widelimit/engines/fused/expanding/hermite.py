@@ -39,9 +39,8 @@ class _Projection:
             self._basis[n + 1] = (self._z * self._basis[n] - math.sqrt(n) * self._basis[n - 1]) / math.sqrt(n + 1)
 
     def _parts(self, deviations: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x = np.multiply.outer(deviations, self._z)
-        above = self._activation(x) - self._at_zero
-        below = self._activation(-x) - self._at_zero
+        above = self._activation.at_deviation(deviations[:, None], self._z) - self._at_zero
+        below = self._activation.at_deviation(deviations[:, None], -self._z) - self._at_zero
         scale = self._roots / (2 * deviations[:, None])
         return (above + below) * scale, (above - below) * scale
 

@@ -16,7 +16,7 @@ def brightness(steps: Steps, images: np.ndarray) -> float:
     return max(float(part.max()) for part in first_patch_moments(steps, images))
 
 
-def follow_bound(steps: Sequence[Step], bound: float, found: dict[Activate, float]) -> float:
+def follow_bound(steps: Sequence[Step], bound: float, unevenness: float, found: dict[Activate, float]) -> float:
     """From a bound on the input's second moments to one on the output's. Those before activations join `found`."""
     for step in steps:
         match step:
@@ -27,14 +27,16 @@ def follow_bound(steps: Sequence[Step], bound: float, found: dict[Activate, floa
             case Multiply():
                 bound *= np.max(step.gains**2)
             case Normalise():  # at worst, one position holds all the variance
-                bound = bound / (bound / step.pooled_positions + step.eps) if bound else 0.0
+                bound = min(bound / (bound / step.pooled_positions + step.eps), unevenness) if bound else 0.0
             case Drop():
                 bound *= 1 + step.excess
             case Activate():
                 found[step] = bound
                 bound = _largest_mean_square(step.activation, bound)
             case Add() | Join():
-                bound = np.dot(step.shares, [follow_bound(branch, bound, found) for branch in step.branches.values()])
+                bound = np.dot(
+                    step.shares, [follow_bound(branch, bound, unevenness, found) for branch in step.branches.values()]
+                )
             case _:
                 assert_never(step)
     return bound

@@ -241,6 +241,7 @@ class ProgramWriter:
         record["factors"] = self._profile.factors[node]
         record["factor_count"] = expansion.factor_count
         record["at_zero"] = expansion.at_zero
+        record["is_entrywise"] = node.activation.is_entrywise
 
     # A direct filter reads three rows of its source, at three places each.
 

@@ -42,6 +42,7 @@ class Settings(NamedTuple):
     first_size: int
     matrices: Array
     first_matrix: int
+    is_entrywise: int
 
 
 @inlined
@@ -56,6 +57,7 @@ def settings_of(program: Program, node: Any) -> Settings:
         node.sizes,
         program.matrices,
         node.matrices,
+        node.is_entrywise,
     )
 
 

@@ -18,6 +18,7 @@ from widelimit.engines.fused.running.lanes import (
     inlined,
     item,
     lanes_in,
+    negative,
     prefetch,
     zeros_like,
 )
@@ -113,6 +114,21 @@ def _slope_sums(left: Array, right: Array, here: Places, there: Places, chain: r
 
 @inlined
 def hermite_slopes(k: Vector, settings: Settings, left: Array, right: Array, here: Places, there: Places) -> Slopes:
+    slopes = _slopes_of_one_function(k, settings, left, right, here, there)
+    if settings.is_entrywise:
+        return slopes
+    # V is sd1 sd2 times a function of the correlation, so its slopes in those two follow from that in k.
+    _, i1, _, i2 = summaries(left, right, here, there)
+    moment, slope = hermite(k, settings, left, right, here, there)
+    rest = moment - k * slope
+    turn = negative(k * slopes[3])
+    return slope, rest * i1, rest * i2, slopes[3], turn * i1, turn * i2
+
+
+@inlined
+def _slopes_of_one_function(
+    k: Vector, settings: Settings, left: Array, right: Array, here: Places, there: Places
+) -> Slopes:
     s1, i1, s2, i2 = summaries(left, right, here, there)
     rho = correlation(k, i1, i2)
     here = factor_places(settings, here, 1)
