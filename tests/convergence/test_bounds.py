@@ -51,6 +51,13 @@ def test_corollary_2_1():
     [
         (TABLE["pooled"].net, "pooling", True),
         (wl.Network(wl.Conv(1), wl.Residual([wl.Conv(1)]), wl.Dense()), "residual", False),
+        (wl.Network(wl.Conv(1), wl.ReLU(), wl.ConvTranspose(2, stride=2)), "transposed", True),
+        (wl.Network(wl.Conv(1), wl.Scale(2), wl.ReLU(), wl.Dense()), "constant", True),
+        (wl.Network(wl.Conv(1), wl.LayerNorm(), wl.Dense()), "LayerNorm", False),
+        (wl.Network(wl.Dropout(0.5), wl.Dense()), "Dropout", False),
+        (wl.Network(wl.ConvLocal(1), wl.Dense()), "ConvLocal", False),
+        (wl.Network(wl.Concat([], wl.Conv(1)), wl.Dense()), "concatenation", False),
+        (wl.Network(wl.Dense(), wl.Sign(), wl.Dense()), "Lipschitz", False),
         (wl.Network(wl.Dense(), wl.ReLU()), "not Gaussian", False),
         (wl.Network(wl.Dense(), wl.Activation(np.sin), wl.Dense()), "Lipschitz", False),
     ],
@@ -68,6 +75,23 @@ def test_pooling_is_certified_like_its_correlation():
     correlated = wl.Network(*first, wl.Conv(2, stride=2, **mean), wl.ReLU(), wl.Dense(**mean))
     one, other = (wl.wasserstein_bound(net, x, width=50) for net in (pooling, correlated))
     assert (one.layerwise, one.entrywise) == pytest.approx((other.layerwise, other.entrywise), rel=1e-9)
+
+
+@pytest.mark.parametrize("p", [2, 4])
+@pytest.mark.parametrize("factor", [1e-12, -30.0])
+def test_a_constant_factor_is_certified_like_a_variance(factor, p):
+    x, first = TABLE["pooled"].images(1), (wl.Conv(3, bias_var=0.1), wl.ReLU())
+    scaled = wl.Network(*first, wl.Scale(factor), wl.Conv(2), wl.Scale(3), wl.ReLU(), wl.Dense())
+    plain = wl.Network(*first, wl.Conv(2, weight_var=9 * factor**2), wl.ReLU(), wl.Dense())
+    one, other = (wl.wasserstein_bound(net, x, width=50, p=p).certified for net in (scaled, plain))
+    assert one / other == pytest.approx(1, rel=1e-8)
+
+
+@pytest.mark.parametrize("name", ["transposed", "pools"])
+def test_the_certified_bound_is_above_the_measured_distance(name):
+    net, x = TABLE[name].net, TABLE[name].images(1)
+    gap = wl.wasserstein_gap(net, x, width=16, draws=1000, seed=0)
+    assert 0 < gap.lower < wl.wasserstein_bound(net, x, width=16).certified
 
 
 def test_a_null_kernel_adds_nothing():

@@ -128,9 +128,7 @@ def test_a_heavy_tail_behind_a_large_bias():
     assert gap.heavy_tailed and gap.upper > 0.99
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, case in TABLE.items() if not isinstance(case.net.layers[-1], wl.Residual)]
-)
+@pytest.mark.parametrize("name", [name for name in TABLE if name not in ("closed forms", "sign")])  # not Lipschitz
 def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
     net, x = TABLE[name].net, TABLE[name].images(2)
     width = x.shape[1] if "residual" in name else 2

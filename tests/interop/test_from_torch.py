@@ -185,6 +185,20 @@ def test_other_activations(activation):
     np.testing.assert_allclose(found, activation(z.clone()), atol=1e-14)
 
 
+def test_shapes_may_steer_the_module():
+    def forward(m, x):
+        assert len(x.shape) == 4 and x.dim() == 4, "images, please"
+        x = m.conv(x)
+        while x.size(-1) > 2:
+            x = F.avg_pool2d(x, 2)
+        return m.head(x.view(len(x), -1))
+
+    module = Custom(forward, conv=nn.Conv2d(20, 3, 1), head=nn.Linear(12, 1))
+    assert wl.from_torch(module, (20, 8, 8)).net.layers[1:3] == (wl.AvgPool(2), wl.AvgPool(2))
+    with pytest.raises(wl.InputError, match=r"an assert fails on this input_shape \(images, please"):
+        wl.from_torch(module, (20, 8))
+
+
 def test_a_change_in_place_reaches_the_shortcut():
     def make(inplace):
         layers = {"a": nn.Linear(2, 8), "b": nn.Linear(8, 8)}

@@ -1,7 +1,7 @@
 """Predictions of infinitely wide networks, in closed form.
 
 The loss is half the mean squared error over all targets, and the time `t` counts steps at the `learning_rate`.
-`t=None` is infinity. `diag_reg` is added to the training kernel's diagonal, times that diagonal's mean unless
+A `t` of None is infinity. `diag_reg` is added to the training kernel's diagonal, times that diagonal's mean unless
 `diag_reg_absolute_scale`. `trace_axes` are the axes of the targets that the kernels lack.
 """
 

@@ -42,8 +42,47 @@ def test_state_dictionaries_count_every_layer():
         ([Conv(1), Residual([Conv(1), ReLU()])], r"layers\[1\].body.*end in a Conv or Dense"),
         ([Conv(1), Residual([Identity()])], r"layers\[1\].body.*uncorrelated with the shortcut"),
         ([Conv(1), Residual([Residual([Conv(1)])])], r"layers\[1\].body: it must end"),
+        ([Conv(1), ReLU(), wl.LayerNorm()], r"layers\[2\]: LayerNorm needs a Gaussian input"),
+        ([Conv(1), wl.Dropout(0.5), ReLU()], r"layers\[2\].*Gaussian input.*Dropout"),
+        ([wl.Concat(Conv(1), Conv(3)), ReLU()], r"layers\[1\].*Gaussian input.*Concat"),
+        ([wl.Concat([ReLU()], [])], r"layers\[0\].branches\[0\]\[0\]: relu"),
+        ([Conv(1), wl.Sum([Conv(1)], [wl.Scale(2)], [])], r"layers\[1\].branches\[1\]: it must end"),
     ],
 )
 def test_what_has_no_recursion_is_refused(layers, message):
     with pytest.raises(wl.InputError, match=message):
         wl.Network(*layers)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: wl.Dropout(1), "share that is dropped"),
+        (lambda: wl.LayerNorm(64), "no width"),
+        (lambda: wl.Scale(float("nan")), "factor"),
+        (lambda: wl.Concat([[Conv(1)], [Conv(3)]]), "an argument of its own"),
+        (lambda: wl.Concat([], [], widths=(1, 2, 3)), "expected 2 numbers"),
+        (lambda: wl.Concat([], [], widths=(1, 0)), "above 0"),
+        (lambda: wl.Dense(trains_bias=True), "give fan_in"),
+        (lambda: wl.AvgPool(2, normalize_edges=True), "normalise_edges"),
+        (lambda: wl.AvgPool(2, normalise_edges="no"), "true or false"),
+        (lambda: wl.Network.from_dict({"layers": [{"type": "sum", "branches": [{"type": "relu"}]}]}), "list of lists"),
+        (lambda: wl.kernel(wl.Network(Conv(1), wl.LayerNorm([1])), X), r"layers\[1\].over"),
+        (lambda: wl.kernel(wl.Network(wl.Concat([], AvgPool(2))), X), "same stride"),
+        (lambda: wl.kernel(wl.Network(wl.ConvTranspose(1, padding=2)), X), "crops all"),
+        (lambda: wl.kernel(wl.Network(wl.ConvTranspose(1000, stride=2**20)), X), "limit"),
+        (lambda: wl.kernel(wl.Network(Conv(1), wl.Gaussian(rate=1.0)), X, engine="reference"), "overflows"),
+        (lambda: wl.kernel(wl.Network(wl.Scale(1e-25), Conv(1), wl.Scale(1e25)), X, dtype="float32"), "underflows"),
+        (lambda: wl.sample(wl.Network(wl.Concat(Conv(1), Conv(3))), X, width=4, draws=1), "after it"),
+        (lambda: wl.sample(wl.Network(Conv(1), wl.LayerNorm(), Conv(1)), X, width=1, draws=1), "one value"),
+    ],
+)
+def test_mistakes(build, message):
+    with pytest.raises(wl.InputError, match=message):
+        build()
+
+
+def test_branches_show_as_they_are_written():
+    layer = wl.Concat([], [Conv(3), ReLU()], widths=(1, 3))
+    assert repr(layer) == "Concat([], [Conv(3), ReLU()], widths=(1.0, 3.0))"
+    assert wl.Sum(Conv(3), []) == wl.Sum([Conv(3)], ())

@@ -37,7 +37,7 @@ def from_torch(
     array([[0.0635]])
     """
     torch = optional_package("torch", "torch", "from_torch")
-    from widelimit.interop.pytorch.tracing import follow
+    from widelimit.interop.pytorch.following import follow
     from widelimit.interop.pytorch.weights import Weights
 
     if not isinstance(module, torch.nn.Module):

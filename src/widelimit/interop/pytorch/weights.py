@@ -36,6 +36,7 @@ class Scaled(NamedTuple):
 
 class Weights:
     def __init__(self, module: nn.Module, how: str, is_standard: bool) -> None:
+        self._module = module
         self._how = how
         self._is_standard = is_standard
         self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
@@ -43,6 +44,10 @@ class Weights:
         self.variances: dict[str, Variance] = {}
         for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
             self.remember(tensor, Scaled(name, tensor))
+
+    def fresh(self) -> "Weights":
+        """With no parameter taken yet."""
+        return Weights(self._module, "default", self._is_standard)
 
     def remember(self, tensor: Tensor, origin: Scaled) -> None:
         self._known[id(tensor)] = tensor, origin

@@ -166,7 +166,7 @@ def LayerNorm(axis: int | Lengths = -1, eps: float = 1e-12, batch_axis: int = 0,
 
 
 def Dropout(rate: float, mode: str = "train") -> Triple:
-    """Keeps each value with probability `rate`, and divides it by that. With `mode="test"` it does nothing."""
+    """Keeps each value with probability `rate`, and divides it by that. In the mode "test" it does nothing."""
     if real_number("Dropout(rate)", rate, above=0) > 1:
         raise InputError(f"Dropout(rate): expected the share that is kept, above 0 and at most 1, got {rate:g}")
     is_training = one_of("Dropout(mode)", mode, ("train", "test")) == "train"

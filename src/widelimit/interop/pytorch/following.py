@@ -1,4 +1,4 @@
-"""Traces a module down to functions, and runs those on two random images while each tensor's `Value` follows it."""
+"""Runs a module's graph on two random images, while each tensor's `Value` follows it."""
 
 import inspect
 import itertools
@@ -11,24 +11,14 @@ from torch import Tensor, fx, nn
 
 from widelimit.errors import InputError, shown
 from widelimit.interop.pytorch import activations
+from widelimit.interop.pytorch.graphs import BATCH_NORMS, OPENED, QUESTIONS, REMEDY, Holder, name_of, place_of, trace
 from widelimit.interop.pytorch.operations import SYNONYMS, Operations, Traced, number
 from widelimit.interop.pytorch.weights import Weights
 from widelimit.interop.values import Value
 from widelimit.runtime import require_memory
 
 IMAGES = 2
-REMEDY = "For a module with no exact limit here, sampled_kernel estimates both kernels"
 ADVICE = {"softmax": "let the module return its logits", "maxpool": "average pooling has one"}
-QUESTIONS = ("size", "dim", "numel", "shape", "ndim", "dtype", "device")  # that do not read a tensor's values
-BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
-# PyTorch's own modules that are traced into, by their names without the number of axes. Any other is refused whole.
-OPENED = (
-    *("Linear", "Conv", "ConvTranspose", "AvgPool", "AdaptiveAvgPool", "ZeroPad", "ConstantPad", "CircularPad"),
-    *("LayerNorm", "GroupNorm", "Dropout", "Flatten", "Identity", "Sequential"),
-    *("ReLU", "LeakyReLU", "GELU", "SiLU", "ELU", "SELU", "CELU", "Softplus", "Sigmoid", "Tanh", "Mish", "ReLU6"),
-    *("Hardtanh", "Hardswish", "Hardsigmoid", "Hardshrink", "Softshrink", "Softsign", "Tanhshrink", "LogSigmoid"),
-    "Threshold",
-)
 
 
 def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value:
@@ -36,15 +26,17 @@ def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value
     tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
     model = next(each for each in tensors if each.is_floating_point())
     require_memory(32 * IMAGES * math.prod(shape), "tracing on this input_shape", "use smaller images")
-    holder = _Holder(module)
+    holder = Holder(module)
     with torch.random.fork_rng(), torch.enable_grad():
-        follower = _Follower(holder, _graph(holder), weights)
         x = torch.randn(IMAGES, *shape).to(model)
+        graph = trace(holder, lambda part: _Follower(holder, part, weights.fresh()).follow(x.clone()))
+        follower = _Follower(holder, graph, weights)
         traced = _seeded(follower.follow, x)
+        value = follower.result(traced)
         # A trace turns `a += b` into `a = a + b`, which differs if something else holds the old a.
         if not torch.allclose(traced, _seeded(module, x), rtol=1e-3, atol=1e-6, equal_nan=True):
             raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
-    return follower.result(traced)
+    return value
 
 
 def _seeded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -56,38 +48,6 @@ class _ShapeError(Exception):
     """The module itself fails, so no estimate would help."""
 
 
-class _Tracer(fx.Tracer):
-    def is_leaf_module(self, module: nn.Module, name: str) -> bool:
-        kind = type(module).__name__.removesuffix("1d").removesuffix("2d").removesuffix("3d")
-        return isinstance(module, BATCH_NORMS) or (super().is_leaf_module(module, name) and kind not in OPENED)
-
-
-def _graph(holder: nn.Module) -> fx.Graph:
-    tracer = _Tracer()
-    try:
-        return tracer.trace(holder)
-    except (ValueError, TypeError, RuntimeError, AttributeError, NameError, NotImplementedError) as error:
-        place = _place(getattr(tracer, "module_stack", {}))
-        cause = "its control flow depends on a tensor" if "control flow" in str(error) else "it cannot be traced"
-        raise InputError(f"{place}: {cause}, so it is no fixed network (torch.fx: {error}). {REMEDY}") from None
-
-
-class _Holder(nn.Module):
-    """So that the module is called as a user calls it, with its defaults and its hooks, and gains no attributes."""
-
-    def __init__(self, module: nn.Module) -> None:
-        super().__init__()
-        self.module = module
-
-    def forward(self, x: Tensor) -> Tensor:
-        return self.module(x)
-
-
-def _place(stack: dict[str, tuple[str, Any]]) -> str:
-    path, kind = list(stack.values())[-1] if stack else ("module", nn.Module)
-    return f"{path} ({kind.__name__})"
-
-
 class _Follower(fx.Interpreter):
     def __init__(self, holder: nn.Module, graph: fx.Graph, weights: Weights) -> None:
         super().__init__(holder, graph=graph, garbage_collect_values=False)
@@ -95,14 +55,13 @@ class _Follower(fx.Interpreter):
         self._weights = weights
         self._traced: dict[int, tuple[Tensor, Traced | None]] = {}  # by identity; None once an alias has changed it
 
-    def follow(self, x: Tensor) -> Tensor:
+    def follow(self, x: Tensor) -> Any:
         self._traced[id(x)] = x, Traced.plain(Value(x.shape[1], tuple(x.shape[2:])))
-        output = self.run(x)
+        return self.run(x)
+
+    def result(self, output: Any) -> Value:
         if id(output) not in self._traced:
             raise InputError(f"module: expected one tensor that depends on the input, got {shown(output)}")
-        return output
-
-    def result(self, output: Tensor) -> Value:
         try:
             traced = self._as_traced(output)
             return traced.unpadded if traced.layout == "n" else Traced(traced.unpadded, traced.layout).channels_first
@@ -112,9 +71,8 @@ class _Follower(fx.Interpreter):
     def run_node(self, node: fx.Node) -> Any:
         if not node.op.startswith("call_"):
             return super().run_node(node)
-        name = node.target if isinstance(node.target, str) else node.target.__name__
-        name = node.args[1] if name == "getattr" else name.strip("_")
-        place = _place(node.meta.get("nn_module_stack", {}))
+        name = name_of(node)
+        place = place_of(node.meta.get("nn_module_stack", {}))
         if node.op != "call_module" and not place.partition(" (")[2].startswith(OPENED):
             place += f", {name}"
         try:

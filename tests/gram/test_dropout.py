@@ -1,0 +1,47 @@
+"""With dropout the diagonal is special, wherever tiles, panels and stores cut the matrix."""
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit.engines.fused import engine, reverse
+from widelimit.gram import tiles
+
+from networks import TABLE, case, relative_error
+
+WIDE = case((40,), wl.Dense(), wl.ReLU(), wl.Dropout(0.5), wl.Dense(), wl.ReLU(), wl.Dense())
+both_routes = pytest.mark.parametrize("chosen", [TABLE["dropout"], WIDE], ids=["lanes", "BLAS"])
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    monkeypatch.setattr(engine.FusedEngine, "shape_of_tile", lambda self, pairs: (3, self.lanes))
+    monkeypatch.setattr(tiles, "PANEL_BYTES", 8000)
+    monkeypatch.setattr("widelimit.engines.choice._planned_before", engine.FusedEngine)
+    monkeypatch.setattr(reverse, "TILE_SECONDS", 1e-9)
+
+
+@both_routes
+def test_only_the_diagonal_differs_from_two_passes(chosen, small_pieces, tmp_path):
+    x = chosen.images(37)
+    expected = wl.kernel(chosen.net, x, x, kind="ntk", engine="reference")
+    diagonal = wl.kernel_diagonal(chosen.net, x, kind="ntk", engine="reference")
+    assert (diagonal > 1.2 * expected.diagonal()).all()
+    assert relative_error(wl.kernel(chosen.net, x, x, kind="ntk"), expected) < 1e-7
+    np.fill_diagonal(expected, diagonal)
+    assert relative_error(wl.kernel(chosen.net, x, kind="ntk"), expected) < 1e-7
+    assert relative_error(wl.store_gram(tmp_path / "k.zarr", chosen.net, x, kind="ntk", tile=10)[:], expected) < 1e-7
+
+
+@both_routes
+def test_the_gradient_follows(chosen, small_pieces):
+    x, direction = chosen.images(21), chosen.images(21, seed=1)
+    cotangent = np.random.default_rng(0).normal(size=(21, 21))
+    ahead, behind = (wl.kernel(chosen.net, x + step * direction) for step in (1e-6, -1e-6))
+    slope = (wl.kernel_vjp(chosen.net, x, cotangent=cotangent).x1 * direction).sum()
+    assert slope == pytest.approx((cotangent * (ahead - behind)).sum() / 2e-6, rel=1e-6)
+
+
+def test_dropout_alone_keeps_a_finite_network_from_being_gaussian():
+    gap = wl.wasserstein_gap(wl.Network(wl.Dropout(0.5), wl.Dense()), [[1.0]], width=1, draws=4000, seed=0)
+    assert 0.3 < gap.lower < gap.upper
