@@ -62,7 +62,7 @@ def test_long_work_is_announced_before_it_starts(line, work, remedy, monkeypatch
     monkeypatch.setattr(f"widelimit.{work}", interrupt)
     output = run(f"{line} --threads 1", code=130)
     assert "This will take roughly" in output and remedy in output
-    assert "will take" not in run(f"{line.removesuffix(' --draws 100000')} --limit 4 --resize 8", code=130)
+    assert "will take" not in run(f"{line.removesuffix(' --draws 100000')} --limit 4 --resize 8 --threads 2", code=130)
 
 
 def test_a_readout_that_changes_nothing_is_reported():
