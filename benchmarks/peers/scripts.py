@@ -46,7 +46,8 @@ def outcomes(nt, job, params):
         found["shape"] = kernel.shape1
     if params is not None:
         found["apply_fn"] = apply_fn(params, x1, rng=np.zeros(2, np.uint32))
-    if y is not None and kernel.nngp.ndim == 2:
+    # With an NTK of 0, as after a last Sign, nothing trains; yet the peer says that the targets are reached.
+    if y is not None and kernel.nngp.ndim == 2 and kernel.ntk.any():
         options = {"diag_reg": 0.01, "diag_reg_absolute_scale": job["absolute"]}
         predict_fn = nt.predict.gradient_descent_mse_ensemble(kernel_fn, x1, y, learning_rate=0.7, **options)
         train, across, test = kernel_fn(x1), kernel_fn(x2, x1), kernel_fn(x2)
