@@ -117,7 +117,7 @@ TABLE = {
     ),
     "dropout": case(
         (2, 3, 2),
-        wl.Dropout(0.2),
+        wl.Dropout(0.1),
         Conv(2, bias_var=0.1),
         ReLU(),
         wl.Dropout(0.4),

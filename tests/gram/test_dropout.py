@@ -45,3 +45,13 @@ def test_the_gradient_follows(chosen, small_pieces):
 def test_dropout_alone_keeps_a_finite_network_from_being_gaussian():
     gap = wl.wasserstein_gap(wl.Network(wl.Dropout(0.5), wl.Dense()), [[1.0]], width=1, draws=4000, seed=0)
     assert 0.3 < gap.lower < gap.upper
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_mask_on_few_inputs_gets_a_warning():
+    net = wl.Network(wl.Dropout(0.5), wl.Dense(), wl.Erf(), wl.Dense())
+    with pytest.warns(UserWarning, match=r"layers\[0\]: it drops among only 2 inputs"):
+        wl.kernel(net, np.ones((1, 2)))
+    x = np.ones((1, 1, 8, 8))
+    outputs = wl.sample(net, x, width=256, draws=400, outputs=256, seed=0)
+    assert np.mean(outputs**2) == pytest.approx(wl.kernel(net, x).item(), rel=0.02)

@@ -45,6 +45,8 @@ def test_the_largest_learning_rate_is_where_steps_stop_contracting():
     rate = wl.GradientFlow(CASE.net, X, Y).largest_learning_rate
     step = np.eye(6) - rate / Y.size * wl.kernel(CASE.net, X, kind="ntk")
     assert np.linalg.norm(step, 2) == pytest.approx(1)
+    with pytest.warns(UserWarning, match="real steps diverge"):
+        wl.GradientFlow(CASE.net, X, Y, learning_rate=1.01 * rate).predict(times=1)
 
 
 def test_the_default_times_span_the_training_and_plot(tmp_path):

@@ -165,6 +165,44 @@ def test_few_uniform_weights_on_the_images_get_a_warning(recwarn):
     assert not recwarn
 
 
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda m: m[0].weight[:, 10:].mul_(0.1), "0.weight: its columns differ in scale"),
+        (lambda m: m[0].weight.mul_(torch.logspace(-2, 0, 200)[:, None]), "0.weight: its rows differ in scale"),
+        (lambda m: m[2].weight[:, 100:].copy_(-m[2].weight[:, :100]), "2.weight: each of its rows adds up to 0"),
+        (lambda m: m[0].bias.uniform_(-2, 2), "0.bias: it looks uniform"),
+        (lambda m: m.append(nn.RMSNorm(10)), "normalises its 10 output channels"),
+    ],
+)
+@torch.no_grad()
+def test_what_the_limit_does_not_describe_gets_a_warning(spoil, message):
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Linear(20, 200), nn.Tanh(), nn.Linear(200, 10))
+    spoil(module)
+    with pytest.warns(UserWarning, match=message):
+        wl.from_torch(module, (20,))
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*measured from few")
+@pytest.mark.parametrize(
+    "initialise",
+    [
+        nn.init.orthogonal_,
+        nn.init.trunc_normal_,
+        nn.init.xavier_uniform_,
+        nn.init.zeros_,
+        lambda w: nn.init.sparse_(w, 0.9),
+    ],
+)
+def test_usual_initialisers_get_none(initialise):
+    for seed, sizes in enumerate([(20, 300), (300, 3), (100, 100), (500, 2)] * 5):
+        torch.manual_seed(seed)
+        layer = nn.Linear(*sizes)
+        initialise(layer.weight)
+        wl.from_torch(layer, sizes[:1])
+
+
 def test_correlated_filters_are_noticed():
     found = translated(correlated, (40, 5)).net.layers[0]
     sigma = np.exp(-np.abs(np.subtract.outer(range(3), range(3))) / 2)
@@ -246,6 +284,17 @@ def changes_an_alias(m, x):
     return old
 
 
+def under_no_grad(m, x):
+    with torch.no_grad():
+        return m.b(x)
+
+
+def with_a_gradient_hook():
+    module = after_conv(nn.ReLU())
+    module[0].weight.register_hook(lambda gradient: 0 * gradient)
+    return module
+
+
 def with_constant_bias():
     module = after_conv(nn.ReLU())
     nn.init.constant_(module[0].bias, 0.1)
@@ -264,7 +313,7 @@ def with_constant_bias():
         (after_conv(nn.LayerNorm(4)), "over the channels"),
         (after_conv(nn.Linear(4, 4)), "flatten first"),
         (after_conv(nn.AdaptiveAvgPool2d(3)), "unequal sizes"),
-        (after_conv(nn.AvgPool2d(3, ceil_mode=True)), "not that of widelimit's layer"),
+        (after_conv(nn.AvgPool2d(3, ceil_mode=True)), "ceil_mode"),
         (after_conv(nn.ZeroPad2d(1)), "padding is translated only"),
         (after_conv(nn.Flatten(), nn.Softmax(1)), "Softmax"),
         (after_conv(nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 1))), r"module.1.0"),
@@ -280,6 +329,9 @@ def with_constant_bias():
         (written(lambda m, x: torch.cat([x, x], 2)), "along their channels"),
         (written(lambda m, x: (lambda h: (h + m.b(h)).relu())(x.relu())), "relu needs a Gaussian input"),
         (written(lambda m, x: (x.flatten(1).relu_(), x)[1]), "changed in place"),
+        (written(under_no_grad), "module.a.weight: its gradient is not that of the trace"),
+        (written(lambda m, x: x + under_no_grad(m, x)), "its gradient is not that of the trace"),
+        (with_a_gradient_hook(), "module.0.weight: a hook"),
         (written(changes_an_alias), "its trace computes something else"),
     ],
 )

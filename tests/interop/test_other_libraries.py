@@ -100,6 +100,9 @@ def test_gpytorch_batches_diagonals_and_gradients():
         (lambda: wl.SklearnKernel(network(1.0))(ROWS), "input_shape"),
         (lambda: wl.SklearnKernel(wl.Network(wl.Conv(1)), (1, 8))(ROWS), "keeps 8 positions"),
         (lambda: wl.gpytorch_kernel(network(1.0), learn=["layers[0].bias_var"]), "above 0"),
+        (lambda: wl.gpytorch_kernel(wl.Network(wl.Dropout(0.5), wl.Dense())), "Dropout"),
+        (lambda: wl.kernel(wl.from_torch(torch.nn.Linear(20, 1), (20,)), ROWS), "pass its .net"),
+        (lambda: wl.Network(wl.Dense(), torch.nn.ReLU()), "which is PyTorch's"),
     ],
 )
 def test_mistakes(call, message):

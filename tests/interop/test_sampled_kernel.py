@@ -26,7 +26,8 @@ def test_the_kernels_of_one_module(layers, block_bytes, monkeypatch):
     z = module(torch.tensor(X)).transpose(0, 1).flatten(1)  # (channels, images * positions)
     gradients = [torch.autograd.grad(each, module.parameters(), retain_graph=True) for each in z.ravel()]
     jacobians = torch.stack([torch.cat([part.ravel() for part in each]) for each in gradients]).unflatten(0, z.shape)
-    ntk, nngp = wl.sampled_kernel(make, X, kind=("ntk", "nngp"), draws=2)
+    with pytest.warns(UserWarning, match="same weights twice"):
+        ntk, nngp = wl.sampled_kernel(make, X, kind=("ntk", "nngp"), draws=2)
     assert relative_error(as_matrix(nngp.mean), (z.T @ z / 3).detach().numpy()) < 1e-12
     assert relative_error(as_matrix(ntk.mean), (jacobians @ jacobians.mT).mean(0).numpy()) < 1e-12
     assert ntk.standard_error.max() < 1e-12

@@ -100,6 +100,9 @@ def test_get():
     np.testing.assert_allclose([pair.nngp, kernel_fn(X, X[:2], "ntk")], [whole.nngp, whole.ntk])
     np.testing.assert_allclose(whole.cov1, kernel_fn(X, None, "nngp").diagonal())
     np.testing.assert_allclose(kernel_fn(X, X[:2], "cov2", diagonal_batch=False), whole.nngp[:2])
+    part = kernel_fn(X).slice(slice(None), slice(2))
+    assert part.shape2 == (2, 7) and part.replace(ntk=None).ntk is None
+    np.testing.assert_allclose([*part.ntk, part.cov2], [*whole.ntk, whole.cov2])
     assert kernel_fn(X).cov2 is None and kernel_fn(X, None, "nngp", dtype="float32").dtype == np.float32
 
 

@@ -15,12 +15,25 @@ from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.record import is_built_in
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.model.steps import Activate, Average, Convolve, Steps, mixes_offsets, walk
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Steps,
+    Unroll,
+    mixes_offsets,
+    reads_variances,
+    walk,
+)
 from widelimit.model.underflow import MARGIN
 
 KINDS = ("nngp", "ntk")
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
 DEEPEST_FLOAT32_NTK = 256
+MOST_MASK_NOISE = 0.02  # p / (1 - p), over the inputs of one unit
 NO_POSITIONS = (
     "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
     "before it (mean pooling is one of the readouts), or use images that keep positions"
@@ -66,6 +79,8 @@ class Task:
         task._check_readouts()
         task._check_positions()
         task._check_depth()
+        if any(map(reads_variances, walk(task.steps))):
+            _warn_of_masked_pixels(task.steps, task.shape[0])
         return task
 
     def _check_readouts(self) -> None:
@@ -149,6 +164,26 @@ class Task:
     @property
     def _or_float64(self) -> str:
         return ", or use `dtype='float64'`" if self.dtype == "float32" else ""
+
+
+def _warn_of_masked_pixels(steps: Steps, channels: int, masks: tuple[Drop, ...] = ()) -> None:
+    """The images' channels do not grow with the width, so a mask on them averages out only over a large patch."""
+    for step in steps:
+        if isinstance(step, Drop):
+            masks += (step,)
+        elif isinstance(step, Average | Unroll | Convolve):
+            channels *= step.window.offsets
+        elif isinstance(step, Add | Join):
+            for branch in step.branches.values():
+                _warn_of_masked_pixels(branch, channels, masks)
+            return
+        if isinstance(step, Convolve):
+            if masks and sum(mask.excess for mask in masks) > MOST_MASK_NOISE * channels:
+                warn(
+                    f"{masks[0].path}: it drops among only {channels} inputs of each unit, at any width; this kernel "
+                    "is that of many inputs, and a finite network's may differ from it by percents or more"
+                )
+            return
 
 
 class Engine(Protocol):

@@ -18,6 +18,7 @@ from widelimit.model.steps import has_dropout
 from widelimit.runtime import require_memory
 
 SHOWN_RANGE = 1e-5  # of losses in a plot
+FEWEST_FOR_LINE = 10  # times, below which each is marked
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,10 +81,13 @@ class LearningCurves:
         order = np.flatnonzero(is_shown)[np.argsort(self.times[is_shown])]
         figure = plotting.Figure((6.4, 4), layout="constrained")
         axes = figure.subplots()
+        marker = "." if len(order) < FEWEST_FOR_LINE else ""
         for name, colour in (("train", plotting.BLUE), ("test", plotting.ORANGE)):
             for suffix, style, label in (("", "-", "one network"), ("_of_mean", "--", "the ensemble's mean")):
                 if (losses := getattr(self, name + suffix)) is not None:
-                    axes.loglog(self.times[order], losses[order], style, color=colour, label=f"{name}, {label}")
+                    axes.loglog(
+                        self.times[order], losses[order], marker + style, color=colour, label=f"{name}, {label}"
+                    )
         highest = max(np.max(line.get_ydata()) for line in axes.lines)
         if axes.get_ylim()[0] < SHOWN_RANGE * highest:  # the training loss ends by falling exponentially
             axes.set_ylim(SHOWN_RANGE * highest, 2 * highest)
@@ -163,6 +167,7 @@ class GradientFlow:
         x = None if x is None else self._new_images("x", x)
         count = len(self._x if x is None else x)
         require_memory(16 * (steps.size + 2) * count**2, "the covariances", "use fewer times or images")
+        self._check_rate(steps)
         flow_times = (self._rate * steps).ravel()
         dynamics = self._dynamics
         y = self._y.reshape(len(self._y), -1)
@@ -195,6 +200,7 @@ class GradientFlow:
         if (x_test is None) != (y_test is None):
             raise InputError("x_test and y_test: give both, or neither")
         steps = self._telling_times() if times is None else checked_times("times", times).ravel()
+        self._check_rate(steps)
         vectors = self._dynamics.spectrum[1]
         # In the eigenbasis, each time costs no product of matrices.
         targets = vectors.T @ self._y.reshape(len(self._y), -1)
@@ -215,6 +221,14 @@ class GradientFlow:
         at_start = kernel_diagonal(self._net, x, threads=self._threads).sum()
         traces = at_start + np.vecdot(gains @ (cross.T @ cross * prior) - 2 * (across * cross).sum(0), gains)
         return LearningCurves(steps, train, train_of_mean, test_of_mean + traces / (2 * len(x)), test_of_mean)
+
+    def _check_rate(self, steps: np.ndarray) -> None:
+        """The end of the flow does not depend on it."""
+        if np.isfinite(steps).any() and self._rate * self._y.size >= self.largest_learning_rate:
+            warn(
+                f"learning_rate: real steps diverge from {self.largest_learning_rate:.3g} on; this is the flow that "
+                "smaller steps would follow, on another scale of time"
+            )
 
     def _telling_times(self) -> np.ndarray:
         rates = self._rate * self._dynamics.spectrum[0]

@@ -5,6 +5,8 @@ from typing import Any
 
 from widelimit.engines.task import one_kind
 from widelimit.errors import InputError
+from widelimit.model.layers.base import named_layers
+from widelimit.model.layers.scaling import Dropout
 from widelimit.model.network import Network, checked_network
 from widelimit.model.parameters import parameter_path, parameter_values
 from widelimit.runtime import optional_package
@@ -38,6 +40,12 @@ def gpytorch_kernel(
     from widelimit.interop.gpytorch_module import NetworkKernel
 
     fields = parameter_values(checked_network(net))
+    for path, layer in named_layers(net.layers):
+        if isinstance(layer, Dropout) and layer.p:
+            raise InputError(
+                f"{path}: with Dropout an image differs from its copy, which GPyTorch's slices cannot tell; "
+                "remove it, and let the likelihood learn the noise"
+            )
     learnable = {path: value for path, value in fields.items() if isinstance(value, float) and value > 0}
     if learn is not None:
         paths = [parameter_path(net, key) for key in ([learn] if isinstance(learn, str) else learn)]

@@ -117,7 +117,10 @@ class Network:
 
 def checked_network(net: object) -> Network:
     if not isinstance(net, Network):
-        raise InputError(f"net: expected a Network, got {shown(net)}; use Network(...), Network.load or preset")
+        remedy = "use Network(...), Network.load, preset, or for a PyTorch module from_torch(...).net"
+        raise InputError(
+            f"net: expected a Network, got {shown(net)}; {'pass its .net' if hasattr(net, 'net') else remedy}"
+        )
     return net
 
 

@@ -60,6 +60,28 @@ class Kernel:
     def cov2(self) -> np.ndarray | None:
         return self._covariance(1)
 
+    def replace(self, **fields: Any) -> "Kernel":
+        """A copy with other values in those fields."""
+        return dataclasses.replace(self, **fields)
+
+    def slice(self, n1_slice: Any, n2_slice: Any) -> "Kernel":
+        """The kernel of some of the images, by a slice of each set."""
+
+        def covariance(index: int) -> np.ndarray:
+            whole = self.cov2 if index and self.cov2 is not None else self.cov1
+            part = (n1_slice, n2_slice)[index]
+            return whole[part] if self.diagonal_batch else whole[part][:, part]
+
+        nngp, ntk = (each[n1_slice][:, n2_slice] for each in (self.nngp, self.ntk))
+        return self.replace(
+            nngp=nngp,
+            ntk=ntk,
+            x1_is_x2=self.x1_is_x2 and n1_slice == n2_slice,
+            shape1=(nngp.shape[0], *self.shape1[1:]),
+            shape2=(nngp.shape[1], *self.shape2[1:]),
+            _covariance=covariance,
+        )
+
     def __repr__(self) -> str:
         return f"Kernel(nngp=<{np.shape(self.nngp)}>, ntk=<{np.shape(self.ntk)}>)"
 

@@ -18,7 +18,14 @@ from widelimit.interop.values import Value
 from widelimit.runtime import require_memory
 
 IMAGES = 2
-ADVICE = {"softmax": "let the module return its logits", "maxpool": "average pooling has one"}
+ADVICE = {  # by a part of an operation's name
+    "softmax": "let the module return its logits",
+    "maxpool": "average pooling has one",
+    "lazy": "run the module once first",
+    "dataparallel": "pass its .module",
+    "unsqueeze": "if this is the input, reshape the images outside the module",
+    "unflatten": "if this is the input, reshape the images outside the module",
+}
 
 
 def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value:
@@ -33,10 +40,30 @@ def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value
         follower = _Follower(holder, graph, weights)
         traced = _seeded(follower.follow, x)
         value = follower.result(traced)
-        # A trace turns `a += b` into `a = a + b`, which differs if something else holds the old a.
-        if not torch.allclose(traced, _seeded(module, x), rtol=1e-3, atol=1e-6, equal_nan=True):
-            raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
+        _check_against_module(module, traced, _seeded(module, x))
     return value
+
+
+def _check_against_module(module: nn.Module, traced: Tensor, output: Tensor) -> None:
+    """A trace does not see `no_grad`; and it turns `a += b` into `a = a + b`, which leaves the old a as it was."""
+    if not torch.allclose(traced, output, rtol=1e-3, atol=1e-6, equal_nan=True):
+        raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
+    trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
+    if not traced.requires_grad:
+        return
+    remedy = f"to freeze it, use requires_grad_(False). {REMEDY}"
+    for name, parameter in trained.items():
+        if parameter._backward_hooks:
+            raise InputError(f"module.{name}: a hook may change its gradient; {remedy}")
+    cotangent = torch.randn_like(traced)
+    stand_in = 0 * traced  # so that there is a graph, even if all of the module is under `no_grad`
+    ours, theirs = (
+        torch.autograd.grad(each, list(trained.values()), cotangent, retain_graph=True, materialize_grads=True)
+        for each in (traced, output + stand_in)
+    )
+    for name, first, second in zip(trained, ours, theirs):
+        if (first - second).abs().max() > 0.01 * first.abs().max():
+            raise InputError(f"module.{name}: its gradient is not that of the trace, as under no_grad; {remedy}")
 
 
 def _seeded(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
@@ -110,9 +137,8 @@ class _Follower(fx.Interpreter):
         else:
             raise _no_limit(name, "operation")
         if not result.is_floating_point() or found.lengths(IMAGES) != tuple(result.shape):
-            raise InputError(
-                f"its result, {result.dtype} of {tuple(result.shape[1:])}, is not that of widelimit's layer"
-            )
+            cause = "ceil_mode adds a partial window" if name == "avg_pool" else "its result is not real features"
+            raise InputError(f"{cause}, which is not translated")
         if any(result is each for each in inputs) and found != self._as_traced(result):
             self._forget_aliases(result)
         self._traced[id(result)] = result, found

@@ -16,7 +16,7 @@ BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
 # PyTorch's own modules that are traced into, by their names without the number of axes. Any other is refused whole.
 OPENED = (
     *("Linear", "Conv", "ConvTranspose", "AvgPool", "AdaptiveAvgPool", "ZeroPad", "ConstantPad", "CircularPad"),
-    *("LayerNorm", "GroupNorm", "Dropout", "Flatten", "Identity", "Sequential"),
+    *("LayerNorm", "RMSNorm", "GroupNorm", "Dropout", "Flatten", "Identity", "Sequential"),
     *("ReLU", "LeakyReLU", "GELU", "SiLU", "ELU", "SELU", "CELU", "Softplus", "Sigmoid", "Tanh", "Mish", "ReLU6"),
     *("Hardtanh", "Hardswish", "Hardsigmoid", "Hardshrink", "Softshrink", "Softsign", "Tanhshrink", "LogSigmoid"),
     "Threshold",

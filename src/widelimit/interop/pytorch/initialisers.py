@@ -11,6 +11,7 @@ from widelimit.errors import InputError
 UNLIKELY = 1e-7  # the chance at which values no longer count as draws from a law
 SURE = 5.5  # the same in standard errors
 NEAR = 3  # standard errors, within which a mean square fits a scheme
+UNEVEN = 2  # times the scatter that chance gives the scales of rows
 FEWEST_FOR_SCHEME = 100  # values
 MOST_OFFSETS = 1024  # of a filter whose covariance is measured
 
@@ -62,6 +63,20 @@ def _fits_uniform(values: np.ndarray, bound: float) -> bool:
 def looks_uniform(values: np.ndarray) -> bool:
     """Uniform values reach sqrt 3 times their root mean square, and so many Gaussian ones reach further."""
     return bool(values.size >= FEWEST_FOR_SCHEME and values.any() and np.max(values**2) < 4 * np.mean(values**2))
+
+
+def irregularity(filters: np.ndarray) -> str | None:
+    """What shows that the filters, (units, channels, offsets), are not independent draws from one law."""
+    squares = np.mean(filters**2, axis=2)
+    for name, groups in (("rows", squares), ("columns", squares.T)):
+        count, size = groups.shape
+        if count > 1 and size > 1 and (within := groups.var(1, ddof=1).mean()):  # an analysis of variance
+            ratio = size * groups.mean(1).var(ddof=1) / within
+            if ratio > UNEVEN and special.fdtrc(count - 1, count * (size - 1), ratio) < UNLIKELY**2:
+                return f"its {name} differ in scale"
+    if filters[0].size > 1 and np.abs(filters.sum((1, 2))).max() < 1e-4 * np.sqrt(squares.mean() * filters[0].size):
+        return "each of its rows adds up to 0"
+    return None
 
 
 def filter_covariance(filters: np.ndarray) -> np.ndarray | None:

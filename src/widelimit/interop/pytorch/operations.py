@@ -95,7 +95,10 @@ class Operations:
 
     def linear(self, input: Traced, weight: Tensor, bias: Tensor | None = None) -> Traced:
         if not input.layout.endswith("c"):
-            raise InputError("it mixes the positions along the last axis, and not the channels; flatten first")
+            raise InputError(
+                "it mixes the last axis, which holds positions, since input_shape is (channels, *spatial) with no "
+                "batch axis; flatten first, or take the features first and transpose them in the module"
+            )
         value = input.unpadded
         source = value.unflattened
         offsets = math.prod(source.spatial) if source else 1
@@ -214,6 +217,13 @@ class Operations:
     ) -> Traced:
         return self._normalised(input, input.layout[-len(normalized_shape) :], weight, bias, eps)
 
+    def rms_norm(
+        self, input: Traced, normalized_shape: Sequence[int], weight: Any = None, eps: float | None = None
+    ) -> Traced:
+        """A Gaussian input has the mean 0, so in the limit this is a LayerNorm."""
+        default = torch.finfo(torch.float32 if weight is None else weight.dtype).eps
+        return self.layer_norm(input, normalized_shape, weight, None, default if eps is None else eps)
+
     def group_norm(
         self, input: Traced, num_groups: int, weight: Any = None, bias: Any = None, eps: float = 1e-5
     ) -> Traced:
@@ -252,7 +262,10 @@ class Operations:
         if number(other) == 0:
             return input
         if not isinstance(input, Traced) or not isinstance(other, Traced):
-            raise InputError("it adds a constant or a parameter; a bias must be an argument of its layer's function")
+            raise InputError(
+                "it adds a constant or a parameter; shift the images outside the module, and give a bias to its "
+                "layer's function"
+            )
         if input.layout != other.layout:
             raise InputError("it adds tensors whose axes differ")
         return replace(input, value=summed(self._place, [input.unpadded, self.mul(other, alpha).unpadded]))

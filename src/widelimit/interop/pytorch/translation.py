@@ -4,9 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from widelimit.errors import InputError, lengths, one_of, shown
-from widelimit.interop.values import Translation
+from widelimit.errors import InputError, lengths, one_of, shown, warn
+from widelimit.interop.values import Translation, Value
+from widelimit.model.layers.scaling import LayerNorm
 from widelimit.runtime import optional_package
+
+FEWEST_NORMALISED = 100  # output channels, below which the NTK is off by percents
 
 
 def from_torch(
@@ -42,11 +45,25 @@ def from_torch(
 
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"module: expected a torch.nn.Module, got {shown(module)}")
+    if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod"):
+        raise InputError("module: it is compiled or scripted, and so cannot be traced; pass the original module")
     shape = lengths("input_shape", input_shape)
     if not shape:
         raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
     is_standard = one_of("parameterisation", parameterisation, ("standard", "ntk")) == "standard"
     weights = Weights(module, one_of("variances", variances, ("auto", "default", "measured")), is_standard)
-    translation = follow(module, shape, weights).translation()
+    output = follow(module, shape, weights)
     weights.warn_of_doubts()
-    return dataclasses.replace(translation, variances=weights.variances)
+    _warn_of_normalised_outputs(output)
+    return dataclasses.replace(output.translation(), variances=weights.variances)
+
+
+def _warn_of_normalised_outputs(output: Value) -> None:
+    for value in reversed(output.history):
+        if any(draw.width for draw in value.draws):
+            return
+        if isinstance(value.layer, LayerNorm) and value.channels < FEWEST_NORMALISED:
+            warn(
+                f"module: it normalises its {value.channels} output channels, which do not grow with the width; these "
+                "kernels are those of many outputs, and sampled_kernel gives the module's own"
+            )

@@ -12,6 +12,7 @@ from widelimit.interop.pytorch.initialisers import (
     Variance,
     filter_covariance,
     find_variance,
+    irregularity,
     looks_uniform,
     weight_schemes,
 )
@@ -73,8 +74,14 @@ class Weights:
                 prior = {"covariance": gain * inputs * covariance}
                 error = math.sqrt(2 * offsets / weight.numel())
                 self.variances[of_weight.name] = Variance(float(covariance.diagonal().mean()), "measured", error)
+        if sign := irregularity(of_weight.values.reshape(-1, inputs if weight.ndim == 2 else weight.shape[1], offsets)):
+            self._doubts.append(
+                f"{of_weight.name}: {sign}, and these kernels are those of independent weights of one law"
+            )
         if of_bias and of_bias.factor:
             prior["bias_var"] = self.variances[of_bias.name].value
+            if self.variances[of_bias.name].source != "default" and looks_uniform(of_bias.values):
+                self._doubts.append(f"{of_bias.name}: it looks uniform, and these kernels are those of a normal bias")
         if self._is_standard:
             prior["fan_in"] = gain * inputs * offsets if of_weight.tensor.requires_grad else 0
             trains_bias = bool(of_bias and of_bias.factor and of_bias.tensor.requires_grad)
@@ -93,7 +100,7 @@ class Weights:
             self._doubts.append(
                 f"{found.name}: {counted(fan_in, 'uniform weight does', 'uniform weights do')} not sum to a Gaussian, "
                 f"so the module's own kernel may differ by up to about {UNIFORM_SHIFT / max(fan_in, 3):.0%}; "
-                "with normal weights in this layer it is exact"
+                "with normal weights in this layer that error is gone"
             )
 
     def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> Scaled:

@@ -104,5 +104,7 @@ def layer_tuple(place: str, layers: Any) -> tuple[Layer, ...]:
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):
             hint = "; wrap a function in Activation" if callable(layer) and not isinstance(layer, type) else ""
+            if type(layer).__module__.startswith("torch.nn"):
+                hint = ", which is PyTorch's; use widelimit's own layers, or from_torch on the whole module"
             raise InputError(f"{place}[{index}]: expected a layer such as Conv(3) or ReLU(), got {shown(layer)}{hint}")
     return layers
