@@ -12,7 +12,8 @@ from torch import Tensor, fx, nn
 from widelimit.errors import InputError, shown
 from widelimit.interop.pytorch import activations
 from widelimit.interop.pytorch.graphs import BATCH_NORMS, OPENED, QUESTIONS, REMEDY, Holder, name_of, place_of, trace
-from widelimit.interop.pytorch.operations import SYNONYMS, Operations, Traced, number
+from widelimit.interop.pytorch.operations import SYNONYMS, Operations, number
+from widelimit.interop.pytorch.traced import Traced
 from widelimit.interop.pytorch.weights import Weights
 from widelimit.interop.values import Value
 from widelimit.runtime import require_memory

@@ -3,15 +3,16 @@
 import math
 import numbers
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from widelimit.errors import InputError
+from widelimit.interop.pytorch.traced import Traced, per_axis, shortest, window_geometry
 from widelimit.interop.pytorch.weights import Weights
-from widelimit.interop.values import Value, concatenated, summed
+from widelimit.interop.values import concatenated, summed
 from widelimit.model.activations.smooth import Sigmoid
 from widelimit.model.activations.soft import SiLU
 from widelimit.model.layers.base import Layer
@@ -32,42 +33,6 @@ SYNONYMS = {
     **dict.fromkeys(["truediv", "divide"], "div"),
     "mm": "matmul",
 }
-
-
-@dataclass(frozen=True)
-class Traced:
-    """A tensor that depends on the input."""
-
-    value: Value
-    # A letter for each of the tensor's axes: n for images, c for channels, a digit for a spatial axis, or p for all.
-    layout: str
-    padding: tuple[tuple[int, int], ...] = ()  # along each axis, which waits for a window to take it
-    padding_mode: str = "zeros"
-
-    @classmethod
-    def plain(cls, value: Value) -> "Traced":
-        return cls(value, "nc" + "".join(map(str, range(len(value.spatial)))))
-
-    @property
-    def unpadded(self) -> Value:
-        if self.padding:
-            raise InputError("padding is translated only directly before a convolution or a pooling")
-        return self.value
-
-    @property
-    def channels_first(self) -> Value:
-        if self.layout != Traced.plain(self.value).layout:
-            raise InputError("the tensor's axes are not (images, channels, *spatial) here")
-        return self.value
-
-    def lengths(self, images: int) -> tuple[int, ...]:
-        spatial = self.value.spatial
-        padded = [length + sum(cells) for length, cells in zip(spatial, self.padding or [()] * len(spatial))]
-        named = {"n": images, "c": self.value.channels, "p": math.prod(spatial)}
-        return tuple(named[letter] if letter in named else padded[int(letter)] for letter in self.layout)
-
-    def letters(self, dims: int | Sequence[int]) -> str:
-        return "".join(self.layout[dim] for dim in ([dims] if isinstance(dims, int) else dims))
 
 
 def number(value: Any) -> float | None:
@@ -126,8 +91,8 @@ class Operations:
         groups: int = 1,
     ) -> Traced:
         size = tuple(weight.shape[2:])
-        spans = [gap * (taps - 1) + 1 for taps, gap in zip(size, _per_axis(dilation, input))]
-        geometry = _geometry(input, spans, stride, padding) | {"dilation": _per_axis(dilation, input)}
+        spans = [gap * (taps - 1) + 1 for taps, gap in zip(size, per_axis(dilation, input))]
+        geometry = window_geometry(input, spans, stride, padding) | {"dilation": per_axis(dilation, input)}
         return self._convolved(Conv, input, weight, bias, groups, geometry)
 
     def conv_transpose(
@@ -142,7 +107,7 @@ class Operations:
         dilation: Any = 1,
     ) -> Traced:
         given = {"stride": stride, "padding": padding, "output_padding": output_padding, "dilation": dilation}
-        geometry = {name: _per_axis(each, input) for name, each in given.items()}
+        geometry = {name: per_axis(each, input) for name, each in given.items()}
         return self._convolved(ConvTranspose, replace(input, value=input.unpadded), weight, bias, groups, geometry)
 
     def _convolved(self, kind: type, x: Traced, weight: Tensor, bias: Any, groups: int, geometry: dict) -> Traced:
@@ -155,7 +120,7 @@ class Operations:
         prior, factor = self._weights.prior(weight, bias, value.channels, math.prod(size))
         if value.origins == {None}:
             self._weights.check_first_layer(weight, value.channels * math.prod(size))
-        layer = kind(_shortest(size), **{name: _shortest(each) for name, each in geometry.items()}, **prior)
+        layer = kind(shortest(size), **{name: shortest(each) for name, each in geometry.items()}, **prior)
         return self.by_channel(Traced.plain(value.random(self._place, layer, self._shape[1])), Scale(factor))
 
     # Pooling.
@@ -178,13 +143,15 @@ class Operations:
         count_include_pad: bool = True,
         divisor_override: int | None = None,
     ) -> Traced:
-        size = _per_axis(kernel_size, input)
-        geometry = {name: _shortest(each) for name, each in _geometry(input, size, stride or size, padding).items()}
+        size = per_axis(kernel_size, input)
+        geometry = {
+            name: shortest(each) for name, each in window_geometry(input, size, stride or size, padding).items()
+        }
         layers: list[Layer]
         if divisor_override:
-            layers = [SumPool(_shortest(size), **geometry), Scale(1 / divisor_override)]
+            layers = [SumPool(shortest(size), **geometry), Scale(1 / divisor_override)]
         else:
-            layers = [AvgPool(_shortest(size), normalise_edges=not (count_include_pad or input.padding), **geometry)]
+            layers = [AvgPool(shortest(size), normalise_edges=not (count_include_pad or input.padding), **geometry)]
         return self.by_channel(Traced.plain(input.channels_first), *layers)
 
     def adaptive_avg_pool(self, input: Traced, output_size: Any) -> Traced:
@@ -192,7 +159,7 @@ class Operations:
         if any(length % outputs for length, outputs in zip(spatial, self._shape[2:])):
             raise InputError(f"pooling {spatial} positions to {self._shape[2:]} takes windows of unequal sizes")
         size = [length // outputs for length, outputs in zip(spatial, self._shape[2:])]
-        return self.by_channel(input, AvgPool(_shortest(size))) if max(size) > 1 else input
+        return self.by_channel(input, AvgPool(shortest(size))) if max(size) > 1 else input
 
     def mean(self, input: Traced, dim: Any = None, keepdim: bool = False, *, axis: Any = None) -> Traced:
         return self._reduced(input, axis if dim is None else dim, keepdim, AvgPool, GlobalAvgPool())
@@ -208,7 +175,7 @@ class Operations:
         if layout == "nc":
             return replace(self.by_channel(x, whole), layout=layout)
         size = [length if {str(axis), "p"} & set(letters) else 1 for axis, length in enumerate(x.value.spatial)]
-        return replace(self.by_channel(x, pool(_shortest(size))), layout=layout)
+        return replace(self.by_channel(x, pool(shortest(size))), layout=layout)
 
     # Normalisation and dropout. A normalisation's own gain and shift are held at their starting values.
 
@@ -327,36 +294,6 @@ class Operations:
 
     def copy(self, input: Traced, *_: Any, **__: Any) -> Traced:
         return input
-
-
-def _per_axis(value: Any, x: Traced) -> tuple[int, ...]:
-    values = (value,) if isinstance(value, int) else tuple(value)
-    return values * len(x.value.spatial) if len(values) == 1 else values
-
-
-def _shortest(values: Any) -> Any:
-    """One number, where all axes have the same."""
-    return values[0] if not isinstance(values, str) and len(set(values)) == 1 else values
-
-
-def _geometry(x: Traced, spans: Sequence[int], stride: Any, padding: Any) -> dict[str, Any]:
-    """A window's own padding together with what waits for it."""
-    strides = _per_axis(stride, x)
-    same = [
-        divmod(max((math.ceil(length / step) - 1) * step + span - length, 0), 2)
-        for length, span, step in zip(x.value.spatial, spans, strides)
-    ]
-    own = [(cells, cells) for cells in _per_axis(0 if isinstance(padding, str) else padding, x)]
-    if padding == "same":
-        own = [((span - 1) // 2, span // 2) for span in spans]
-    cells = [(a + c, b + d) for (a, b), (c, d) in zip(own, x.padding or [(0, 0)] * len(own))]
-    geometry = {"stride": strides, "padding_mode": x.padding_mode}
-    if x.padding_mode == "zeros" or not any(map(any, own)):
-        if all(before == after for before, after in cells):
-            return geometry | {"padding": [before for before, _ in cells] if any(map(any, cells)) else "valid"}
-        if cells == [(half, half + odd) for half, odd in same]:
-            return geometry | {"padding": "same"}
-    raise InputError("its padding is lopsided, or mixes zeros with wrapping around")
 
 
 def _uniform_gain(gains: Tensor | None, shifts: Tensor | None) -> float:
