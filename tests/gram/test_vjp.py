@@ -147,7 +147,9 @@ def test_one_set_of_images_alone(chosen, counts, learnt):
     assert relative_error(tensors[learnt].grad, expected[learnt]) < 1e-9
 
 
-def test_memory_does_not_grow_with_the_pairs():
+def test_memory_does_not_grow_with_the_pairs(monkeypatch):
+    monkeypatch.setattr(reverse, "TILE_SECONDS", 0.005)  # so that both jobs have tiles of the full size
+
     def peak(count):
         x = np.random.default_rng(0).random((count, 1, 8, 8))
         cotangent = np.ones((count, count))
