@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from widelimit.interop.pytorch.sampling import sampled_kernel
     from widelimit.interop.pytorch.translation import from_torch
     from widelimit.interop.scikit_learn import SklearnKernel
+    from widelimit.workflows.prediction_gap import prediction_gap
 
 # These need SciPy, scikit-learn, Pillow or Zarr, and are imported on first use.
 _LAZY = {
@@ -52,6 +53,7 @@ _LAZY = {
     "gpytorch_kernel": "interop.gaussian_processes",
     "load_images": "data.load",
     "open_gram": "gram.store",
+    "prediction_gap": "workflows.prediction_gap",
     "required_width": "convergence.width",
     "sample": "finite.sampling",
     "sampled_kernel": "interop.pytorch.sampling",
@@ -69,8 +71,8 @@ __all__ = [
     "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale",
     "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular",
     "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "load_images",
-    "netsor", "open_gram", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel", "store_gram",
-    "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
+    "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel",
+    "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.2.0"
 

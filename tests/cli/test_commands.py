@@ -82,6 +82,36 @@ def test_gap():
     assert "suffices" in run("gap digits d.npz --tolerance 0.2 --limit 1 --draws 512")
 
 
+def test_a_centred_gap():
+    plain = run("gap digits d.npz --width 8 --draws 256 --json")["rows"][0]
+    centred = run("gap digits d.npz --width 8 --draws 256 --centred --json")["rows"][0]
+    assert "--centred" in plain["advice"] and centred["scale"] < plain["scale"] / 3
+    assert centred["trivial"] == pytest.approx(2**0.5 * centred["scale"])
+    assert "--centred: one image" in run("gap digits d.npz --width 8 --centred --limit 1", code=1)
+
+
+def test_a_gap_without_an_upper_limit():
+    wl.Network(wl.Dense(), *[wl.RectifiedMonomial(2), wl.Dense(weight_var=0.5)] * 3).save("steep.toml")
+    (row,) = run("gap steep.toml d.npz --width 2 --draws 256 --plot g.png --json")["rows"]
+    assert row["upper"] is None and row["heavy_tailed"] and not row["trusted"]
+
+
+def test_prediction_gap():
+    x = np.random.default_rng(0).random((7, 1, 4, 4))
+    np.savez("doses.npz", x_train=x[:4], y_train=[0.5, 1.25, 0.75, 2], x_test=x[4:])
+    options = "--width 16 --noise 0.1 --draws 512 --regression"
+    result = run(f"prediction-gap digits doses.npz doses.npz {options} --plot p.png --json")
+    gap = wl.prediction_gap(
+        wl.preset("digits"), x[:4], [0.5, 1.25, 0.75, 2], x[4:], width=16, noise=0.1, draws=512, seed=0
+    )
+    line = "prediction-gap digits d.npz d.npz --limit 4 --test-limit 3 --draws 512"
+    assert "--regression: the labels are not all numbers" in run(f"{line} --width 16 --regression", code=1)
+    assert result["trusted"] and np.ravel(result["mean"]) == pytest.approx(gap.mean) and Image.open("p.png").width > 500
+    assert "approximate confidence" in run(f"{line} --width 16 --noise 0.1")
+    narrow = f"{line} --width 2 --noise 1e-4 --output-scale 0.01"
+    assert "raise --noise" in run(narrow) and run(f"{narrow} --json")["mean_error"] is None
+
+
 def test_netsor():
     assert run("netsor digits --shape 1x4x4 -n 2 --json")["counts"]["H-vars"] == 64
     assert "Nonlin" in run("netsor digits d.npz")

@@ -24,6 +24,7 @@ def workplace(tmp_path, monkeypatch):
         "classify myrtle5 photos",
         "sweep myrtle5 photos",
         "gap myrtle5 photos --width 8",
+        "prediction-gap myrtle5 photos photos --width 8",
         "describe myrtle5 photos",
         "netsor myrtle5 photos",
     ],

@@ -50,7 +50,8 @@ def test_corollary_2_1():
     ("net", "reason", "certified"),
     [
         (TABLE["pooled"].net, "pooling", True),
-        (wl.Network(wl.Conv(1), wl.Residual([wl.Conv(1)]), wl.Dense()), "residual", False),
+        (wl.Network(wl.Conv(1), wl.Residual([wl.Conv(1)]), wl.Dense()), "residual", True),
+        (wl.Network(wl.Conv(1), wl.ReLU(), wl.Residual([wl.Conv(1)]), wl.Dense()), "hands on the activation", False),
         (wl.Network(wl.Conv(1), wl.ReLU(), wl.ConvTranspose(2, stride=2)), "transposed", True),
         (wl.Network(wl.Conv(1), wl.Scale(2), wl.ReLU(), wl.Dense()), "constant", True),
         (wl.Network(wl.Conv(1), wl.LayerNorm(), wl.Dense()), "LayerNorm", False),

@@ -21,7 +21,7 @@ NETS = {
 def test_the_bracket_holds_the_exact_distance(name, width):
     gap = wl.wasserstein_gap(NETS[name], [[1.0]], width=width, seed=0, draws=None if width < 1024 else 40_000)
     assert gap.lower <= EXACT[name]["w2"][str(width)] <= gap.upper < 1.8 * gap.lower
-    assert gap.estimate * width == pytest.approx(EXACT[name]["limit_of_C_times_W2"], rel=0.15)
+    assert gap.estimate == pytest.approx(EXACT[name]["w2"][str(width)], rel=0.15) and gap.trusted
     assert gap.scale == pytest.approx(1) and gap.advice is None
 
 
@@ -76,8 +76,8 @@ def test_sixteen_values_are_still_useful_and_more_degrade_gracefully():
     case = TABLE["positions"]
     gap = wl.wasserstein_gap(case.net, case.images(4), width=32, seed=0, draws=4096)
     assert 0 < gap.lower < gap.upper < 5 * gap.lower
-    many = wl.wasserstein_gap(case.net, case.images(16), width=256, seed=0, draws=128)
-    assert many.lower < many.upper < many.scale and "at most 48" in many.advice
+    many = wl.wasserstein_gap(case.net, case.images(16), width=256, seed=0, draws=256)
+    assert 0 < many.lower < many.upper < 6 * many.lower and many.upper_method == "H"
 
 
 def test_degenerate_networks_have_no_gap():
@@ -149,7 +149,7 @@ def test_a_deep_network_finds_its_width():
 
 
 def test_limits_that_cross_are_reported_as_they_are(monkeypatch):
-    monkeypatch.setattr("widelimit.convergence.gap.lower_limit", lambda *_: 0.25)
+    monkeypatch.setattr("widelimit.convergence.bracket.lower_limit", lambda *_: 0.25)
     with pytest.warns(UserWarning, match="limits cross"):
         gap = wl.wasserstein_gap(NETS["relu"], [[1.0]], width=64, seed=0, draws=1024)
     assert gap.lower == pytest.approx(0.5) and gap.upper < 0.1 and "cross" in gap.advice

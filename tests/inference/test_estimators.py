@@ -243,3 +243,19 @@ def test_float32_says_when_it_cannot_resolve_the_images(digits, recwarn):
     assert not recwarn
     with pytest.warns(UserWarning, match="below what float32 resolves"):
         wl.GPClassifier(CNN, dtype="float32").fit(x + 1000, y)
+
+
+def test_a_fixed_output_scale(tmp_path):
+    rng = np.random.default_rng(0)
+    net, x = wl.Network(wl.Dense(bias_var=1.0), wl.Erf(), wl.Dense()), rng.normal(size=(30, 2))
+    y, gram = np.sin(x[:, 0]) + 0.1 * rng.normal(size=30), wl.kernel(net, x)
+    model = wl.GPRegressor(net, output_scale=40).fit(x, y)
+
+    def evidence(noise):
+        covariance = 40 * (gram + noise * gram.diagonal().mean() * np.eye(30))
+        return -(y @ np.linalg.solve(covariance, y) + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
+
+    assert model.log_marginal_likelihood_ == pytest.approx(evidence(model.noise_))
+    assert evidence(model.noise_) > max(evidence(0.95 * model.noise_), evidence(1.05 * model.noise_))
+    model.save(tmp_path / "model.npz")
+    assert wl.GPRegressor.load(tmp_path / "model.npz").output_scale == model.output_scale_[0] == 40

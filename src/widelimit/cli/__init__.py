@@ -12,6 +12,7 @@ from widelimit.cli.describe import describe
 from widelimit.cli.gap import gap
 from widelimit.cli.kernel import kernel
 from widelimit.cli.netsor import netsor
+from widelimit.cli.prediction_gap import prediction_gap
 from widelimit.cli.sweep import sweep
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]})
@@ -30,5 +31,5 @@ def _options(
     """Exact kernels of infinitely wide CNNs, and how far finite networks are from them."""
 
 
-for function in (demo, describe, kernel, classify, sweep, gap, netsor):
+for function in (demo, describe, kernel, classify, sweep, gap, prediction_gap, netsor):
     app.command()(as_command(function))

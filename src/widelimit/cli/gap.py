@@ -9,6 +9,7 @@ from typer import Option
 
 import widelimit as wl
 from widelimit.cli.display import Report, announce, table
+from widelimit.cli.flags import with_flags
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     FIGURE_SUFFIXES,
@@ -25,8 +26,9 @@ from widelimit.errors import InputError, whole_number
 
 DEFAULT_IMAGES = 2
 LEGEND = (
-    "The Wasserstein-2 distance lies between lower and upper (measured, 99% confidence); estimate is a heuristic. "
-    "Certified and theorem are proved upper bounds; * marks one that is vacuous, being above the trivial value."
+    "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%); limits names the two "
+    "that were used. The estimate is a heuristic, and ? marks one that is not trusted. Certified and theorem are "
+    "proved upper bounds; * marks one that is vacuous, being above the trivial value."
 )
 
 
@@ -41,6 +43,7 @@ def gap(
         float | None, Option(help="Find the width at which the distance is this share of the scale.")
     ] = None,
     outputs: Annotated[int, Option(help="Output channels.")] = 1,
+    centred: Annotated[bool, Option("--centred", help="Measure the outputs less their mean over the images.")] = False,
     draws: Annotated[int | None, Option(help="Finite networks to draw.", show_default="by a pilot run")] = None,
     seed: Annotated[int, Option(help="Of the random draws.")] = 0,
     plot: Plot = None,
@@ -49,7 +52,7 @@ def gap(
     loading: Loading,
 ) -> Report:
     """Measure and bound how far a finite network is from its limit, on 2 images unless --limit says otherwise."""
-    from widelimit.convergence.gap import check_images
+    from widelimit.convergence.subjects import check_images
     from widelimit.workflows.distances import estimate_brackets, with_bounds
 
     if bool(width) == (tolerance is not None):
@@ -61,7 +64,8 @@ def gap(
     x = loading.load(data, lambda shape: check_images(net, shape), limit=limit).data.images
     announce(estimate_brackets(net, x, widths, outputs, draws, threads))
     options: dict[str, Any] = {"outputs": outputs, "seed": seed, "draws": draws, "threads": threads}
-    result: dict[str, Any] = {"images": len(x), "outputs": outputs}
+    options["centred"] = centred
+    result: dict[str, Any] = {"images": len(x), "outputs": outputs, "centred": centred}
     conclusion = []
     if tolerance is None:
         gaps = {each: wl.wasserstein_gap(net, x, width=each, **options) for each in widths}
@@ -74,8 +78,8 @@ def gap(
         demands = [f"{name} would demand {float(each):.3g}" for name, each in proved.items() if each]
         conclusion = ["; ".join([f"Width {needed.width:,} suffices for a tolerance of {tolerance:g}", *demands]) + "."]
     rows = with_bounds(net, x, gaps, outputs)
-    result["rows"] = rows
-    notes = [f"At width {row['width']:,} {row['advice']}." for row in rows if row["advice"]]
+    result["rows"] = [row | {"advice": row["advice"] and with_flags(row["advice"])} for row in rows]
+    notes = [f"At width {row['width']:,} {row['advice']}." for row in result["rows"] if row["advice"]]
     if rows[0]["reason"]:
         notes.append(f"A dash: {rows[0]['reason']}.")
     if plot:
@@ -83,14 +87,18 @@ def gap(
 
         save(gap_figure(rows, Path(model).stem, tolerance), plot)
         conclusion.append(f"The figure is in {plot}.")
-    legend = f"The output's scale is {rows[0]['scale']:.3g}. {LEGEND}"
+    legend = f"The {'centred ' if centred else ''}output's scale is {rows[0]['scale']:.3g}. {LEGEND}"
     return Report(result, [gap_table(rows), legend, *notes, *conclusion])
 
 
 def gap_table(rows: Sequence[dict]) -> Table:
     def cell(row: dict, name: str) -> Any:
+        if name == "limits":
+            return row["lower_method"] and f"{row['lower_method']}, {row['upper_method']}"
+        if name == "estimate" and not row["trusted"]:
+            return f"? {row[name]:.3g}"
         vacuous = name in ("certified", "theorem") and row[name] and row[name] >= row["trivial"]
         return f"* {row[name]:.3g}" if vacuous else row[name]
 
-    names = ["width", "lower", "upper", "estimate", "certified", "theorem", "trivial"]
+    names = ["width", "lower", "upper", "limits", "estimate", "certified", "theorem", "trivial"]
     return table(names, [[cell(row, name) for name in names] for row in rows], text_columns=0)

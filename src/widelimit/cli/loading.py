@@ -41,8 +41,8 @@ class Loading:
         tell(f"{path}: {loaded.data.summary}")
         return loaded
 
-    def load_labelled(self, path: Path, check_shape: "ShapeCheck") -> tuple["Loaded", np.ndarray]:
-        loaded = self.load(path, check_shape, needs_labels=True)
+    def load_labelled(self, path: Path, check_shape: "ShapeCheck", **changes: Any) -> tuple["Loaded", np.ndarray]:
+        loaded = self.load(path, check_shape, needs_labels=True, **changes)
         if loaded.data.labels is None:
             raise InputError(f"{path}: it has no labels; use one subfolder for each class, --label-column or --labels")
         return loaded, loaded.data.labels

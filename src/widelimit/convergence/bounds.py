@@ -2,101 +2,46 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, assert_never
 
 import numpy as np
 
 from widelimit.convergence import recursions
-from widelimit.convergence.stages import Stage, bound_obstacle, split_into_stages
+from widelimit.convergence.centring import checked_centred, contrasts, without_last_bias
+from widelimit.convergence.certificate import LayerBound, WassersteinBound
+from widelimit.convergence.graph import split_into_nodes
+from widelimit.convergence.scope import bound_obstacle
+from widelimit.convergence.stages import Stage
+from widelimit.convergence.subjects import check_no_images, required_images
+from widelimit.convergence.tied import TiedBound
 from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.finite.widths import Width, count_channels
-from widelimit.gram.kernel import kernel_diagonal
+from widelimit.gram.kernel import kernel, kernel_diagonal
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
+from widelimit.netsor.outputs import Outputs
+from widelimit.netsor.program import Program
 
 FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
 LARGEST_P = 1000
 ROUNDING = 1e-7  # of a bound, which is a square root
 
 
-@dataclass(frozen=True)
-class LayerBound:
-    """Theorem 2.1 for all channels of one random layer, with its constants. The first layer lacks the last five.
-
-    Attributes:
-        path: The layer's place in the network.
-        spatial: The shape of its output.
-        theorem: The bound on the distance of all its channels.
-        c_patch: The most patches that overlap at one position.
-        sigma_op: Sigma's largest eigenvalue.
-        sigma_l11: The sum of the sizes of Sigma's entries.
-        rho: The most by which the layer multiplies a squared norm.
-        lipschitz: The constant of the activation before it.
-        fourth_moment: T, the summed variances of phi(g_a) phi(g_b).
-        lambda_plus: The least positive eigenvalue of the bias-free kernel K_0, or None if that is null.
-        rank: That of K_0.
-        c_ker: The theorem's C_ker.
-    """
-
-    path: str
-    spatial: tuple[int, ...]
-    theorem: float | None
-    c_patch: int
-    sigma_op: float
-    sigma_l11: float
-    rho: float
-    lipschitz: float | None = None
-    fourth_moment: float | None = None
-    lambda_plus: float | None = None
-    rank: int | None = None
-    c_ker: float | None = None
-
-
-@dataclass(frozen=True)
-class WassersteinBound:
-    """Upper bounds on W_p between the outputs of a finite network and of its limit.
-
-    Attributes:
-        theorem: Theorem 2.1 of Alesma's thesis.
-        certified: A sharper proved bound: the least of `layerwise` and `entrywise`.
-        trivial: The cost of pairing the two outputs independently. A bound above it says nothing.
-        layerwise: The bound D1.
-        entrywise: The bound D2.
-        layers: A `LayerBound` for each random layer.
-        reason: Why a bound is None.
-    """
-
-    theorem: float | None
-    certified: float | None
-    trivial: float
-    layerwise: float | None = None
-    entrywise: float | None = None
-    layers: tuple[LayerBound, ...] = ()
-    reason: str | None = None
-
-    @property
-    def vacuous(self) -> bool:
-        """Whether even the certified bound is no better than the trivial one."""
-        return self.certified is None or (self.certified >= self.trivial and self.certified > 0)
-
-    def __repr__(self) -> str:
-        numbers = {name: getattr(self, name) for name in ("theorem", "certified", "trivial")}
-        fields = [f"{name}={value if value is None else format(value, '.4g')}" for name, value in numbers.items()]
-        return f"WassersteinBound({', '.join(fields)}, vacuous={self.vacuous}, reason={self.reason!r})"
-
-
-def wasserstein_bound(net: Network, x: Any, *, width: Width, outputs: int = 1, p: float = 2) -> WassersteinBound:
+def wasserstein_bound(
+    net: Network | Program, x: Any = None, *, width: Width, outputs: int = 1, p: float = 2, centred: bool = False
+) -> WassersteinBound:
     """Theorem 2.1 of Alesma's thesis, and a sharper proved bound, on the distance of a finite network from its limit.
 
     Args:
-        net: The network.
-        x: Images, `(n, channels, *spatial)`. The distance is between the joint outputs on all of them.
+        net: A network, or a NETSOR program.
+        x: Images, `(n, channels, *spatial)`. The distance is between the joint outputs on all of them. A program
+            takes none.
         width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
-        outputs: The channels of the last layer.
+        outputs: The channels of the last layer. For a program, independent copies of its O-vars.
         p: The order of the Wasserstein distance, from 2 to 1,000. Above 2, both bounds are recursions in L^p.
+        centred: For the outputs less their mean over the images, whose distance is no larger.
 
     Returns:
         A `WassersteinBound`.
@@ -106,42 +51,60 @@ def wasserstein_bound(net: Network, x: Any, *, width: Width, outputs: int = 1, p
     >>> round(bound.theorem, 3), bound.certified <= bound.theorem, bound.vacuous
     (0.05, True, False)
     """
-    return Bounds(net, checked_images("x", x), outputs, p).at(width)
+    return bounds_of(net, x, outputs, p, centred).at(width)
+
+
+def bounds_of(net: Any, x: Any, outputs: int, p: float = 2, centred: bool = False) -> "Bounds | ProgramBounds":
+    p = real_number("p", p, least=2)
+    outputs = whole_number("outputs", outputs)
+    if p > LARGEST_P:
+        raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
+    if isinstance(net, Program):
+        check_no_images(x)
+        return ProgramBounds(Outputs(net), outputs, p, centred)
+    return Bounds(checked_network(net), checked_images("x", required_images(x)), outputs, p, centred)
 
 
 class Bounds:
     """Does once what no width changes."""
 
-    def __init__(self, net: Network, x: np.ndarray, outputs: int, p: float = 2) -> None:
-        self.p = real_number("p", p, least=2)
-        self.outputs = whole_number("outputs", outputs)
-        if self.p > LARGEST_P:
-            raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
+    def __init__(self, net: Network, x: np.ndarray, outputs: int, p: float, centred: bool) -> None:
+        self.p = p
+        self.outputs = outputs
+        net = without_last_bias(net) if checked_centred(centred, len(x)) else net
         self._steps = steps_of(net, x.shape[2:])
         self._inputs = x.shape[1]
         check_underflow(self._steps, x, "float64")
         self.reason = bound_obstacle(self._steps)
-        self.stages = [] if self.reason else split_into_stages(self._steps, x)
-        if self.stages:
-            trace = np.trace(self.stages[-1].kernel)
-        else:
-            positions = self._steps[-1].positions
-            trace = np.einsum("nqq", kernel_diagonal(net, x, engine="reference").reshape(len(x), positions, -1)).sum()
-        self._trivial = recursions.normal_norm(self.p) * math.sqrt(2 * self.outputs * max(trace, 0))
-        if self.stages:
+        if not self.reason and p > 2 and any(isinstance(step, Add) for step in self._steps):
+            self.reason = "with a residual sum, a bound is proved only for p = 2"
+        self._nodes = [] if self.reason else split_into_nodes(self._steps, x)
+        self._stages = [node for node in self._nodes if isinstance(node, Stage)]
+        self._trivial = _trivial(self._limit_trace(net, x, centred), outputs, p)
+        if self._nodes:
             self.reason = next(filter(None, map(_theorem_obstacle, self._steps)), None)
-        if not self.reason or self.p > 2:
-            _warn_of_fragile_ranks(self.stages)
+        if not self.reason or p > 2:
+            _warn_of_fragile_ranks(self._stages)
+
+    def _limit_trace(self, net: Network, x: np.ndarray, centred: bool) -> float:
+        if self._nodes:
+            return _trace(self._nodes[-1].kernel, len(x), centred)
+        positions = self._steps[-1].positions
+        trace = np.einsum("nqq", kernel_diagonal(net, x, engine="reference").reshape(len(x), positions, -1)).sum()
+        if centred:
+            blocks = kernel(net, x, engine="reference").reshape(-1, positions, positions)
+            trace -= np.einsum("nqq", blocks).sum() / len(x)
+        return trace
 
     def at(self, width: Width) -> WassersteinBound:
         channels = list(count_channels(self._steps, self._inputs, width, self.outputs).values())
-        if not self.stages:
+        if not self._nodes:
             return WassersteinBound(None, None, self._trivial, reason=self.reason)
         widths = [inputs for inputs, _ in channels]
         layerwise, entrywise = self._sharper(widths)
         theorems: list[float | None] = [None] * len(channels)
         if not self.reason:
-            distances = recursions.theorem_recursion(self.stages, widths, self.p)
+            distances = recursions.theorem_recursion(self._stages, widths, self.p)
             theorems = [math.sqrt(outputs) * distance for (_, outputs), distance in zip(channels, distances)]
         certified = layerwise if entrywise is None else min(layerwise, entrywise)
         if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
@@ -149,18 +112,54 @@ class Bounds:
                 f"the certified bound, {certified:.3g}, is above Theorem 2.1's {theorems[-1]:.3g}. The theorem then "
                 "rests on a wrong numerical rank, so rely on the certified bound"
             )
-        layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self.stages, theorems))
+        layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self._stages, theorems))
         return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, self.reason)
 
     def certified(self, width: float) -> float:
-        return min(bound for bound in self._sharper([width] * len(self.stages)) if bound is not None)
+        """At any real width. It is infinite where there is none."""
+        if not self._nodes:
+            return math.inf
+        return min(bound for bound in self._sharper([width] * len(self._stages)) if bound is not None)
 
     def _sharper(self, widths: Sequence[float]) -> tuple[float, float | None]:
         scale = math.sqrt(self.outputs)
         if self.p > 2:
-            return scale * recursions.theorem_recursion(self.stages, widths, self.p, sharp=True)[-1], None
-        entrywise = recursions.entrywise_bound(self.stages, widths)
-        return scale * recursions.layerwise_bound(self.stages, widths), entrywise and scale * entrywise
+            return scale * recursions.theorem_recursion(self._stages, widths, self.p, sharp=True)[-1], None
+        is_chain = self._nodes == self._stages
+        entrywise = recursions.entrywise_bound(self._stages, widths) if is_chain else None
+        return scale * recursions.layerwise_bound(self._nodes, widths), entrywise and scale * entrywise
+
+
+class ProgramBounds:
+    """The same for a program, which has bound T alone."""
+
+    def __init__(self, program: Outputs, outputs: int, p: float, centred: bool) -> None:
+        self._outputs = outputs
+        self._tied = TiedBound(program)
+        self._unproved_order = "bound T is proved only for p = 2" if p > 2 else None
+        self.reason = self._tied.obstacle(math.inf) or "Theorem 2.1 is for chains of layers, and not for programs"
+        trace = _trace(program.limit.covariance, program.count, checked_centred(centred, program.count))
+        self._trivial = _trivial(trace, outputs, p)
+
+    def at(self, width: Any) -> WassersteinBound:
+        width = whole_number("width", width)
+        if obstacle := self._unproved_order or self._tied.obstacle(width):
+            return WassersteinBound(None, None, self._trivial, reason=obstacle)
+        return WassersteinBound(None, self.certified(width), self._trivial, reason=self.reason)
+
+    def certified(self, width: float) -> float:
+        return math.sqrt(self._outputs) * self._tied.at(width)
+
+
+def _trace(limit: np.ndarray, images: int, centred: bool) -> float:
+    if not centred:
+        return float(limit.trace())
+    subspace = contrasts(images, len(limit))
+    return float((limit @ subspace * subspace).sum())
+
+
+def _trivial(trace: float, outputs: int, p: float) -> float:
+    return recursions.normal_norm(p) * math.sqrt(2 * outputs * max(trace, 0))
 
 
 def _theorem_obstacle(step: Step) -> str | None:
@@ -174,7 +173,9 @@ def _theorem_obstacle(step: Step) -> str | None:
             return None
         case Average():
             return f"{step.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
-        case Unroll() | Normalise() | Drop() | Add() | Join():
+        case Add():
+            return f"{step.path} is a residual sum, which Theorem 2.1 lacks"
+        case Unroll() | Normalise() | Drop() | Join():
             return bound_obstacle([step])
         case _:
             assert_never(step)

@@ -1,4 +1,4 @@
-"""A lower confidence limit on W2^2, from a dual witness that is fitted on half the draws and scored on the others.
+"""The lower confidence limit E on W2^2, from a dual witness that is fitted on half the draws and scored on the others.
 
 Along an eigenvector of K with eigenvalue lambda, the norm over the m channels is sqrt(lambda) s chi_m with a random
 scale s, and squared costs add over eigenvectors.

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Sequence
+from typing import assert_never
 
 import numpy as np
 
-from widelimit.convergence.stages import Stage
+from widelimit.convergence.stages import Node, Pooled, Stage, Summed
 from widelimit.model.activations.rectifiers import Identity, ReLU
 from widelimit.model.activations.smooth import Tanh
 
@@ -35,14 +36,30 @@ def theorem_recursion(stages: Sequence[Stage], widths: Sequence[float], p: float
     return distances
 
 
-def layerwise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float:
+def layerwise_bound(nodes: Sequence[Node], widths: Sequence[float]) -> float:
     """D1."""
-    distance = 0.0
-    for stage, width in zip(stages[1:], widths[1:]):
-        noise = float((stage.linear(stage.deviation, absolute=True) ** 2).sum()) / width
-        local = min(_root_error(spectrum, noise) for spectrum in (stage.bias_free_spectrum, stage.spectrum))
-        distance = lipschitz(stage) * math.sqrt(stage.rho) * distance + math.sqrt(local)
-    return distance
+    width_of = dict(zip((node for node in nodes if isinstance(node, Stage)), widths))
+    distances: dict[Node, float] = {}
+    for node in nodes:
+        match node:
+            case Stage() if node.previous:
+                carried = lipschitz(node) * math.sqrt(node.rho) * distances[node.previous]
+                distances[node] = carried + _local_error(node, width_of[node])
+            case Stage():
+                distances[node] = 0.0
+            case Pooled():
+                distances[node] = math.sqrt(node.rho) * distances[node.previous]
+            case Summed():  # a fresh branch's error is centred given all before it, so the errors are orthogonal
+                distances[node] = math.hypot(*(distances[branch] for branch in node.branches))
+            case _:
+                assert_never(node)
+    return distances[nodes[-1]]
+
+
+def _local_error(stage: Stage, width: float) -> float:
+    """e: what the layer adds on a Gaussian input."""
+    noise = stage.noise / width
+    return math.sqrt(min(_root_error(spectrum, noise) for spectrum in (stage.bias_free_spectrum, stage.spectrum)))
 
 
 def _root_error(spectrum: np.ndarray, noise: float) -> float:
@@ -69,12 +86,17 @@ def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float |
         else:
             drift, spread = _drift_and_spread(stage, previous.kernel, error)
         error = np.hypot(stage.linear(drift, absolute=True), stage.linear(spread, absolute=True) / math.sqrt(width))
-    if not (size := float(np.linalg.norm(error))):
+    return root_distance(stages[-1].spectrum, float(np.linalg.norm(error)))
+
+
+def root_distance(spectrum: np.ndarray, error: float) -> float:
+    """A bound on |sqrt(K') - sqrt(K)|, from K's rising eigenvalues and a bound on |K' - K|. It holds in L^2 too."""
+    if not error:
         return 0.0
-    small = np.arange(len(error) + 1)  # how many eigenvalues lie below 1 / t
+    small = np.arange(len(spectrum) + 1)  # how many eigenvalues lie below 1 / t
     with np.errstate(divide="ignore", over="ignore"):
-        t = np.maximum(np.sqrt(small) / (2 * size), 1 / np.append(stages[-1].spectrum, np.inf))
-        return math.sqrt((t * size**2 + small / (4 * t)).min())
+        t = np.maximum(np.sqrt(small) / (2 * error), 1 / np.append(spectrum, np.inf))
+        return math.sqrt((t * error**2 + small / (4 * t)).min())
 
 
 def _drift_and_spread(stage: Stage, kernel: np.ndarray, error: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

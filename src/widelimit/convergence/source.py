@@ -12,5 +12,5 @@ class CovarianceSource(Protocol):
     covariance_seconds: float  # for one draw on one core, by a fixed cost model
     covariance_bytes: int
 
-    def covariances(self, draws: int, basis: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """basis^T Khat basis for independent draws of Khat, the covariance of one output channel: (draws, k, k)."""
+    def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """One batch of independent draws of Khat, the covariance of one output channel: (draws, size, size)."""

@@ -1,35 +1,20 @@
-"""A chain of layers as the bounds see it: each random layer, with all about it that does not depend on the widths."""
+"""A network as the bounds see it: each random layer and each sum, with all that does not depend on the widths."""
 
 import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import assert_never
 
 import numpy as np
 import scipy.special
 from scipy import sparse
 
-from widelimit.errors import InputError
-from widelimit.model.activations.rectifiers import Identity
-from widelimit.model.nonlinearity import Nonlinearity, by_quadrature, steepest_slope
+from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
-from widelimit.model.record import is_built_in
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll, walk
-from widelimit.runtime import require_memory
+from widelimit.model.steps import Average, Convolve, Multiply
 
-MAX_SIZE = 8192  # positions times images, in any layer
-MAX_QUADRATURE_SIZE = 1024  # the same where the fourth moments have no closed form
 EPSILON = np.finfo(float).eps
-UNPROVED = {
-    Add: "a residual sum",
-    Join: "a concatenation",
-    Unroll: "a Flatten",
-    Normalise: "a LayerNorm",
-    Drop: "a Dropout",
-    Convolve: "a ConvLocal",
-}
 
 Fixed = Average | Multiply  # a linear map of each channel's positions, which the bounds take as they do pooling
 
@@ -43,7 +28,7 @@ class Stage:
     images: int
     before: list[Fixed]
     after: list[Fixed] = field(default_factory=list)
-    previous: "Stage | None" = None
+    previous: "Node | None" = None
     moment: np.ndarray = field(init=False)  # V
     kernel: np.ndarray = field(init=False)  # K
     bias_free: np.ndarray = field(init=False)  # K_0
@@ -63,13 +48,9 @@ class Stage:
     def linear(self, matrix: np.ndarray, absolute: bool = False) -> np.ndarray:
         """L, or with `absolute`, the same with |Sigma| for Sigma."""
         conv = self.conv
-        n = self.images
         if absolute and isinstance(conv.prior, Explicit):
             conv = replace(conv, prior=Explicit(np.abs(conv.prior.covariance)))
-        blocks = matrix.reshape(n, len(matrix) // n, n, -1).swapaxes(1, 2)
-        for step in self._steps(conv):
-            blocks = step.transport(blocks)
-        return blocks.swapaxes(1, 2).reshape(n * blocks.shape[-1], -1)
+        return transported(self._steps(conv), matrix, self.images)
 
     @functools.cached_property
     def sigma(self) -> sparse.csr_array:
@@ -95,24 +76,18 @@ class Stage:
     @functools.cached_property
     def rho(self) -> float:
         """The exact factor by which the layer multiplies a squared norm, at worst."""
-        form = sparse.eye_array(self._steps(self.conv)[-1].positions)
-        for step in reversed(self._steps(self.conv)):
-            if isinstance(step, Multiply):
-                form = sparse.diags_array(step.gains) @ form @ sparse.diags_array(step.gains)
-            elif step is self.conv:
-                form = _selection(step.window).T @ sparse.kron(self.sigma, form) @ _selection(step.window)
-            else:
-                offsets = step.window.offsets
-                mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
-                mean = mean @ _selection(step.window)
-                form = mean.T @ form @ mean
-        return _largest_eigenvalue(form)
+        return _squared_gain(self._steps(self.conv), self.sigma)
 
     @functools.cached_property
     def deviation(self) -> np.ndarray:
         """S: the standard deviation of phi(g_a) phi(g_b)."""
         assert self.activation and self.previous
         return np.sqrt(np.maximum(entrywise(self.activation.square_moment, self.previous.kernel) - self.moment**2, 0))
+
+    @functools.cached_property
+    def noise(self) -> float:
+        """v times the width: a bound on E|Khat - K|^2, for a Gaussian input."""
+        return float((self.linear(self.deviation, absolute=True) ** 2).sum())
 
     @functools.cached_property
     def spectrum(self) -> np.ndarray:
@@ -144,73 +119,28 @@ class Stage:
         return math.hypot(squared_norms.sum(), float(np.linalg.norm(self.moment)))
 
 
-def bound_obstacle(steps: Sequence[Step]) -> str | None:
-    """Why no bound applies. The bounds take a chain of random layers, pooling and Lipschitz activations."""
-    pending: str | None = "the network has no random layer"
-    for step in walk(steps):
-        match step:
-            case Convolve() if not step.local:
-                pending = None
-            case Average() | Multiply():
-                pass
-            case Activate():
-                if obstacle := _lipschitz_obstacle(step.activation):
-                    return f"{step.path}: {obstacle}"
-                pending = f"{step.path}: no random layer follows this activation, so the limit is not Gaussian"
-            case Convolve() | Unroll() | Normalise() | Drop() | Add() | Join():
-                return f"{step.path} is {UNPROVED[type(step)]}, for which no bound is proved; the bracket still applies"
-            case _:
-                assert_never(step)
-    return pending
+@dataclass(eq=False)
+class Pooled:
+    """Pooling that no stage can absorb, as it follows a sum or starts a branch."""
+
+    previous: "Node"
+    pools: list[Fixed]
+    kernel: np.ndarray = field(init=False)
+
+    @functools.cached_property
+    def rho(self) -> float:
+        return _squared_gain(self.pools, sigma=None)
 
 
-def _lipschitz_obstacle(activation: Nonlinearity) -> str | None:
-    if activation.lipschitz is None and is_built_in(activation):
-        return f"{activation.name} has no Lipschitz constant; the bracket still applies"
-    if activation.lipschitz is None:
-        return f"{activation.name} has no Lipschitz constant; set `lipschitz` on its class, or in Activation(...)"
-    if steepest_slope(activation) > activation.lipschitz:
-        return f"{activation.name} is steeper than its Lipschitz constant, {activation.lipschitz:g}; raise `lipschitz`"
-    return None
+@dataclass(eq=False)
+class Summed:
+    """Of Gaussian branches, which are uncorrelated."""
+
+    branches: "list[Node]"
+    kernel: np.ndarray = field(init=False)
 
 
-def split_into_stages(steps: Sequence[Step], x: np.ndarray) -> list[Stage]:
-    """For steps without an obstacle."""
-    _check_size(steps, x)
-    stages: list[Stage] = []
-    activation: Nonlinearity | None = None
-    pools: list[Fixed] = []  # since that activation
-    for step in steps:
-        match step:
-            case Average() | Multiply() if stages and activation is None:
-                stages[-1].after.append(step)
-            case Average() | Multiply():
-                pools.append(step)
-            case Activate():
-                activation = step.activation
-            case Convolve():
-                if stages:
-                    stages.append(Stage(step, activation or Identity(), len(x), pools, previous=stages[-1]))
-                else:
-                    stages.append(Stage(step, None, len(x), pools))
-                activation = None
-                pools = []
-            case Unroll() | Normalise() | Drop() | Add() | Join():
-                raise InputError(bound_obstacle([step]))
-            case _:
-                assert_never(step)
-    pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1).astype(float)
-    with np.errstate(all="ignore"):
-        for stage in stages:
-            if stage.activation and stage.previous:
-                stage.start(entrywise(stage.activation.moment, stage.previous.kernel))
-            else:
-                stage.start(pixels.T @ pixels / len(pixels))
-            if 0 < np.abs(stage.kernel).max() < 1e-140:
-                raise InputError(f"{stage.conv.path}: the fourth moments underflow; scale the images or weight_var up")
-            if not np.abs(stage.kernel).max() < 1e150:
-                raise InputError(f"{stage.conv.path}: the fourth moments overflow; scale the images or weight_var down")
-    return stages
+Node = Stage | Pooled | Summed  # a tensor that is Gaussian in the limit
 
 
 def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
@@ -221,19 +151,27 @@ def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
     return out
 
 
-def _check_size(steps: Sequence[Step], x: np.ndarray) -> None:
-    sizes = [len(x) * math.prod(x.shape[2:]), *(len(x) * step.positions for step in steps)]
-    for step, size in zip(steps, map(max, sizes, sizes[1:])):
-        is_slow = isinstance(step, Activate) and by_quadrature(step.activation, "square_moment")
-        limit = MAX_QUADRATURE_SIZE if is_slow else MAX_SIZE
-        if size > limit:
-            raise InputError(
-                f"{step.path}: the bounds need matrices of {size:,} rows (images times positions), past the limit of "
-                f"{limit:,}; use fewer or smaller images"
-            )
-    require_memory(
-        8 * (2 * sum(size**2 for size in sizes) + 12 * max(sizes) ** 2), "the bounds", "use fewer or smaller images"
-    )
+def transported(steps: Sequence[Fixed | Convolve], matrix: np.ndarray, images: int) -> np.ndarray:
+    blocks = matrix.reshape(images, len(matrix) // images, images, -1).swapaxes(1, 2)
+    for step in steps:
+        blocks = step.transport(blocks)
+    return blocks.swapaxes(1, 2).reshape(images * blocks.shape[-1], -1)
+
+
+def _squared_gain(steps: Sequence[Fixed | Convolve], sigma: sparse.csr_array | None) -> float:
+    """The largest factor on a mean squared norm. `sigma` is that of the one random step, if there is one."""
+    form = sparse.eye_array(steps[-1].positions)
+    for step in reversed(steps):
+        if isinstance(step, Multiply):
+            form = sparse.diags_array(step.gains) @ form @ sparse.diags_array(step.gains)
+        elif isinstance(step, Convolve):
+            form = _selection(step.window).T @ sparse.kron(sigma, form) @ _selection(step.window)
+        else:
+            offsets = step.window.offsets
+            mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
+            mean = mean @ _selection(step.window)
+            form = mean.T @ form @ mean
+    return _largest_eigenvalue(form)
 
 
 def _largest_gain(step: Fixed | Convolve) -> float:

@@ -1,19 +1,17 @@
-"""Upper confidence limits on W2^2, and its leading order.
+"""The upper confidence limits A and F on W2^2.
 
 Draws of the last layer's covariance Khat come in the eigenbasis of K, whose eigenvalues are positive.
 """
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from widelimit.convergence.lower import confidence_limit
-from widelimit.runtime import map_on_threads, progress_counter, slices
+from widelimit.runtime import map_on_threads, one_blas_thread, progress_counter, slices
 
 MAX_FLOW_SIZE = 48
 GROUPS = 8
 TIMES = 8
 POINTS = 512  # at which the velocity is evaluated, for each group and time
-LEADING_DIRECTIONS = 32
 BURES_DRAWS = 2048
 
 
@@ -55,9 +53,9 @@ def flow_limit(
         for group in np.array_split(draws, GROUPS)
         for stratum in range(TIMES)
     ]
-    advance = progress_counter("upper limit", len(jobs))
+    advance = progress_counter("upper limit F", len(jobs))
     energies = []
-    with threadpool_limits(1):
+    with one_blas_thread:
         for value in map_on_threads(energy, jobs, threads):
             energies.append(value)
             advance(1)
@@ -85,20 +83,3 @@ def _mean_squared_velocity(
         mean_field = (weights @ fields.reshape(len(group), -1) / weights.sum(1, keepdims=True)).reshape(-1, size, size)
         total += float(((mean_field @ z[part]) ** 2).sum())
     return total / POINTS
-
-
-def leading_order(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int) -> tuple[float, float]:
-    """Heuristic: the parts of W2^2 from the second and the fourth Hermite terms, in the leading directions.
-
-    Each product takes its factors from independent halves, so the parts are unbiased and may be negative.
-    """
-    values = eigenvalues[-LEADING_DIRECTIONS:]
-    size = len(values)
-    root = np.sqrt(values)
-    halves = np.array_split(draws[:, -size:, -size:] - np.diag(values), 2)
-    second = outputs / 2 * (halves[0].mean(0) * halves[1].mean(0) / np.add.outer(values, values)).sum()
-    relative = ((half / root[:, None] / root).reshape(len(half), -1) for half in halves)
-    one, other = ((delta.T @ delta / len(delta)).reshape((size,) * 4) for delta in relative)
-    pairs = np.add.outer(1 / values, 1 / values)
-    fourth = (one * (outputs**2 * other + 2 * outputs * other.swapaxes(1, 2)) / np.add.outer(pairs, pairs)).sum() / 8
-    return float(second), float(fourth)

@@ -4,20 +4,31 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import scipy.optimize
 
-from widelimit.convergence.bounds import Bounds
-from widelimit.convergence.gap import WassersteinGap, longest_seconds, wasserstein_gap
+from widelimit.convergence.bounds import bounds_of
+from widelimit.convergence.bracket import Bracket
+from widelimit.convergence.costs import longest_seconds
+from widelimit.convergence.gap import CONFIDENCE, checked_draws
+from widelimit.convergence.subjects import Subject, subject_of
+from widelimit.convergence.upper import MAX_FLOW_SIZE
+from widelimit.convergence.verdict import WassersteinGap, is_loose
 from widelimit.errors import InputError, real_number, warn
-from widelimit.model.images import checked_images
 from widelimit.model.network import Network
+from widelimit.netsor.program import Program
+from widelimit.progress import shown_if
 from widelimit.runtime import random_generator, thread_count
 
 PILOT_WIDTH = 32
+PILOT_WIDTH_PER_OUTPUT = 4  # where they are too many for limit F
 ATTEMPTS = 6
 MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom fails by noise
 HEAVY_GROWTH = 8
+HEAT_RATIO = 2.5  # about what limit H is of the estimate, in a wide network
+HEAT_ETA = 0.1  # at which it is wide enough for that
 CLOSE_ENOUGH = 0.75  # of the tolerance
+LARGEST_MEASURED = 10**7
 LARGEST_WIDTH = 1e60
 LONG_SECONDS = 180
 
@@ -40,16 +51,33 @@ class RequiredWidth:
     theorem_width: int | None
     reason: str | None = None
 
+    def __str__(self) -> str:
+        lines = [
+            f"Width {self.width:,} suffices",
+            f"  approximate {100 * self.gap.confidence:g}% confidence: the distance there is at most "
+            f"{self.gap.upper / (self.gap.scale or 1):.3g} of the scale",
+        ]
+        if self.gap.trusted and self.gap.estimate:
+            width = math.ceil(self.width * self.gap.estimate / self.gap.upper)
+            lines.append(f"  heuristic: by the estimate and the 1 / width law, about {width:,} would do as well")
+        proved = {"the certified bound": self.certified_width, "Theorem 2.1": self.theorem_width}
+        lines += [f"  proved: {name} demands {float(width):.3g}" for name, width in proved.items() if width]
+        if not self.certified_width:
+            lines.append(f"  no width is proved: {self.reason or 'the bounds stay above the tolerance'}")
+        return "\n".join(lines + ([f"  advice: {self.gap.advice}"] if self.gap.advice else []))
+
 
 def required_width(
-    net: Network,
-    x: Any,
+    net: Network | Program,
+    x: Any = None,
     *,
     tolerance: float,
     outputs: int = 1,
+    centred: bool = False,
     seed: Any = None,
     draws: int | None = None,
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> RequiredWidth:
     """A width at which the bracket's upper limit is at most `tolerance` times the output's scale.
 
@@ -57,13 +85,15 @@ def required_width(
     somewhat smaller one may too.
 
     Args:
-        net: A network that ends in a random layer.
-        x: Images, `(n, channels, *spatial)`.
+        net: A network that ends in a random layer, or a NETSOR program.
+        x: Images, `(n, channels, *spatial)`. A program takes none.
         tolerance: The distance to allow, as a share of the output's root-mean-square norm.
-        outputs: The channels of the last layer.
+        outputs: The channels of the last layer. For a program, independent copies of its O-vars.
+        centred: Measure the outputs less their mean over the images, which no bias of the last layer changes.
         seed: A whole number or a NumPy `Generator`.
         draws: Finite networks for each bracket. By default a pilot run decides.
         threads: By default, all cores.
+        progress: Whether to show it. By default there is a bar in a terminal or a notebook.
 
     Returns:
         A `RequiredWidth`.
@@ -74,27 +104,48 @@ def required_width(
     >>> needed.width < needed.certified_width <= needed.theorem_width
     True
     """
-    x = checked_images("x", x)
     rng = random_generator(seed)
     tolerance = real_number("tolerance", tolerance, above=0)
-    width = PILOT_WIDTH
+    draws = checked_draws(draws)
+    if callable(net):
+        raise InputError("net: a module has its own widths, so none can be sought; pass from_torch(module, ...).net")
+    with shown_if(progress):
+        subject = subject_of(net, x, outputs, centred, threads)
+        width, gap = _search(subject, tolerance, draws, rng, thread_count(threads))
+        return RequiredWidth(width, gap, *_proved_widths(net, x, outputs, centred, tolerance * gap.scale))
+
+
+def pilot_width(size: int) -> int:
+    return PILOT_WIDTH if size <= MAX_FLOW_SIZE else PILOT_WIDTH_PER_OUTPUT * size
+
+
+def _search(
+    subject: Subject, tolerance: float, draws: int | None, rng: np.random.Generator, threads: int
+) -> tuple[int, WassersteinGap]:
+    width = pilot_width(subject.size)
     confirmed = None
+    failed = None  # the latest width that did not suffice, and its excess
     for attempt in range(ATTEMPTS):
         if attempt:
-            _announce(longest_seconds(net, x, width, outputs, draws) / thread_count(threads), width)
-        gap = wasserstein_gap(net, x, width=width, outputs=outputs, seed=rng, draws=draws, threads=threads)
+            _announce(longest_seconds(subject, width, draws) / threads, width)
+        gap = Bracket(subject, width, CONFIDENCE, rng, threads).measure(draws)
+        if gap.upper and not gap.scale:
+            raise InputError("tolerance: it is a share of the limit's scale, and that is 0; use wasserstein_gap")
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
         if excess <= 1:
             confirmed = width, gap
-        growth = excess * MARGIN
-        if gap.heavy_tailed and excess > 1:  # the widened limit does not follow the 1 / width law
-            growth = min(growth, HEAVY_GROWTH)
-        proposal = max(math.ceil(min(width * growth, 1e15)), 1)
+        else:
+            failed = width, excess
+        if confirmed and failed:
+            wanted = _between(failed, (confirmed[0], confirmed[1].upper / (tolerance * gap.scale)))
+        else:
+            wanted = width * _growth(gap, excess)
+        proposal = max(math.ceil(min(wanted, 1e15)), 1)
         if CLOSE_ENOUGH <= excess <= 1 or (confirmed and proposal >= confirmed[0]):
             break
         # Past this point the upper limit is sampling noise, which a wider network does not remove.
-        is_noise = attempt and gap.advice and not gap.heavy_tailed and excess > 2
-        if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > 1e7):
+        is_noise = attempt and is_loose(gap) and gap.eta < HEAT_ETA / 2 and not gap.heavy_tailed and excess > 2
+        if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > LARGEST_MEASURED):
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
                 f"width {width:,}. The leading order suggests a width near "
@@ -103,7 +154,28 @@ def required_width(
             )
         width = proposal
     assert confirmed
-    return RequiredWidth(confirmed[0], confirmed[1], *_proved_widths(net, x, outputs, tolerance * gap.scale))
+    return confirmed
+
+
+def _growth(gap: WassersteinGap, excess: float) -> float:
+    """The factor on the width that should bring the upper limit to the tolerance."""
+    if gap.heavy_tailed and excess > 1:  # the widened limit does not follow the 1 / width law
+        return min(excess * MARGIN, HEAVY_GROWTH)
+    if gap.upper_method == "F" or excess <= 1:
+        return excess * MARGIN
+    # A falls as 1 / sqrt(width), and H faster than 1 / width until it is a fixed multiple of the estimate.
+    by_heat = max(HEAT_RATIO * excess * gap.estimate / gap.upper, gap.eta / HEAT_ETA)
+    if gap.upper_method == "A":
+        return min(max(by_heat, 2), excess**2) * MARGIN
+    return (min(by_heat, excess) if gap.eta > HEAT_ETA else excess) * MARGIN
+
+
+def _between(failed: tuple[int, float], confirmed: tuple[int, float]) -> float:
+    """From the width and the excess of each, by a power law through both."""
+    widths, excesses = np.log([confirmed, failed]).T
+    if not np.isfinite(excesses).all():
+        return math.exp(widths.mean())
+    return math.exp(np.interp(-math.log(MARGIN), excesses, widths))
 
 
 def _announce(seconds: float, width: int) -> None:
@@ -113,21 +185,24 @@ def _announce(seconds: float, width: int) -> None:
         warn(message)
 
 
-def _proved_widths(net: Network, x: Any, outputs: int, target: float) -> tuple[int | None, int | None, str | None]:
+def _proved_widths(
+    net: Network | Program, x: Any, outputs: int, centred: bool, target: float
+) -> tuple[int | None, int | None, str | None]:
     try:
-        bounds = Bounds(net, x, outputs)
+        bounds = bounds_of(net, x, outputs, centred=centred)
     except InputError as error:  # too large for the bounds, which must not cost the measured answer
         return None, None, str(error)
-    if not bounds.stages:
-        return None, None, bounds.reason
-    if bounds.certified(1) <= target:
-        certified: int | None = 1
-    elif bounds.certified(LARGEST_WIDTH) > target:
+    if bounds.certified(LARGEST_WIDTH) > target:
         certified = None
+    elif bounds.certified(1) <= target:
+        certified = 1
     else:
         log_width = scipy.optimize.brentq(
-            lambda log: math.log(bounds.certified(math.exp(log)) / target), 0, math.log(LARGEST_WIDTH), xtol=1e-10
+            lambda log: math.log(min(bounds.certified(math.exp(log)) / target, 1e300)),
+            0,
+            math.log(LARGEST_WIDTH),
+            xtol=1e-10,
         )
         certified = math.ceil(math.exp(log_width))
-    theorem = bounds.at(1).theorem  # it falls exactly as 1 / sqrt(width)
+    theorem = None if bounds.reason else bounds.at(1).theorem  # it falls exactly as 1 / sqrt(width)
     return certified, None if theorem is None else max(math.ceil((theorem / (target or 1)) ** 2), 1), bounds.reason

@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit.finite.costs import LayerCosts
 from widelimit.finite.widths import Channels
-from widelimit.model.arrays import take
+from widelimit.model.arrays import square_roots, take
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import Convolve
 
@@ -26,10 +26,16 @@ class FiniteLayer:
         self.draw_cost = costs.draw(self.method)
         self.covariance_cost = costs.covariance()
 
-    def draw(self, activations: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def draw(
+        self, activations: np.ndarray, draws: int, rng: np.random.Generator, covariance: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The `covariance` of these activations saves work, where it is at hand."""
         if self.step.local and self.method == "weights":
             return self._draw_at_each_position(activations, draws, rng)
-        factor = _roots(self.covariance(activations)) if self.method == "chain" else self._features(activations)
+        if self.method == "weights":
+            factor = self._features(activations)
+        else:
+            factor = square_roots(self.covariance(activations) if covariance is None else covariance)
         out = factor @ rng.standard_normal((draws, factor.shape[-1], self.channels.outputs))
         if self.method == "weights" and self.step.bias_var:
             out += math.sqrt(self.step.bias_var) * rng.standard_normal((draws, 1, self.channels.outputs))
@@ -67,14 +73,3 @@ class FiniteLayer:
         else:
             features = (prior.root.T / math.sqrt(self.channels.inputs)) @ take(activations, window.patches.T, -2)
         return features.reshape(len(activations), self.images * window.outputs, -1)
-
-
-def _roots(covariances: np.ndarray) -> np.ndarray:
-    try:
-        return np.linalg.cholesky(covariances)
-    except np.linalg.LinAlgError:  # singular, as for duplicate images or few channels
-        if not np.isfinite(covariances).all():
-            return covariances
-        values, vectors = np.linalg.eigh(covariances)
-        rounding = values.shape[-1] * np.finfo(float).eps * values[..., -1:]
-        return vectors * np.sqrt(np.where(values > rounding, values, 0))[..., None, :]

@@ -1,13 +1,12 @@
 """Outputs of finite random networks."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, assert_never
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from widelimit.errors import InputError, one_of, whole_number
+from widelimit.batches import in_batches
+from widelimit.errors import one_of, whole_number
 from widelimit.finite.layer import FiniteLayer
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.images import checked_images
@@ -26,16 +25,7 @@ from widelimit.model.steps import (
     has_dropout,
 )
 from widelimit.model.underflow import check_underflow
-from widelimit.runtime import (
-    map_on_threads,
-    progress_counter,
-    random_generator,
-    require_memory,
-    thread_count,
-    total_memory,
-)
-
-BATCH_BYTES = 2**23
+from widelimit.runtime import random_generator, thread_count
 
 
 def sample(
@@ -70,57 +60,63 @@ def sample(
     >>> wl.sample(wl.preset("digits"), np.ones((2, 1, 8, 8)), width=64, draws=5, outputs=3, seed=0).shape
     (5, 2, 3)
     """
-    network = FiniteNetwork(net, checked_images("x", x), width, outputs, method, threads)
-    return network.outputs(whole_number("draws", draws), random_generator(seed))
+    network = FiniteNetwork(net, checked_images("x", x), width, outputs, method)
+    return network.outputs(whole_number("draws", draws), random_generator(seed), thread_count(threads))
 
 
 class FiniteNetwork:
     """A description at given widths, on given images."""
 
-    def __init__(
-        self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto", threads: int | None = None
-    ) -> None:
+    def __init__(self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto") -> None:
         self.steps = steps_of(net, x.shape[2:])
-        self._threads = thread_count(threads)
         self._x = x.reshape(*x.shape[:2], -1).mT[None].astype(float)
         self._outputs = whole_number("outputs", outputs)
         check_underflow(self.steps, x, "float64")
         channels = count_channels(self.steps, x.shape[1], width, outputs)
         method = one_of("method", method, ("auto", "weights", "chain"))
-        self._layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in channels}
-        *hidden, self._last_layer = self._layers.values()
+        self.layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in channels}
+        *hidden, self._last_layer = self.layers.values()
         self.is_gaussian = not hidden and not has_dropout(self.steps)
         costs = [*(layer.draw_cost for layer in hidden), self._last_layer.covariance_cost]
         self.covariance_seconds = sum(cost.seconds for cost in costs)
         self.covariance_bytes = 8 * max(cost.values for cost in costs)
 
-    def outputs(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+    def outputs(self, draws: int, rng: np.random.Generator, threads: int) -> np.ndarray:
         def batch(size: int, rng: np.random.Generator) -> np.ndarray:
             values = self._forward(self.steps, self._x, size, rng)[..., : self._outputs]
             return values.mT.reshape(size, *shape)
 
         shape = (self._x.shape[1], self._outputs, *self.steps[-1].spatial)
-        return self._in_batches(
-            batch, draws, shape, 8 * max(layer.draw_cost.values for layer in self._layers.values()), rng
-        )
+        bytes_per_draw = 8 * max(layer.draw_cost.values for layer in self.layers.values())
+        return in_batches(batch, draws, shape, bytes_per_draw, rng, threads)
 
-    def covariances(self, draws: int, basis: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The last layer's covariance given all before it, in the given orthonormal basis, for each of the draws.
+    def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """The last layer's covariance given all before it, for one batch. The network must end in that layer."""
+        return self._last_layer.covariance(self._forward(self.steps[:-1], self._x, draws, rng))
 
-        The network must end in that layer.
-        """
+    def chain_covariances(self, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """The same for each random layer of a chain, but the first."""
+        first = next(iter(self.layers))
+        values = self._x
+        for step in self.steps:
+            if step is first or not isinstance(step, Convolve):
+                values = self._forward([step], values, draws, rng)
+                continue
+            yield (covariance := self.layers[step].covariance(values))
+            if step is not self.steps[-1]:
+                values = self.layers[step].draw(values, draws, rng, covariance)
 
-        def batch(size: int, rng: np.random.Generator) -> np.ndarray:
-            activations = self._forward(self.steps[:-1], self._x, size, rng)
-            return basis.T @ self._last_layer.covariance(activations) @ basis
-
-        return self._in_batches(batch, draws, (basis.shape[1],) * 2, self.covariance_bytes, rng)
+    def first_covariance(self) -> np.ndarray:
+        """That of a chain's first random layer, which is fixed: (1, size, size)."""
+        first = next(iter(self.layers))
+        pooled = self._forward(self.steps[: self.steps.index(first)], self._x, 1, np.random.default_rng(0))
+        return self.layers[first].covariance(pooled)
 
     def _forward(self, steps: Sequence[Step], values: np.ndarray, draws: int, rng: np.random.Generator) -> np.ndarray:
         for step in steps:
             match step:
                 case Convolve():
-                    values = self._layers[step].draw(values, draws, rng)
+                    values = self.layers[step].draw(values, draws, rng)
                 case Average():
                     values = step.apply(values, axis=-2)
                 case Multiply() | Normalise():
@@ -141,31 +137,3 @@ class FiniteNetwork:
                 case _:
                     assert_never(step)
         return values
-
-    def _in_batches(
-        self, batch: Callable, draws: int, shape: tuple[int, ...], bytes_per_draw: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        """Each batch has its own stream of random numbers, so the result does not depend on the threads."""
-        require_memory(bytes_per_draw, "one draw of this network", "reduce the width, the images or their size")
-        require_memory(8 * draws * math.prod(shape), f"the result of {draws:,} draws", "reduce the draws or the images")
-        out = np.empty((draws, *shape))
-        size = max(BATCH_BYTES // bytes_per_draw, 1)
-
-        def jobs() -> Iterator[tuple[np.ndarray, np.random.Generator]]:
-            for start in range(0, draws, size):
-                yield out[start : start + size], np.random.default_rng(rng.integers(2**63, size=2))
-
-        @np.errstate(all="ignore")
-        def fill(job: tuple[np.ndarray, np.random.Generator]) -> int:
-            part, stream = job
-            part[...] = batch(len(part), stream)
-            if not np.isfinite(part).all():
-                raise InputError("the network's output overflows float64; scale the images or weight_var down")
-            return len(part)
-
-        threads = min(self._threads, max(total_memory() // 2 // bytes_per_draw, 1))
-        advance = progress_counter("drawing networks", draws)
-        with threadpool_limits(1):
-            for done in map_on_threads(fill, jobs(), threads):
-                advance(done)
-        return out

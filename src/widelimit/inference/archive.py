@@ -22,6 +22,8 @@ FORMAT = 1
 def write(path: PathLike, estimator: Any, task: Task, learnt: dict[str, Any]) -> None:
     """`task` is the kernel that was fitted."""
     options = estimator.get_params(deep=False) | {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype}
+    if options.get("output_scale") is None:  # so that the first release still reads what it could have written
+        options.pop("output_scale", None)
     arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
     header = {
         "format": FORMAT,

@@ -112,8 +112,10 @@ class GaussianProcess(BaseEstimator):
             warn("the best noise is below what float32 resolves; use `dtype='float64'`, or centre the images")
         self.weights_ = solver.solve(targets, self._ridge)
 
-    def _set_output_scale(self, solver: Solver, targets: np.ndarray, scales: np.ndarray) -> None:
-        self.output_scale_ = np.where(targets.any(0), scales, 1.0)
+    def _set_output_scale(
+        self, solver: Solver, targets: np.ndarray, scales: np.ndarray, is_fixed: bool = False
+    ) -> None:
+        self.output_scale_ = np.where(targets.any(0) | is_fixed, scales, 1.0)
         if not ((self.output_scale_ >= np.finfo(float).tiny) & np.isfinite(self.output_scale_)).all():
             raise InputError("y: its variance, relative to the kernel, is out of float64's range; scale it closer to 1")
         self.log_marginal_likelihood_ = solver.log_marginal_likelihood(targets, self._ridge, self.output_scale_)

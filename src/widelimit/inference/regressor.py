@@ -6,13 +6,15 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import validate_data
 
-from widelimit.errors import InputError, warn, whole_number
+from widelimit.disk import PathLike
+from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
 from widelimit.inference.copies import observations
 from widelimit.inference.solvers.base import Solver
 from widelimit.inference.solvers.spectrum import require_room
 from widelimit.model.arrays import matrix_root
+from widelimit.model.network import Network
 from widelimit.runtime import random_generator
 
 
@@ -26,6 +28,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         net: A network whose output has no positions, as after `Dense`.
         noise: A variance, relative to the mean of the kernel's diagonal. By default it maximises the marginal
             likelihood, in which a repeated row counts once.
+        output_scale: A factor of the kernel and the noise, for all targets. By default each has its likeliest one.
         kind: "nngp" or "ntk".
         input_shape: `(channels, *spatial)`, to read flat rows as images, as pipelines give them.
         dtype: Of the kernel: "float64", the default, or "float32". The solve is always in float64.
@@ -36,7 +39,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     Attributes:
         noise_: The noise that was given or chosen.
         jitter_: What had to be added to it for a singular kernel.
-        output_scale_: The likeliest factor of the kernel for each target, `(targets,)`.
+        output_scale_: The scale that was given or chosen, for each target, `(targets,)`.
         log_marginal_likelihood_: Of the targets, or None after an iterative solve.
 
     >>> import numpy as np
@@ -48,6 +51,31 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     """
 
     _learnt = (*GaussianProcess._learnt, "flat_targets_")
+
+    def __init__(
+        self,
+        net: Network,
+        *,
+        noise: float | None = None,
+        output_scale: float | None = None,
+        kind: str = "nngp",
+        input_shape: tuple[int, ...] | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        store: PathLike | None = None,
+        memory: float | None = None,
+    ) -> None:
+        super().__init__(
+            net,
+            noise=noise,
+            kind=kind,
+            input_shape=input_shape,
+            dtype=dtype,
+            threads=threads,
+            store=store,
+            memory=memory,
+        )
+        self.output_scale = output_scale
 
     def fit(self, X: Any, y: Any) -> Self:
         """Condition on images and their targets. If that is refused or interrupted, the estimator stays as it was.
@@ -69,7 +97,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **IMAGE_CHECKS)
         self.flat_targets_ = y.ndim == 1
         targets = y.reshape(len(y), -1).astype(float)
-        if not targets.any(0).all():
+        scale = None if self.output_scale is None else real_number("output_scale", self.output_scale, above=0)
+        if scale is None and not targets.any(0).all():
             warn("y: a target is 0 for every image, which says nothing of its scale, so the prior's stays")
         self._solver, sample = self._take_images(X)
         rows = sample.rows
@@ -78,14 +107,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         if has_repeats := len(distinct) < len(rows):
             rows = rows[distinct]
             spectrum = spectrum.restricted(distinct)
-        noise = spectrum.noise_by_likelihood(targets[rows]) if self.noise is None else self.noise
+        noise = spectrum.noise_by_likelihood(targets[rows], scale) if self.noise is None else self.noise
         self._solve(self._solver, sample, targets, noise)
         with np.errstate(all="ignore"):
-            if has_repeats:
+            if scale is not None:
+                scales = np.full(targets.shape[1], scale)
+            elif has_repeats:
                 scales = spectrum.output_scales(targets[rows], self._ridge)
             else:
                 scales = (targets * self.weights_).mean(0)
-        self._set_output_scale(self._solver, targets, scales)
+        self._set_output_scale(self._solver, targets, scales, is_fixed=scale is not None)
 
     def predict(self, X: Any, return_std: bool = False, return_cov: bool = False, *, include_noise: bool = True) -> Any:
         """The posterior mean, and on request the standard deviation or the covariance.

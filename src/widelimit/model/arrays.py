@@ -67,3 +67,15 @@ def matrix_root(covariance: np.ndarray) -> np.ndarray:
     kept = values > values[-1] * len(values) * np.finfo(float).eps
     kept[-1] = True
     return vectors[:, kept] * np.sqrt(np.maximum(values[kept], 0))
+
+
+def square_roots(covariances: np.ndarray) -> np.ndarray:
+    """A square R with R R^T = covariance, for each of a stack."""
+    try:
+        return np.linalg.cholesky(covariances)
+    except np.linalg.LinAlgError:  # singular, as for duplicate images or few channels
+        if not np.isfinite(covariances).all():
+            return covariances
+        values, vectors = np.linalg.eigh(covariances)
+        rounding = values.shape[-1] * np.finfo(float).eps * values[..., -1:]
+        return vectors * np.sqrt(np.where(values > rounding, values, 0))[..., None, :]

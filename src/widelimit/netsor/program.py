@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, shown
+from widelimit.batches import in_batches
+from widelimit.errors import InputError, shown, whole_number
 from widelimit.model.prior import check_covariance
 from widelimit.netsor.limit import Limit
 from widelimit.netsor.run import Run
+from widelimit.netsor.sampling import FiniteProgram
 from widelimit.netsor.variables import (
     AVar,
     GVar,
@@ -24,6 +26,7 @@ from widelimit.netsor.variables import (
     Variable,
     function_name,
 )
+from widelimit.runtime import random_generator, thread_count
 
 TERMS_SHOWN = 5
 
@@ -149,6 +152,29 @@ class Program:
         (1,)
         """
         return Run(self._tape, self._outputs, width, seed)
+
+    def sample(self, *, width: int, draws: int, seed: Any = None, threads: int | None = None) -> np.ndarray:
+        """The outputs of many independent draws. They have the law of `run`, at a cost that is linear in the width.
+
+        Args:
+            width: The length of its vectors.
+            draws: How many.
+            seed: A whole number or a NumPy `Generator`. The result does not depend on the threads.
+            threads: By default, all cores.
+
+        Returns:
+            An array `(draws, outputs)`.
+
+        >>> import widelimit as wl
+        >>> program = wl.netsor.from_network(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]])
+        >>> program.sample(width=10_000, draws=5, seed=0).shape
+        (5, 1)
+        """
+        finite = FiniteProgram(self._tape, self._outputs, width)
+        shape = (len(self._outputs),)
+        draws = whole_number("draws", draws)
+        rng = random_generator(seed)
+        return in_batches(finite.outputs, draws, shape, finite.covariance_bytes, rng, thread_count(threads))
 
     def counts(self) -> dict[str, int]:
         """How many variables there are of each type.

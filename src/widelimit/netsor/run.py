@@ -35,42 +35,39 @@ class Run:
             if isinstance(line, Linear) and line.source is not None and line.source not in drawn:
                 drawn[line.source] = self._draw(line.source, rng)
             if isinstance(line, HVar | Linear):
-                self._values[line] = self._evaluate(line, drawn)
+                self._values[line] = evaluate(line, self._values, drawn)
             if isinstance(line, Linear) and last_use.get(line.source) is line:
                 del drawn[line.source]
         self.outputs = np.array([self._values[scalar] for scalar in outputs])
-
-    @np.errstate(all="ignore")
-    def _evaluate(self, line: HVar | Linear, drawn: dict[Any, np.ndarray]) -> Any:
-        if isinstance(line, HVar):
-            arguments = (self._values[argument] for argument in line.arguments)
-            value = apply_elementwise(function_name(line.function), line.function, *arguments)
-        elif line.terms is not None:
-            value = self._sum(line, line.terms.items())
-        elif isinstance(line.source, InputGroup):
-            value = drawn[line.source][line.operand]
-        else:
-            value = drawn[line.source] @ self._values[line.operand]
-        if not np.isfinite(value).all():
-            raise InputError(f"{line} holds NaN or infinity in this run; is every nonlinearity controlled?")
-        return value
 
     def __getitem__(self, variable: Variable) -> Any:
         terms = list(variable.in_lines()) if isinstance(variable, Linear) else [(variable, 1.0)]
         if not all(isinstance(term, Variable) and term in self._values for term, _ in terms):
             raise InputError(f"{shown(variable)} is no vector or scalar of the program as it was when it ran")
-        return self._sum(variable, terms)
-
-    def _sum(self, variable: Variable, terms: Any) -> Any:
-        zero = np.zeros(() if isinstance(variable, Scalar) else self.width)
-        return sum((factor * self._values[term] for term, factor in terms), zero)
+        return sum(factor * self._values[term] for term, factor in terms)
 
     def _draw(self, source: Any, rng: np.random.Generator) -> np.ndarray:
         if isinstance(source, InputGroup):
-            root = source.root()
-            return source.mean[:, None] + root @ rng.standard_normal((root.shape[1], self.width))
+            return source.draw(self.width, rng)
         shape = (self.width, self.width) if isinstance(source, AVar) else self.width
         return rng.normal(0, math.sqrt(source.variance / self.width), shape)
+
+
+@np.errstate(all="ignore")
+def evaluate(line: HVar | Linear, values: dict[Variable, Any], drawn: dict[Any, Any]) -> Any:
+    """From the `values` of earlier lines, and the inputs and matrices that were `drawn`."""
+    if isinstance(line, HVar):
+        arguments = (values[argument] for argument in line.arguments)
+        value = apply_elementwise(function_name(line.function), line.function, *arguments)
+    elif line.terms is not None:
+        value = sum(factor * values[term] for term, factor in line.terms.items())
+    elif isinstance(line.source, InputGroup):
+        value = drawn[line.source][line.operand]
+    else:
+        value = drawn[line.source] @ values[line.operand]
+    if not np.isfinite(value).all():
+        raise InputError(f"{line} holds NaN or infinity in this run; is every nonlinearity controlled?")
+    return value
 
 
 def _most_matrices(tape: Tape, last_use: dict) -> int:

@@ -1,5 +1,6 @@
 """The variables of a program, and the typing rules of Definition B.1, which are checked as each line is written."""
 
+import functools
 import numbers
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
@@ -198,7 +199,12 @@ class InputGroup:
             return self.matrix[rows] @ self.matrix[columns].T
         return self.matrix[np.ix_(rows, columns)]
 
-    def root(self) -> np.ndarray:
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(variables, count)."""
+        return self.mean[:, None] + self._root @ rng.standard_normal((self._root.shape[1], count))
+
+    @functools.cached_property
+    def _root(self) -> np.ndarray:
         return self.matrix if self.is_factor else matrix_root(self.matrix)
 
     def declare(self, tape: Tape, name: str | None) -> list[GVar]:

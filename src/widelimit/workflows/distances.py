@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.convergence.bounds import Bounds, WassersteinBound
-from widelimit.convergence.costs import bound_seconds
-from widelimit.convergence.gap import WassersteinGap, longest_seconds
-from widelimit.convergence.width import PILOT_WIDTH
+from widelimit.convergence.bounds import bounds_of
+from widelimit.convergence.certificate import WassersteinBound
+from widelimit.convergence.costs import bound_seconds, longest_seconds
+from widelimit.convergence.subjects import subject_of
+from widelimit.convergence.verdict import WassersteinGap
+from widelimit.convergence.width import pilot_width
 from widelimit.errors import InputError
 from widelimit.model.network import Network, steps_of
 from widelimit.runtime import thread_count
@@ -25,19 +27,26 @@ def estimate_brackets(
 ) -> Estimate:
     """Without `widths`, for the search of `required_width`."""
     threads = thread_count(threads)
-    widths = widths or [PILOT_WIDTH] * USUAL_ATTEMPTS
-    seconds = sum(longest_seconds(net, x, width, outputs, draws) for width in widths) / threads
+    subject = subject_of(net, x, outputs, centred=False, threads=threads)
+    widths = widths or [pilot_width(subject.size)] * USUAL_ATTEMPTS
+    seconds = sum(longest_seconds(subject, width, draws) for width in widths) / threads
     seconds += bound_seconds(steps_of(net, x.shape[2:]), len(x))
     return Estimate(seconds, threads, ["fewer `draws=`", FEWER, SMALLER])
 
 
 def with_bounds(net: Network, x: np.ndarray, gaps: dict[int, WassersteinGap], outputs: int) -> list[dict[str, Any]]:
     """A row for each width, with the fields of its bracket and of its bounds."""
+    centred = any(gap.centred for gap in gaps.values())
     try:
-        bounds = list(map(Bounds(net, x, outputs).at, gaps))
+        bounds = list(map(bounds_of(net, x, outputs, centred=centred).at, gaps))
     except InputError as error:  # too large for the bounds, which must not cost the measured answer
         bounds = [WassersteinBound(None, None, math.sqrt(2) * gap.scale, reason=str(error)) for gap in gaps.values()]
     return [
-        {"width": width} | asdict(gap) | {name: getattr(bound, name) for name in BOUND_FIELDS}
+        {"width": width} | _fields(gap) | {name: getattr(bound, name) for name in BOUND_FIELDS}
         for (width, gap), bound in zip(gaps.items(), bounds)
     ]
+
+
+def _fields(gap: WassersteinGap) -> dict[str, Any]:
+    """JSON has no infinity."""
+    return asdict(gap) | {"upper": gap.upper if math.isfinite(gap.upper) else None}

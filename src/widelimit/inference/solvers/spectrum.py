@@ -103,17 +103,19 @@ class Spectrum(Solver):
     def log_marginal_likelihood(self, targets: np.ndarray, noise: float, scales: np.ndarray) -> float:
         return self._evidence((self.vectors.T @ targets) ** 2, noise, scales)
 
-    def noise_by_likelihood(self, targets: np.ndarray) -> float:
+    def noise_by_likelihood(self, targets: np.ndarray, scale: float | None = None) -> float:
+        """At that output scale, or at each target's likeliest one."""
         # Zeros are likelier the less noise there is, whatever the other targets say.
         targets = targets[:, targets.any(0)]
         if not targets.size:
             return max(UNTESTED_NOISE, self.least_noise)
-        squares = (self.vectors.T @ (targets / np.abs(targets).max(0))) ** 2
+        squares = (self.vectors.T @ (targets / (np.abs(targets).max(0) if scale is None else np.sqrt(scale)))) ** 2
         logs = np.log(np.unique(self.noise_grid()))
 
         def loss(log_noise: float) -> float:
             noise = np.exp(log_noise)
-            return -self._evidence(squares, noise, (squares / (self.values[:, None] + noise)).mean(0) / self.unit)
+            likeliest = (squares / (self.values[:, None] + noise)).mean(0) / self.unit
+            return -self._evidence(squares, noise, likeliest if scale is None else np.ones_like(likeliest))
 
         best = int(np.argmin([loss(value) for value in logs]))
         bounds = logs[max(best - 1, 0)], logs[min(best + 1, len(logs) - 1)]

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from widelimit.errors import InputError, shown
+from widelimit.finite.readouts.layer import as_inputs, checked_module
 from widelimit.model.images import checked_images
 from widelimit.runtime import require_memory, slices
 
@@ -37,21 +38,15 @@ class Empirical:
     """Each batch has a seed of its own, so that it meets the same dropout masks whenever it passes."""
 
     def __init__(self, module: Any, inputs: Inputs, rng: np.random.Generator) -> None:
-        if not isinstance(module, nn.Module):
-            raise InputError(f"make_module: expected it to return a torch.nn.Module, got {shown(module)}")
-        self._module = module
+        self._module = checked_module(module, "make_module")
         self._inputs = inputs
         self._rng = rng
         self._seed = int(rng.integers(2**62))
-        tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
-        model = next(each for each in tensors if each.is_floating_point())
-        takes_indices = any(isinstance(each, nn.Embedding) for each in module.modules())
-        keeps_type = takes_indices and not inputs.images.is_floating_point()
-        self._images = inputs.images.to(model.device) if keeps_type else inputs.images.to(model)
+        self._images = as_inputs(module, inputs.images)
 
         # Does the first image's output change with its companions?
         probe = self._images[:PROBE]
-        others = probe[1:].flip(-1) if keeps_type else 1 - 3 * probe[1:]
+        others = 1 - 3 * probe[1:] if probe.is_floating_point() else probe[1:].flip(-1)
         with torch.no_grad():
             self._shape = self._first_shape(probe)
             first, again = (self._outputs(x, 0)[0] for x in (probe, torch.cat([probe[:1], others])))

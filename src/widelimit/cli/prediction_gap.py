@@ -1,0 +1,80 @@
+"""`widelimit prediction-gap`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option
+
+import widelimit as wl
+from widelimit.cli.display import Report, table
+from widelimit.cli.flags import with_flags
+from widelimit.cli.loading import Loading
+from widelimit.cli.options import FIGURE_SUFFIXES, Data, Model, Plot, Readout, Threads, check_output, load_model
+from widelimit.data.contents import SPLITS
+from widelimit.errors import one_of, whole_number
+from widelimit.workflows.forecast import Forecast
+
+DEFAULT_IMAGES = 32
+REGRESSION_HELP = "The labels are numbers to predict. Otherwise each class is a target, or one of two classes."
+ARRAYS = ("mean", "variance", "mean_error", "variance_error", "gp_mean", "gp_variance", "shift", "shift_error")
+FACTS = ("trusted", "method", "effective_draws", "zeta", "draws", "noise")
+
+
+def prediction_gap(
+    model: Model,
+    data: Data,
+    test: Annotated[Path, Argument(metavar="TEST", help="Images to predict.")],
+    *,
+    width: Annotated[int, Option(help="Channels in each hidden layer.")],
+    regression: Annotated[bool, Option("--regression", help=REGRESSION_HELP)] = False,
+    noise: Annotated[
+        float | None, Option(help="Relative to the kernel's diagonal.", show_default="the likeliest")
+    ] = None,
+    output_scale: Annotated[float | None, Option(help="A factor of the kernel.", show_default="the likeliest")] = None,
+    test_split: Annotated[str, Option(help="As --split, for TEST.")] = "test",
+    test_limit: Annotated[int, Option(help="As --limit, for TEST.")] = 16,
+    draws: Annotated[int | None, Option(help="Finite networks to draw.", show_default="4096 or more")] = None,
+    seed: Annotated[int, Option(help="Of the random draws.")] = 0,
+    plot: Plot = None,
+    readout: Readout = None,
+    threads: Threads = None,
+    loading: Loading,
+) -> Report:
+    """Compare a finite Bayesian network's predictions with its limit's, on 32 images unless --limit says so."""
+    from widelimit.workflows.prediction_gap import targets_of
+
+    check_output(plot, FIGURE_SUFFIXES, data, test)
+    choice: dict[str, Any] = {"split": one_of("test_split", test_split, SPLITS)}
+    choice["limit"] = whole_number("test_limit", test_limit)
+    net = load_model(model, readout)
+    check = Forecast(net, "nngp", "float64", threads).check
+    training, labels = loading.load_labelled(
+        data, check, limit=DEFAULT_IMAGES if loading.limit is None else loading.limit
+    )
+    training, tested = loading.load_beside(training, test, check, **choice)
+    names, targets = targets_of(labels, regression)
+    options: dict[str, Any] = {"noise": noise, "output_scale": output_scale, "draws": draws, "threads": threads}
+    gap = wl.prediction_gap(net, training.data.images, targets, tested.data.images, width=width, seed=seed, **options)
+
+    sources = tested.data.sources.tolist()
+    result: dict[str, Any] = {"images": len(targets), "test_images": sources, "targets": names, "width": width}
+    result |= {name: getattr(gap, name) for name in FACTS} | {"output_scale": gap.output_scale.tolist()}
+    for name in ARRAYS:
+        result[name] = getattr(gap, name).tolist() if gap.trusted or not name.endswith("error") else None
+
+    def row(image: int, target: int) -> list[Any]:
+        at = image, target
+        values = gap.gp_mean[at], np.sqrt(gap.gp_variance[at]), gap.mean[at], np.sqrt(gap.variance[at]), gap.shift[at]
+        shown = [*values, gap.shift_error[at]] if gap.trusted else [*values[:2], None, None, None, None]
+        return [sources[image], names[target], *shown]
+
+    headings = ["image", "target", "GP mean", "GP deviation", "finite mean", "finite deviation", "shift", "its error"]
+    parts = [table(headings, [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())], text_columns=2)]
+    lines = ["The shift is in the GP's deviations. Of several targets, each image shows the one that is largest."]
+    lines += [with_flags(finding) for finding in gap.findings()]
+    if plot:
+        target = int(np.abs(gap.shift).max(0).argmax())
+        gap.plot(plot, target=target)
+        lines.append(f"The figure is in {plot}. It shows the target that moves most, {names[target]}.")
+    return Report(result, [*parts, *lines])

@@ -1,0 +1,113 @@
+"""The bracket of a function that makes PyTorch modules."""
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import widelimit as wl
+
+from networks import fixture
+from wishart import exact_distance, orthogonal
+
+X = np.random.default_rng(0).normal(size=(3, 4))
+
+
+def normal(layer, std=None):
+    for each in layer.parameters():
+        nn.init.normal_(each, std=std or layer.weight[0].numel() ** -0.5)
+    return layer
+
+
+def mlp(*after, last=normal, outputs=2):
+    return lambda: nn.Sequential(nn.Linear(4, 16), nn.ReLU(), last(nn.Linear(16, outputs)), *after)
+
+
+def test_one_relu_layer_has_its_exact_distance():
+    def make():
+        return nn.Sequential(normal(nn.Linear(1, 16, False)), nn.ReLU(), normal(nn.Linear(16, 1, False), 8**-0.5))
+
+    state = torch.get_rng_state()
+    gap = wl.wasserstein_gap(make, [[1.0]], seed=0, draws=3000)
+    assert gap.lower <= fixture("wasserstein.json")["exact_w2"]["relu"]["w2"]["16"] <= gap.upper < 3 * gap.lower
+    assert gap.scale == pytest.approx(1, abs=0.03) and "own covariance" in str(gap)
+    assert torch.equal(state, torch.get_rng_state())
+
+
+def test_a_functional_readout_with_a_bias_when_centred():
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.readout = nn.Parameter(torch.randn(8), requires_grad=False)
+            self.bias = nn.Parameter(5 * torch.randn(()))
+            self.hidden = nn.Parameter(torch.randn(5, 8))
+
+        def forward(self, x):
+            return x @ self.hidden @ self.readout / 40**0.5 + self.bias
+
+    gap = wl.wasserstein_gap(Net, orthogonal(5), centred=True, seed=0, draws=1500)
+    assert 0 < gap.lower <= exact_distance(4, 8) <= gap.upper
+    assert gap.estimate == pytest.approx(exact_distance(4, 8), rel=0.15)
+
+
+def test_our_own_module_agrees_with_its_network():
+    readout = wl.Conv(2, stride=2, bias_var=0.1, correlation=wl.Exponential(1))
+    net, x = wl.Network(wl.Conv(3), wl.ReLU(), wl.Dropout(0.3), readout), X[:1, None]
+    module = wl.wasserstein_gap(lambda: wl.torch_module(net, (1, 4), width=4, outputs=3), x, seed=0, draws=1000)
+    network = wl.wasserstein_gap(net, x, width=4, outputs=3, seed=0, draws=4000)
+    assert module.scale == pytest.approx(network.scale, rel=0.05)
+    assert module.estimate == pytest.approx(network.estimate, rel=0.25) and module.lower < network.upper
+
+
+def test_max_pooling_and_batch_normalisation():
+    def make():
+        body = nn.Conv1d(1, 8, 2), nn.BatchNorm1d(8), nn.MaxPool1d(3), nn.Flatten()
+        return nn.Sequential(*body, normal(nn.Linear(8, 2)))
+
+    one, again = (wl.wasserstein_gap(make, X[:, None], seed=0, draws=256) for _ in range(2))
+    variance = wl.sampled_kernel(make, X[:, None], draws=2000, seed=0).mean.trace()
+    assert one == again and one.scale == pytest.approx((2 * variance) ** 0.5, rel=0.05)
+
+
+def changed(change):
+    def last(layer):
+        with torch.no_grad():
+            change(normal(layer))
+        return layer
+
+    return last
+
+
+class Doubled(nn.Module):
+    def forward(self, x):
+        return torch.cat([x, x], 1)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (mlp(last=lambda layer: layer), "not Gaussian.*kurtosis"),
+        (mlp(last=changed(lambda layer: nn.init.uniform_(layer.bias, -1, 1))), "2.bias has a kurtosis"),
+        (mlp(last=changed(lambda layer: nn.init.ones_(layer.bias))), "2.bias is the same"),
+        (mlp(last=changed(lambda layer: layer.weight.add_(0.2))), "not centred"),
+        (mlp(last=changed(lambda layer: nn.init.orthogonal_(layer.weight))), "not Gaussian"),
+        (mlp(last=changed(lambda layer: layer.weight.add_(torch.randn(2, 1) / 8))), "depend on each other"),
+        (mlp(nn.Softmax(1)), "not linear"),
+        (mlp(nn.Tanh()), "not linear"),
+        (mlp(nn.ReLU()), "not linear"),
+        (mlp(nn.LayerNorm(4), outputs=4), "not Gaussian|share weights"),
+        (mlp(Doubled()), "share weights"),
+        (mlp()(), "function that makes"),
+        (lambda: 3, "return a torch.nn.Module"),
+        (lambda: nn.Linear(5, 1), "fails on inputs"),
+    ],
+)
+def test_other_modules_are_refused_with_the_reason(make, reason):
+    with pytest.raises(wl.InputError, match=reason):
+        wl.wasserstein_gap(make, X, seed=0, draws=64)
+
+
+def test_a_module_has_its_own_widths():
+    for call in (lambda: wl.wasserstein_gap(mlp(), X, width=8), lambda: wl.required_width(mlp(), X, tolerance=0.1)):
+        with pytest.raises(wl.InputError, match="own widths"):
+            call()
