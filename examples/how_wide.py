@@ -18,8 +18,8 @@ SHIFT_TOLERANCE = 0.1
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--images", type=int, default=32)
-parser.add_argument("--widths", type=int, nargs="+", default=[4, 8, 16, 32, 64, 128, 256])
-parser.add_argument("--draws", type=int, help="by default, as each function chooses")
+parser.add_argument("--widths", type=int, nargs="+", default=[8, 16, 32, 64, 128, 256])
+parser.add_argument("--draws", type=int, help="by default, as each bracket chooses, and 32,768 for predictions")
 parser.add_argument("--figure", type=Path, default=Path("how_wide.png"))
 arguments = parser.parse_args()
 
@@ -41,7 +41,7 @@ shifts = []  # the largest, and its standard error
 for width in arguments.widths:
     gaps = [wl.wasserstein_gap(net, x, width=width, centred=centred, **options) for centred in (False, True)]
     priors.append([np.array([gap.lower, gap.estimate, gap.upper]) / gap.scale for gap in gaps])
-    predictions = wl.prediction_gap(net, x, y, x_new, width=width, noise=0.01, **options)
+    predictions = wl.prediction_gap(net, x, y, x_new, width=width, noise=0.1, seed=0, draws=arguments.draws or 2**15)
     furthest = np.abs(predictions.shift).argmax()
     shifts.append((abs(predictions.shift[furthest]), predictions.shift_error[furthest]))
     brackets = " | ".join(f"{lower:.1%} to {upper:.1%}" for lower, _, upper in priors[-1])

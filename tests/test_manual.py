@@ -93,6 +93,12 @@ def test_finite_width(run_example):
     assert Path("finite_width.png").exists()
 
 
+@pytest.mark.filterwarnings("ignore:neither importance")
+def test_how_wide(run_example):
+    output = run_example("how_wide.py", "--images 4 --widths 2 32 --draws 512")
+    assert output.count("suffices") == 2 and "importance sampling" in output and Path("how_wide.png").exists()
+
+
 def test_published_cifar10_on_a_tiny_stand_in(run_example, digits, monkeypatch):
     sweep = wl.sweep  # its 25 readouts at 1,280 images would take a minute
     monkeypatch.setattr(wl, "sweep", lambda *data, **options: sweep(*data, **{"lengthscales": [2.0]} | options))

@@ -93,9 +93,17 @@ def test_the_first_guard_drops_laws_that_hardly_overlap():
     assert heat.heat_limit(sample_of(deltas, np.ones(8), 1), 0.025) == np.inf
 
 
+def test_faint_directions_are_faded_and_paid_for():
+    """Sixty faint inputs at width 16 trip the first guard, and change the first input's distance by under 0.001."""
+    x = orthogonal(61) * np.append(1, np.full(60, 1e-4))
+    gap = wl.wasserstein_gap(LINEAR, x, width=16, seed=0, draws=1024)
+    assert gap.upper_method == "H" and gap.lower <= exact_distance(1, 16) <= gap.upper < 3 * exact_distance(1, 16)
+
+
 def test_clipping_is_paid_for():
     """Khat is always 4 K, so W2 is 1. The clipped law alone is 0.41 away."""
-    clipped, square = heat.clipped(np.array([[3.0]]), np.ones(1))
+    clipped = heat.tamed(np.array([[3.0]]), np.ones(1), 0)
+    square = heat.bures_square(np.array([[3.0]]), clipped, np.ones(1))
     assert clipped[0, 0] == pytest.approx(0.99) and square == pytest.approx((2 - 1.99**0.5) ** 2)
     assert heat.heat_limit(sample_of(np.full((256, 1, 1), 3.0), np.ones(1), 1), 0.025) > 1
 

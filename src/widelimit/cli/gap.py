@@ -72,7 +72,7 @@ def gap(
     else:
         needed = wl.required_width(net, x, tolerance=tolerance, **options)
         gaps = {needed.width: needed.gap}
-        result |= {"tolerance": tolerance, "width": needed.width}
+        result |= {"tolerance": tolerance, "width": needed.width, "estimated_width": needed.estimated_width}
         result |= {"certified_width": needed.certified_width, "theorem_width": needed.theorem_width}
         proved = {"the certified bound": needed.certified_width, "Theorem 2.1": needed.theorem_width}
         demands = [f"{name} would demand {float(each):.3g}" for name, each in proved.items() if each]

@@ -90,7 +90,8 @@ class PredictionGap:
         if not self.trusted:
             return [
                 f"heuristic: not trusted, so the finite network's predictions are unknown ({checks})",
-                "advice: widen the network, raise `noise=`, or use fewer training images or targets",
+                "advice: widen the network, raise `noise=`, let the output scale be fitted, or use fewer training "
+                "images or targets",
             ]
         furthest = np.abs(self.shift).argmax()
         changes = self._in_deviations(self._in_deviations(self.variance - self.gp_variance))

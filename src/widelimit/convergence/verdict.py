@@ -78,10 +78,6 @@ class WassersteinGap:
         return "\n".join(lines + ([f"  advice: {self.advice}"] if self.advice else []))
 
 
-def is_loose(gap: WassersteinGap) -> bool:
-    return gap.upper > LOOSE_RATIO * gap.lower
-
-
 def judged(gap: WassersteinGap, size: int, wanted_draws: float) -> WassersteinGap:
     """With its trust and its advice. `size` is the rank of the limit."""
     doubt = _doubt(gap)
@@ -124,13 +120,15 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
             f"{HEAVY}, so the upper limit is widened to one that holds whatever they missed, and the estimate is "
             "unreliable: widen the network, or raise the draws"
         )
-    elif is_loose(gap):
+    elif gap.upper > LOOSE_RATIO * gap.lower:
+        if gap.lower < gap.estimate / 2 and gap.eta <= TRUSTED_ETA:  # the lower limit is then short of draws
+            wanted_draws = max(wanted_draws, 4 * gap.draws)
         if wanted_draws > 2 * gap.draws and (size <= MAX_FLOW_SIZE or gap.upper_method == "H"):
             remedy = f"raise the draws from {gap.draws:,} towards {min(wanted_draws, 100 * gap.draws):,.0f}"
         elif size > MAX_FLOW_SIZE:
             remedy = (
-                f"a sharp upper limit needs at most {MAX_FLOW_SIZE} outputs (there are {size}) or a network far wider "
-                "than their number, so widen it or use fewer images"
+                f"a sharp upper limit needs at most {MAX_FLOW_SIZE} outputs (there are {size}) or a width far above "
+                "their number times the channels, so widen it or use fewer images"
             )
         else:
             remedy = "widen the network, or use fewer images or output positions"

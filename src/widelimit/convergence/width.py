@@ -13,7 +13,7 @@ from widelimit.convergence.costs import longest_seconds
 from widelimit.convergence.gap import CONFIDENCE, checked_draws
 from widelimit.convergence.subjects import Subject, subject_of
 from widelimit.convergence.upper import MAX_FLOW_SIZE
-from widelimit.convergence.verdict import WassersteinGap, is_loose
+from widelimit.convergence.verdict import WassersteinGap
 from widelimit.errors import InputError, real_number, warn
 from widelimit.model.network import Network
 from widelimit.netsor.program import Program
@@ -27,6 +27,7 @@ MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom f
 HEAVY_GROWTH = 8
 HEAT_RATIO = 2.5  # about what limit H is of the estimate, in a wide network
 HEAT_ETA = 0.1  # at which it is wide enough for that
+NOISY_SLOPE = 0.6
 CLOSE_ENOUGH = 0.75  # of the tolerance
 LARGEST_MEASURED = 10**7
 LARGEST_WIDTH = 1e60
@@ -43,6 +44,7 @@ class RequiredWidth:
         certified_width: The least at which the certified bound meets the tolerance.
         theorem_width: The same for Theorem 2.1.
         reason: Why one of those is None.
+        estimated_width: The least that would do, by the estimate and the 1 / width law; None if that is not trusted.
     """
 
     width: int
@@ -50,6 +52,7 @@ class RequiredWidth:
     certified_width: int | None
     theorem_width: int | None
     reason: str | None = None
+    estimated_width: int | None = None
 
     def __str__(self) -> str:
         lines = [
@@ -57,9 +60,10 @@ class RequiredWidth:
             f"  approximate {100 * self.gap.confidence:g}% confidence: the distance there is at most "
             f"{self.gap.upper / (self.gap.scale or 1):.3g} of the scale",
         ]
-        if self.gap.trusted and self.gap.estimate:
-            width = math.ceil(self.width * self.gap.estimate / self.gap.upper)
-            lines.append(f"  heuristic: by the estimate and the 1 / width law, about {width:,} would do as well")
+        if self.estimated_width:
+            lines.append(
+                f"  heuristic: by the estimate and the 1 / width law, about {self.estimated_width:,} is the least"
+            )
         proved = {"the certified bound": self.certified_width, "Theorem 2.1": self.theorem_width}
         lines += [f"  proved: {name} demands {float(width):.3g}" for name, width in proved.items() if width]
         if not self.certified_width:
@@ -112,7 +116,9 @@ def required_width(
     with shown_if(progress):
         subject = subject_of(net, x, outputs, centred, threads)
         width, gap = _search(subject, tolerance, draws, rng, thread_count(threads))
-        return RequiredWidth(width, gap, *_proved_widths(net, x, outputs, centred, tolerance * gap.scale))
+        proved = _proved_widths(net, x, outputs, centred, tolerance * gap.scale)
+    estimated = max(math.ceil(width * gap.estimate / (tolerance * gap.scale or 1)), 1)
+    return RequiredWidth(width, gap, *proved, estimated_width=min(estimated, width) if gap.trusted else None)
 
 
 def pilot_width(size: int) -> int:
@@ -132,6 +138,7 @@ def _search(
         if gap.upper and not gap.scale:
             raise InputError("tolerance: it is a share of the limit's scale, and that is 0; use wasserstein_gap")
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
+        is_noise = failed is not None and _is_noise(gap, width / failed[0], excess / failed[1]) and excess > 2
         if excess <= 1:
             confirmed = width, gap
         else:
@@ -143,8 +150,6 @@ def _search(
         proposal = max(math.ceil(min(wanted, 1e15)), 1)
         if CLOSE_ENOUGH <= excess <= 1 or (confirmed and proposal >= confirmed[0]):
             break
-        # Past this point the upper limit is sampling noise, which a wider network does not remove.
-        is_noise = attempt and is_loose(gap) and gap.eta < HEAT_ETA / 2 and not gap.heavy_tailed and excess > 2
         if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > LARGEST_MEASURED):
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
@@ -155,6 +160,11 @@ def _search(
         width = proposal
     assert confirmed
     return confirmed
+
+
+def _is_noise(gap: WassersteinGap, growth: float, fall: float) -> bool:
+    """A sharp limit that falls only as 1 / sqrt(width) is sampling noise, and needs draws more than width."""
+    return gap.upper_method != "A" and growth >= 2 and fall > growth**-NOISY_SLOPE
 
 
 def _growth(gap: WassersteinGap, excess: float) -> float:

@@ -100,10 +100,9 @@ class Drawn:
     @torch.enable_grad()
     def grams(self, names: Sequence[str], mixture: Tensor | None = None) -> np.ndarray:
         """J J^T for each parameter, J being the slope in it of the first channel, or of that mixture of channels."""
-        for name, parameter in self.parameters.items():
-            parameter.requires_grad_(name in names)
-        parameters = [self.parameters[name] for name in names]
-        outputs = self.outputs()
+        leaves = {name: each.detach().requires_grad_(name in names) for name, each in self.parameters.items()}
+        parameters = [leaves[name] for name in names]
+        outputs = self.outputs(leaves)
         channel = outputs[0] if mixture is None else mixture.to(outputs) @ outputs
         rows = max(JACOBIAN_BYTES // sum(each.nbytes for each in parameters), 1)
         identity = torch.eye(len(channel)).to(channel)
