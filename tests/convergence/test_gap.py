@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from scipy import integrate, special, stats
@@ -78,6 +80,25 @@ def test_sixteen_values_are_still_useful_and_more_degrade_gracefully():
     assert 0 < gap.lower < gap.upper < 5 * gap.lower
     many = wl.wasserstein_gap(case.net, case.images(16), width=256, seed=0, draws=256)
     assert 0 < many.lower < many.upper < 6 * many.lower and many.upper_method == "H"
+
+
+@pytest.mark.parametrize("centred", [False, True])
+def test_pooling_may_follow_the_last_layer(centred):
+    x, first = TABLE["pooled"].images(2), (wl.Conv(3), wl.ReLU())
+    pooled = wl.Network(*first, wl.Conv(1, bias_var=0.5), wl.GlobalAvgPool())
+    correlated = wl.Network(*first, wl.Dense(bias_var=0.5, correlation=wl.MeanPool()))
+    one, other = (
+        wl.wasserstein_gap(net, x, width=8, centred=centred, seed=0, draws=4096) for net in (pooled, correlated)
+    )
+    assert one.scale == pytest.approx(other.scale) and one.estimate == pytest.approx(other.estimate, rel=0.15)
+
+
+def test_a_width_out_of_reach_is_suggested_from_a_trusted_estimate():
+    net = wl.Network(wl.Dense(), wl.Residual([wl.Dense(weight_var=0)]), wl.Dense())  # which has no control variate
+    with pytest.raises(wl.InputError, match="could not be confirmed") as refusal:
+        wl.required_width(net, [[1.0]], tolerance=1e-5, seed=0, draws=512)
+    suggested = int(re.search(r"near ([\d,]+)", str(refusal.value))[1].replace(",", ""))
+    assert suggested == pytest.approx(EXACT["identity"]["limit_of_C_times_W2"] / 1e-5, rel=0.4)
 
 
 def test_degenerate_networks_have_no_gap():

@@ -69,6 +69,16 @@ def test_max_pooling_and_batch_normalisation():
     assert one == again and one.scale == pytest.approx((2 * variance) ** 0.5, rel=0.05)
 
 
+def test_sixteen_bits():
+    gaps = [wl.wasserstein_gap(make, X, seed=0, draws=64) for make in (mlp(), lambda: mlp()().bfloat16())]
+    assert gaps[1].scale == pytest.approx(gaps[0].scale, rel=0.1)
+
+
+def test_a_linear_module_is_gaussian():
+    gap = wl.wasserstein_gap(lambda: normal(nn.Linear(4, 2)), X, seed=0, draws=64)
+    assert gap.upper < 1e-7 and gap.trusted and gap.advice is None
+
+
 def changed(change):
     def last(layer):
         with torch.no_grad():
@@ -76,6 +86,13 @@ def changed(change):
         return layer
 
     return last
+
+
+class Noisy(nn.Module):
+    rng = np.random.default_rng(0)
+
+    def forward(self, x):
+        return x * self.rng.random()
 
 
 class Doubled(nn.Module):
@@ -97,6 +114,8 @@ class Doubled(nn.Module):
         (mlp(nn.ReLU()), "not linear"),
         (mlp(nn.LayerNorm(4), outputs=4), "not Gaussian|share weights"),
         (mlp(Doubled()), "share weights"),
+        (mlp(Noisy()), "not with NumPy"),
+        (nn.Linear, "no arguments"),
         (mlp()(), "function that makes"),
         (lambda: 3, "return a torch.nn.Module"),
         (lambda: nn.Linear(5, 1), "fails on inputs"),

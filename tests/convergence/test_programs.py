@@ -52,6 +52,11 @@ def test_a_rare_activation_does_not_void_the_bound():
     assert bound.certified > bound.trivial > 0
 
 
+def test_a_rare_activation_has_a_useful_bracket():
+    gap = wl.wasserstein_gap(read_out(lambda x: netsor.nonlin(wl.ReLU(), x), mean=-4), width=8, seed=0, draws=1000)
+    assert gap.heavy_tailed and gap.scale < gap.upper < 1.42 * gap.scale
+
+
 @pytest.mark.parametrize("activation", [wl.Tanh(), wl.Erf()], ids=repr)
 def test_a_recurrent_network_falls_as_one_over_width(activation):
     program, widths = recurrent(activation), [32, 64, 128]

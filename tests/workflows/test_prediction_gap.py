@@ -101,6 +101,12 @@ def test_targets_share_one_network():
     assert (np.abs(gap.mean[0] - y * np.average(k / (k + 0.5), weights=weights)) < 3 * gap.mean_error[0]).all()
 
 
+def test_a_noise_that_drowns_the_targets_is_pointed_out():
+    with pytest.warns(UserWarning, match="ignore the targets"):
+        gap = wl.prediction_gap(DEEP_LINEAR, [[1.0], [1.1]], [1.0, -1.0], [[2.0]], width=2, seed=0, draws=256)
+    assert "at the noise 100" in str(gap) and "give `noise=`" in gap.advice
+
+
 def test_a_gaussian_network_has_no_gap():
     gap = wl.prediction_gap(wl.Network(wl.Dense()), X[:3], Y, X[3:], width=1, noise=0.1)
     assert gap.trusted and not gap.shift.any() and gap.variance == gap.gp_variance

@@ -76,7 +76,12 @@ def gap(
         result |= {"certified_width": needed.certified_width, "theorem_width": needed.theorem_width}
         proved = {"the certified bound": needed.certified_width, "Theorem 2.1": needed.theorem_width}
         demands = [f"{name} would demand {float(each):.3g}" for name, each in proved.items() if each]
-        conclusion = ["; ".join([f"Width {needed.width:,} suffices for a tolerance of {tolerance:g}", *demands]) + "."]
+        if needed.estimated_width:
+            demands.insert(0, f"by the estimate, about {needed.estimated_width:,} is the least")
+        conclusion = [
+            "; ".join([f"Width {needed.width:,} suffices for a tolerance of {tolerance:g} times the scale", *demands])
+            + "."
+        ]
     rows = with_bounds(net, x, gaps, outputs)
     result["rows"] = [row | {"advice": row["advice"] and with_flags(row["advice"])} for row in rows]
     notes = [f"At width {row['width']:,} {row['advice']}." for row in result["rows"] if row["advice"]]

@@ -60,6 +60,7 @@ def prediction_gap(
     sources = tested.data.sources.tolist()
     result: dict[str, Any] = {"images": len(targets), "test_images": sources, "targets": names, "width": width}
     result |= {name: getattr(gap, name) for name in FACTS} | {"output_scale": gap.output_scale.tolist()}
+    result["advice"] = gap.advice and with_flags(gap.advice)
     for name in ARRAYS:
         result[name] = getattr(gap, name).tolist() if gap.trusted or not name.endswith("error") else None
 
@@ -67,11 +68,23 @@ def prediction_gap(
         at = image, target
         values = gap.gp_mean[at], np.sqrt(gap.gp_variance[at]), gap.mean[at], np.sqrt(gap.variance[at]), gap.shift[at]
         shown = [*values, gap.shift_error[at]] if gap.trusted else [*values[:2], None, None, None, None]
-        return [sources[image], names[target], *shown]
+        return [image, sources[image], names[target], *shown]
 
-    headings = ["image", "target", "GP mean", "GP deviation", "finite mean", "finite deviation", "shift", "its error"]
-    parts = [table(headings, [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())], text_columns=2)]
-    lines = ["The shift is in the GP's deviations. Of several targets, each image shows the one that is largest."]
+    headings = [
+        "",
+        "image",
+        "target",
+        "GP mean",
+        "GP deviation",
+        "finite mean",
+        "finite deviation",
+        "shift",
+        "its error",
+    ]
+    parts = [table(headings, [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())], text_columns=3)]
+    lines = ["The shift is in the GP's deviations."]
+    if len(names) > 1:
+        lines.append("Each image shows the target with the largest GP mean; --json has them all.")
     lines += [with_flags(finding) for finding in gap.findings()]
     if plot:
         target = int(np.abs(gap.shift).max(0).argmax())

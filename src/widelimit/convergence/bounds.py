@@ -71,7 +71,7 @@ class Bounds:
     def __init__(self, net: Network, x: np.ndarray, outputs: int, p: float, centred: bool) -> None:
         self.p = p
         self.outputs = outputs
-        net = without_last_bias(net) if checked_centred(centred, len(x)) else net
+        net = without_last_bias(net, x.shape[2:]) if checked_centred(centred, len(x)) else net
         self._steps = steps_of(net, x.shape[2:])
         self._inputs = x.shape[1]
         check_underflow(self._steps, x, "float64")

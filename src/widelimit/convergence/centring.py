@@ -6,14 +6,15 @@ import numpy as np
 import scipy.linalg
 
 from widelimit.errors import InputError, true_or_false
-from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.layers.convolution import RandomLayer
-from widelimit.model.network import Network
+from widelimit.model.network import Network, steps_of
+from widelimit.model.shapes import Shape
+from widelimit.model.steps import gaussian_readout
 
 
 def checked_centred(centred: object, images: int) -> bool:
     if true_or_false("centred", centred) and images < 2:
-        raise InputError("centred: one image less its own mean is 0; give at least two")
+        raise InputError("centred: one image, or one output of a program, less its own mean is 0; give at least two")
     return bool(centred)
 
 
@@ -31,10 +32,11 @@ def offset_share(kernel: np.ndarray, images: int) -> float:
     return float((traces.sum() / traces.trace() - 1) / (images - 1))
 
 
-def without_last_bias(net: Network) -> Network:
+def without_last_bias(net: Network, spatial: Shape) -> Network:
     """Centring removes that bias. Dropping it first spares the rounding error of a large one."""
+    last = gaussian_readout(steps_of(net, spatial))
     layers = list(net.layers)
-    index = max((index for index, layer in enumerate(layers) if layer != Identity()), default=0)
-    if isinstance(last := layers[index], RandomLayer):
-        layers[index] = dataclasses.replace(last, bias_var=0.0)
+    for index, layer in enumerate(layers):
+        if last and last.path == f"layers[{index}]" and isinstance(layer, RandomLayer):
+            layers[index] = dataclasses.replace(layer, bias_var=0.0)
     return Network(*layers)

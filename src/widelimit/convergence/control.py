@@ -32,7 +32,9 @@ def has_control(steps: Sequence[Step], images: int) -> bool:
             return step.activation.is_entrywise and not by_quadrature(step.activation, "moment")
         return isinstance(step, Average | Multiply) or (isinstance(step, Convolve) and not step.local)
 
-    return all(has_rule(step) and images * step.positions <= MAX_SIZE for step in steps)
+    return isinstance(steps[-1], Convolve) and all(
+        has_rule(step) and images * step.positions <= MAX_SIZE for step in steps
+    )
 
 
 class ControlledChain:

@@ -6,11 +6,23 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from widelimit.convergence.scope import bound_obstacle, check_size
-from widelimit.convergence.stages import Fixed, Node, Pooled, Stage, Summed, entrywise, transported
+from widelimit.convergence.stages import Fixed, Node, Pooled, Stage, Summed, entrywise
 from widelimit.errors import InputError
 from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    transported,
+)
 
 
 class _Tensor(NamedTuple):

@@ -32,6 +32,7 @@ class PredictionGap:
         draws: How many finite networks were drawn.
         noise: As it was given or chosen, relative to the mean of the kernel's diagonal.
         output_scale: Likewise, `(targets,)`.
+        advice: None, unless the result is not trusted, or the fitted noise drowns the targets.
     """
 
     mean: np.ndarray
@@ -46,6 +47,7 @@ class PredictionGap:
     draws: int
     noise: float
     output_scale: np.ndarray
+    advice: str | None = None
 
     @property
     def trusted(self) -> bool:
@@ -83,16 +85,17 @@ class PredictionGap:
         """
         if not self.draws:
             return ["proved: they are equal, as the network is Gaussian at every width"]
+        low, high = (f"{each:.3g}" for each in (self.output_scale.min(), self.output_scale.max()))
+        model = f"at the noise {self.noise:.3g} and the output scale {low if low == high else f'{low} to {high}'}"
+        return [model, *self._claims(), *([f"advice: {self.advice}"] if self.advice else [])]
+
+    def _claims(self) -> list[str]:
         checks = (
-            f"{self.effective_draws:,.0f} effective draws, of the {TRUSTED_SIZE} that sampling needs; "
+            f"the effective draws are {self.effective_draws:,.0f}, of the {TRUSTED_SIZE} that sampling needs; "
             f"zeta = {self.zeta:.2g}, of the {TRUSTED_ZETA} that the expansion allows"
         )
         if not self.trusted:
-            return [
-                f"heuristic: not trusted, so the finite network's predictions are unknown ({checks})",
-                "advice: widen the network, raise `noise=`, let the output scale be fitted, or use fewer training "
-                "images or targets",
-            ]
+            return [f"heuristic: not trusted, so the finite network's predictions are unknown ({checks})"]
         furthest = np.abs(self.shift).argmax()
         changes = self._in_deviations(self._in_deviations(self.variance - self.gp_variance))
         errors = self._in_deviations(self._in_deviations(self.variance_error))
@@ -150,7 +153,8 @@ class PredictionGap:
         below.axhline(0, color=plotting.GREY, linewidth=1)
         below.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
         plotting.tidy(above, "Predictions", "", "mean ± deviation")
-        plotting.tidy(below, "The mean's shift ± 2 standard errors", "new image", "deviations")
+        title = "The mean's shift ± 2 standard errors" if self.trusted else "The mean's shift, whose error is unknown"
+        plotting.tidy(below, title, "new image", "deviations")
         figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=2)
         if path is not None:
             plotting.save(figure, path)

@@ -57,7 +57,7 @@ def _not_gaussian(steps: Sequence[Step], origin: str | None) -> str | None:
                 if found := _not_gaussian(branch, origin):
                     raise InputError(
                         f"{step.path} is a residual sum whose {name} hands on {found}, and a bound is proved only "
-                        "where each branch leads back to a random layer; the bracket still applies"
+                        "where each branch leads back to a random layer"
                     )
             origin = None
     return origin

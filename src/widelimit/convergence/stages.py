@@ -12,7 +12,7 @@ from scipy import sparse
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
-from widelimit.model.steps import Average, Convolve, Multiply
+from widelimit.model.steps import Average, Convolve, Multiply, transported
 
 EPSILON = np.finfo(float).eps
 
@@ -149,13 +149,6 @@ def entrywise(expectation: Callable, kernel: np.ndarray) -> np.ndarray:
     out = np.empty_like(kernel)
     out[a, b] = out[b, a] = expectation(kernel[a, b], variances[a], variances[b])
     return out
-
-
-def transported(steps: Sequence[Fixed | Convolve], matrix: np.ndarray, images: int) -> np.ndarray:
-    blocks = matrix.reshape(images, len(matrix) // images, images, -1).swapaxes(1, 2)
-    for step in steps:
-        blocks = step.transport(blocks)
-    return blocks.swapaxes(1, 2).reshape(images * blocks.shape[-1], -1)
 
 
 def _squared_gain(steps: Sequence[Fixed | Convolve], sigma: sparse.csr_array | None) -> float:

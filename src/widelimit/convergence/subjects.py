@@ -21,10 +21,11 @@ from widelimit.gram.kernel import kernel
 from widelimit.gram.tiles import pair_count, usable_threads
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network, steps_of
-from widelimit.model.steps import Convolve
+from widelimit.model.steps import gaussian_readout
 from widelimit.netsor.outputs import Outputs
 from widelimit.netsor.program import Program
 from widelimit.netsor.sampling import FiniteProgram
+from widelimit.netsor.variables import AVar
 from widelimit.runtime import optional_package
 
 MAX_SIZE = 1024  # output positions times images
@@ -109,13 +110,14 @@ class NetworkSubject(Subject):
         self._x = checked_images("x", x)
         self._threads = threads
         check_images(net, self._x.shape)
-        last = steps_of(net, self._x.shape[2:])[-1]
-        if not isinstance(last, Convolve):
+        steps = steps_of(net, self._x.shape[2:])
+        last = steps[-1]
+        if gaussian_readout(steps) is None:
             raise InputError(
-                f"{last.path}: the distance is measured for networks that end in a random layer; add a Dense"
+                f"{last.path}: the distance is measured for networks that end in a random layer, perhaps pooled; add a Dense"
             )
         super().__init__(len(self._x), len(self._x) * last.positions, outputs, centred)
-        self._net = without_last_bias(net) if centred else net
+        self._net = without_last_bias(net, self._x.shape[2:]) if centred else net
         self.limit_seconds = pair_count(self.images, None) * _limit_engine(net, self._x.shape).seconds_per_pair
 
     def at(self, width: Width) -> FiniteNetwork:
@@ -159,8 +161,11 @@ class ProgramSubject(Subject):
         return math.sqrt(self.outputs) * root_distance(spectrum, LIMIT_ERRORS * float(np.linalg.norm(limit.error)))
 
     def trace_ceiling(self, width: int) -> float:
-        """By the triangle inequality."""
-        return (math.sqrt(self._outputs.limit.covariance.trace()) + TiedBound(self._outputs).at(width)) ** 2
+        """Without an A-var the rows have the limit's law. With one, the triangle inequality gives a bound."""
+        trace = float(self._outputs.limit.covariance.trace())
+        if not any(isinstance(line, AVar) for line in self._outputs.tape.lines):
+            return trace
+        return (math.sqrt(trace) + TiedBound(self._outputs).at(width)) ** 2
 
 
 class ModuleSubject(Subject):

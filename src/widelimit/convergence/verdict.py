@@ -12,7 +12,11 @@ TRUSTED_ETA = 1
 TRUSTED_ERROR = 0.2  # of the estimate
 TRUSTED_OVERSHOOT = 1.25  # beyond the bracket
 MOSTLY_OFFSET = 0.5
-HEAVY = "the output's variance has too heavy a tail for these draws, as in a network that is deep for its width"
+ROUNDING = 1e-7  # of the scale, below which a distance is rounding error
+HEAVY = (
+    "the output's variance has too heavy a tail for these draws, as where a network is deep for its width or seldom "
+    "active"
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,6 +84,8 @@ class WassersteinGap:
 
 def judged(gap: WassersteinGap, size: int, wanted_draws: float) -> WassersteinGap:
     """With its trust and its advice. `size` is the rank of the limit."""
+    if max(gap.lower, gap.upper) < ROUNDING * gap.scale and gap.eta < ROUNDING**2:  # every draw was alike
+        return gap
     doubt = _doubt(gap)
     advice = list(_bracket_advice(gap, size, wanted_draws))
     if gap.lower > gap.upper:
@@ -99,7 +105,7 @@ def _doubt(gap: WassersteinGap) -> str | None:
     if gap.heavy_tailed:
         return HEAVY
     if gap.eta > TRUSTED_ETA:
-        return f"the network is narrow for so many outputs (eta = {gap.eta:.2g}): widen it, or use fewer images"
+        return f"the network is narrow for its depth and its outputs (eta = {gap.eta:.2g}): widen it"
     if gap.estimate_error > TRUSTED_ERROR * gap.estimate:
         return "it is noisy: raise the draws, or scale that of a narrower network by 1 / width"
     if not gap.lower / TRUSTED_OVERSHOOT <= gap.estimate <= gap.upper * TRUSTED_OVERSHOOT:
@@ -112,8 +118,8 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
         yield f"the limits cross, so one of them has missed: raise the draws from {gap.draws:,}"
     elif gap.heavy_tailed and math.isinf(gap.upper):
         yield (
-            f"{HEAVY}, and no upper limit is known but for a network or a program whose activations have a "
-            "`lipschitz`: widen the network, or raise the draws"
+            f"{HEAVY}, and no upper limit is known, as that needs a network whose activations have a "
+            "`lipschitz`, or a program that wasserstein_bound covers at this width: widen the network, or raise the draws"
         )
     elif gap.heavy_tailed:
         yield (

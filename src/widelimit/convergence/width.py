@@ -110,12 +110,16 @@ def required_width(
     """
     rng = random_generator(seed)
     tolerance = real_number("tolerance", tolerance, above=0)
+    if tolerance >= 1:
+        warn(f"tolerance: it is a share of the scale, and nearly any width meets {tolerance:g}; 5% is 0.05")
     draws = checked_draws(draws)
     if callable(net):
         raise InputError("net: a module has its own widths, so none can be sought; pass from_torch(module, ...).net")
     with shown_if(progress):
         subject = subject_of(net, x, outputs, centred, threads)
         width, gap = _search(subject, tolerance, draws, rng, thread_count(threads))
+        if centred and not gap.scale:
+            return RequiredWidth(width, gap, None, None, "the images all give the same output, so centring leaves 0")
         proved = _proved_widths(net, x, outputs, centred, tolerance * gap.scale)
     estimated = max(math.ceil(width * gap.estimate / (tolerance * gap.scale or 1)), 1)
     return RequiredWidth(width, gap, *proved, estimated_width=min(estimated, width) if gap.trusted else None)
@@ -131,6 +135,7 @@ def _search(
     width = pilot_width(subject.size)
     confirmed = None
     failed = None  # the latest width that did not suffice, and its excess
+    hint = ""
     for attempt in range(ATTEMPTS):
         if attempt:
             _announce(longest_seconds(subject, width, draws) / threads, width)
@@ -138,6 +143,8 @@ def _search(
         if gap.upper and not gap.scale:
             raise InputError("tolerance: it is a share of the limit's scale, and that is 0; use wasserstein_gap")
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
+        if gap.trusted and gap.upper:  # a later, noisy estimate must not replace it
+            hint = f"the estimate suggests a width near {width * gap.estimate / (tolerance * gap.scale):,.0f}; "
         is_noise = failed is not None and _is_noise(gap, width / failed[0], excess / failed[1]) and excess > 2
         if excess <= 1:
             confirmed = width, gap
@@ -153,9 +160,7 @@ def _search(
         if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > LARGEST_MEASURED):
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
-                f"width {width:,}. The leading order suggests a width near "
-                f"{width * max(gap.estimate, gap.lower) / (tolerance * gap.scale):,.0f}; "
-                "raise the tolerance or the draws, or use fewer images"
+                f"width {width:,}; {hint}raise the tolerance or the draws, or use fewer images"
             )
         width = proposal
     assert confirmed

@@ -23,6 +23,7 @@ from widelimit.model.steps import (
     Step,
     Unroll,
     has_dropout,
+    transported,
 )
 from widelimit.model.underflow import check_underflow
 from widelimit.runtime import random_generator, thread_count
@@ -91,8 +92,10 @@ class FiniteNetwork:
         return in_batches(batch, draws, shape, bytes_per_draw, rng, threads)
 
     def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """The last layer's covariance given all before it, for one batch. The network must end in that layer."""
-        return self._last_layer.covariance(self._forward(self.steps[:-1], self._x, draws, rng))
+        """The output's covariance given all before the last layer, for one batch. It needs a `gaussian_readout`."""
+        end = self.steps.index(self._last_layer.step)
+        covariances = self._last_layer.covariance(self._forward(self.steps[:end], self._x, draws, rng))
+        return transported(self.steps[end + 1 :], covariances, self._x.shape[1])
 
     def chain_covariances(self, draws: int, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """The same for each random layer of a chain, but the first."""

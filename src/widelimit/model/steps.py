@@ -223,6 +223,16 @@ def outer_product(vectors: Sequence[np.ndarray]) -> np.ndarray:
     return functools.reduce(np.kron, vectors, np.ones(1))
 
 
+def transported(steps: Sequence[Step], matrices: np.ndarray, images: int) -> np.ndarray:
+    """Second moments through linear steps, with no bias. Rows and columns are image * positions + position."""
+    *batch, size, _ = matrices.shape
+    blocks = matrices.reshape(*batch, images, size // images, images, -1).swapaxes(-2, -3)
+    for step in steps:
+        assert isinstance(step, Convolve | Average | Multiply)
+        blocks = step.transport(blocks)
+    return blocks.swapaxes(-2, -3).reshape(*batch, images * blocks.shape[-1], -1)
+
+
 def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, depth first; a merge follows its branches."""
     for step in steps:
@@ -240,6 +250,12 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
 def random_steps(steps: Sequence[Step]) -> list[Convolve]:
     """Depth first."""
     return [step for step in walk(steps) if isinstance(step, Convolve)]
+
+
+def gaussian_readout(steps: Sequence[Step]) -> Convolve | None:
+    """The random layer that the network ends in, but for pooling and constant factors."""
+    last = next((step for step in reversed(steps) if not isinstance(step, Average | Multiply)), None)
+    return last if isinstance(last, Convolve) else None
 
 
 def has_dropout(steps: Sequence[Step]) -> bool:

@@ -1,11 +1,12 @@
 """Would the predictions change at a finite width?"""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from widelimit.convergence import costs
-from widelimit.convergence.posterior import FEWEST_DRAWS, FinitePosterior, Moments, Posterior
+from widelimit.convergence.posterior import FEWEST_DRAWS, TRUSTED_ZETA, FinitePosterior, Moments, Posterior
 from widelimit.convergence.predictions import PredictionGap
 from widelimit.errors import InputError, shown, warn, whole_number
 from widelimit.finite.sampling import FiniteNetwork
@@ -16,11 +17,12 @@ from widelimit.inference.regressor import GPRegressor
 from widelimit.labels import refuse_regression
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.model.steps import Convolve
+from widelimit.model.steps import gaussian_readout
 from widelimit.progress import shown_if
 from widelimit.runtime import random_generator, thread_count
 
 MAX_IMAGES = 2048  # training and new ones together
+DROWNING_NOISE = 5  # times the kernel's variance
 
 
 def prediction_gap(
@@ -71,7 +73,7 @@ def prediction_gap(
     rng = random_generator(seed)
     draws = None if draws is None else whole_number("draws", draws, least=FEWEST_DRAWS)
     network = FiniteNetwork(net, images, width, columns.shape[1])
-    if not isinstance(last := network.steps[-1], Convolve) or last.positions > 1:
+    if (last := network.steps[-1]).positions > 1 or gaussian_readout(network.steps) is None:
         raise InputError(f"{last.path}: predictions are compared for networks that end in a Dense; add one")
     costs.check_affordable(network, draws, FEWEST_DRAWS)
 
@@ -86,8 +88,9 @@ def prediction_gap(
             posterior = Posterior(Moments(finite.gp_mean, finite.gp_variance, zeros, zeros), "expansion", 0.0, 0.0, 0)
         else:
             posterior = finite.measure(network, draws, rng, thread_count(threads))
-    if posterior.method is None:
-        warn("neither importance sampling nor the expansion can be trusted at this width; see .trusted")
+    advice = _advice(posterior, model)
+    if advice:
+        warn(advice)
 
     def restored(values: np.ndarray, power: int) -> np.ndarray:
         return (values * deviations**power).reshape(-1, *targets.shape[1:])
@@ -105,7 +108,24 @@ def prediction_gap(
         draws=posterior.draws,
         noise=model.noise_,
         output_scale=model.output_scale_,
+        advice=advice,
     )
+
+
+def _advice(posterior: Posterior, model: GPRegressor) -> str | None:
+    if posterior.method is None:
+        remedies = "raise `noise=`" if model.output_scale is None else "raise `noise=` or `output_scale=`"
+        return (
+            "neither importance sampling nor the expansion can be trusted: make the network about "
+            f"{max(math.ceil(posterior.zeta / TRUSTED_ZETA), 2):,} times as wide, {remedies}, or use fewer training "
+            "images or targets"
+        )
+    if model.noise is None and model.noise_ > DROWNING_NOISE and posterior.draws:
+        return (
+            "the likeliest noise is so large that both models all but ignore the targets, and agree for that reason "
+            "alone: give `noise=`, or more training images"
+        )
+    return None
 
 
 def _joined(x: np.ndarray, x_new: np.ndarray) -> np.ndarray:

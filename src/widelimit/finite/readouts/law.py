@@ -36,6 +36,11 @@ class Law:
         return float(np.mean(self._mean_squares))
 
     def check(self) -> None:
+        if self.variance and len(set(self._means)) == 1:
+            raise InputError(
+                f"net: the module's last layer is not random, as {self._name} is the same in every module; draw it "
+                "with nn.init.normal_ or set it to 0, and set no seed in the function"
+            )
         if self.variance and (fault := self._fault()):
             raise InputError(
                 f"net: the module's last layer is not Gaussian, as {self._name} {fault}; draw it anew in each module "
@@ -45,8 +50,6 @@ class Law:
     def _fault(self) -> str | None:
         values = np.concatenate(self._values) / math.sqrt(self.variance)
         modules = len(self._means)
-        if len(set(self._means)) == 1 < modules:
-            return "is the same in every module"
         if abs(values.mean()) * math.sqrt(len(values)) > SURE and len(values) >= FEWEST_VALUES:
             return "is not centred on 0"
         if len(values) >= FEWEST_VALUES and stats.normaltest(values).pvalue < UNLIKELY**2:

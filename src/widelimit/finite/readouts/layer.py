@@ -13,7 +13,7 @@ from widelimit.errors import InputError, shown
 from widelimit.runtime import slices
 
 JACOBIAN_BYTES = 2**26  # of one backward pass
-TOLERANCE = 1e-3  # relative; it allows for float32
+TOLERANCE = 1e-3  # relative; or more, in a precision that needs it
 
 
 def checked_module(module: Any, place: str) -> nn.Module:
@@ -40,6 +40,8 @@ class Drawn:
         if any(isinstance(each, nn.UninitializedParameter) for each in module.parameters()):
             self.outputs()  # lazy layers draw their weights now
         self.parameters = dict(module.named_parameters())
+        precisions = [torch.finfo(each.dtype).eps for each in self.parameters.values() if each.is_floating_point()]
+        self._tolerance = max([TOLERANCE, *(8 * each for each in precisions)])
 
     def outputs(self, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(channels, images * positions)."""
@@ -76,12 +78,21 @@ class Drawn:
             "Linear or a convolution, with no softmax, sigmoid or constant after that"
         )
 
+    @torch.no_grad()
+    def check_repeats(self) -> None:
+        first = self.outputs()
+        if any((self.outputs() - first).norm() > self._tolerance * first.norm() for _ in range(3)):
+            raise InputError(
+                "net: the module's output changes from call to call under one seed of PyTorch's, so its last layer "
+                "cannot be found; draw what is random in forward with torch, and not with NumPy or random"
+            )
+
     def check_linear(self, names: Sequence[str]) -> None:
         one, other = ({name: torch.randn_like(self.parameters[name]) for name in names} for _ in range(2))
         with torch.no_grad():
             expected = self.outputs(one) - 2 * self.outputs(other)
             found = self.outputs({name: one[name] - 2 * other[name] for name in names})
-        if (found - expected).norm() > TOLERANCE * expected.norm():
+        if (found - expected).norm() > self._tolerance * expected.norm():
             raise InputError(
                 f"net: the module's last layer is not linear, as its output is not linear in {', '.join(names)}; end "
                 "it in a Linear or a convolution, with no activation, normalisation or residual sum after that"
@@ -91,10 +102,10 @@ class Drawn:
         """They are independent and alike if and only if every unit mixture of them has the first one's covariance."""
         mixture = torch.randn(len(self.outputs()))
         for first, mixed in zip(self.grams(names), self.grams(names, mixture / mixture.norm())):
-            if np.linalg.norm(mixed - first) > TOLERANCE * np.linalg.norm(first):
+            if np.linalg.norm(mixed - first) > self._tolerance * np.linalg.norm(first):
                 raise InputError(
-                    "net: the module's output channels share weights or differ in law; give each its own row of one "
-                    "last layer, with no dropout after it, and put the channels on axis 1"
+                    "net: the module's output channels, on axis 1, share weights or differ in law; if they lie on "
+                    "another axis, transpose them; give each its own row of one last layer, with no dropout after it"
                 )
 
     @torch.enable_grad()

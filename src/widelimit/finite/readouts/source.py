@@ -34,6 +34,7 @@ class ModuleSource:
         self.images = len(x)
         self._names: list[str] = []
         for drawn in self._modules(PROBES, np.random.default_rng(0), PROBES):
+            drawn.check_repeats()
             self._names = max(self._names, drawn.last_layer(), key=len)
             drawn.check_linear(self._names)
             with FlopCounterMode(display=False) as counter, torch.no_grad():
@@ -73,4 +74,10 @@ class ModuleSource:
         with torch.random.fork_rng():
             torch.manual_seed(int(rng.integers(2**63)))
             for index in range(count):
-                yield Drawn(self._make_module(), self._x, index < probes)
+                yield Drawn(self._made(), self._x, index < probes)
+
+    def _made(self) -> Any:
+        try:
+            return self._make_module()
+        except TypeError as error:
+            raise InputError(f"net: calling it with no arguments fails ({error}); pass lambda: Net(...)") from error
