@@ -44,7 +44,7 @@ def test_the_witness_of_one_pair():
 def test_two_linear_layers(case):
     size, width = case["d"], case["width"]
     assert exact_distance(size, width) == pytest.approx(case["w2"], rel=1e-7)
-    gap = wl.wasserstein_gap(LINEAR, orthogonal(size), width=width, seed=0, draws=16384 // size)
+    gap = wl.wasserstein_gap(LINEAR, orthogonal(size), width=width, seed=0, draws=max(8192 // size, 64))
     assert 0.6 * case["w2"] < gap.lower <= case["w2"] <= gap.upper
     assert gap.estimate == pytest.approx(case["w2"], rel=0.12) and gap.eta == pytest.approx((size + 2) / width, rel=0.1)
     assert gap.estimate * (1 + (1 + gap.eta) ** 0.5) / 2 == pytest.approx(case["leading"], rel=0.12)

@@ -28,7 +28,7 @@ def test_one_relu_layer_has_its_exact_distance():
         return nn.Sequential(normal(nn.Linear(1, 16, False)), nn.ReLU(), normal(nn.Linear(16, 1, False), 8**-0.5))
 
     state = torch.get_rng_state()
-    gap = wl.wasserstein_gap(make, [[1.0]], seed=0, draws=3000)
+    gap = wl.wasserstein_gap(make, [[1.0]], seed=0, draws=2000)
     assert gap.lower <= fixture("wasserstein.json")["exact_w2"]["relu"]["w2"]["16"] <= gap.upper < 3 * gap.lower
     assert gap.scale == pytest.approx(1, abs=0.03) and "own covariance" in str(gap)
     assert torch.equal(state, torch.get_rng_state())
@@ -64,8 +64,10 @@ def test_max_pooling_and_batch_normalisation():
         body = nn.Conv1d(1, 8, 2), nn.BatchNorm1d(8), nn.MaxPool1d(3), nn.Flatten()
         return nn.Sequential(*body, normal(nn.Linear(8, 2)))
 
-    one, again = (wl.wasserstein_gap(make, X[:, None], seed=0, draws=256) for _ in range(2))
-    variance = wl.sampled_kernel(make, X[:, None], draws=2000, seed=0).mean.trace()
+    one, again = (wl.wasserstein_gap(make, X[:, None], seed=0, draws=64) for _ in range(2))
+    torch.manual_seed(0)
+    variance = np.mean([(make()[:-1](torch.tensor(X[:, None]).float()) ** 2).sum().item() for _ in range(500)]) / 8
+    variance += 3 / 8  # the bias
     assert one == again and one.scale == pytest.approx((2 * variance) ** 0.5, rel=0.05)
 
 

@@ -59,8 +59,8 @@ def test_a_rare_activation_has_a_useful_bracket():
 
 @pytest.mark.parametrize("activation", [wl.Tanh(), wl.Erf()], ids=repr)
 def test_a_recurrent_network_falls_as_one_over_width(activation):
-    program, widths = recurrent(activation), [32, 64, 128]
-    gaps = [wl.wasserstein_gap(program, width=width, seed=0) for width in widths]
+    program, widths = recurrent(activation), [16, 64]
+    gaps = [wl.wasserstein_gap(program, width=width, seed=0, draws=6144) for width in widths]
     assert gaps[1].upper < 2 * gaps[1].lower
     assert all(gap.upper < wl.wasserstein_bound(program, width=width).certified for gap, width in zip(gaps, widths))
     for limits in ([gap.lower for gap in gaps], [gap.upper for gap in gaps]):

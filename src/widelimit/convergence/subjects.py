@@ -114,7 +114,7 @@ class NetworkSubject(Subject):
         last = steps[-1]
         if gaussian_readout(steps) is None:
             raise InputError(
-                f"{last.path}: the distance is measured for networks that end in a random layer, perhaps pooled; add a Dense"
+                f"{last.path}: the distance needs the network to end in a random layer, perhaps pooled; add a Dense"
             )
         super().__init__(len(self._x), len(self._x) * last.positions, outputs, centred)
         self._net = without_last_bias(net, self._x.shape[2:]) if centred else net

@@ -119,7 +119,8 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
     elif gap.heavy_tailed and math.isinf(gap.upper):
         yield (
             f"{HEAVY}, and no upper limit is known, as that needs a network whose activations have a "
-            "`lipschitz`, or a program that wasserstein_bound covers at this width: widen the network, or raise the draws"
+            "`lipschitz`, or a program that wasserstein_bound covers at this width: widen the network, or raise the "
+            "draws"
         )
     elif gap.heavy_tailed:
         yield (
