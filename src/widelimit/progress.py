@@ -16,7 +16,7 @@ SETTLING_SECONDS = 3  # before a pace is worth extrapolating
 
 
 def shown_if(progress: bool | None) -> AbstractContextManager:
-    """For a function's `progress=`. By default it shows where a person watches, unless a caller already listens."""
+    """For the argument `progress`. By default it shows where a person watches, unless a caller already listens."""
     console = Console(stderr=True)
     if progress is None:
         progress = _is_watched(console) and progress_listener.get() is None
