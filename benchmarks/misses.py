@@ -5,11 +5,15 @@ limit over the true distance, and a * where most of the brackets were widened fo
 
 "outputs" are two linear layers on 1, 16 and 100 orthogonal inputs. A row shows the misses below and above, and the
 median of each limit and of the estimate over the true distance.
+
+"predictions" are random regressions with deep linear networks, whose posterior is known. A row shows how far the means
+and the variances of `prediction_gap` lie from it, in their standard errors.
 """
 
 import argparse
 import sys
-from collections import Counter
+import warnings
+from collections import Counter, defaultdict
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +24,7 @@ import widelimit as wl
 from timing import report
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import deep_linear
 import relu_chains
 import wishart
 
@@ -75,12 +80,41 @@ def outputs(seeds, draws):
     report("most misses in one row", max(counts), at_most=stats.binom.ppf(0.95, seeds, LEVEL))
 
 
+def random_regression(rng):
+    """Its inputs may have a low rank, and its noise and output scale may be far from the data's."""
+    images, features = rng.choice([8, 32, 100]), rng.choice([1, 3, 10, 40])
+    x = rng.normal(size=(images + 1, features)) / np.arange(1, features + 1) ** rng.choice([0, 1])
+    y = x @ rng.normal(size=features) / features**0.5 + rng.choice([0, 0.1, 1]) * rng.normal(size=len(x))
+    options = {"width": int(2 ** rng.integers(4, 12)), "noise": rng.choice([0.01, 0.1, 1])}
+    return (x[:-1], y[:-1], x[-1:]), options | {"output_scale": rng.choice([None, None, 0.03, 0.3, 10])}
+
+
+def predictions(seeds, draws):
+    warnings.filterwarnings("ignore", "neither importance sampling")
+    scores = defaultdict(list)
+    for seed in range(seeds):
+        data, options = random_regression(np.random.default_rng(seed))
+        hidden = 1 + seed % 2
+        gap = wl.prediction_gap(deep_linear.network(hidden), *data, **options, seed=seed, draws=draws, progress=False)
+        mean, variance = deep_linear.exact_moments(*data, hidden=hidden, **options | {"output_scale": gap.output_scale})
+        scores[gap.method].append([(gap.mean - mean) / gap.mean_error, (gap.variance - variance) / gap.variance_error])
+    print(f"{len(scores.pop(None, []))} of {seeds} are not trusted.\n")
+    print("| method | cases | root mean square | beyond 3 | largest |\n" + "|---" * 5 + "|")
+    for method, each in scores.items():
+        sizes = np.abs(each)
+        print(
+            f"| {method} | {len(each)} | {np.mean(sizes**2) ** 0.5:.2f} | {np.mean(sizes > 3):.1%} | {sizes.max():.1f} |"
+        )
+    print()
+    report("share beyond 3 standard errors", np.mean(np.abs(np.concatenate([*scores.values()])) > 3), at_most=LEVEL)
+
+
+FAMILIES = {"chains": (chains, 10), "outputs": (outputs, 200), "predictions": (predictions, 1000)}
+
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("family", choices=["chains", "outputs"])
-parser.add_argument("--seeds", type=int, help="runs in each case; by default 10 for chains and 200 for outputs")
+parser.add_argument("family", choices=FAMILIES)
+parser.add_argument("--seeds", type=int, help="runs in each case; by default 10, 200 and 1,000")
 parser.add_argument("--draws", type=int, help="by default, as the pilot chooses")
 options = parser.parse_args()
-if options.family == "chains":
-    chains(options.seeds or 10, options.draws)
-else:
-    outputs(options.seeds or 200, options.draws)
+measure, seeds = FAMILIES[options.family]
+measure(options.seeds or seeds, options.draws)

@@ -7,6 +7,7 @@ from scipy import stats
 import widelimit as wl
 from widelimit.convergence.posterior import FinitePosterior
 
+import deep_linear
 from networks import fixture
 
 KNOWN = fixture("finite_width.json")
@@ -69,6 +70,28 @@ def test_where_both_methods_fail(digits):
         gap = wl.prediction_gap(DEEP_LINEAR, *parity(digits, 32), width=256, noise=0.01, output_scale=1, seed=0)
     assert not gap.trusted and gap.effective_draws < 10 and gap.zeta > 1
     assert np.isinf(gap.mean_error).all() and "not trusted" in str(gap) and gap.plot()
+
+
+def on_a_line(width):
+    """With more noise than they have, all of the targets lie along one direction of the kernel."""
+    x = np.linspace(0.5, 1.5, 100)[:, None]
+    data = x, x[:, 0], np.array([[2.0]])
+    gap = wl.prediction_gap(deep_linear.network(1), *data, width=width, noise=1, seed=0, draws=512)
+    return gap, deep_linear.exact_moments(*data, hidden=1, width=width, noise=1, output_scale=gap.output_scale[0])
+
+
+def test_many_images_do_not_hide_that_the_targets_pull_hard():
+    with pytest.warns(UserWarning, match="neither.* about 2[0-9] times as wide, try another `noise=`"):
+        gap, _ = on_a_line(16)
+    assert not gap.trusted and gap.zeta == pytest.approx(100 / 16, rel=0.15)
+
+
+@pytest.mark.parametrize("width", [512, 2048])
+def test_the_expansions_errors_cover_its_bias(width):
+    gap, (mean, variance) = on_a_line(width)
+    assert gap.method == "expansion" and gap.shift > 2 * gap.shift_error
+    assert gap.mean == pytest.approx(mean, abs=2 * gap.mean_error[0])
+    assert gap.variance == pytest.approx(variance, abs=2 * gap.variance_error[0])
 
 
 def test_the_expansion_takes_over_and_agrees_with_sampling(digits):

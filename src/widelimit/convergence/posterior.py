@@ -21,6 +21,7 @@ TRUSTED_SIZE = 100  # effective draws
 WANTED_SIZE = 400
 MOST_GROWTH = 8  # of the draws, towards that size
 TRUSTED_ZETA = 0.25
+NEXT_ORDER = 2  # times zeta and the shift; that is the bias of the mean where the training images have rank 1
 
 
 class Moments(NamedTuple):
@@ -41,14 +42,20 @@ class Posterior(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What each draw gives. All are (draws, new images, targets), and the first two the same along the later axes."""
+    """What each draw gives. All are (draws, new images, targets), and the first three the same along later axes."""
 
     log_weight: np.ndarray
-    roughness: np.ndarray  # its mean is zeta, but for the targets' size
+    roughness: np.ndarray  # its mean says how far Delta strays under the prior
+    pull: np.ndarray  # and this one's how far the targets move it
     mean: np.ndarray
     variance: np.ndarray
     mean_shift: np.ndarray
     variance_shift: np.ndarray
+
+    @property
+    def zeta(self) -> float:
+        """The expansion's small parameter."""
+        return float(max(self.roughness[:, 0, 0].mean(), self.pull[:, 0, 0].mean()))
 
 
 class FinitePosterior:
@@ -63,6 +70,10 @@ class FinitePosterior:
         self._whitener = scipy.linalg.solve_triangular(self._root(limit), np.eye(n), lower=True)
         self._white_targets = self._whitener @ targets
         self._white_cross = self._whitener @ limit[:n, n:]
+        # Directions that hold only noise count in neither of these, or each new image would dilute zeta.
+        signal = self._whitener @ limit[:n, :n] @ self._whitener.T
+        self._degrees_of_freedom = float(np.trace(signal))
+        self._squared_norm = float(np.sum(self._white_targets * (signal @ self._white_targets)))  # of the GP's mean
         self.gp_mean = self._white_cross.T @ self._white_targets
         self.gp_variance = np.maximum(limit.diagonal()[n:] - (self._white_cross**2).sum(0), 0)[:, None]
 
@@ -121,12 +132,15 @@ class FinitePosterior:
         )
         pulled = among @ self._white_targets
         trace = np.einsum("sii->s", among)
-        weight = 1 + ((pulled * self._white_targets).sum((1, 2)) - outputs * trace)[:, None, None] / 2
+        along_targets = (pulled * self._white_targets).sum((1, 2))
+        weight = 1 + (along_targets - outputs * trace)[:, None, None] / 2
         slope = towards.mT @ self._white_targets
-        roughness = (outputs * trace**2 + 2 * (among**2).sum((1, 2))) / (2 * n)
+        roughness = (outputs * trace**2 + 2 * (among**2).sum((1, 2))) / (2 * self._degrees_of_freedom or 1.0)
+        pull = along_targets**2 / (2 * self._squared_norm or 1.0)
         return Terms(
             log_weight[:, None, None],
             roughness[:, None, None],
+            pull[:, None, None],
             cross.mT @ targets,
             variance,
             mean_shift=weight * slope - towards.mT @ pulled,
@@ -134,17 +148,19 @@ class FinitePosterior:
         )
 
     def expansion(self, terms: Terms) -> Moments:
+        """Its errors allow for the next order, since more draws would otherwise only make it surer of its bias."""
         shifts = terms.mean_shift, terms.variance_shift
-        errors = (each.std(0, ddof=1) / math.sqrt(len(each)) for each in shifts)
+        bias = NEXT_ORDER * terms.zeta
+        errors = (np.hypot(each.std(0, ddof=1) / math.sqrt(len(each)), bias * each.mean(0)) for each in shifts)
         return Moments(self.gp_mean + shifts[0].mean(0), self.gp_variance + shifts[1].mean(0), *errors)
 
     def _combined(self, terms: Terms) -> Posterior:
-        """Sampling goes first where both are trusted, as it has no bias that its standard error leaves out."""
+        """Sampling goes first where both are trusted, as it is exact."""
         draws = len(terms.mean)
         weights = np.exp(terms.log_weight[:, 0, 0] - terms.log_weight[:, 0, 0].max())
         weights /= weights.sum()
         size = float(1 / (weights @ weights))
-        zeta = max(1.0, float(np.mean(self._white_targets**2))) * float(terms.roughness[:, 0, 0].mean())
+        zeta = terms.zeta
         sampled = _importance_sampled(terms, weights)
         if size >= TRUSTED_SIZE:
             return Posterior(sampled, "importance sampling", size, zeta, draws)

@@ -101,7 +101,7 @@ class PredictionGap:
         errors = self._in_deviations(self._in_deviations(self.variance_error))
         most = np.abs(changes).argmax()
         if self.method == "expansion":
-            basis = "heuristic: the method, an expansion to first order in 1 / width, whose bias the errors leave out"
+            basis = "heuristic: the method, an expansion to first order in 1 / width, whose errors allow for its bias"
         else:
             basis = "proved: the method, importance sampling by Bayes' rule, is exact as the draws grow"
         return [

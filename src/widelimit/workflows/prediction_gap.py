@@ -115,6 +115,8 @@ def prediction_gap(
 def _advice(posterior: Posterior, model: GPRegressor) -> str | None:
     if posterior.method is None:
         remedies = "raise `noise=`" if model.output_scale is None else "raise `noise=` or `output_scale=`"
+        if model.output_scale is None and model.noise is not None:  # too much of it shrinks the fitted scale
+            remedies = "try another `noise=` or leave it out"
         return (
             "neither importance sampling nor the expansion can be trusted: make the network about "
             f"{max(math.ceil(posterior.zeta / TRUSTED_ZETA), 2):,} times as wide, {remedies}, or use fewer training "
