@@ -34,6 +34,12 @@ def test_one_relu_layer_has_its_exact_distance():
     assert torch.equal(state, torch.get_rng_state())
 
 
+def test_a_reused_hidden_layer_is_named():
+    trunk = nn.Linear(4, 8)
+    with pytest.warns(UserWarning, match="same weights twice in 0.weight"):
+        wl.wasserstein_gap(lambda: nn.Sequential(trunk, normal(nn.Linear(8, 1))), np.eye(4)[:1], seed=0, draws=256)
+
+
 def test_a_functional_readout_with_a_bias_when_centred():
     class Net(nn.Module):
         def __init__(self):

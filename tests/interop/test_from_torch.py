@@ -2,6 +2,7 @@
 
 import copy
 import math
+import random
 
 import numpy as np
 import pytest
@@ -172,6 +173,8 @@ def test_few_uniform_weights_on_the_images_get_a_warning(recwarn):
         (lambda m: m[0].weight.mul_(torch.logspace(-2, 0, 200)[:, None]), "0.weight: its rows differ in scale"),
         (lambda m: m[2].weight[:, 100:].copy_(-m[2].weight[:, :100]), "2.weight: each of its rows adds up to 0"),
         (lambda m: m[0].bias.uniform_(-2, 2), "0.bias: it looks uniform"),
+        (lambda m: nn.init.sparse_(m[0].weight, 0.9), "0.weight: 20 heavy-tailed weights .* about [3-5].%"),
+        (lambda m: m.requires_grad_(False), "frozen, so this NTK is 0"),
         (lambda m: m.append(nn.RMSNorm(10)), "normalises its 10 output channels"),
     ],
 )
@@ -184,7 +187,7 @@ def test_what_the_limit_does_not_describe_gets_a_warning(spoil, message):
         wl.from_torch(module, (20,))
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*measured from few")
+@pytest.mark.filterwarnings("error", "ignore:.*measured from few", "ignore:.*heavy-tailed weights")
 @pytest.mark.parametrize(
     "initialise",
     [
@@ -201,6 +204,38 @@ def test_usual_initialisers_get_none(initialise):
         layer = nn.Linear(*sizes)
         initialise(layer.weight)
         wl.from_torch(layer, sizes[:1])
+
+
+def test_frozen_layers_in_the_ntk_parameterisation():
+    """With only the last layer trained, the NTK is the NNGP."""
+    module = nn.Sequential(nn.Linear(20, 64).requires_grad_(False), nn.ReLU(), nn.Linear(64, 2))
+    net = wl.from_torch(module, (20,), parameterisation="ntk").net
+    assert relative_error(*wl.kernel(net, np.eye(20)[:3], kind=("nngp", "ntk"))) < 1e-14
+    module[0].bias.requires_grad_()
+    with pytest.raises(wl.InputError, match=r"only one of 0.weight and 0.bias is frozen"):
+        wl.from_torch(module, (20,), parameterisation="ntk")
+
+
+@pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(1).item()])
+def test_stochastic_depth_is_never_taken_for_one_of_its_outcomes(draw):
+    module = written(lambda m, x: x if draw() < 0.5 and m.training else x + m.b(x.relu()))
+    for _ in range(8):
+        with pytest.raises(wl.InputError, match=r"draws random numbers.*\.eval\(\)"):
+            wl.from_torch(module, (2, 4, 4))
+    with pytest.warns(UserWarning, match="only if eval mode ignores them"):
+        assert isinstance(wl.from_torch(module.eval(), (2, 4, 4)).net.layers[1], wl.Sum)
+
+
+def test_inference_mode_changes_nothing():
+    def make():
+        return nn.Sequential(nn.Linear(20, 8), nn.Tanh(), nn.Linear(8, 2))
+
+    def results():
+        return wl.from_torch(make(), (20,)).net, wl.sampled_kernel(make, np.ones((1, 20)), kind="ntk", seed=0).mean
+
+    with torch.inference_mode():
+        inside = results()
+    assert inside == results()
 
 
 def test_correlated_filters_are_noticed():
@@ -295,6 +330,12 @@ def with_a_gradient_hook():
     return module
 
 
+def tied_through_storage():
+    module = after_conv(nn.Conv2d(8, 8, 1), nn.Conv2d(8, 8, 1))
+    module[1][1].weight.data = module[1][0].weight.data.transpose(0, 1)
+    return module
+
+
 def with_constant_bias():
     module = after_conv(nn.ReLU())
     nn.init.constant_(module[0].bias, 0.1)
@@ -317,6 +358,11 @@ def with_constant_bias():
         (after_conv(nn.ZeroPad2d(1)), "padding is translated only"),
         (after_conv(nn.Flatten(), nn.Softmax(1)), "Softmax"),
         (after_conv(nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 1))), r"module.1.0"),
+        (after_conv(nn.utils.spectral_norm(nn.Conv2d(8, 8, 1))), "module.1.0 .*on its parameters"),
+        (after_conv(nn.AvgPool3d(2)), r"pools 3 axes of \(8, 4, 4\)"),
+        (after_conv(nn.Flatten(), nn.AdaptiveAvgPool1d(2)), "only positions"),
+        (written(lambda m, x: x + F.dropout(m.b(x.relu()))), "a term that ends in dropout"),
+        (tied_through_storage(), "1.0.weight is used twice"),
         (with_constant_bias(), "0.bias has the mean 0.1"),
         (written(lambda m, x: x if x.sum() > 0 else -x), r"module \(Custom\): its control flow depends on a tensor"),
         (written(lambda m, x: F.max_pool2d(x, 2)), r"module \(Custom\), max_pool2d"),
@@ -351,6 +397,7 @@ def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
         ((lenet(), (3, 12, 12)), r"module.0 \(Conv2d\): it fails on images of this input_shape"),
         ((lenet(), (1, 1, 12, 12)), "input_shape"),
         ((nn.Conv2d(2, 3, 1), (4, 4)), "input_shape"),
+        ((written(lambda m, x: x / x.shape[4]), (2, 4, 4)), "fails on images of this input_shape"),
         ((written(lambda m, x: (x, x)), (2, 4, 4)), "one tensor"),
     ],
 )

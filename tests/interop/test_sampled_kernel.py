@@ -34,6 +34,14 @@ def test_the_kernels_of_one_module(layers, block_bytes, monkeypatch):
     assert relative_error(wl.sampled_kernel(make, X[:3], X[3:], kind="ntk", draws=2).mean, ntk.mean[:3, 3:]) < 1e-12
 
 
+def test_a_reused_layer_is_named(recwarn):
+    wl.sampled_kernel(lambda: nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Linear(8, 2)), X, draws=2)
+    assert not recwarn
+    trunk = nn.Linear(4, 8)
+    with pytest.warns(UserWarning, match="same weights twice in 0.weight"):
+        wl.sampled_kernel(lambda: nn.Sequential(trunk, nn.ReLU(), nn.Linear(8, 2)), X, draws=2)
+
+
 def test_the_standard_error_is_right():
     """One output is N(0, 1), so its square has the variance 2."""
 

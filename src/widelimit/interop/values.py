@@ -137,7 +137,14 @@ def summed(place: str, values: Sequence[Value]) -> Value:
             f"{place}: it adds terms that come from one layer's output with no weights between, so they are "
             "correlated; all terms but one must end in a random layer of their own"
         )
-    return _merged(place, values, Sum) if len(values) > 1 else values[0]
+    try:
+        return _merged(place, values, Sum) if len(values) > 1 else values[0]
+    except InputError as error:
+        if any(isinstance(value.layer, Dropout) for value in values):
+            raise InputError(
+                f"{place}: it adds a term that ends in dropout; drop before that term's last weights, or switch it off"
+            ) from error
+        raise
 
 
 def concatenated(place: str, values: Sequence[Value]) -> Value:

@@ -148,7 +148,7 @@ class KernelFn:
         """
         for name, value in others.items():
             if value is not None or name not in ("pattern", "mask_constant"):
-                raise UnsupportedError(f"kernel_fn({name}=...): graphs, masks and other arguments are not supported")
+                raise UnsupportedError(f"kernel_fn({name}=...): no such argument is supported, nor graphs or masks")
         names = wanted_names(get, FIELDS)
         x1 = _checked_inputs("x1", x1_or_kernel)
         x2 = None if x2 is None else _checked_inputs("x2", x2)
@@ -248,7 +248,7 @@ def triple(node: Node) -> Triple:
     def apply_fn(params: Any, inputs: Any, rng: Any = None, **others: Any) -> Any:
         """The finite network's outputs. Dropout needs a seed as `rng`."""
         if given := [name for name, value in others.items() if value is not None]:
-            raise UnsupportedError(f"apply_fn({given[0]}=...): graphs, masks and other arguments are not supported")
+            raise UnsupportedError(f"apply_fn({given[0]}=...): no such argument is supported, nor graphs or masks")
         x = _checked_inputs("inputs", inputs).astype(float)
         return node.apply(params, x, None if rng is None else _generator(rng), node.name)
 

@@ -38,8 +38,8 @@ class Law:
     def check(self) -> None:
         if self.variance and len(set(self._means)) == 1:
             raise InputError(
-                f"net: the module's last layer is not random, as {self._name} is the same in every module; draw it "
-                "with nn.init.normal_ or set it to 0, and set no seed in the function"
+                f"net: the module's last layer is not random, as {self._name} is the same in every module; make a "
+                "new module at each call, draw that with nn.init.normal_ or set it to 0, and set no seed there"
             )
         if self.variance and (fault := self._fault()):
             raise InputError(

@@ -11,6 +11,7 @@ from widelimit.errors import InputError, shown
 from widelimit.finite.costs import MOVE, NORMAL, PRODUCT
 from widelimit.finite.readouts.law import Law
 from widelimit.finite.readouts.layer import Drawn
+from widelimit.finite.readouts.redrawing import marks, warn_of_reuse
 from widelimit.runtime import progress_counter
 
 PROBES = 8  # modules in which the last layer is sought, since in some the layer before it may be all 0
@@ -33,12 +34,15 @@ class ModuleSource:
         self._x = torch.tensor(x)
         self.images = len(x)
         self._names: list[str] = []
+        seen = []
         for drawn in self._modules(PROBES, np.random.default_rng(0), PROBES):
+            seen.append(marks(drawn.module))
             drawn.check_repeats()
             self._names = max(self._names, drawn.last_layer(), key=len)
             drawn.check_linear(self._names)
             with FlopCounterMode(display=False) as counter, torch.no_grad():
                 self.channels, self.size = drawn.outputs().shape
+        warn_of_reuse("net", *seen[:2])
         weights = sum(each.numel() for each in drawn.parameters.values())
         jacobian = self.size * sum(drawn.parameters[name].numel() for name in self._names)
         self.is_gaussian = False
@@ -71,7 +75,7 @@ class ModuleSource:
 
     def _modules(self, count: int, rng: np.random.Generator, probes: int = 0) -> Iterator[Drawn]:
         """The first few are probes. PyTorch is seeded, and its state is restored at the end."""
-        with torch.random.fork_rng():
+        with torch.random.fork_rng(), torch.inference_mode(False):
             torch.manual_seed(int(rng.integers(2**63)))
             for index in range(count):
                 yield Drawn(self._made(), self._x, index < probes)

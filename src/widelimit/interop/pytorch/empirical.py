@@ -54,11 +54,6 @@ class Empirical:
         entries = len(inputs.first) * len(inputs.second) * math.prod(self._shape[1:]) ** 2
         require_memory(80 * entries, "the kernel with its standard errors", "use fewer inputs")
 
-    @property
-    def some_weights(self) -> list[float]:
-        """Enough to tell two draws apart."""
-        return [value for each in self._module.parameters() for value in each.ravel()[:4].tolist()]
-
     def _first_shape(self, x: Tensor) -> tuple[int, ...]:
         """(channels, *spatial)."""
         try:

@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +20,7 @@ from widelimit.interop.values import Value
 from widelimit.runtime import require_memory
 
 IMAGES = 2
+SHAPE = "give one image's (channels, *spatial), with no batch axis"
 ADVICE = {  # by a part of an operation's name
     "softmax": "let the module return its logits",
     "maxpool": "average pooling has one",
@@ -106,7 +108,7 @@ class _Follower(fx.Interpreter):
         try:
             return self._call(node, name, place)
         except _ShapeError as error:
-            raise InputError(f"{place}: it fails on images of this input_shape ({error})") from None
+            raise InputError(f"{place}: it fails on images of this input_shape ({error}); {SHAPE}") from None
         except InputError as error:
             message = str(error) if str(error).startswith(place) else f"{place}: {error}"
             raise InputError(f"{message}. {REMEDY}") from None
@@ -115,11 +117,22 @@ class _Follower(fx.Interpreter):
         arguments, keywords = self.fetch_args_kwargs_from_env(node)
         inputs = [self.env[each] for each in node.all_input_nodes if id(self.env[each]) in self._traced]
         if not inputs or name in QUESTIONS:
-            result = self._run(node)
+            try:
+                result = self._run(node)
+            except _ShapeError as error:
+                if inputs or not any(map(torch.is_tensor, arguments)):
+                    raise
+                raise InputError(
+                    f"it fails in a computation on its parameters, such as spectral_norm ({error})"
+                ) from None
             self._follow_parameter(name, arguments, result)
             return result
 
         traced, traced_keywords = fx.node.map_aggregate((arguments, keywords), self._as_traced)
+        if (pool := re.search(r"pool(\d)d$", name)) and int(pool[1]) != inputs[0].ndim - 2 and name in SYNONYMS:
+            raise InputError(
+                f"it pools {pool[1]} axes of {tuple(inputs[0].shape[1:])}, and only positions can be pooled"
+            )
         name = SYNONYMS.get(name, name)
         if node.op == "call_module":
             layer = self.fetch_attr(node.target)

@@ -4,12 +4,15 @@ torch.fx stops where Python asks for a tensor's truth or length. If only shapes 
 `len(x)`, the graph so far is run to find the answer, and tracing starts again.
 """
 
+import random
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, fx, nn
 
-from widelimit.errors import InputError
+from widelimit.errors import InputError, warn
 
 QUESTIONS = ("size", "dim", "numel", "shape", "ndim", "dtype", "device")  # that do not read a tensor's values
 BATCH_NORMS = (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d)
@@ -40,8 +43,9 @@ def trace(holder: Holder, evaluate: Callable[[fx.Graph], Any]) -> fx.Graph:
     answers: list[Any] = []
     while True:
         tracer = _Tracer(answers)
+        before = _random_states()
         try:
-            return tracer.trace(holder)
+            graph = tracer.trace(holder)
         except _Question as question:
             ask, node = question.args
             if ask is bool and _reads_values(node):
@@ -57,6 +61,23 @@ def trace(holder: Holder, evaluate: Callable[[fx.Graph], Any]) -> fx.Graph:
             ) from None
         except (ValueError, TypeError, RuntimeError, AttributeError, NameError, LookupError) as error:
             raise InputError(f"{place_of(tracer.module_stack)}: torch.fx cannot trace it ({error}). {REMEDY}") from None
+        else:
+            if _random_states() != before:
+                _object_to_chance(holder.module)
+            return graph
+
+
+def _random_states() -> tuple[Any, ...]:
+    """Tracing only records a dropout, so what moves these is drawn by the module's Python code."""
+    numpy_state = [np.asarray(each).tolist() for each in np.random.get_state()]
+    return random.getstate(), numpy_state, torch.get_rng_state().tolist()
+
+
+def _object_to_chance(module: nn.Module) -> None:
+    problem = "module: its forward draws random numbers, as stochastic depth does, and a trace holds only one outcome"
+    if module.training:
+        raise InputError(f"{problem}; call .eval() if that switches them off. {REMEDY}")
+    warn(f"{problem}; these kernels are right only if eval mode ignores them")
 
 
 def place_of(module_stack: dict[str, tuple[str, Any]]) -> str:

@@ -65,6 +65,14 @@ def looks_uniform(values: np.ndarray) -> bool:
     return bool(values.size >= FEWEST_FOR_SCHEME and values.any() and np.max(values**2) < 4 * np.mean(values**2))
 
 
+def heavy_kurtosis(values: np.ndarray) -> float:
+    """The excess kurtosis, where it is clearly above a Gaussian's 0, as that of sparse weights is; and otherwise 0."""
+    if values.size < FEWEST_FOR_SCHEME or not values.any():
+        return 0.0
+    excess = float(np.mean(values**4) / np.mean(values**2) ** 2) - 3
+    return excess if excess > 2 * SURE * math.sqrt(24 / values.size) else 0.0  # twice, as its own tail is heavy
+
+
 def irregularity(filters: np.ndarray) -> str | None:
     """What shows that the filters, (units, channels, offsets), are not independent draws from one law."""
     squares = np.mean(filters**2, axis=2)

@@ -298,5 +298,5 @@ class Operations:
 
 def _uniform_gain(gains: Tensor | None, shifts: Tensor | None) -> float:
     if (shifts is not None and shifts.any()) or (gains is not None and gains.min() != gains.max()):
-        raise InputError("its gains, shifts or running statistics differ from channel to channel, as after training")
+        raise InputError("its shifts or running means are not 0, or its gains or variances differ, as after training")
     return 1.0 if gains is None else gains.max().item()

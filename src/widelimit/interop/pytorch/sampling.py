@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.engines.task import KINDS, one_kind
-from widelimit.errors import InputError, shown, warn, whole_number
+from widelimit.errors import InputError, shown, whole_number
 from widelimit.gram.kinds import Kernels, ReversedKernels
 from widelimit.gram.problem import Kind
 from widelimit.runtime import optional_package, random_generator
@@ -71,6 +71,7 @@ def sampled_kernel(
     from rich.console import Console
     from rich.progress import track
 
+    from widelimit.finite.readouts.redrawing import marks, warn_of_reuse
     from widelimit.interop.pytorch.empirical import Empirical, checked_inputs
 
     if isinstance(make_module, torch.nn.Module) or not callable(make_module):
@@ -88,20 +89,20 @@ def sampled_kernel(
     mean: Any = 0.0
     squares: Any = 0.0  # of the deviations from the mean, by Welford's method
     first_draws = []
-    with torch.random.fork_rng():
+    with torch.random.fork_rng(), torch.inference_mode(False):
         for count in track(range(1, draws + 1), "drawing modules", console=console, disable=not shows_progress):
             torch.manual_seed(int(rng.integers(2**63)))
-            empirical = Empirical(make_module(), inputs, rng)
+            module = make_module()
+            empirical = Empirical(module, inputs, rng)
             if count <= 2:
-                first_draws.append(empirical.some_weights)
+                first_draws.append(marks(module))
             values = np.stack([empirical.ntk() if each == "ntk" else empirical.nngp() for each in kinds])
             if not np.isfinite(values).all():
                 raise InputError(f"make_module: draw {count} gives NaN or infinity; scale the inputs or weights down")
             deviation = values - mean
             mean = mean + deviation / count
             squares = squares + deviation**2 * (1 - 1 / count)
-    if first_draws[0] and first_draws[0] == first_draws[1]:
-        warn("make_module: it gave the same weights twice, so this is one module's kernel, and no mean over new ones")
+    warn_of_reuse("make_module", *first_draws)
     found = [SampledKernel(*each, draws) for each in zip(mean, np.sqrt(squares / (draws * (draws - 1))))]
     if len(kinds) == 1:
         return found[0]

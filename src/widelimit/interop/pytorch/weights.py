@@ -12,15 +12,15 @@ from widelimit.interop.pytorch.initialisers import (
     Variance,
     filter_covariance,
     find_variance,
+    heavy_kurtosis,
     irregularity,
     looks_uniform,
     weight_schemes,
 )
 
 ROUGH = 0.1  # the relative standard error of a measured variance, from which it gets a warning
-# On the images, uniform weights move a kernel by up to about this over the fan-in, as measured for ReLU and tanh.
-UNIFORM_SHIFT = 0.4
-FEWEST_INPUTS = 16
+UNIFORM_KURTOSIS = 1.2  # below a Gaussian's
+NOTABLE_SHIFT = 0.026  # of a kernel; uniform weights pass it at a fan-in below 16
 
 
 class Scaled(NamedTuple):
@@ -42,6 +42,7 @@ class Weights:
         self._is_standard = is_standard
         self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
         self._doubts: list[str] = []
+        self._taken: dict[int, Scaled] = {}  # by the address of the values, which tied weights share
         self.variances: dict[str, Variance] = {}
         for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
             self.remember(tensor, Scaled(name, tensor))
@@ -82,8 +83,13 @@ class Weights:
             prior["bias_var"] = self.variances[of_bias.name].value
             if self.variances[of_bias.name].source != "default" and looks_uniform(of_bias.values):
                 self._doubts.append(f"{of_bias.name}: it looks uniform, and these kernels are those of a normal bias")
-        if self._is_standard:
-            prior["fan_in"] = gain * inputs * offsets if of_weight.tensor.requires_grad else 0
+        trains = {each.name: each.tensor.requires_grad for each in (of_weight, of_bias) if each}
+        if not self._is_standard and len(set(trains.values())) > 1:
+            raise InputError(
+                f'only one of {" and ".join(trains)} is frozen, which is translated for parameterisation="standard"'
+            )
+        if self._is_standard or not trains[of_weight.name]:
+            prior["fan_in"] = gain * inputs * offsets if trains[of_weight.name] else 0
             trains_bias = bool(of_bias and of_bias.factor and of_bias.tensor.requires_grad)
             if trains_bias != bool(prior.get("bias_var")):
                 prior["trains_bias"] = trains_bias
@@ -92,14 +98,14 @@ class Weights:
     def check_first_layer(self, weight: Tensor, fan_in: int) -> None:
         """The images' channels do not grow with the width, so there the weights' law stays visible."""
         found = self.find(weight)
-        if (
-            found
-            and fan_in < FEWEST_INPUTS
-            and (self.variances[found.name].source == "default" or looks_uniform(found.values))
-        ):
+        assert found
+        is_uniform = self.variances[found.name].source == "default" or looks_uniform(found.values)
+        law, kurtosis = ("uniform", UNIFORM_KURTOSIS) if is_uniform else ("heavy-tailed", heavy_kurtosis(found.values))
+        shift = kurtosis / (3 * max(fan_in, 3))  # as measured for ReLU and tanh on random inputs
+        if shift > NOTABLE_SHIFT:
             self._doubts.append(
-                f"{found.name}: {counted(fan_in, 'uniform weight does', 'uniform weights do')} not sum to a Gaussian, "
-                f"so the module's own kernel may differ by up to about {UNIFORM_SHIFT / max(fan_in, 3):.0%}; "
+                f"{found.name}: {counted(fan_in, f'{law} weight does', f'{law} weights do')} not sum to a Gaussian, "
+                f"so the module's own kernel may differ by up to about {shift:.0%}, or more on sparse images; "
                 "with normal weights in this layer that error is gone"
             )
 
@@ -107,14 +113,17 @@ class Weights:
         found = self.find(tensor)
         if found is None:
             raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")
-        if found.name in self.variances:
-            raise InputError(f"{found.name} is used twice; for tied weights, write a NETSOR program")
+        if earlier := self._taken.get(found.tensor.data_ptr()):
+            raise InputError(f"{earlier.name} is used twice; for tied weights, write a NETSOR program")
+        self._taken[found.tensor.data_ptr()] = found
         self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
         return found
 
     def warn_of_doubts(self) -> None:
         for doubt in self._doubts:
             warn(doubt)
+        if self._taken and not any(each.tensor.requires_grad for each in self._taken.values()):
+            warn("module: all its weights and biases are frozen, so this NTK is 0; requires_grad_() thaws them")
         if rough := {name: each for name, each in self.variances.items() if each.relative_error > ROUGH}:
             name = max(rough, key=lambda each: rough[each].relative_error)
             warn(

@@ -1,0 +1,25 @@
+"""Whether a function makes its modules anew. One that reuses a layer gives no mean over that layer's weights."""
+
+from torch import nn
+
+from widelimit.errors import warn
+
+VALUES = 16  # of each parameter, which is enough to tell two draws apart
+
+
+def marks(module: nn.Module) -> dict[str, list[float]]:
+    """Of the parameters that look drawn. Gains of 1 and biases of 0 are meant to be the same in every module."""
+    return {
+        name: each.ravel()[:VALUES].tolist()
+        for name, each in module.named_parameters()
+        if each.numel() and each.min() != each.max()
+    }
+
+
+def warn_of_reuse(place: str, first: dict[str, list[float]], second: dict[str, list[float]]) -> None:
+    """From the `marks` of two modules."""
+    if reused := [name for name, values in first.items() if any(values) and second.get(name) == values]:
+        warn(
+            f"{place}: it gave the same weights twice in {reused[0]}, so the result is for those, and no mean over new "
+            "ones; make every layer anew in the function, and set no seed there"
+        )
