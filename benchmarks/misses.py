@@ -102,9 +102,8 @@ def predictions(seeds, draws):
     print("| method | cases | root mean square | beyond 3 | largest |\n" + "|---" * 5 + "|")
     for method, each in scores.items():
         sizes = np.abs(each)
-        print(
-            f"| {method} | {len(each)} | {np.mean(sizes**2) ** 0.5:.2f} | {np.mean(sizes > 3):.1%} | {sizes.max():.1f} |"
-        )
+        usual = np.sqrt(np.mean(sizes**2))
+        print(f"| {method} | {len(each)} | {usual:.2f} | {np.mean(sizes > 3):.1%} | {sizes.max():.1f} |")
     print()
     report("share beyond 3 standard errors", np.mean(np.abs(np.concatenate([*scores.values()])) > 3), at_most=LEVEL)
 

@@ -55,7 +55,8 @@ def counted(count: int, one: str, several: str) -> str:
 def whole_number(place: str, value: Any, least: int = 1, most: int = 10**15) -> int:
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if not (is_number and least <= value <= most and value == int(value)):
-        span = f"of at least {least}" if most == 10**15 else f"from {least} to {most:,}"
+        has_no_cap = most == 10**15 and not (is_number and most < value < math.inf)
+        span = f"of at least {least}" if has_no_cap else f"from {least} to {most:,}"
         raise InputError(f"{place}: expected a whole number {span}, got {shown(value)}")
     return int(value)
 

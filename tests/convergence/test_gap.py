@@ -125,8 +125,10 @@ def test_required_width():
     assert found.theorem_width == pytest.approx(5 / 0.01**2, abs=1)
     at, below = (wl.wasserstein_bound(NETS["relu"], [[1.0]], width=found.certified_width - less) for less in (0, 1))
     assert at.certified <= 0.01 < below.certified
-    with pytest.raises(wl.InputError, match="could not be confirmed"):
+    with pytest.raises(wl.InputError, match=r"could not be confirmed.*no width past 10,000,000"):
         wl.required_width(NETS["relu"], [[1.0]], tolerance=1e-9, seed=0)
+    with pytest.raises(wl.InputError, match="from 1 to 1,000,000,000,000,000, got"):
+        wl.wasserstein_bound(NETS["relu"], [[1.0]], width=10**16)
 
 
 def test_the_exact_law_of_a_chain_agrees_with_the_known_values():

@@ -62,6 +62,11 @@ def test_sixty_four_digits(digits):
     assert gap.lower < gap.estimate < gap.upper < 3 * gap.lower
 
 
+def test_more_draws_are_not_advised_where_only_width_helps():
+    gap = wl.wasserstein_gap(LINEAR, orthogonal(40), width=8, seed=1, draws=600)
+    assert "5 times apart: widen the network" in gap.advice
+
+
 def test_an_estimate_for_a_narrow_network_is_not_trusted():
     gap = wl.wasserstein_gap(LINEAR, orthogonal(64), width=16, seed=0, draws=256)
     assert not gap.trusted and "not trusted" in str(gap) and "widen" in gap.advice

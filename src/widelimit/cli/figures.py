@@ -117,7 +117,10 @@ def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None
         axes.fill_between(widths, lower, upper, color=BLUE, alpha=0.25, linewidth=0)
         axes.plot(np.tile(widths, (2, 1)), [lower, upper], "_-", color=BLUE, markersize=8)
         axes.fill_between([], [], [], facecolor=(BLUE, 0.25), edgecolor=BLUE, label="measured bracket")
-        axes.plot(widths, column("estimate"), ".:", color="black", markersize=3, linewidth=0.8, label="estimate")
+        trusted = column("estimate") * column("trusted")  # NaN where it is not
+        axes.plot(widths, trusted, ".:", color="black", markersize=3, linewidth=0.8, label="estimate")
+        if (doubtful := np.isnan(trusted)).any():
+            axes.plot(widths[doubtful], column("estimate")[doubtful], "x", color=GREY, label="estimate, not trusted")
     elif all(row["upper"] == 0 for row in rows):
         axes.text(0.5, 0.25, "The distance is exactly 0.", ha="center", transform=axes.transAxes)
     axes.set(xscale="log", yscale="log", xlim=(widths[0] / 1.4, widths[-1] * 1.4))

@@ -119,8 +119,8 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
     elif gap.heavy_tailed and math.isinf(gap.upper):
         yield (
             f"{HEAVY}, and no upper limit is known, as that needs a network whose activations have a "
-            "`lipschitz`, or a program that wasserstein_bound covers at this width: widen the network, or raise the "
-            "draws"
+            "`lipschitz`, or a program that wasserstein_bound covers at this width (its .reason says why not): widen "
+            "the network, or raise the draws"
         )
     elif gap.heavy_tailed:
         yield (
@@ -130,7 +130,8 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
     elif gap.upper > LOOSE_RATIO * gap.lower:
         if gap.lower < gap.estimate / 2 and gap.eta <= TRUSTED_ETA:  # the lower limit is then short of draws
             wanted_draws = max(wanted_draws, 4 * gap.draws)
-        if wanted_draws > 2 * gap.draws and (size <= MAX_FLOW_SIZE or gap.upper_method == "H"):
+        can_be_sharp = gap.eta <= TRUSTED_ETA and (size <= MAX_FLOW_SIZE or gap.upper_method == "H")
+        if wanted_draws > 2 * gap.draws and (gap.upper_method == "F" or can_be_sharp):
             remedy = f"raise the draws from {gap.draws:,} towards {min(wanted_draws, 100 * gap.draws):,.0f}"
         elif size > MAX_FLOW_SIZE:
             remedy = (

@@ -158,9 +158,12 @@ def _search(
         if CLOSE_ENOUGH <= excess <= 1 or (confirmed and proposal >= confirmed[0]):
             break
         if not confirmed and (attempt == ATTEMPTS - 1 or is_noise or proposal > LARGEST_MEASURED):
+            remedy = "raise the tolerance or the draws, or use fewer images"
+            if proposal > LARGEST_MEASURED and not is_noise:
+                remedy = f"no width past {LARGEST_MEASURED:,} is measured, so raise the tolerance"
             raise InputError(
                 f"tolerance: {tolerance:g} could not be confirmed, as the upper limit is {excess * tolerance:.2g} at "
-                f"width {width:,}; {hint}raise the tolerance or the draws, or use fewer images"
+                f"width {width:,}; {hint}{remedy}"
             )
         width = proposal
     assert confirmed
