@@ -91,6 +91,7 @@ def random_regression(rng):
 
 def predictions(seeds, draws):
     warnings.filterwarnings("ignore", "neither importance sampling")
+    warnings.filterwarnings("ignore", ".* have a near copy")  # inputs of one feature often do
     scores = defaultdict(list)
     for seed in range(seeds):
         data, options = random_regression(np.random.default_rng(seed))
