@@ -404,3 +404,23 @@ def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
 def test_mistakes(arguments, message):
     with pytest.raises(wl.InputError, match=message):
         wl.from_torch(*arguments)
+
+
+def test_a_translated_network_refuses_another_size_wherever_it_goes(tmp_path):
+    module = nn.Sequential(nn.Conv2d(1, 64, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(256, 1))
+    net = wl.from_torch(module, (1, 4, 4)).net
+    net.save(tmp_path / "net.toml")
+    assert wl.Network.load(tmp_path / "net.toml") == net
+    x = np.random.default_rng(0).normal(size=(3, 1, 4, 4))
+    wl.GPRegressor(net, noise=0.1).fit(x, [0.0, 1.0, 2.0]).save(tmp_path / "fitted.npz")
+    larger = x.repeat(2, axis=2)
+    for call in (
+        lambda: wl.kernel(net, larger),
+        lambda: wl.kernel(net.with_readout(wl.MeanPool()), larger),
+        lambda: wl.kernel(wl.GPRegressor.load(tmp_path / "fitted.npz").net, larger),
+        lambda: wl.kernel(net, larger, params={"layers[0].weight_var": torch.tensor(2.0)}),
+        lambda: wl.sample(net, larger, width=4, draws=2),
+        lambda: wl.wasserstein_gap(net, larger, width=4, centred=True),
+    ):
+        with pytest.raises(wl.InputError, match=r"made for images with 4x4 positions .* these have 8x4 positions"):
+            call()
