@@ -35,6 +35,21 @@ def test_describe():
     assert "120 images of 1x8x8" in run("describe digits d.npz")
 
 
+@pytest.mark.parametrize("shape", [(64,), (5, 3), (1, 3, 2)])
+@pytest.mark.parametrize("command", ["describe", "netsor"])
+def test_without_data_a_network_has_its_own_input_shape(command, shape):
+    wl.Network(wl.Dense(), input_shape=shape).save("net.toml")
+    assert run(f"{command} net.toml --json")["input_shape"][-len(shape) :] == list(shape)
+
+
+def test_rows_stay_flat_for_a_network_made_for_them(digits):
+    rows = digits[0][:20].reshape(20, 64)
+    np.save("rows.npy", rows)
+    wl.Network(wl.Dense(), input_shape=(64,)).save("net.toml")
+    run("kernel net.toml rows.npy -o k.npy")
+    np.testing.assert_allclose(np.load("k.npy"), rows @ rows.T / 64)
+
+
 def test_kernel(digits):
     net, x = wl.preset("digits").with_readout(wl.Matern(3)), digits[0][:120]
     run("kernel digits d.npz -o k.npy --readout matern:3 --kind ntk")

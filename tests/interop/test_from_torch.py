@@ -226,6 +226,32 @@ def test_stochastic_depth_is_never_taken_for_one_of_its_outcomes(draw):
         assert isinstance(wl.from_torch(module.eval(), (2, 4, 4)).net.layers[1], wl.Sum)
 
 
+@pytest.mark.parametrize(
+    ("generator", "draw"),
+    [
+        (random.Random(0), lambda own: own.random()),
+        (np.random.default_rng(0), lambda own: own.random()),
+        (np.random.RandomState(0), lambda own: own.rand()),
+        (torch.Generator(), lambda own: torch.rand(1, generator=own)),
+    ],
+)
+def test_a_modules_own_generator_is_watched_too(generator, draw):
+    module = written(lambda m, x: x if m.training and draw(m.generator) < 0.5 else x + m.b(x.relu()))
+    module.generator = generator
+    for _ in range(8):
+        with pytest.raises(wl.InputError, match="draws random numbers"):
+            wl.from_torch(module, (2, 4, 4))
+    assert isinstance(wl.from_torch(module.eval(), (2, 4, 4)).net.layers[1], wl.Sum)
+
+
+@pytest.mark.parametrize("arrange", [torch.clone, torch.t])
+def test_a_copied_weight_gets_a_warning(arrange):
+    module = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
+    module[2].weight = nn.Parameter(arrange(module[0].weight.detach()).clone())
+    with pytest.warns(UserWarning, match=r"2\.weight: it is a copy of 0\.weight"):
+        wl.from_torch(module, (32,))
+
+
 def test_inference_mode_changes_nothing():
     def make():
         return nn.Sequential(nn.Linear(20, 8), nn.Tanh(), nn.Linear(8, 2))
@@ -406,21 +432,26 @@ def test_mistakes(arguments, message):
         wl.from_torch(*arguments)
 
 
-def test_a_translated_network_refuses_another_size_wherever_it_goes(tmp_path):
+@pytest.mark.parametrize("shape", [(1, 8, 4), (3, 4, 4), (16,)])
+def test_a_translated_network_refuses_another_shape_wherever_it_goes(shape, tmp_path):
     module = nn.Sequential(nn.Conv2d(1, 64, 1), nn.ReLU(), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(256, 1))
     net = wl.from_torch(module, (1, 4, 4)).net
     net.save(tmp_path / "net.toml")
     assert wl.Network.load(tmp_path / "net.toml") == net
     x = np.random.default_rng(0).normal(size=(3, 1, 4, 4))
     wl.GPRegressor(net, noise=0.1).fit(x, [0.0, 1.0, 2.0]).save(tmp_path / "fitted.npz")
-    larger = x.repeat(2, axis=2)
+    others = np.random.default_rng(1).normal(size=(3, *shape))
     for call in (
-        lambda: wl.kernel(net, larger),
-        lambda: wl.kernel(net.with_readout(wl.MeanPool()), larger),
-        lambda: wl.kernel(wl.GPRegressor.load(tmp_path / "fitted.npz").net, larger),
-        lambda: wl.kernel(net, larger, params={"layers[0].weight_var": torch.tensor(2.0)}),
-        lambda: wl.sample(net, larger, width=4, draws=2),
-        lambda: wl.wasserstein_gap(net, larger, width=4, centred=True),
+        lambda: wl.kernel(net, others),
+        lambda: wl.kernel(net.with_readout(wl.MeanPool()), others),
+        lambda: wl.kernel(wl.GPRegressor.load(tmp_path / "fitted.npz").net, others),
+        lambda: wl.kernel(net, others, params={"layers[0].weight_var": torch.tensor(2.0)}),
+        lambda: wl.sample(net, others, width=4, draws=2),
+        lambda: wl.wasserstein_gap(net, others, width=4, centred=True),
+        lambda: wl.wasserstein_bound(net, others, width=4),
+        lambda: wl.netsor.from_network(net, others),
+        lambda: wl.torch_module(net, shape, width=4),
+        lambda: wl.SklearnKernel(net, input_shape=shape)(others.reshape(3, -1)),
     ):
-        with pytest.raises(wl.InputError, match=r"made for images with 4x4 positions .* these have 8x4 positions"):
+        with pytest.raises(wl.InputError, match=f"made for images of 1x4x4 .* got .* {'x'.join(map(str, shape))} "):
             call()

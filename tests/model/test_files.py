@@ -94,17 +94,17 @@ def test_damaged_files_end_cleanly(tmp_path, raw):
     ends_cleanly(lambda: wl.Network.load(tmp_path / "net.toml"))
 
 
-@pytest.mark.parametrize("size", [(), (5,), (4, 6)])
-def test_the_input_size_is_kept_and_changes_no_kernel(size, tmp_path):
-    net = wl.Network(wl.Dense(), input_size=size)
+@pytest.mark.parametrize("shape", [(2,), (2, 5), (2, 4, 6)])
+def test_the_input_shape_is_kept_and_changes_no_kernel(shape, tmp_path):
+    net = wl.Network(wl.Dense(), input_shape=shape)
     net.save(tmp_path / "net.toml")
-    assert wl.Network.load(tmp_path / "net.toml").input_size == size
-    assert wl.kernel(net, np.full((1, 2, *size), 3.0)) == pytest.approx(9.0)
-    with pytest.raises(wl.InputError, match="these have 7 positions"):
+    assert wl.Network.load(tmp_path / "net.toml").input_shape == shape
+    assert wl.kernel(net, np.full((1, *shape), 3.0)) == pytest.approx(9.0)
+    with pytest.raises(wl.InputError, match="got images of 2x7"):
         wl.kernel(net, np.ones((1, 2, 7)))
 
 
-@pytest.mark.parametrize("size", [[8, 0], [8.5], "large", True, [[8, 8]]])
-def test_a_bad_input_size_is_refused_by_name(size):
-    with pytest.raises(wl.InputError, match="input_size: "):
-        wl.Network.from_dict({"input_size": size, "layers": [{"type": "dense"}]})
+@pytest.mark.parametrize("shape", [[], [8, 0], [8.5], "large", True, [[8, 8]]])
+def test_a_bad_input_shape_is_refused_by_name(shape):
+    with pytest.raises(wl.InputError, match="input_shape: "):
+        wl.Network.from_dict({"input_shape": shape, "layers": [{"type": "dense"}]})

@@ -70,6 +70,7 @@ def classify(
     test_limit = None if test_limit is None else whole_number("test_limit", test_limit)
     test_split = one_of("test_split", test_split, SPLITS)
     net = load_model(model, readout)
+    loading = loading.suited_to(net)
     classifier = MatrixClassifier(net, noise=noise, store=store, memory=memory, **asdict(computing))
     forecast = computing.forecast(net, readout_was_chosen=readout is not None)
 

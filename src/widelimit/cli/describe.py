@@ -31,14 +31,16 @@ def describe(
     computing: Computing,
     loading: Loading,
 ) -> Report:
-    """Show a network's layers, its engine and its kernel's cost, on DATA, on --shape, or else on 3x32x32 images."""
-    forecast = computing.forecast(load_model(model, readout), engine=engine, readout_was_chosen=readout is not None)
+    """Show a network's layers, its engine and its kernel's cost, on DATA, --shape, its input_shape or else 3x32x32."""
+    net = load_model(model, readout)
+    loading = loading.suited_to(net)
+    forecast = computing.forecast(net, engine=engine, readout_was_chosen=readout is not None)
     if data:
         examples = loading.load(data, forecast.check).data.images
         count, *shape = examples.shape
     else:
         count = DEFAULT_IMAGES
-        shape = list(loading.image_shape(DEFAULT_SHAPE))
+        shape = list(loading.image_shape(net, DEFAULT_SHAPE))
         forecast.check((count, *shape))
         examples = np.broadcast_to(1.0, (1, *shape))  # as bright as pixels in [0, 1] can be
     if images is not None:

@@ -60,6 +60,7 @@ def gap(
     check_output(plot, FIGURE_SUFFIXES, data)
     widths = sorted({whole_number("--width", each) for each in numbers("--width", width or None) or []})
     net = load_model(model, readout)
+    loading = loading.suited_to(net)
     limit = DEFAULT_IMAGES if loading.limit is None else loading.limit
     x = loading.load(data, lambda shape: check_images(net, shape), limit=limit).data.images
     announce(estimate_brackets(net, x, widths, outputs, draws, threads))

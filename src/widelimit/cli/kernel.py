@@ -47,6 +47,7 @@ def kernel(
     """Compute the infinite network's kernel matrix."""
     check_output(output, (".npy", ".zarr"), data, other, loading.labels)
     net = load_model(model, readout)
+    loading = loading.suited_to(net)
     store = output if output.suffix.casefold() == ".zarr" else None
     forecast = computing.forecast(net, engine=engine, readout_was_chosen=readout is not None)
     sets = [loading.load(data, forecast.check)]

@@ -1,6 +1,6 @@
 """The options for reading images."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,6 +9,7 @@ from typer import Option
 
 from widelimit.cli.display import tell
 from widelimit.errors import InputError
+from widelimit.model.network import Network
 
 if TYPE_CHECKING:
     from widelimit.data.load import Loaded, ShapeCheck
@@ -34,6 +35,12 @@ class Loading:
     labels: Annotated[Path | None, _reading(LABELS_HELP)] = None
     encoding: Annotated[str | None, _reading(ENCODING_HELP)] = None
 
+    def suited_to(self, net: Network) -> "Loading":
+        """Rows stay flat for a network that was made for rows, and are not taken for square images."""
+        if net.input_shape is None or len(net.input_shape) > 1 or self.shape:
+            return self
+        return replace(self, shape=str(net.input_shape[0]))
+
     def load(self, path: Path, check_shape: "ShapeCheck", needs_labels: bool = False, **changes: Any) -> "Loaded":
         from widelimit.data.load import Reading
 
@@ -57,8 +64,10 @@ class Loading:
         tell(f"{path}: {second.data.summary}")
         return first, second
 
-    def image_shape(self, default: tuple[int, ...]) -> tuple[int, ...]:
+    def image_shape(self, net: Network, default: tuple[int, ...]) -> tuple[int, ...]:
         """Where there is no data."""
         from widelimit.data.load import stated_shape
 
+        if net.input_shape and not self.shape:
+            return stated_shape(net.input_shape, "first", self.resize)
         return stated_shape(self.shape or default, self.layout, self.resize)

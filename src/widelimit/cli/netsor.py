@@ -10,7 +10,7 @@ from widelimit.cli.display import Report
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Model, OptionalData, Readout, load_model
 from widelimit.errors import whole_number
-from widelimit.model.network import steps_of
+from widelimit.model.network import steps_on
 from widelimit.model.shapes import shape_text
 
 
@@ -25,16 +25,17 @@ def netsor(
     readout: Readout = None,
     loading: Loading,
 ) -> Report:
-    """Show a network as a NETSOR program. Without DATA, the inputs are images of ones, 1x8x8 unless --shape says."""
+    """Show a network as a NETSOR program. Without DATA, the inputs are ones, of --shape, its input_shape or 1x8x8."""
     from widelimit.netsor.sizes import checked_roots
 
     net = load_model(model, readout)
+    loading = loading.suited_to(net)
     count = whole_number("--images", loading.limit or images, most=10**6)
     if data:
-        loaded = loading.load(data, lambda shape: checked_roots(steps_of(net, shape[2:]), shape), limit=count)
+        loaded = loading.load(data, lambda shape: checked_roots(steps_on(net, shape[1:]), shape), limit=count)
         x = loaded.data.images
     else:
-        x = np.broadcast_to(np.True_, (count, *loading.image_shape((1, 8, 8))))
+        x = np.broadcast_to(np.True_, (count, *loading.image_shape(net, (1, 8, 8))))
     program = wl.netsor.from_network(net, x)
     lines = list(program.lines())
     counts = program.counts()

@@ -48,6 +48,7 @@ def prediction_gap(
     choice: dict[str, Any] = {"split": one_of("test_split", test_split, SPLITS)}
     choice["limit"] = whole_number("test_limit", test_limit)
     net = load_model(model, readout)
+    loading = loading.suited_to(net)
     check = Forecast(net, "nngp", "float64", threads).check
     training, labels = loading.load_labelled(
         data, check, limit=DEFAULT_IMAGES if loading.limit is None else loading.limit

@@ -60,6 +60,7 @@ def sweep(
         "folds": folds,
     }
     net = load_model(model)
+    loading = loading.suited_to(net)
     forecast = computing.forecast(net, readouts=[wl.Independent(), wl.MeanPool()])
     loaded, y = loading.load_labelled(data, forecast.check)
     x = loaded.data.images

@@ -18,7 +18,7 @@ from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel, kernel_diagonal
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network, checked_network, steps_of
+from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
 from widelimit.netsor.outputs import Outputs
@@ -72,7 +72,7 @@ class Bounds:
         self.p = p
         self.outputs = outputs
         net = without_last_bias(net, x.shape[2:]) if checked_centred(centred, len(x)) else net
-        self._steps = steps_of(net, x.shape[2:])
+        self._steps = steps_on(net, x.shape[1:])
         self._inputs = x.shape[1]
         check_underflow(self._steps, x, "float64")
         self.reason = bound_obstacle(self._steps)

@@ -39,4 +39,4 @@ def without_last_bias(net: Network, spatial: Shape) -> Network:
     for index, layer in enumerate(layers):
         if last and last.path == f"layers[{index}]" and isinstance(layer, RandomLayer):
             layers[index] = dataclasses.replace(layer, bias_var=0.0)
-    return Network(*layers, input_size=net.input_size)
+    return Network(*layers, input_shape=net.input_shape)

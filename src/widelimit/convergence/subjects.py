@@ -20,7 +20,7 @@ from widelimit.finite.widths import Width
 from widelimit.gram.kernel import kernel
 from widelimit.gram.tiles import pair_count, usable_threads
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network, checked_network, steps_of
+from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.steps import gaussian_readout
 from widelimit.netsor.outputs import Outputs
 from widelimit.netsor.program import Program
@@ -110,7 +110,7 @@ class NetworkSubject(Subject):
         self._x = checked_images("x", x)
         self._threads = threads
         check_images(net, self._x.shape)
-        steps = steps_of(net, self._x.shape[2:])
+        steps = steps_on(net, self._x.shape[1:])
         last = steps[-1]
         if gaussian_readout(steps) is None:
             raise InputError(
@@ -133,7 +133,7 @@ class NetworkSubject(Subject):
         return blocks.reshape(self.images, self.images, positions, positions).swapaxes(1, 2).reshape(self.size, -1)
 
     def trace_ceiling(self, width: Width) -> float:
-        return tails.trace_ceiling(steps_of(self._net, self._x.shape[2:]), self._x)
+        return tails.trace_ceiling(steps_on(self._net, self._x.shape[1:]), self._x)
 
     def controlled(self, width: Width) -> control.ControlledChain | None:
         network = self.at(width)

@@ -118,9 +118,9 @@ def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iter
         yield f"the limits cross, so one of them has missed: raise the draws from {gap.draws:,}"
     elif gap.heavy_tailed and math.isinf(gap.upper):
         yield (
-            f"{HEAVY}, and no upper limit is known, as that needs a network whose activations have a "
-            "`lipschitz`, or a program that wasserstein_bound covers at this width (its .reason says why not): widen "
-            "the network, or raise the draws"
+            f"{HEAVY}, and no upper limit is known: widen the network, or raise the draws. A module has none then; a "
+            "network has one if its activations have a `lipschitz`, and a program if wasserstein_bound covers it at "
+            "this width (its .reason says why not)"
         )
     elif gap.heavy_tailed:
         yield (

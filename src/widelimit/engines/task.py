@@ -12,7 +12,7 @@ from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.correlations import Correlation
 from widelimit.model.layers.base import Layer, named_layers
-from widelimit.model.network import Network, checked_network, steps_of
+from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.record import is_built_in
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import (
@@ -112,13 +112,13 @@ class Task:
 
     @functools.cached_property
     def steps(self) -> Steps:
-        return steps_of(self.net, self.shape[1:])
+        return steps_on(self.net, self.shape)
 
     @functools.cached_property
     def readout_steps(self) -> tuple[Convolve, ...]:
         """The alternatives to the last step."""
         nets = (self.net.with_readout(correlation) for correlation in self.readouts)
-        last_steps = (steps_of(net, self.shape[1:])[-1] for net in nets)
+        last_steps = (steps_on(net, self.shape)[-1] for net in nets)
         return tuple(step for step in last_steps if isinstance(step, Convolve))
 
     @property

@@ -10,7 +10,7 @@ from widelimit.errors import one_of, whole_number
 from widelimit.finite.layer import FiniteLayer
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_on
 from widelimit.model.steps import (
     Activate,
     Add,
@@ -69,7 +69,7 @@ class FiniteNetwork:
     """A description at given widths, on given images."""
 
     def __init__(self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto") -> None:
-        self.steps = steps_of(net, x.shape[2:])
+        self.steps = steps_on(net, x.shape[1:])
         self._x = x.reshape(*x.shape[:2], -1).mT[None].astype(float)
         self._outputs = whole_number("outputs", outputs)
         check_underflow(self.steps, x, "float64")

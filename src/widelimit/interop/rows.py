@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from widelimit.errors import InputError, lengths
 from widelimit.inference.kernels import check_one_output
 from widelimit.model.arrays import Array
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_on
 
 
 def as_images(net: Network, rows: Array, input_shape: Sequence[int] | None) -> Array:
@@ -16,5 +16,5 @@ def as_images(net: Network, rows: Array, input_shape: Sequence[int] | None) -> A
         raise InputError(
             f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got shape {tuple(rows.shape)}"
         )
-    check_one_output(steps_of(net, shape[1:]))
+    check_one_output(steps_on(net, shape))
     return rows.reshape(len(rows), *shape)

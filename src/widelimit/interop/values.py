@@ -28,7 +28,7 @@ class Translation:
     """A network of another library in widelimit's terms.
 
     Attributes:
-        net: The `Network`, which takes images of the size that it was translated for, with their channels first.
+        net: The `Network`, which takes images of the shape that it was translated for, with their channels first.
         width: The channels of each random layer but the last, as `wasserstein_gap` and `sample` take them.
         outputs: The channels of the output.
         variances: For a PyTorch module, the variance of each parameter by its name, and how that was found.
@@ -125,7 +125,8 @@ class Value:
                 "each. The kernels are exact, but that Network's finite networks are not the original's"
             )
         widths = [draw.width for draw in draws if draw.width]
-        net = Network(*layers or [Identity()], input_size=self.history[0].spatial)
+        images = self.history[0]
+        net = Network(*layers or [Identity()], input_shape=(images.channels, *images.spatial))
         return Translation(net, widths[:-1], self.channels)
 
 

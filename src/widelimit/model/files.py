@@ -46,13 +46,13 @@ def to_dict(layers: Sequence[Record], describe_code: Callable[[Record], Any] = _
 
 
 def from_dict(description: Mapping[str, Any]) -> tuple[list[Layer], Any]:
-    """The layers, and the input size if there is one."""
-    fields = _fields("the model", description, ("format", "input_size", "layers"))
+    """The layers, and the input shape if there is one."""
+    fields = _fields("the model", description, ("format", "input_shape", "layers"))
     if (version := whole_number("format", fields.get("format", FORMAT))) != FORMAT:
         raise InputError(f"format: this widelimit reads format {FORMAT}, got {shown(version)}; upgrade it")
     if "layers" not in fields:
         raise InputError("the model has no layers; start each with a [[layers]] line")
-    return _layers("layers", fields["layers"], itertools.count(1)), fields.get("input_size")
+    return _layers("layers", fields["layers"], itertools.count(1)), fields.get("input_shape")
 
 
 def _layers(place: str, tables: Any, counter: Iterator[int]) -> list[Any]:

@@ -1,6 +1,7 @@
 """The immutable description of a network."""
 
 import dataclasses
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +25,7 @@ class Network:
 
     Args:
         *layers: In order. An activation needs a Gaussian input, such as a `Conv` or a `Dense` gives.
-        input_size: The images' positions, such as `(28, 28)`, if the layers are right for those alone. Others are then
+        input_shape: One image's `(channels, *spatial)`, if the layers are right for that alone. Others are then
             refused. A network translated from another library has it.
 
     >>> import widelimit as wl
@@ -33,20 +34,22 @@ class Network:
     """
 
     layers: tuple[Layer, ...]
-    input_size: Shape | None = None
+    input_shape: Shape | None = None
 
-    def __init__(self, *layers: Layer, input_size: Sequence[int] | None = None) -> None:
+    def __init__(self, *layers: Layer, input_shape: Sequence[int] | None = None) -> None:
         if not layers:
             raise InputError("layers: a network needs at least one layer, such as Dense()")
         object.__setattr__(self, "layers", layer_tuple("layers", layers))
-        object.__setattr__(self, "input_size", None if input_size is None else lengths("input_size", input_size))
+        object.__setattr__(self, "input_shape", None if input_shape is None else lengths("input_shape", input_shape))
+        if self.input_shape == ():
+            raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
         for count, (path, _) in enumerate(named_layers(self.layers), 1):
             files.check_extent(path, count)
         chain_law(self.layers, "layers", Law.ANY)
 
     def __repr__(self) -> str:
-        size = "" if self.input_size is None else f", input_size={self.input_size}"
-        return f"Network({', '.join(map(repr, self.layers))}{size})"
+        shape = "" if self.input_shape is None else f", input_shape={self.input_shape}"
+        return f"Network({', '.join(map(repr, self.layers))}{shape})"
 
     def with_readout(self, correlation: Correlation) -> "Network":
         """This network with another correlation in its last layer, which must be `Dense`.
@@ -67,7 +70,7 @@ class Network:
                 f"not in {shown(readout)}"
             )
         layers[index] = dataclasses.replace(readout, correlation=correlation)
-        return Network(*layers, input_size=self.input_size)
+        return Network(*layers, input_shape=self.input_shape)
 
     def to_dict(self) -> dict[str, Any]:
         """The description as plain data, in the structure of a model file.
@@ -76,8 +79,8 @@ class Network:
         >>> wl.Network(wl.Conv(3), wl.ReLU()).to_dict()
         {'format': 1, 'layers': [{'type': 'conv', 'size': 3}, {'type': 'relu'}]}
         """
-        size = {} if self.input_size is None else {"input_size": list(self.input_size)}
-        return files.to_dict(self.layers) | size
+        shape = {} if self.input_shape is None else {"input_shape": list(self.input_shape)}
+        return files.to_dict(self.layers) | shape
 
     @classmethod
     def from_dict(cls, description: Mapping[str, Any]) -> "Network":
@@ -90,8 +93,8 @@ class Network:
         >>> wl.Network.from_dict({"layers": [{"type": "conv", "size": 3}, {"type": "relu"}]})
         Network(Conv(3), ReLU())
         """
-        layers, input_size = files.from_dict(description)
-        return cls(*layers, input_size=input_size)
+        layers, input_shape = files.from_dict(description)
+        return cls(*layers, input_shape=input_shape)
 
     def save(self, path: PathLike) -> None:
         """Write the description as TOML.
@@ -131,15 +134,22 @@ def checked_network(net: object) -> Network:
     return net
 
 
-def _check_input_size(net: Network, spatial: Shape) -> None:
-    if net.input_size not in (None, spatial):
-        wanted, given = (
-            f"{shape_text(size)} positions" if size else "no positions" for size in (net.input_size, spatial)
-        )
+def steps_on(net: Network, shape: Shape) -> Steps:
+    """The steps for a user's images, each of shape (channels, *spatial)."""
+    wanted = checked_network(net).input_shape
+    if wanted is not None and wanted != shape:
+        remedy = "make them so, as `shape=`, `layout=` and `resize=` do on loading"
+        if shape == (math.prod(wanted),):
+            remedy = "reshape these rows, as an estimator's input_shape does"
         raise InputError(
-            f"input_size: this network was made for images with {wanted} after their channels, and these have {given}; "
-            "resize or reshape them, or translate the original network again for their shape"
+            f"the network was made for {_inputs_text(wanted)}, and got {_inputs_text(shape)}; {remedy}, "
+            "or translate the original network again for this shape"
         )
+    return steps_of(net, shape[1:])
+
+
+def _inputs_text(shape: Shape) -> str:
+    return f"images of {shape_text(shape)} (channels first)" if len(shape) > 1 else f"rows of {shape[0]} values"
 
 
 def steps_of(net: Network, spatial: Shape, overrides: Mapping[str, Array] | None = None) -> Steps:
@@ -147,6 +157,5 @@ def steps_of(net: Network, spatial: Shape, overrides: Mapping[str, Array] | None
 
     `overrides` puts tensors in the place of fields, by paths such as "layers[0].weight_var".
     """
-    _check_input_size(checked_network(net), spatial)
-    steps = chain_steps(net.layers, Site("layers", spatial, overrides or {}))
+    steps = chain_steps(checked_network(net).layers, Site("layers", spatial, overrides or {}))
     return steps or (Average("layers[0]", spatial, Window.unchanging(spatial)),)

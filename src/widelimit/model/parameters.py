@@ -39,7 +39,7 @@ def layer_of(path: str) -> str:
 
 def with_parameters(net: Network, values: Values) -> Network:
     """A copy with other values in the given fields, which are checked like any others."""
-    return Network(*_replaced_layers(net.layers, "layers", values), input_size=net.input_size) if values else net
+    return Network(*_replaced_layers(net.layers, "layers", values), input_shape=net.input_shape) if values else net
 
 
 def check_all_are_read(net: Network, spatial: Shape, values: Values) -> None:

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from widelimit.errors import InputError, one_of
 from widelimit.model.images import checked_images
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_on
 from widelimit.model.patches import Axis, Window
 from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
@@ -38,7 +38,7 @@ def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Pro
            [0.3183, 1.    ]])
     """
     x = checked_images("x", x)
-    steps = steps_of(net, x.shape[2:])
+    steps = steps_on(net, x.shape[1:])
     if not isinstance(last := steps[-1], Convolve):
         raise InputError(f"{last.path}: a program's outputs come from a random layer; end the network in Conv or Dense")
     centred = one_of("patch_function", patch_function, ("thesis", "supplement")) == "supplement"

@@ -277,6 +277,6 @@ def to_network(kernel_fn: Any, input_shape: Sequence[int]) -> Translation:
     >>> from widelimit.neural_tangents import stax
     >>> layers = stax.serial(stax.Conv(32, (3, 3), W_std=2.0), stax.Relu(), stax.Flatten(), stax.Dense(1))
     >>> nt.to_network(layers, (-1, 8, 8, 1)).net
-    Network(Conv((3, 3), weight_var=4.0, padding='valid'), ReLU(), Dense(), input_size=(8, 8))
+    Network(Conv((3, 3), weight_var=4.0, padding='valid'), ReLU(), Dense(), input_shape=(1, 8, 8))
     """
     return KernelFn(node_of("kernel_fn", kernel_fn)).translated(_checked_shape(input_shape)[1:])[1]

@@ -14,7 +14,7 @@ from widelimit.convergence.subjects import subject_of
 from widelimit.convergence.verdict import WassersteinGap
 from widelimit.convergence.width import pilot_width
 from widelimit.errors import InputError
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_on
 from widelimit.runtime import thread_count
 from widelimit.workflows.forecast import FEWER, SMALLER, Estimate
 
@@ -30,7 +30,7 @@ def estimate_brackets(
     subject = subject_of(net, x, outputs, centred=False, threads=threads)
     widths = widths or [pilot_width(subject.size)] * USUAL_ATTEMPTS
     seconds = sum(longest_seconds(subject, width, draws) for width in widths) / threads
-    seconds += bound_seconds(steps_of(net, x.shape[2:]), len(x))
+    seconds += bound_seconds(steps_on(net, x.shape[1:]), len(x))
     return Estimate(seconds, threads, ["fewer `draws=`", FEWER, SMALLER])
 
 

@@ -4,6 +4,7 @@ torch.fx stops where Python asks for a tensor's truth or length. If only shapes 
 `len(x)`, the graph so far is run to find the answer, and tracing starts again.
 """
 
+import pickle
 import random
 from collections.abc import Callable
 from typing import Any
@@ -24,6 +25,7 @@ OPENED = (
     *("Hardtanh", "Hardswish", "Hardsigmoid", "Hardshrink", "Softshrink", "Softsign", "Tanhshrink", "LogSigmoid"),
     "Threshold",
 )
+PYTHON_GENERATORS = (random.Random, np.random.Generator, np.random.RandomState)
 REMEDY = "For a module with no exact limit here, sampled_kernel estimates both kernels"
 
 
@@ -43,7 +45,7 @@ def trace(holder: Holder, evaluate: Callable[[fx.Graph], Any]) -> fx.Graph:
     answers: list[Any] = []
     while True:
         tracer = _Tracer(answers)
-        before = _random_states()
+        before = _random_states(holder)
         try:
             graph = tracer.trace(holder)
         except _Question as question:
@@ -62,15 +64,20 @@ def trace(holder: Holder, evaluate: Callable[[fx.Graph], Any]) -> fx.Graph:
         except (ValueError, TypeError, RuntimeError, AttributeError, NameError, LookupError) as error:
             raise InputError(f"{place_of(tracer.module_stack)}: torch.fx cannot trace it ({error}). {REMEDY}") from None
         else:
-            if _random_states() != before:
+            if _random_states(holder) != before:
                 _object_to_chance(holder.module)
             return graph
 
 
-def _random_states() -> tuple[Any, ...]:
+def _random_states(module: nn.Module) -> tuple[Any, ...]:
     """Tracing only records a dropout, so what moves these is drawn by the module's Python code."""
     numpy_state = [np.asarray(each).tolist() for each in np.random.get_state()]
-    return random.getstate(), numpy_state, torch.get_rng_state().tolist()
+    held = [value for part in module.modules() for value in vars(part).values()]
+    own_states = [pickle.dumps(each) for each in held if type(each) in PYTHON_GENERATORS]
+    torch_states = [
+        each.get_state().tolist() for each in (torch.default_generator, *held) if type(each) is torch.Generator
+    ]
+    return random.getstate(), numpy_state, own_states, torch_states
 
 
 def _object_to_chance(module: nn.Module) -> None:

@@ -35,6 +35,13 @@ class Scaled(NamedTuple):
         return self.tensor.detach().cpu().double().numpy()
 
 
+def _is_copy(weight: Tensor, other: Tensor) -> bool:
+    """Perhaps a transposed one. Constants, such as zeros, are independent even where they are equal."""
+    if weight.ndim < 2 or not (weight.equal(other) or weight.transpose(0, 1).equal(other)):
+        return False
+    return bool(weight.min() < weight.max())
+
+
 class Weights:
     def __init__(self, module: nn.Module, how: str, is_standard: bool) -> None:
         self._module = module
@@ -115,6 +122,11 @@ class Weights:
             raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")
         if earlier := self._taken.get(found.tensor.data_ptr()):
             raise InputError(f"{earlier.name} is used twice; for tied weights, write a NETSOR program")
+        if original := next((each for each in self._taken.values() if _is_copy(found.tensor, each.tensor)), None):
+            self._doubts.append(
+                f"{found.name}: it is a copy of {original.name}, and these kernels are those of independent layers; "
+                "initialise each anew, or use sampled_kernel"
+            )
         self._taken[found.tensor.data_ptr()] = found
         self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
         return found
