@@ -3,6 +3,7 @@
 import copy
 import math
 import random
+import warnings
 
 import numpy as np
 import pytest
@@ -187,7 +188,11 @@ def test_what_the_limit_does_not_describe_gets_a_warning(spoil, message):
         wl.from_torch(module, (20,))
 
 
-@pytest.mark.filterwarnings("error", "ignore:.*measured from few", "ignore:.*heavy-tailed weights")
+def sparse(weight):
+    nn.init.sparse_(weight, 0.9)
+
+
+@pytest.mark.filterwarnings("error", "ignore:.*measured from few")
 @pytest.mark.parametrize(
     "initialise",
     [
@@ -195,10 +200,12 @@ def test_what_the_limit_does_not_describe_gets_a_warning(spoil, message):
         nn.init.trunc_normal_,
         nn.init.xavier_uniform_,
         nn.init.zeros_,
-        lambda w: nn.init.sparse_(w, 0.9),
+        sparse,
     ],
 )
 def test_usual_initialisers_get_none(initialise):
+    if initialise is sparse:  # which is rightly called heavy-tailed, as this is a first layer
+        warnings.filterwarnings("ignore", ".*heavy-tailed weights")
     for seed, sizes in enumerate([(20, 300), (300, 3), (100, 100), (500, 2)] * 5):
         torch.manual_seed(seed)
         layer = nn.Linear(*sizes)

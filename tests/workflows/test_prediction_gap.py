@@ -13,7 +13,7 @@ from networks import fixture
 KNOWN = fixture("finite_width.json")
 LINEAR = KNOWN["posterior_linear"]
 X, Y = np.array(LINEAR["x"]), np.array(LINEAR["y"])
-DEEP_LINEAR = wl.Network(wl.Dense(), wl.Dense(), wl.Dense())
+DEEP_LINEAR = deep_linear.network(2)
 DENSE = wl.Dense(weight_var=2, bias_var=0.1)
 RELU = wl.Network(DENSE, wl.ReLU(), DENSE, wl.ReLU(), DENSE)
 

@@ -7,7 +7,7 @@ import scipy.linalg
 
 from widelimit.errors import InputError, true_or_false
 from widelimit.model.layers.convolution import RandomLayer
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_of, with_layers
 from widelimit.model.shapes import Shape
 from widelimit.model.steps import gaussian_readout
 
@@ -39,4 +39,4 @@ def without_last_bias(net: Network, spatial: Shape) -> Network:
     for index, layer in enumerate(layers):
         if last and last.path == f"layers[{index}]" and isinstance(layer, RandomLayer):
             layers[index] = dataclasses.replace(layer, bias_var=0.0)
-    return Network(*layers, input_shape=net.input_shape)
+    return with_layers(net, layers)

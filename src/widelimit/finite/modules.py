@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from widelimit.errors import InputError, lengths, shown
+from widelimit.errors import InputError, shown
 from widelimit.finite.widths import Width, count_channels
 from widelimit.model.correlations import Correlation
 from widelimit.model.layers.convolution import Dense
 from widelimit.model.network import Network, steps_of, steps_on
+from widelimit.model.shapes import checked_input_shape
 from widelimit.model.steps import random_steps
 from widelimit.runtime import optional_package, random_generator
 
@@ -39,9 +40,7 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     torch = optional_package("torch", "torch", "torch_module")
     from widelimit.finite.torch_layers import FiniteModule
 
-    shape = lengths("input_shape", input_shape)
-    if not shape:
-        raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
+    shape = checked_input_shape(input_shape)
     steps = steps_on(net, shape)
     generator = None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
     return FiniteModule(steps, shape, count_channels(steps, shape[0], width, outputs), int(outputs), generator)

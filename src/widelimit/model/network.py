@@ -2,12 +2,12 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from widelimit.disk import PathLike
-from widelimit.errors import InputError, lengths, shown
+from widelimit.errors import InputError, shown
 from widelimit.model import files
 from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.arrays import Array
@@ -15,7 +15,7 @@ from widelimit.model.correlations import Correlation
 from widelimit.model.layers.base import Law, Layer, Site, chain_law, chain_steps, layer_tuple, named_layers
 from widelimit.model.layers.convolution import Dense
 from widelimit.model.patches import Window
-from widelimit.model.shapes import Shape, shape_text
+from widelimit.model.shapes import Shape, checked_input_shape, shape_text
 from widelimit.model.steps import Average, Steps
 
 
@@ -40,9 +40,7 @@ class Network:
         if not layers:
             raise InputError("layers: a network needs at least one layer, such as Dense()")
         object.__setattr__(self, "layers", layer_tuple("layers", layers))
-        object.__setattr__(self, "input_shape", None if input_shape is None else lengths("input_shape", input_shape))
-        if self.input_shape == ():
-            raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
+        object.__setattr__(self, "input_shape", None if input_shape is None else checked_input_shape(input_shape))
         for count, (path, _) in enumerate(named_layers(self.layers), 1):
             files.check_extent(path, count)
         chain_law(self.layers, "layers", Law.ANY)
@@ -70,7 +68,7 @@ class Network:
                 f"not in {shown(readout)}"
             )
         layers[index] = dataclasses.replace(readout, correlation=correlation)
-        return Network(*layers, input_shape=self.input_shape)
+        return with_layers(self, layers)
 
     def to_dict(self) -> dict[str, Any]:
         """The description as plain data, in the structure of a model file.
@@ -132,6 +130,11 @@ def checked_network(net: object) -> Network:
             f"net: expected a Network, got {shown(net)}; {'pass its .net' if hasattr(net, 'net') else remedy}"
         )
     return net
+
+
+def with_layers(net: Network, layers: Iterable[Layer]) -> Network:
+    """A copy with other layers, for the same images."""
+    return Network(*layers, input_shape=net.input_shape)
 
 
 def steps_on(net: Network, shape: Shape) -> Steps:

@@ -8,7 +8,7 @@ import numpy as np
 
 from widelimit.errors import InputError, one_of
 from widelimit.model.layers.base import Layer, named_layers
-from widelimit.model.network import Network, steps_of
+from widelimit.model.network import Network, steps_of, with_layers
 from widelimit.model.record import Record, from_fields
 from widelimit.model.shapes import Shape
 
@@ -39,7 +39,7 @@ def layer_of(path: str) -> str:
 
 def with_parameters(net: Network, values: Values) -> Network:
     """A copy with other values in the given fields, which are checked like any others."""
-    return Network(*_replaced_layers(net.layers, "layers", values), input_shape=net.input_shape) if values else net
+    return with_layers(net, _replaced_layers(net.layers, "layers", values)) if values else net
 
 
 def check_all_are_read(net: Network, spatial: Shape, values: Values) -> None:

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from widelimit.errors import InputError, lengths, one_of, shown, warn
+from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.interop.values import Translation, Value
 from widelimit.model.layers.scaling import LayerNorm
+from widelimit.model.shapes import checked_input_shape
 from widelimit.runtime import optional_package
 
 FEWEST_NORMALISED = 100  # output channels, below which the NTK is off by percents
@@ -47,9 +48,7 @@ def from_torch(
         raise InputError(f"module: expected a torch.nn.Module, got {shown(module)}")
     if isinstance(module, torch.jit.ScriptModule) or hasattr(module, "_orig_mod"):
         raise InputError("module: it is compiled or scripted, and so cannot be traced; pass the original module")
-    shape = lengths("input_shape", input_shape)
-    if not shape:
-        raise InputError(f"input_shape: expected (channels, *spatial), got {shown(input_shape)}")
+    shape = checked_input_shape(input_shape)
     is_standard = one_of("parameterisation", parameterisation, ("standard", "ntk")) == "standard"
     weights = Weights(module, one_of("variances", variances, ("auto", "default", "measured")), is_standard)
     output = follow(module, shape, weights)
