@@ -38,6 +38,8 @@ $(BIN)/python:
 	$(BIN)/pip install --quiet -e .
 	touch $@
 
+# Most modules of the dependencies are never imported. Python compiles and keeps the others at first use.
+unexport PYTHONDONTWRITEBYTECODE
 .venv/.dev: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet -e ".[dev]"
+	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
 	touch $@

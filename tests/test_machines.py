@@ -54,8 +54,8 @@ def test_a_kernel_without_the_compiler():
 
 
 def test_a_cache_that_is_full_cut_or_from_another_lane_width(tmp_path):
-    """Each of the three compiles the engine."""
-    shared = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic"}
+    """Each of the three compiles the engine, with little optimising, as that has no bearing on the cache."""
+    shared = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic", "NUMBA_OPT": "1"}
     host = "from llvmlite import binding; binding.get_host_cpu_features = lambda: {{'avx512f': {}}}; "
     assert in_a_fresh_process(host.format(True) + KERNEL, **shared) == "2.0\n"
     cut, *_ = wide = list(tmp_path.rglob("*.nbc"))
