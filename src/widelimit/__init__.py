@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from widelimit.convergence.bounds import wasserstein_bound
     from widelimit.convergence.gap import wasserstein_gap
     from widelimit.convergence.width import required_width
+    from widelimit.data.cosine_whitening import Whiten
     from widelimit.data.load import load_images
     from widelimit.data.whitening import ZCA
     from widelimit.finite.modules import correlated_normal_, torch_module
@@ -47,6 +48,7 @@ _LAZY = {
     "GPRegressor": "inference.regressor",
     "GradientFlow": "inference.training",
     "SklearnKernel": "interop.scikit_learn",
+    "Whiten": "data.cosine_whitening",
     "ZCA": "data.whitening",
     "correlated_normal_": "finite.modules",
     "from_torch": "interop.pytorch.translation",
@@ -69,12 +71,12 @@ __all__ = [
     "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier", "GPRegressor", "Gabor",
     "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity", "Independent", "InputError", "LayerNorm",
     "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale",
-    "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular",
+    "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "Whiten",
     "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "load_images",
     "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel",
     "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:

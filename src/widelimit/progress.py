@@ -1,13 +1,14 @@
-"""Shows what `progress_counter` reports: a bar on a terminal or in a notebook, and otherwise a line now and then."""
+"""Shows what `progress_counter` reports: a bar on a terminal, and otherwise a line now and then."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from rich.console import Console
 from rich.progress import Progress, TaskID
 
 from widelimit.errors import true_or_false
+from widelimit.notebook import in_notebook
 from widelimit.runtime import duration, progress_listener
 
 LOG_SECONDS = 30  # between lines of progress where there is no terminal
@@ -18,18 +19,24 @@ SETTLING_SECONDS = 3  # before a pace is worth extrapolating
 def shown_if(progress: bool | None) -> AbstractContextManager:
     """For the argument `progress`. By default it shows where a person watches, unless a caller already listens."""
     console = Console(stderr=True)
-    if progress is None:
-        progress = _is_watched(console) and progress_listener.get() is None
-    return showing_progress(console) if true_or_false("progress", progress) else nullcontext()
+    if progress is not None and not true_or_false("progress", progress):
+        return listening(progress_listener.get() or (lambda name, fraction: None))
+    is_wanted = progress or (console.is_terminal and progress_listener.get() is None)
+    return showing_progress(console) if is_wanted and not in_notebook() else nullcontext()
 
 
-def _is_watched(console: Console) -> bool:
-    return console.is_terminal or console.is_jupyter
+@contextmanager
+def listening(listener: Callable[[str, float], None]) -> Iterator[None]:
+    token = progress_listener.set(listener)
+    try:
+        yield
+    finally:
+        progress_listener.reset(token)
 
 
 @contextmanager
 def showing_progress(console: Console) -> Iterator[None]:
-    bars = Progress(console=console, transient=True, disable=not _is_watched(console))
+    bars = Progress(console=console, transient=True, disable=not console.is_terminal)
     current: tuple[str, TaskID] | None = None
     started = logged = time.monotonic()
     first = last = 0.0
@@ -52,9 +59,5 @@ def showing_progress(console: Console) -> Iterator[None]:
                 console.out(f"{name}: {fraction:.0%}, about {duration(left)} left", style="dim", highlight=False)
                 logged = now
 
-    token = progress_listener.set(listen)
-    try:
-        with nullcontext() if bars.disable else bars:
-            yield
-    finally:
-        progress_listener.reset(token)
+    with listening(listen), nullcontext() if bars.disable else bars:
+        yield

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from widelimit.errors import InputError, shown, whole_number
+from widelimit.notebook import ProgressLine, in_notebook
 
 Job = TypeVar("Job")
 Result = TypeVar("Result")
@@ -29,7 +30,7 @@ progress_listener: ContextVar[Callable[[str, float], None] | None] = ContextVar(
 
 def progress_counter(name: str, total: float) -> Callable[[float], None]:
     """A function that adds finished work to a count, and tells whoever listens."""
-    listener = progress_listener.get()
+    listener = progress_listener.get() or (ProgressLine() if in_notebook() else None)
     done = 0.0
 
     def advance(amount: float) -> None:

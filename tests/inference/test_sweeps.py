@@ -5,7 +5,7 @@ from sklearn.model_selection import cross_val_predict
 
 import widelimit as wl
 from widelimit.inference.folds import stratified_order
-from widelimit.inference.solvers.spectrum import NOISE_GRID
+from widelimit.inference.solvers.decomposition import NOISE_GRID
 
 NET = wl.preset("digits")
 

@@ -14,6 +14,7 @@ from widelimit.cli.options import (
     Cluster,
     Computing,
     Data,
+    Inducing,
     Model,
     Readout,
     Shuffle,
@@ -46,6 +47,7 @@ def classify(
     ] = None,
     predictions: Annotated[Path | None, Option(help="Write each image's prediction to this .csv file.")] = None,
     readout: Readout = None,
+    inducing: Inducing = None,
     store: Store = None,
     memory: Annotated[
         float | None, Option(help="With TEST: GB for the solver; past it, it works from --store.")
@@ -68,10 +70,11 @@ def classify(
     noise = None if noise is None else real_number("noise", noise, least=0)
     memory = None if memory is None else 1e9 * real_number("memory", memory, above=0)
     test_limit = None if test_limit is None else whole_number("test_limit", test_limit)
+    inducing = None if inducing is None else whole_number("inducing", inducing)
     test_split = one_of("test_split", test_split, SPLITS)
     net = load_model(model, readout)
     loading = loading.suited_to(net)
-    classifier = MatrixClassifier(net, noise=noise, store=store, memory=memory, **asdict(computing))
+    classifier = MatrixClassifier(net, noise=noise, inducing=inducing, store=store, memory=memory, **asdict(computing))
     forecast = computing.forecast(net, readout_was_chosen=readout is not None)
 
     training, labels = loading.load_labelled(data, forecast.check)
@@ -79,10 +82,10 @@ def classify(
     if test:
         choice: dict[str, Any] = {"split": test_split, "limit": test_limit}
         training, tested = loading.load_beside(training, test, forecast.check, test_labels, **choice)
-        job = HeldOutTest(classifier, training.data.images, labels, tested)
+        job = HeldOutTest(classifier, training.data.images, labels, tested, load_model(model))
     else:
         tested = training
-        job = CrossValidation(classifier, training.data.images, labels, folds, shuffle)
+        job = CrossValidation(classifier, training.data.images, labels, folds, shuffle, load_model(model))
     x = training.data.images
     announce(forecast.estimate(x, job.work, cluster.workers), store)
     start = time.perf_counter()
@@ -106,6 +109,8 @@ def classify(
         reason = with_flags(job.obstacle or "")
         result |= {"accuracy": None, "seconds": seconds, "reason": reason}
         lines = [f"Predicted {how}. There is no accuracy, as {reason}."]
+    if job.swept_readout:
+        lines.append(f"The kernel is the one that the sweep stored, for {job.swept_readout!r}.")
     if predictions:
         columns = {"image": tested.data.sources, "label": tested.data.labels, "prediction": outcome.predictions}
         write_predictions(predictions, columns | {"probability": outcome.probabilities})

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -33,6 +34,7 @@ Engine = Annotated[str, Option(help="auto, fused or reference.")]
 Threads = Annotated[int | None, Option(help="How many threads to use.", show_default="all cores")]
 Shuffle = Annotated[bool, Option(help="Shuffle the images, always in the same way, before dividing them into folds.")]
 Plot = Annotated[Path | None, Option(help="Save a figure here (.png, .pdf or .svg).")]
+Inducing = Annotated[int | None, Option(help="Approximate the kernel through this many of the images.")]
 Store = Annotated[Path | None, Option(help="Keep the kernel here, so that the work resumes after a stop.")]
 
 
@@ -41,17 +43,25 @@ class Computing:
     kind: Annotated[str, Option(help="nngp or ntk.")] = "nngp"
     dtype: Annotated[str, Option(help="float64, or float32, which is about three times as fast.")] = "float64"
     threads: Threads = None
+    invariance: Annotated[str | None, Option(help="flip: treat an image and its mirror image alike.")] = None
 
     def forecast(self, net: wl.Network, **options: Any) -> Forecast:
-        return Forecast(net, self.kind, self.dtype, self.threads, **options)
+        return Forecast(net, self.kind, self.dtype, self.threads, invariance=self.invariance, **options)
 
 
 @dataclass
 class Whitening:
+    whiten: Annotated[bool, Option("--whiten", help="Whiten each frequency first, which suits small sets.")] = False
     zca: Annotated[bool, Option("--zca", help="Whiten the images first, with ZCA fitted on DATA.")] = False
     zca_regularization: Annotated[float, Option(help="Relative to the pixels' mean variance.")] = 0.1
 
+    def __post_init__(self) -> None:
+        if self.whiten and self.zca:
+            raise InputError("--whiten and --zca are two kinds of whitening; give one")
+
     def fitted_on(self, images: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        if self.whiten:
+            return wl.Whiten().fit(images).transform
         return wl.ZCA(regularization=self.zca_regularization).fit(images).transform if self.zca else np.asarray
 
 
@@ -75,8 +85,10 @@ def load_model(model: str, readout: str | None = None) -> wl.Network:
 
 
 def _correlation(text: str) -> Correlation:
-    """From "mean_pool" or "matern:17"."""
-    name, _, scale = text.partition(":")
+    """From "mean_pool" or "matern:17", or as `sweep` prints them: "mean pooling" or "Matérn 17"."""
+    spelling = unicodedata.normalize("NFKD", text).replace("\N{COMBINING ACUTE ACCENT}", "").strip()
+    name, _, scale = re.sub(r"\s+(?=[\d.]+(e[-+]?\d+)?$)(?<!:\s)", ":", spelling).partition(":")
+    name = re.sub("(?i)pooling$", "pool", name)
     by_type = built_in_types(Correlation)
     cls = by_type[one_of("--readout", name, by_type)]
     scales = numbers("--readout", scale or None, float) or []
@@ -99,16 +111,16 @@ def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[
         raise InputError(f"{place}: expected {what} with commas between them, got {shown(text)}") from None
 
 
-def check_output(path: Path | None, suffixes: tuple[str, ...], *inputs: Path | None) -> None:
+def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: Path | None) -> None:
     """Before the work starts, so that none is lost."""
     if path is None:
         return
-    if path.suffix.casefold() not in suffixes:
+    if suffixes and path.suffix.casefold() not in suffixes:
         raise InputError(f"{path}: expected a name that ends in {' or '.join(suffixes)}")
     folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"{path}: the folder {folder} does not exist or is not writable; create it, or choose another")
-    if path.is_dir() and path.suffix.casefold() != ".zarr":
+    if path.is_dir() and not (suffixes and path.suffix.casefold() == ".zarr"):
         raise InputError(f"{path}: it is a folder; name a file")
     if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
         raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")

@@ -34,7 +34,7 @@ LARGEST_WIDTH = 1e60
 LONG_SECONDS = 180
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RequiredWidth:
     """A width that suffices, and the far larger ones that the proved bounds demand.
 
@@ -53,6 +53,9 @@ class RequiredWidth:
     theorem_width: int | None
     reason: str | None = None
     estimated_width: int | None = None
+
+    def __repr__(self) -> str:
+        return f"RequiredWidth(width={self.width}, estimated_width={self.estimated_width})"
 
     def __str__(self) -> str:
         lines = [

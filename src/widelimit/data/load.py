@@ -25,7 +25,7 @@ from widelimit.model.shapes import shape_text
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Images:
     """What `load_images` read.
 
@@ -40,6 +40,9 @@ class Images:
     labels: np.ndarray | None
     sources: np.ndarray
     summary: str
+
+    def __repr__(self) -> str:
+        return f"Images({_summary(self.images, self.labels)})"
 
 
 class Loaded(NamedTuple):

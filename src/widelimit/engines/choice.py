@@ -2,6 +2,7 @@
 
 import functools
 
+from widelimit.engines.flips import FlipEngine
 from widelimit.engines.fused.scope import Obstacle
 from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
@@ -12,7 +13,11 @@ ENGINES = ("auto", "fused", "reference")
 
 def choose_engine(task: Task, name: str = "auto") -> Engine:
     """The task's `brightness` must hold for all the images that the engine will see."""
-    name = one_of("engine", name, ENGINES)
+    engine = _plain_engine(task, one_of("engine", name, ENGINES))
+    return FlipEngine(engine) if task.invariance else engine
+
+
+def _plain_engine(task: Task, name: str) -> Engine:
     if name == "reference":
         return ReferenceEngine(task)
     if _compiler_is_off():

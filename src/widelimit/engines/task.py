@@ -31,6 +31,7 @@ from widelimit.model.steps import (
 from widelimit.model.underflow import MARGIN
 
 KINDS = ("nngp", "ntk")
+INVARIANCES = ("flip",)
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
 DEEPEST_FLOAT32_NTK = 256
 MOST_MASK_NOISE = 0.02  # p / (1 - p), over the inputs of one unit
@@ -50,6 +51,19 @@ def checked_precision(dtype: Any) -> str:
     return precision
 
 
+def checked_invariance(invariance: Any, shape: Sequence[int]) -> str | None:
+    """For images of shape (channels, *spatial)."""
+    if invariance is None:
+        return None
+    invariance = one_of("invariance", invariance, INVARIANCES)
+    if len(shape) < 2:
+        raise InputError(
+            f"invariance: a flip needs a spatial axis, and these are rows of {shape[0]} values; give them the shape "
+            "(n, channels, *spatial), or leave it out"
+        )
+    return invariance
+
+
 @dataclass(frozen=True)
 class Task:
     """A kernel, apart from the images. With `readouts`, the last layer takes each of those correlations in turn."""
@@ -60,6 +74,7 @@ class Task:
     dtype: str
     readouts: tuple[Correlation, ...] = ()
     both_kinds: tuple[str, ...] = ()  # in the caller's order, if both are wanted; then `kind` is "ntk"
+    invariance: str | None = None
     brightness: float = 1.0  # a bound on the mean square of the images' patches, by which activations are expanded
     unevenness: float = math.inf  # likewise, on the variances after a normalisation over several positions
 
@@ -72,10 +87,12 @@ class Task:
         dtype: Any,
         readouts: Sequence[Correlation] = (),
         both_kinds: tuple[str, ...] = (),
+        invariance: str | None = None,
     ) -> "Task":
         precision = checked_precision(dtype)
         kind = one_kind(kind)
-        task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts), both_kinds)
+        invariance = checked_invariance(invariance, shape)
+        task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts), both_kinds, invariance)
         task._check_readouts()
         task._check_positions()
         task._check_depth()

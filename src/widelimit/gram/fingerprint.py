@@ -33,6 +33,8 @@ def fingerprint(task: Task, x1: np.ndarray, x2: np.ndarray | None) -> dict[str, 
         "kind": task.kind,
         "dtype": task.dtype,
     }
+    if task.invariance:  # within the model's hash, which every release compares
+        described["model"] = seal_of([model, readouts, task.invariance])
     if not task.is_built_in:
         described["code"] = seal_of([_behaviour(step, task.kind) for step in walk(task.steps + task.readout_steps)])
     return described

@@ -24,6 +24,7 @@ def kernel(
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
+    invariance: str | None = None,
     params: Mapping[str, Array] | None = None,
 ) -> Array:
     """The exact kernel of the infinitely wide network, between every image of `x1` and every image of `x2`.
@@ -39,6 +40,7 @@ def kernel(
         dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
+        invariance: "flip" for the network's mean over an image and its mirror image along the last axis.
         params: Tensors in the place of the network's fields, such as `{"layers[0].weight_var": t}`.
 
     Returns:
@@ -53,8 +55,8 @@ def kernel(
     Kernels(nngp=array([[1.]]), ntk=array([[2.]]))
     """
     if params or is_torch_array(x1) or is_torch_array(x2):
-        return _differentiable(net, x1, x2, False, kind, dtype, engine, threads, params)
-    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype)
+        return _differentiable(net, x1, x2, False, kind, dtype, engine, threads, params, invariance=invariance)
+    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, invariance=invariance)
     return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 
 
@@ -66,6 +68,7 @@ def kernel_diagonal(
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
+    invariance: str | None = None,
     params: Mapping[str, Array] | None = None,
 ) -> Array:
     """The kernel of each image with itself, in time that is linear in their number. It takes tensors as `kernel` does.
@@ -78,6 +81,7 @@ def kernel_diagonal(
         dtype: "float64" or "float32". By default float64, or that of the tensors (16 bits become float32).
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
+        invariance: "flip" for the network's mean over an image and its mirror image along the last axis.
         params: Tensors in the place of the network's fields, such as `{"layers[0].weight_var": t}`.
 
     Returns:
@@ -88,8 +92,8 @@ def kernel_diagonal(
     array([1., 9.])
     """
     if params or is_torch_array(x):
-        return _differentiable(net, x, None, True, kind, dtype, engine, threads, params)
-    task, x, _ = checked_problem(net, x, None, kind, dtype)
+        return _differentiable(net, x, None, True, kind, dtype, engine, threads, params, invariance=invariance)
+    task, x, _ = checked_problem(net, x, None, kind, dtype, invariance=invariance)
     chosen = engine_for_job(task, engine, x, None, threads, diagonal=True)
     return by_kind(task, gram_diagonal(chosen, x, threads), axis=1)
 
@@ -104,6 +108,7 @@ def readout_kernels(
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
+    invariance: str | None = None,
 ) -> Array:
     """The kernel for each of several correlations in the last layer, from one pass of the network.
 
@@ -117,6 +122,7 @@ def readout_kernels(
         dtype: "float64", the default, or "float32".
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
+        invariance: "flip" for the network's mean over an image and its mirror image along the last axis.
 
     Returns:
         An array `(n1, n2, len(readouts))`.
@@ -129,11 +135,16 @@ def readout_kernels(
     """
     if not len(readouts):
         raise InputError("readouts: expected at least one correlation, such as [Independent(), Matern(4.0)]")
-    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts)
+    task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts, invariance=invariance)
     return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 
 
-def _differentiable(*arguments: Any) -> Array:
+def _differentiable(*arguments: Any, invariance: str | None) -> Array:
+    if invariance is not None:
+        raise InputError(
+            "invariance: it takes NumPy arrays, and no tensors or `params`; for a gradient, average the four kernels "
+            "between the images and their x.flip(-1)"
+        )
     optional_package("torch", "torch", "params")
     from widelimit.gram.gradients import differentiable_kernel
 

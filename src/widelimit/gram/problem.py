@@ -1,6 +1,6 @@
 """From a caller's arguments to a checked task, and from that to its matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, pan
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images
+from widelimit.model.mirror import flipped
 from widelimit.model.network import Network, checked_network
 from widelimit.model.underflow import check_underflow
 from widelimit.runtime import duration, progress_counter, slices
@@ -34,6 +35,7 @@ def checked_problem(
     dtype: Any,
     readouts: Sequence[Correlation] = (),
     *,
+    invariance: str | None = None,
     check_layout: bool = True,
 ) -> tuple[Task, np.ndarray, np.ndarray | None]:
     checked_network(net)
@@ -49,16 +51,17 @@ def checked_problem(
     if isinstance(kind, tuple | list) or (isinstance(kind, str) and kind == "both"):
         if tuple(kind) not in (KINDS, KINDS[::-1]):
             raise InputError(f"kind: expected 'nngp', 'ntk' or the pair ('nngp', 'ntk'), got {shown(kind)}")
-        task = Task.checked(net, x1.shape[1:], "ntk", dtype, readouts, both_kinds=tuple(kind))
+        task = Task.checked(net, x1.shape[1:], "ntk", dtype, readouts, both_kinds=tuple(kind), invariance=invariance)
     else:
-        task = Task.checked(net, x1.shape[1:], kind, dtype, readouts)
+        task = Task.checked(net, x1.shape[1:], kind, dtype, readouts, invariance=invariance)
     for images in (x1,) if x2 is None else (x1, x2):
         check_underflow(task.steps, images, task.dtype)
     return task, x1, x2
 
 
 def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None) -> Engine:
-    task = with_brightness(task, x1, x2)
+    flips = [flipped(x) for x in (x1, x2) if x is not None and task.invariance]
+    task = with_brightness(task, x1, x2, *flips)
     for guess in guesses(task) if name != "reference" else ():
         engine: Any = choose_engine(guess, name)
         panels = (x[part] for x in (x1, x2) if x is not None for part in slices(len(x), panel_size(engine)))
@@ -96,9 +99,16 @@ def prefers_swapping(x1: np.ndarray, x2: np.ndarray | None) -> bool:
     return x2 is not None and len(x2) < min(len(x1), FEW_IMAGES)
 
 
-def compute_kernel(engine: Engine, x1: np.ndarray, x2: np.ndarray | None, threads: int | None) -> np.ndarray:
+def compute_kernel(
+    engine: Engine,
+    x1: np.ndarray,
+    x2: np.ndarray | None,
+    threads: int | None,
+    advance: Callable[[float], None] | None = None,
+) -> np.ndarray:
+    """`advance` counts its pairs, where it is a part of a larger job."""
     task = engine.task
-    advance = progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
+    advance = advance or progress_counter("kernel", pair_count(len(x1), None if x2 is None else len(x2)))
     if x2 is not None and prefers_swapping(x1, x2):
         out = np.ascontiguousarray(swapped(gram_matrix(engine, x2, x1, threads, advance), task.steps[-1].positions))
     else:

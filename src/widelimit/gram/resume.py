@@ -36,6 +36,7 @@ def store_gram(
     dtype: Any = None,
     engine: str = "auto",
     threads: int | None = None,
+    invariance: str | None = None,
     readouts: Sequence[Correlation] = (),
     tile: int | None = None,
     client: Any = None,
@@ -51,6 +52,7 @@ def store_gram(
         dtype: "float64", the default, or "float32".
         engine: "auto", "fused" or "reference". The first takes the fused engine wherever it applies.
         threads: By default, all cores.
+        invariance: "flip" for the network's mean over an image and its mirror image along the last axis.
         readouts: Correlations, to store what `readout_kernels` gives.
         tile: The side of a new store's tiles. By default, some seconds of work.
         client: A `distributed.Client`, on whose workers the tiles then run.
@@ -64,7 +66,7 @@ def store_gram(
     (5, 5)
     """
     path = local_path(path)
-    task, x1, x2 = checked_problem(net, x1, x2, one_kind(kind), dtype, readouts)
+    task, x1, x2 = checked_problem(net, x1, x2, one_kind(kind), dtype, readouts, invariance=invariance)
     chosen = engine_for_job(task, engine, x1, x2, threads)
     others = x1 if x2 is None else x2
     if tile is None:

@@ -66,6 +66,7 @@ class StoredGram:
         self._fingerprint = dict(about["fingerprint"])
         self._symmetric = bool(about["symmetric"])
         self._positions = int(about["positions"])
+        self._lengthscales = about.get("lengthscales")  # of its readouts; a hint, which the fingerprint settles
         self._seals = None
         if about["format"] > 1 or "seal" in about:
             if about.get("seal") != store_seal(self.shape, self._array.chunks, self.dtype.name, about):
@@ -80,6 +81,9 @@ class StoredGram:
         )
         if not agrees:
             raise self._damaged(f"its shape {shown(self.shape)} and its other fields disagree")
+
+    def _holds(self, fingerprint: Mapping[str, str]) -> bool:
+        return self._fingerprint == fingerprint
 
     def _damaged(self, reason: str) -> InputError:
         return InputError(f"{self.path}: its {METADATA} is damaged, as {reason}; restore it, or delete the store")

@@ -18,6 +18,7 @@ from widelimit.errors import InputError
 from widelimit.gram.fingerprint import fingerprint
 from widelimit.gram.store import FORMAT, METADATA, StoredGram, store_seal
 from widelimit.gram.tiles import Tile
+from widelimit.model.correlations import Matern
 
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
 FORMAT_1_DRAFTS = "." + 32 * "[0-9a-f]" + DRAFT_SUFFIX  # the folders beside a store, in which that format was begun
@@ -33,15 +34,17 @@ class StoreWriter(StoredGram):
         folder = Path(os.path.realpath(local_path(path)))
         if _is_vacant(folder):
             about = {"format": FORMAT, "fingerprint": wanted, "symmetric": x2 is None, "positions": positions}
+            if task.readouts:
+                about["lengthscales"] = [each.lengthscale for each in task.readouts if isinstance(each, Matern)]
             with _explaining_failure(folder):
                 _create(folder, shape, task.dtype, side, about)
         super().__init__(path)
         if not self._seals:
             wanted.pop("code", None)  # format 1 lacks it
         if others := [name for name in wanted if wanted[name] != self._fingerprint.get(name)]:
-            readouts = " (readouts included)" if task.readouts and "model" in others else ""
+            remark = " (of which readouts and invariance are part)" if "model" in others else ""
             raise InputError(
-                f"{path}: it holds a kernel that differs in {' and '.join(others)}{readouts}, and is left as it is; "
+                f"{path}: it holds a kernel that differs in {' and '.join(others)}{remark}, and is left as it is; "
                 "choose another path, or delete it"
             )
         if (self.shape, self.dtype, self._symmetric, self._positions) != (shape, task.dtype, x2 is None, positions):

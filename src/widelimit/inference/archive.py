@@ -4,8 +4,8 @@ import json
 import math
 import os
 import zipfile
-from collections.abc import Sequence
-from typing import Any, BinaryIO
+from collections.abc import Callable, Sequence
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,30 +16,38 @@ from widelimit.model.network import Network
 from widelimit.npy import read_npy
 from widelimit.runtime import require_memory
 
-FORMAT = 1
+FORMAT = 2
+ADDED_OPTIONS = {"output_scale": None, "intercept": False, "invariance": None, "inducing": None}  # with their defaults
+REGRESSION_PARTS = ("intercept_", "_intercept_weights", "_intercept_variance", "_gains", "_vectors", "_values", "_unit")
+OPTIONAL = ("feature_names_in_", *REGRESSION_PARTS)
+
+Result = TypeVar("Result")
 
 
-def write(path: PathLike, estimator: Any, task: Task, learnt: dict[str, Any]) -> None:
-    """`task` is the kernel that was fitted."""
-    options = estimator.get_params(deep=False) | {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype}
-    if options.get("output_scale") is None:  # so that the first release still reads what it could have written
-        options.pop("output_scale", None)
-    arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
-    header = {
-        "format": FORMAT,
-        "estimator": type(estimator).__name__,
-        "options": options,
-        "learnt": {name: value for name, value in learnt.items() if name not in arrays},
-    }
-    text = json.dumps(header, default=lambda value: value.tolist() if hasattr(value, "tolist") else os.fspath(value))
+class Contents(NamedTuple):
+    header: dict[str, Any]  # with "format", and the name of the "estimator"
+    arrays: dict[str, np.ndarray]
+
+
+def write(path: PathLike, contents: Contents) -> None:
+    def plain(value: Any) -> Any:
+        return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
+
+    header = np.frombuffer(json.dumps(contents.header, default=plain).encode(), np.uint8)
     with replacing(path) as file:
-        np.savez(file, allow_pickle=False, header=np.frombuffer(text.encode(), np.uint8), **arrays)
+        np.savez(file, allow_pickle=False, header=header, **contents.arrays)
 
 
-def read(path: PathLike, cls: Any, names: Sequence[str]) -> Any:
+def read(path: PathLike, build: Callable[[Contents], Result]) -> Result:
     with local_path(path).open("rb") as file:
         try:
-            return _estimator(_arrays(file), cls, names)
+            arrays = _arrays(file)
+            header = json.loads(arrays.pop("header").tobytes())
+            if header["format"] not in (1, FORMAT):
+                raise InputError(
+                    f"this widelimit reads estimator formats 1 and {FORMAT}, got {shown(header['format'])}; upgrade it"
+                )
+            return build(Contents(header, arrays))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         except Exception:  # a damaged archive can raise nearly anything
@@ -58,14 +66,29 @@ def _arrays(file: BinaryIO) -> dict[str, Any]:
     return arrays
 
 
-def _estimator(learnt: dict[str, Any], cls: Any, names: Sequence[str]) -> Any:
-    header = json.loads(learnt.pop("header").tobytes())
-    if header["format"] != FORMAT:
-        raise InputError(f"this widelimit reads estimator format {FORMAT}, got {shown(header['format'])}; upgrade it")
+def packed(estimator: Any, task: Task, learnt: dict[str, Any]) -> Contents:
+    """`task` is the kernel that was fitted. What format 1 can hold is written in it, which every release reads."""
+    options = estimator.get_params(deep=False)
+    options |= {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype, "invariance": task.invariance}
+    options = {name: value for name, value in options.items() if value is not ADDED_OPTIONS.get(name, ...)}
+    is_new = {*options, *learnt} & {*ADDED_OPTIONS, *REGRESSION_PARTS} or np.ndim(learnt["noise_"])
+    arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
+    header = {
+        "format": FORMAT if is_new else 1,
+        "estimator": type(estimator).__name__,
+        "options": options,
+        "learnt": {name: value for name, value in learnt.items() if name not in arrays},
+    }
+    return Contents(header, arrays)
+
+
+def unpacked(contents: Contents, cls: Any, names: Sequence[str]) -> Any:
+    header = contents.header
     if header["estimator"] != cls.__name__:
-        raise InputError(f"it holds a {header['estimator']}; load it with that class")
+        raise InputError(f"it holds a fitted {header['estimator']}; load it with that class")
     options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
     estimator = cls(**options | {"net": Network.from_dict(header["options"]["net"])})
+    learnt = dict(contents.arrays)
     for name, value in header["learnt"].items():
         learnt[name] = np.array(value, object) if isinstance(value, list) else value
     expected = (len(learnt["X_train_"]), len(learnt.get("classes_", learnt["output_scale_"])))
@@ -73,5 +96,5 @@ def _estimator(learnt: dict[str, Any], cls: Any, names: Sequence[str]) -> Any:
         raise InputError(f"it is damaged, as its weights are not finite numbers of shape {expected}; fit it again")
     if not learnt["output_scale_"].all():  # version 0.1 gave a target of zeros no error bars at all
         learnt["output_scale_"] = np.where(learnt["output_scale_"] == 0, 1.0, learnt["output_scale_"])
-    vars(estimator).update({name: learnt[name] for name in names if name in learnt or name != "feature_names_in_"})
+    vars(estimator).update({name: learnt[name] for name in names if name in learnt or name not in OPTIONAL})
     return estimator

@@ -1,7 +1,6 @@
 """What the classifier and the regressor share: options, images, the solve, and files."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,14 +9,18 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.disk import PathLike
 from widelimit.engines.task import Task
-from widelimit.errors import InputError, lengths, real_number, warn
+from widelimit.errors import InputError, real_number, warn, whole_number
 from widelimit.inference import archive
+from widelimit.inference.copies import copy_groups
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
-from widelimit.inference.solvers.choice import Sample, choose_solver, tuning_sample
+from widelimit.inference.solvers.choice import Sample, choose_solver, solver_for_matrix, tuning_sample
+from widelimit.inference.solvers.inducing import chosen_basis
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY
-from widelimit.model.images import checked_images
+from widelimit.model.correlations import Correlation
+from widelimit.model.images import checked_images, shaped_images
 from widelimit.model.network import Network
+from widelimit.model.shapes import Shape
 from widelimit.runtime import slices, total_memory
 
 PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
@@ -34,7 +37,9 @@ class GaussianProcess(BaseEstimator):
         self,
         net: Network,
         *,
-        noise: float | None = None,
+        noise: Any = None,
+        invariance: str | None = None,
+        inducing: int | None = None,
         kind: str = "nngp",
         input_shape: tuple[int, ...] | None = None,
         dtype: Any = None,
@@ -44,6 +49,8 @@ class GaussianProcess(BaseEstimator):
     ) -> None:
         self.net = net
         self.noise = noise
+        self.invariance = invariance
+        self.inducing = inducing
         self.kind = kind
         self.input_shape = input_shape
         self.dtype = dtype
@@ -52,7 +59,7 @@ class GaussianProcess(BaseEstimator):
         self.memory = memory
 
     def save(self, path: PathLike) -> None:
-        """Write the fitted estimator, training images included, as arrays and JSON with no pickle.
+        """Write the fitted estimator, with its training or inducing images, as arrays and JSON with no pickle.
 
         Args:
             path: The .npz file, which is replaced whole or not at all.
@@ -60,9 +67,7 @@ class GaussianProcess(BaseEstimator):
         >>> import widelimit as wl
         >>> wl.GPRegressor(wl.Network(wl.Dense())).fit([[1.0], [2.0]], [1.0, 2.1]).save("line.npz")
         """
-        check_is_fitted(self)
-        learnt = {name: vars(self)[name] for name in self._learnt if name in vars(self)}
-        archive.write(path, self, self._task, learnt)
+        archive.write(path, self._packed())
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
@@ -76,13 +81,24 @@ class GaussianProcess(BaseEstimator):
         >>> wl.GPRegressor.load("line.npz").predict([[3.0]]).round(3)
         array([3.])
         """
-        estimator = archive.read(path, cls, cls._learnt)
-        estimator._fix_task()
+        return archive.read(path, cls._unpacked)
+
+    def _packed(self) -> archive.Contents:
+        check_is_fitted(self)
+        return archive.packed(self, self._task, {name: vars(self)[name] for name in self._learnt if name in vars(self)})
+
+    @classmethod
+    def _unpacked(cls, contents: archive.Contents) -> Self:
+        estimator = archive.unpacked(contents, cls, cls._learnt)
+        estimator._fix_task(estimator.X_train_.shape[1:])
         return estimator
 
-    def _fix_task(self) -> None:
+    def _new_task(self, shape: Shape, readouts: Sequence[Correlation] = ()) -> Task:
+        return Task.checked(self.net, shape, self.kind, self.dtype, readouts, invariance=self.invariance)
+
+    def _fix_task(self, shape: Shape) -> None:
         """Predictions keep to the kernel that was fitted, whatever `set_params` does afterwards."""
-        self._task = Task.checked(self.net, self.X_train_.shape[1:], self.kind, self.dtype)
+        self._task = self._new_task(shape)
 
     @property
     def _kernel(self) -> NetworkKernel:
@@ -91,54 +107,57 @@ class GaussianProcess(BaseEstimator):
     def _kernel_of(self, task: Task) -> NetworkKernel:
         return NetworkKernel(task, self.threads)
 
-    def _take_images(self, X: np.ndarray) -> tuple[Solver, Sample]:
-        """Returns the solver for the images' kernel, and the sample on which all else is chosen."""
-        if self.noise is not None:
-            real_number("noise", self.noise, least=0)
-        self.X_train_ = self._images(X).copy()
-        self._fix_task()
-        self._kernel.check(self.X_train_)
-        solver = self._new_solver()
-        return solver, tuning_sample(solver, self._kernel, self.X_train_, self._budget())
+    def _basis(self, groups: np.ndarray) -> np.ndarray | None:
+        """The rows of the inducing images, if there are to be any."""
+        return chosen_basis(groups, None if self.inducing is None else whole_number("inducing", self.inducing))
 
-    def _solve(self, solver: Solver, sample: Sample, targets: np.ndarray, noise: float) -> None:
-        """At the given noise, or as little more as the precision needs."""
+    def _take_images(
+        self, X: np.ndarray, matrix: np.ndarray | None, gains: np.ndarray | None = None
+    ) -> tuple[Solver, Sample]:
+        """Returns the solver for the images' kernel, and the sample on which all else is chosen.
+
+        `matrix` is that kernel, if it is known. `gains` multiply its rows and columns.
+        """
+        x = self._images(X)
+        self._fix_task(x.shape[1:])
+        self._kernel.check(x)
+        groups = copy_groups(x)
+        basis = self._basis(groups)
+        self.X_train_ = x.copy() if basis is None else x[basis]
+        solver: Solver
+        if matrix is None:
+            solver = choose_solver(self._kernel, x, basis, gains, self.store, self._budget())
+        else:
+            solver = solver_for_matrix(matrix, basis)
+        return solver, tuning_sample(solver, self._kernel, x, groups, gains, self._budget())
+
+    def _set_noise(self, solver: Solver, sample: Sample, noise: float | np.ndarray, is_given: bool) -> None:
+        """To that noise, with as little more as the precision needs."""
         least = max(sample.spectrum.least_noise, solver.least_noise)
-        self.noise_ = max(noise, least) if self.noise is None else float(noise)
-        self.jitter_ = max(least - self.noise_, 0.0)
-        if self.jitter_:
-            warn(f"the kernel is singular at noise {noise:g}, so a jitter of {self.jitter_:.1e} was added (jitter_)")
-        if self.noise is None and noise <= 1.01 * least and sample.spectrum.kernel_dtype == np.float32:
+        self.noise_ = _plain(noise if is_given else np.maximum(noise, least))
+        self.jitter_ = _plain(np.maximum(least - self.noise_, 0.0))
+        if np.any(self.jitter_):
+            warn(
+                f"the kernel is singular at noise {np.min(noise):g}, so a jitter of {np.max(self.jitter_):.1e} was "
+                "added (jitter_)"
+            )
+        if not is_given and np.min(noise) <= 1.01 * least and sample.spectrum.kernel_dtype == np.float32:
             warn("the best noise is below what float32 resolves; use `dtype='float64'`, or centre the images")
-        self.weights_ = solver.solve(targets, self._ridge)
 
-    def _set_output_scale(
-        self, solver: Solver, targets: np.ndarray, scales: np.ndarray, is_fixed: bool = False
-    ) -> None:
-        self.output_scale_ = np.where(targets.any(0) | is_fixed, scales, 1.0)
-        if not ((self.output_scale_ >= np.finfo(float).tiny) & np.isfinite(self.output_scale_)).all():
+    def _set_output_scale(self, scales: np.ndarray) -> None:
+        if not ((scales >= np.finfo(float).tiny) & np.isfinite(scales)).all():
             raise InputError("y: its variance, relative to the kernel, is out of float64's range; scale it closer to 1")
-        self.log_marginal_likelihood_ = solver.log_marginal_likelihood(targets, self._ridge, self.output_scale_)
+        self.output_scale_ = scales
 
     @property
-    def _ridge(self) -> float:
+    def _ridge(self) -> Any:
         return self.noise_ + self.jitter_
 
     def _budget(self) -> float:
         return total_memory() / 2 if self.memory is None else real_number("memory", self.memory, above=0)
 
-    def _new_solver(self) -> Solver:
-        return choose_solver(self._kernel, self.X_train_, self.store, self._budget())
-
     def _images(self, X: np.ndarray) -> np.ndarray:
-        if self.input_shape is not None:
-            shape = lengths("input_shape", self.input_shape)
-            if X.shape[1:] not in (shape, (math.prod(shape),)):
-                raise InputError(
-                    f"X: expected rows of {math.prod(shape)} values for input_shape={shape}, got {X.shape}"
-                )
-            X = X.reshape(len(X), *shape)
-        return checked_images("X", X)
+        return checked_images("X", shaped_images("X", X, self.input_shape))
 
     def _new_images(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
@@ -151,9 +170,12 @@ class GaussianProcess(BaseEstimator):
         return x
 
     def _cross_kernels(self, x: np.ndarray) -> Iterator[np.ndarray]:
-        self._kernel.announce_cross(x, self.X_train_)
         rows = max(int(min(PREDICTION_ENTRIES, self._budget() / BYTES_PER_ENTRY)) // len(self.X_train_), 1)
-        return (self._kernel.cross(x[part], self.X_train_) for part in slices(len(x), rows))
+        return map(self._kernel.rows_against(x, self.X_train_), slices(len(x), rows))
 
     def _means(self, x: np.ndarray) -> np.ndarray:
         return np.concatenate([cross @ self.weights_ for cross in self._cross_kernels(x)])
+
+
+def _plain(values: float | np.ndarray) -> Any:
+    return float(values) if np.ndim(values) == 0 else np.asarray(values, float)

@@ -9,12 +9,14 @@ from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widelimit.errors import InputError
+from widelimit.errors import InputError, real_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
 from widelimit.inference.copies import group_means
+from widelimit.inference.evidence import Evidence
 from widelimit.inference.solvers.base import Solver
 from widelimit.inference.solvers.choice import Sample
+from widelimit.inference.solvers.decomposition import Decomposition
 from widelimit.labels import respelt, warn_of_lookalikes
 
 
@@ -30,14 +32,16 @@ def centred_one_hot(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class GPClassifier(ClassifierMixin, GaussianProcess):
-    """Exact Gaussian-process classification with the kernel of an infinitely wide network.
+    """Gaussian-process classification with the kernel of an infinitely wide network.
 
-    It regresses on centred one-hot targets, and follows scikit-learn's conventions.
+    It regresses on centred one-hot targets, exactly unless `inducing` is given, and follows scikit-learn's conventions.
 
     Args:
         net: A network whose output has no positions, as after `Dense`.
         noise: A variance, relative to the mean of the kernel's diagonal. By default, the one with the least
             leave-one-out squared error, where copies of an image are left out together.
+        invariance: "flip" gives an image and its mirror image, along the last axis, the same prediction.
+        inducing: Approximate the kernel through this many of the images, in time and memory of n times that.
         kind: "nngp" or "ntk".
         input_shape: `(channels, *spatial)`, to read flat rows as images, as pipelines give them.
         dtype: Of the kernel: "float64", the default, or "float32". The solve is always in float64.
@@ -79,19 +83,27 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             draft._fit(X, y)
         return self
 
-    def _fit(self, X: Any, y: Any) -> None:
+    def _fit(self, X: Any, y: Any, matrix: np.ndarray | None = None) -> None:
         X, y = validate_data(self, X, y, **IMAGE_CHECKS)
         check_classification_targets(y)
         self.classes_, targets = centred_one_hot(y)
-        self._learn(*self._take_images(X), targets)
+        if self.noise is not None:
+            real_number("noise", self.noise, least=0)
+        self._learn(*self._take_images(X, matrix), targets)
 
     def _learn(self, solver: Solver, sample: Sample, targets: np.ndarray) -> None:
         known = targets[sample.rows]
         noise = sample.spectrum.noise_by_leave_one_out(known, sample.groups) if self.noise is None else self.noise
-        self._solve(solver, sample, targets, noise)
-        self._set_output_scale(solver, targets, (targets * self.weights_).mean(0))
+        self._set_noise(solver, sample, noise, is_given=self.noise is not None)
+        solution = solver.solve(targets, self._ridge)
+        self.weights_ = solver.weights(solution, targets, self._ridge)
+        self._set_output_scale(np.where(targets.any(0), (targets * solution).mean(0), 1.0))
+        self.log_marginal_likelihood_ = None
+        if isinstance(solver, Decomposition):
+            self.log_marginal_likelihood_ = Evidence(solver, targets).log_likelihood(self._ridge, self.output_scale_)
         scores = sample.spectrum.leave_one_out(known, np.array([self._ridge]), sample.groups)[:, 0]
         self.temperature_ = _temperature(scores, group_means((known > 0).astype(float), sample.groups))
+        self._held_out = scores
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The posterior mean of each class's target.

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ class Score:
     subsets: int
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Sweep:
     """Each accuracy is at the best noise on the same folds, as in the paper, and so is slightly optimistic.
 
@@ -51,6 +52,10 @@ class Sweep:
     """
 
     scores: tuple[Score, ...]
+
+    def __repr__(self) -> str:
+        best = self.best(self.sizes[-1])
+        return f"Sweep(sizes={self.sizes}, best={best.readout!r}, accuracy={best.accuracy:.3f})"
 
     @property
     def sizes(self) -> list[int]:
@@ -102,6 +107,7 @@ def sweep(
     kind: str = "nngp",
     dtype: Any = None,
     threads: int | None = None,
+    invariance: str | None = None,
     store: PathLike | None = None,
     client: Any = None,
 ) -> Sweep:
@@ -118,6 +124,7 @@ def sweep(
         kind: "nngp" or "ntk".
         dtype: "float64", the default, or "float32".
         threads: By default, all cores.
+        invariance: "flip" treats an image and its mirror image alike.
         store: A folder that keeps the kernels, so that the sweep resumes.
         client: A `distributed.Client` to compute them. It needs a `store`.
 
@@ -144,16 +151,14 @@ def sweep(
     _, targets = centred_one_hot(y)
     classes = targets.argmax(1)
     groups = copy_groups(x)
-    classifier = MatrixClassifier(net, kind=kind, dtype=dtype, threads=threads)
+    classifier = MatrixClassifier(net, kind=kind, dtype=dtype, threads=threads, invariance=invariance)
     kernel = classifier.kernel_for(x.shape[1:], readouts)
     kernel.check(x)
 
     accuracies: dict[tuple[int, Correlation], list[float]] = {(size, each): [] for size in sizes for each in readouts}
-    order = fixed_order(len(x), shuffle)
     # One kernel for each block of the largest size serves all the subsets within it.
-    for index, block in enumerate(_disjoint(order[stratified_order(classes[order])], sizes[-1])):
-        block_store = None if store is None else local_path(store) / f"{index}.zarr"
-        grams = kernel.gram(x[block], block_store, client)
+    for index, block in enumerate(_disjoint(sweep_order(classes, shuffle), sizes[-1])):
+        grams = kernel.gram(x[block], None if store is None else block_store(store, index), client)
         subsets = [subset for size in sizes for subset in _disjoint(np.arange(len(block)), size)]
         advance = progress_counter("cross-validation", len(readouts) * sum(len(subset) ** 3 for subset in subsets))
         for subset in subsets:
@@ -164,6 +169,15 @@ def sweep(
                 accuracies[len(subset), readout].append(accuracy)
                 advance(len(subset) ** 3)
     return Sweep(tuple(_score(size, readout, np.array(each)) for (size, readout), each in accuracies.items()))
+
+
+def sweep_order(classes: np.ndarray, shuffle: bool) -> np.ndarray:
+    order = fixed_order(len(classes), shuffle)
+    return order[stratified_order(classes[order])]
+
+
+def block_store(store: PathLike, index: int) -> Path:
+    return local_path(store) / f"{index}.zarr"
 
 
 def sweep_readouts(lengthscales: Sequence[float]) -> list[Correlation]:

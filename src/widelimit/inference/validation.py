@@ -5,13 +5,12 @@ from typing import Self
 
 import numpy as np
 
-from widelimit.engines.task import Task
 from widelimit.errors import warn
 from widelimit.inference.classifier import GPClassifier
-from widelimit.inference.copies import renumbered
+from widelimit.inference.copies import first_members, renumbered
 from widelimit.inference.folds import Fold
 from widelimit.inference.kernels import NetworkKernel
-from widelimit.inference.solvers.choice import solver_for_matrix
+from widelimit.inference.solvers.choice import solver_for_matrix, whole_sample
 from widelimit.model.correlations import Correlation
 from widelimit.model.shapes import Shape
 
@@ -21,10 +20,14 @@ class MatrixClassifier(GPClassifier):
 
     def kernel_for(self, shape: Shape, readouts: Sequence[Correlation] = ()) -> NetworkKernel:
         """The one that `fit` would use on images of that shape."""
-        return self._kernel_of(Task.checked(self.net, shape, self.kind, self.dtype, readouts))
+        return self._kernel_of(self._new_task(shape, readouts))
 
-    def fit_matrix(self, gram: np.ndarray, targets: np.ndarray, groups: np.ndarray) -> Self:
-        self._learn(*solver_for_matrix(gram, renumbered(groups)), targets)
+    def fit_matrix(
+        self, matrix: np.ndarray, targets: np.ndarray, groups: np.ndarray, basis: np.ndarray | None = None
+    ) -> Self:
+        """The matrix has a column for each image of the basis, by default all."""
+        solver = solver_for_matrix(matrix, basis)
+        self._learn(solver, whole_sample(solver, groups), targets)
         return self
 
     def predict_matrix(self, cross: np.ndarray) -> np.ndarray:
@@ -33,20 +36,39 @@ class MatrixClassifier(GPClassifier):
 
     def predict_at_each_noise(self, gram: np.ndarray, targets: np.ndarray, cross: np.ndarray) -> Iterator[np.ndarray]:
         """What `predict_matrix` would give at each noise that a fit chooses from."""
-        solver, sample = solver_for_matrix(gram, groups=np.arange(len(gram)))
-        return (scores.argmax(1) for scores in solver.predictions(cross, targets, sample.spectrum.noise_grid()))
+        solver = solver_for_matrix(gram)
+        return (scores.argmax(1) for scores in solver.predictions(cross, targets, solver.noise_grid()))
+
+
+def bases_of_folds(groups: np.ndarray, folds: Sequence[Fold], inducing: int) -> list[np.ndarray]:
+    """Each fold's inducing images: its first training ones in one fixed shuffle, so that the folds share most."""
+    order = np.random.default_rng(0).permutation(first_members(renumbered(groups)))
+    return [np.sort(order[np.isin(order, train)][:inducing]) for train, _ in folds]
 
 
 def cross_validated_classes(
-    classifier: MatrixClassifier, gram: np.ndarray, targets: np.ndarray, groups: np.ndarray, folds: Sequence[Fold]
+    classifier: MatrixClassifier,
+    matrix: np.ndarray,
+    targets: np.ndarray,
+    groups: np.ndarray,
+    folds: Sequence[Fold],
+    bases: Sequence[np.ndarray] | None = None,
 ) -> np.ndarray:
-    """The index of each image's class as predicted from the other folds, which alone choose the noise."""
+    """The index of each image's class as predicted from the other folds, which alone choose the noise.
+
+    With `bases`, the matrix has a column only for each image that is in one of them.
+    """
     if single := sum(len(np.unique(groups[members])) == 1 for members in targets.T > 0):
         warn(f"{single} class(es) have a single image, which cross-validation cannot get right")
     predicted = np.empty(len(targets), int)
-    for train, test in folds:
-        classifier.fit_matrix(gram[np.ix_(train, train)], targets[train], groups[train])
-        predicted[test] = classifier.predict_matrix(gram[np.ix_(test, train)])
+    for index, (train, test) in enumerate(folds):
+        columns = train
+        basis = None
+        if bases:
+            columns = np.searchsorted(np.unique(np.concatenate(bases)), bases[index])
+            basis = np.searchsorted(train, bases[index])
+        classifier.fit_matrix(matrix[np.ix_(train, columns)], targets[train], groups[train], basis)
+        predicted[test] = classifier.predict_matrix(matrix[np.ix_(test, columns)])
     return predicted
 
 

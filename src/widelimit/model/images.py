@@ -1,11 +1,12 @@
 """Checks on the arrays of images that every interpreter takes."""
 
+import math
 from typing import Any
 
 import numpy as np
 from array_api_compat import is_torch_array
 
-from widelimit.errors import InputError, shown, warn
+from widelimit.errors import InputError, lengths, shown, warn
 
 CHANNEL_COUNTS = (1, 2, 3, 4)  # an axis of another length is taken to be spatial when a layout is judged
 
@@ -39,6 +40,18 @@ def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.n
             f"(n, channels, *spatial). {remedy}, or use load_images."
         )
     return array
+
+
+def shaped_images(name: str, rows: np.ndarray, input_shape: Any) -> np.ndarray:
+    """Flat rows as images of `input_shape`, if there is one."""
+    if input_shape is None:
+        return rows
+    shape = lengths("input_shape", input_shape)
+    if rows.shape[1:] not in (shape, (math.prod(shape),)):
+        raise InputError(
+            f"{name}: expected rows of {math.prod(shape)} values for input_shape={shape}, got {rows.shape}"
+        )
+    return rows.reshape(len(rows), *shape)
 
 
 def _layout_remedy(name: str, shape: tuple[int, ...]) -> str | None:

@@ -6,15 +6,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.data.load import Loaded
+from widelimit.disk import local_path
 from widelimit.errors import warn, whole_number
 from widelimit.inference.accuracy import Accuracy, accuracy, mismatch
 from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.copies import copy_groups
 from widelimit.inference.folds import split_into_folds
+from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
 from widelimit.inference.solvers.spectrum import decomposition_seconds, require_room
 from widelimit.inference.sweeps import sweep_readouts, sweep_sizes
-from widelimit.inference.validation import MatrixClassifier, cross_validated_classes
+from widelimit.inference.validation import MatrixClassifier, bases_of_folds, cross_validated_classes
 from widelimit.labels import as_classes, refuse_regression
+from widelimit.model.correlations import Correlation
+from widelimit.model.network import Network
+from widelimit.runtime import require_memory
 from widelimit.workflows.forecast import Work
 
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -28,42 +33,86 @@ class Outcome(NamedTuple):
 
 
 class _Classification:
-    """All that can be refused is refused on creation."""
+    """All that can be refused is refused on creation. `swept_net` is the network before its readout was replaced."""
 
     work: Work
 
-    def __init__(self, classifier: MatrixClassifier, images: np.ndarray, labels: np.ndarray) -> None:
+    def __init__(
+        self, classifier: MatrixClassifier, images: np.ndarray, labels: np.ndarray, swept_net: Network | None
+    ) -> None:
         self._classifier = classifier
         self._images = images
+        self._swept_net = swept_net or classifier.net
         self._kernel = classifier.kernel_for(images.shape[1:])
         refuse_regression(labels)
         self.classes, self._targets = centred_one_hot(labels)
         self._codes = self._targets.argmax(1)  # since scikit-learn takes a label such as 0.5 for a target
         self.obstacle: str | None = None  # to giving an accuracy
+        self.swept_readout: Correlation | None = None  # if the kernel came from a sweep
+
+    def _from_sweep(self, x: np.ndarray, columns: np.ndarray | None) -> np.ndarray | None:
+        """If the store is a sweep's: the kernel that it holds, or else None, and a store within it is taken."""
+        classifier = self._classifier
+        if classifier.store is None:
+            return None
+        from widelimit.workflows.sweep_store import is_sweep_store, store_within, swept_gram  # which loads Zarr
+
+        if not is_sweep_store(store := local_path(classifier.store)):
+            return None
+        if swept := swept_gram(store, self._swept_net, self._kernel.task, x, self._codes):
+            self.swept_readout = swept.readout
+            classifier.set_params(net=classifier.net.with_readout(swept.readout))
+            return swept.gram if columns is None else swept.gram[:, columns]
+        classifier.set_params(store=store_within(store, self._kernel.task, x, None if columns is None else x[columns]))
+        return None
 
 
 class CrossValidation(_Classification):
     def __init__(
-        self, classifier: MatrixClassifier, images: np.ndarray, labels: np.ndarray, folds: int, shuffle: bool
+        self,
+        classifier: MatrixClassifier,
+        images: np.ndarray,
+        labels: np.ndarray,
+        folds: int,
+        shuffle: bool,
+        swept_net: Network | None = None,
     ) -> None:
-        super().__init__(classifier, images, labels)
+        super().__init__(classifier, images, labels, swept_net)
         folds = whole_number("folds", folds, 2, len(images))
-        require_room(len(images))
+        inducing = classifier.inducing if (classifier.inducing or len(images)) < len(images) else None
+        if inducing is None:
+            require_room(len(images))
+        else:  # the shared kernel, a fold's part of it, and that part's features
+            require_memory(3 * solving_bytes(len(images), inducing), "cross-validation", "use fewer `inducing=`")
         self._groups = copy_groups(images)
         self._folds = split_into_folds(self._codes, self._groups, folds, shuffle)
-        self.work = Work([(len(images), None)], sum(decomposition_seconds(len(train)) for train, _ in self._folds))
+        self._bases = None if inducing is None else bases_of_folds(self._groups, self._folds, inducing)
+        self._columns = None if self._bases is None else np.unique(np.concatenate(self._bases))
+        seconds = sum(solving_seconds(len(train), inducing) for train, _ in self._folds)
+        self.work = Work([(len(images), None if self._columns is None else len(self._columns))], seconds)
 
     def run(self, transform: Transform, client: Any) -> Outcome:
         x = transform(self._images)
         self._kernel.check(x)
-        gram = self._kernel.gram(x, self._classifier.store, client)
-        predicted = cross_validated_classes(self._classifier, gram, self._targets, self._groups, self._folds)
+        matrix = self._from_sweep(x, self._columns)
+        if matrix is None:
+            matrix = self._kernel.training_matrix(x, self._columns, self._classifier.store, client)
+        predicted = cross_validated_classes(
+            self._classifier, matrix, self._targets, self._groups, self._folds, self._bases
+        )
         return Outcome(self.classes[predicted], accuracy(self._codes, predicted, self._groups))
 
 
 class HeldOutTest(_Classification):
-    def __init__(self, classifier: MatrixClassifier, images: np.ndarray, labels: np.ndarray, test: Loaded) -> None:
-        super().__init__(classifier, images, labels)
+    def __init__(
+        self,
+        classifier: MatrixClassifier,
+        images: np.ndarray,
+        labels: np.ndarray,
+        test: Loaded,
+        swept_net: Network | None = None,
+    ) -> None:
+        super().__init__(classifier, images, labels, swept_net)
         self._test = test.data
         seen, self._groups = np.split(copy_groups(images, test.data.images), [len(images)])
         if known := int(np.isin(self._groups, seen).sum()):
@@ -73,13 +122,19 @@ class HeldOutTest(_Classification):
         elif reason := mismatch(test.data.labels, self.classes):
             self.obstacle = f"{reason}; they were taken from {test.label_origin}, so check that, or give `test_labels=`"
             warn(f"there will be no accuracy, as {self.obstacle}")
-        self.work = Work([(len(images), None), (len(self._groups), len(images))], decomposition_seconds(len(images)))
+        inducing = classifier.inducing if (classifier.inducing or len(images)) < len(images) else None
+        kernels = [(len(images), inducing), (len(self._groups), inducing or len(images))]
+        self.work = Work(kernels, solving_seconds(len(images), inducing))
 
     def run(self, transform: Transform, client: Any) -> Outcome:
         x = transform(self._images)
-        if client is not None and self._classifier.store is not None:  # the fit then finds its store finished
-            self._kernel.stored(x, self._classifier.store, client)
-        probabilities = self._classifier.fit(x, self._codes).predict_proba(transform(self._test.images))
+        classifier = self._classifier
+        basis = classifier._basis(copy_groups(x))
+        matrix = self._from_sweep(x, basis)
+        if matrix is None and client is not None and classifier.store is not None:  # the fit then finds it finished
+            self._kernel.stored(x, classifier.store, client, None if basis is None else x[basis])
+        classifier._fit(x, self._codes, matrix)
+        probabilities = classifier.predict_proba(transform(self._test.images))
         predicted = probabilities.argmax(1)
         score = None
         if self._test.labels is not None and not self.obstacle:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.engines.choice import ENGINES, choose_engine
-from widelimit.engines.task import NO_POSITIONS, Engine, Task, checked_precision, one_kind
+from widelimit.engines.task import INVARIANCES, NO_POSITIONS, Engine, Task, checked_precision, one_kind
 from widelimit.errors import one_of, warn
 from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, usable_threads
@@ -43,12 +43,15 @@ class Forecast:
     engine: str = "auto"
     readouts: Sequence[Correlation] = ()
     readout_was_chosen: bool = False
+    invariance: str | None = None
 
     def __post_init__(self) -> None:
         """Before any data is read, so that no file takes the blame for an option."""
         one_kind(self.kind)
         one_of("engine", self.engine, ENGINES)
         checked_precision(self.dtype)
+        if self.invariance is not None:
+            one_of("invariance", self.invariance, INVARIANCES)
         thread_count(self.threads)
 
     def engine_for(self, images: np.ndarray) -> Engine:
@@ -71,7 +74,7 @@ class Forecast:
         return Estimate(seconds + work.solving_seconds, threads, remedies)
 
     def _task(self, shape: Shape) -> Task:
-        return Task.checked(self.net, shape[1:], self.kind, self.dtype, self.readouts)
+        return Task.checked(self.net, shape[1:], self.kind, self.dtype, self.readouts, invariance=self.invariance)
 
     def _cheaper_kernels(self, task: Task) -> list[str]:
         remedies = [SMALLER] if len(task.shape) == 3 else []

@@ -7,10 +7,12 @@ import numpy as np
 
 from widelimit.disk import PathLike
 from widelimit.errors import InputError
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.copies import renumbered
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
-from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum
+from widelimit.inference.solvers.decomposition import Decomposition
+from widelimit.inference.solvers.inducing import InducingPoints, inducing_bytes, inducing_seconds
+from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum, decomposition_seconds
 from widelimit.runtime import byte_size
 
 LARGEST_SUBSET = 4096
@@ -22,35 +24,59 @@ class Sample(NamedTuple):
 
     rows: np.ndarray
     groups: np.ndarray  # of copies
-    spectrum: Spectrum
+    spectrum: Decomposition
 
 
-def choose_solver(kernel: NetworkKernel, x: np.ndarray, store: PathLike | None, budget: float) -> Solver:
-    """`budget` is in bytes."""
-    needed = BYTES_PER_ENTRY * len(x) ** 2
+def solving_seconds(images: int, inducing: int | None) -> float:
+    return decomposition_seconds(images) if inducing is None else inducing_seconds(images, inducing)
+
+
+def solving_bytes(images: int, inducing: int | None) -> int:
+    return BYTES_PER_ENTRY * images**2 if inducing is None else inducing_bytes(images, inducing)
+
+
+def choose_solver(
+    kernel: NetworkKernel,
+    x: np.ndarray,
+    basis: np.ndarray | None,
+    gains: np.ndarray | None,
+    store: PathLike | None,
+    budget: float,
+) -> Solver:
+    """`basis` holds the inducing images' rows, `gains` multiply K's rows and columns, and `budget` is in bytes."""
+    needed = solving_bytes(len(x), None if basis is None else len(basis))
+    shortage = f"{len(x):,} images needs about {byte_size(needed)}, and the budget is {byte_size(budget)}"
+    if basis is not None:
+        if needed > budget:
+            raise InputError(f"inducing: {len(basis):,} for {shortage}; take fewer, or give more `memory=`")
+        return InducingPoints.of_kernel(kernel.rows_against(x, x[basis], store), len(x), basis, gains)
     if needed <= budget:
-        return Spectrum(kernel.gram(x, store))
+        return Spectrum(kernel.gram(x, store), gains)
     if store is None:
         raise InputError(
-            f"exact inference on {len(x):,} images needs about {byte_size(needed)}, and the budget is "
-            f"{byte_size(budget)}; give a store (`store=`) to solve from, or more memory"
+            f"exact inference on {shortage}; give a store (`store=`) to solve from, more memory, or `inducing=`"
         )
     from widelimit.inference.solvers.iterative import ConjugateGradients  # which loads Zarr
 
-    return ConjugateGradients(
-        kernel.stored(x, store), float(kernel.diagonal(x).mean()) or 1.0, ITERATIVE_SHARE * budget
-    )
+    unit = float(kernel.diagonal(x).mean()) or 1.0
+    return ConjugateGradients(kernel.stored(x, store), unit, ITERATIVE_SHARE * budget, gains)
 
 
-def tuning_sample(solver: Solver, kernel: NetworkKernel, x: np.ndarray, budget: float) -> Sample:
-    if isinstance(solver, Spectrum):
-        return Sample(np.arange(len(x)), copy_groups(x), solver)
+def solver_for_matrix(matrix: np.ndarray, basis: np.ndarray | None = None) -> Decomposition:
+    """For a kernel that is already in memory, with a column for each image of the basis."""
+    return Spectrum(matrix) if basis is None else InducingPoints.of_kernel(matrix.__getitem__, len(matrix), basis)
+
+
+def whole_sample(spectrum: Decomposition, groups: np.ndarray) -> Sample:
+    return Sample(np.arange(len(groups)), renumbered(groups), spectrum)
+
+
+def tuning_sample(
+    solver: Solver, kernel: NetworkKernel, x: np.ndarray, groups: np.ndarray, gains: np.ndarray | None, budget: float
+) -> Sample:
+    if isinstance(solver, Decomposition):
+        return whole_sample(solver, groups)
     size = int(np.clip(math.sqrt(ITERATIVE_SHARE * budget / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
     rows = np.random.default_rng(0).permutation(len(x))[:size]
-    return Sample(rows, copy_groups(x[rows]), Spectrum(kernel.gram(x[rows])))
-
-
-def solver_for_matrix(gram: np.ndarray, groups: np.ndarray) -> tuple[Solver, Sample]:
-    """For a Gram matrix that is already in memory."""
-    spectrum = Spectrum(gram)
-    return spectrum, Sample(np.arange(len(gram)), groups, spectrum)
+    spectrum = Spectrum(kernel.gram(x[rows]), None if gains is None else gains[rows])
+    return Sample(rows, renumbered(groups[rows]), spectrum)

@@ -19,16 +19,20 @@ SKETCHES_HELD = 4  # arrays of the sketch's size that exist at once
 
 
 class ConjugateGradients(Solver):
-    """Works within about `memory` bytes beside one tile. A step reads the store once."""
+    """Works within about `memory` bytes beside one tile. A step reads the store once.
 
-    def __init__(self, gram: StoredGram, unit: float, memory: float) -> None:
-        self.gram = gram
+    `gains` multiply the matrix's rows and columns.
+    """
+
+    def __init__(self, gram: StoredGram, unit: float, memory: float, gains: np.ndarray | None = None) -> None:
+        self._gram = gram
+        self._gains = None if gains is None else gains[:, None]
         self.unit = unit
         self.least_noise = max(LEAST_NOISE, 10 * float(np.finfo(gram.dtype).eps))
         rank = int(np.clip(memory // (8 * SKETCHES_HELD * len(gram)), 1, min(MAX_RANK, len(gram))))
         probes = np.random.default_rng(0).standard_normal((rank, len(gram))).T
         probes = scipy.linalg.qr(probes, mode="economic", overwrite_a=True)[0]
-        sketch = gram @ probes
+        sketch = self._times(probes)
         core_values, core_vectors = np.linalg.eigh(probes.T @ sketch)
         del probes
         kept = core_values > np.finfo(gram.dtype).eps * core_values[-1]
@@ -51,7 +55,7 @@ class ConjugateGradients(Solver):
                 return solution
             advance(max(np.log(best / errors.max()), 0))
             best = min(best, errors.max())
-            image = self.gram @ direction + shift * direction
+            image = self._times(direction) + shift * direction
             curvature = (direction * image).sum(0)
             if (curvature[active] <= 0).any():
                 break
@@ -66,6 +70,9 @@ class ConjugateGradients(Solver):
             f"conjugate gradients stalled at a relative residual of {best:.1e} with noise {noise:.1e}; "
             "give a larger noise, more memory, or a float64 store"
         )
+
+    def _times(self, vectors: np.ndarray) -> np.ndarray:
+        return self._gram @ vectors if self._gains is None else self._gains * (self._gram @ (self._gains * vectors))
 
     def _precondition(self, vectors: np.ndarray, shift: float) -> np.ndarray:
         damping = (self._values[-1:] + shift) / (self._values + shift) - 1

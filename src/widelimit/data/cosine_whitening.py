@@ -1,0 +1,131 @@
+"""Whitening that needs few images: one small matrix for each frequency."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+import scipy.fft
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widelimit.errors import InputError, real_number
+from widelimit.fitting import all_or_nothing
+from widelimit.model.images import checked_images, shaped_images
+from widelimit.runtime import require_memory, slices
+
+BLANK = 1e-12  # a deviation, as a share of the image's largest value, that is only rounding
+CHUNK_VALUES = 2**22
+
+
+class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+    """Standardises each image, whitens its cosine transform, and gives it a mean square of 1.
+
+    Natural images are nearly stationary, so the cosine transform nearly diagonalises their covariance. At each
+    frequency the channels are multiplied by `(C + e Id)^(-1/2)`, with C their second moment there. That is few numbers
+    to estimate, so unlike `ZCA` it works on small sets. Brightness and contrast are lost, and a blank image becomes 0.
+
+    It is a scikit-learn transformer, for any number of spatial axes.
+
+    Args:
+        regularization: e, relative to the mean eigenvalue over all frequencies. The larger, the less it whitens.
+        input_shape: `(channels, *spatial)`, to read flat rows as images. They stay flat.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> white = wl.Whiten().fit_transform(np.random.default_rng(0).random((20, 3, 4, 4)))
+    >>> white.shape, round(float(np.mean(white[0] ** 2)), 6)
+    ((20, 3, 4, 4), 1.0)
+    """
+
+    def __init__(self, *, regularization: float = 0.1, input_shape: tuple[int, ...] | None = None) -> None:
+        self.regularization = regularization
+        self.input_shape = input_shape
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the channels' means, and their matrix at each frequency.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`.
+            y: Ignored, and there for pipelines.
+
+        >>> import numpy as np
+        >>> import widelimit as wl
+        >>> wl.Whiten().fit(np.random.default_rng(0).random((20, 3, 8))).matrices_.shape
+        (8, 3, 3)
+        """
+        with all_or_nothing(self) as draft:
+            draft._fit(X)
+        return self
+
+    def _fit(self, X: Any) -> None:
+        regularization = real_number("regularization", self.regularization, above=0)
+        x = self._images(validate_data(self, X, allow_nd=True, ensure_all_finite=False))
+        channels, *spatial = x.shape[1:]
+        remedy = "give images as (n, channels, *spatial), or rows with `input_shape=`"
+        require_memory(32 * math.prod(spatial) * channels**2, f"whitening {channels:,} channels", remedy)
+        self.mean_ = sum(_standardised(x[part]).sum((0, *range(2, x.ndim))) for part in _chunks(x))
+        self.mean_ /= x.size / channels
+        moments = np.zeros((*spatial, channels, channels))
+        for part in _chunks(x):
+            spectra = self._spectra(_standardised(x[part]))
+            moments += spectra @ spectra.swapaxes(-1, -2) / len(x)
+        values, vectors = np.linalg.eigh(moments)
+        ridge = regularization * values.mean() if values.mean() > BLANK else 1.0
+        gains = (np.maximum(values, 0) + ridge) ** -0.5
+        self.matrices_ = vectors * gains[..., None, :] @ vectors.swapaxes(-1, -2)
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The whitened images, in the shape of `X`.
+
+        Args:
+            X: Images of the shape that was fitted.
+
+        >>> import numpy as np
+        >>> import widelimit as wl
+        >>> whiten = wl.Whiten().fit(np.random.default_rng(0).random((20, 1, 4)))
+        >>> whiten.transform([[[0.5, 0.5, 0.5, 0.5]]])
+        array([[[0., 0., 0., 0.]]])
+        """
+        check_is_fitted(self)
+        X = validate_data(self, X, allow_nd=True, ensure_all_finite=False, reset="n_features_in_" not in vars(self))
+        x = self._images(X)
+        shape = (len(self.mean_), *self.matrices_.shape[:-2])
+        if x.shape[1:] != shape:
+            raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {shape}")
+        require_memory(8 * x.size, f"whitening {len(x):,} images", "transform fewer at a time")
+        out = np.empty(x.shape)
+        for part in _chunks(x):
+            out[part] = self._whitened(x[part])
+        return out.reshape(X.shape)
+
+    def _images(self, X: np.ndarray) -> np.ndarray:
+        return checked_images("X", shaped_images("X", X, self.input_shape))
+
+    def _spectra(self, standard: np.ndarray) -> np.ndarray:
+        """(*frequencies, channels, n)."""
+        centred = np.moveaxis(standard, (0, 1), (-1, -2)) - self.mean_[:, None]
+        return scipy.fft.dctn(centred, axes=range(standard.ndim - 2), norm="ortho")
+
+    def _whitened(self, x: np.ndarray) -> np.ndarray:
+        standard = _standardised(x)
+        white = scipy.fft.idctn(self.matrices_ @ self._spectra(standard), axes=range(x.ndim - 2), norm="ortho")
+        white = np.moveaxis(white, (-1, -2), (0, 1))
+        white[~standard.reshape(len(x), -1).any(1)] = 0
+        return _unit_mean_square(white)
+
+
+def _chunks(x: np.ndarray) -> list[slice]:
+    return slices(len(x), max(CHUNK_VALUES // x[0].size, 1))
+
+
+def _standardised(x: np.ndarray) -> np.ndarray:
+    pixels = tuple(range(1, x.ndim))
+    x = x.astype(float)
+    peaks = np.abs(x).max(pixels, keepdims=True)
+    x /= np.where(peaks > 0, peaks, 1)
+    return _unit_mean_square(x - x.mean(pixels, keepdims=True))
+
+
+def _unit_mean_square(x: np.ndarray) -> np.ndarray:
+    sizes = np.sqrt((x**2).mean(tuple(range(1, x.ndim)), keepdims=True))
+    return np.divide(x, sizes, out=np.zeros_like(x), where=sizes > BLANK)

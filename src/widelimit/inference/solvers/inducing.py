@@ -1,0 +1,117 @@
+"""Inference through inducing images Z, with the Nyström approximation Q = K_xZ K_ZZ^-1 K_Zx in the place of K.
+
+Q is held as unit * F F^T, where the features F have orthogonal columns, so every solve is a ridge regression on them.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from widelimit.inference.copies import first_members, membership
+from widelimit.inference.solvers.base import Factors
+from widelimit.inference.solvers.decomposition import Decomposition, Rotated
+from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum
+from widelimit.runtime import slices
+
+CHUNK_VALUES = 2**22
+ROUNDING = 1e5 * np.finfo(float).eps  # of the largest eigenvalue; leaving one out subtracts from 1 at this level
+
+Rows = Callable[[slice], np.ndarray]  # of the kernel between the images and the inducing ones
+
+
+def inducing_bytes(images: int, inducing: int) -> int:
+    return 8 * images * inducing + BYTES_PER_ENTRY * inducing**2
+
+
+def inducing_seconds(images: int, inducing: int) -> float:
+    """Roughly, on a few cores: three products with the features, and two decompositions."""
+    return 1e-10 * inducing**2 * (images + 2 * inducing)
+
+
+def chosen_basis(groups: np.ndarray, inducing: int | None) -> np.ndarray | None:
+    """A fixed random choice of different images, or None if the count leaves none out."""
+    firsts = first_members(groups)
+    if inducing is None or inducing >= len(groups):
+        return None
+    return np.sort(np.random.default_rng(0).permutation(firsts)[:inducing])
+
+
+class InducingPoints(Decomposition):
+    def __init__(self, features: np.ndarray, projection: np.ndarray, basis: np.ndarray, inner: Spectrum) -> None:
+        """features = K_xZ projection, and they are rotated in place. `inner` is the decomposition of K_ZZ."""
+        self.count = len(features)
+        self.basis = basis
+        self.unit = inner.unit
+        self.kernel_dtype = inner.kernel_dtype
+        values, rotation = np.linalg.eigh(features.T @ features)
+        for rows in _chunks(features.shape):
+            features[rows] = features[rows] @ rotation
+        self.values = np.maximum(values, 0)
+        self.least_noise = max(inner.resolution, ROUNDING * self.values.max(initial=0))
+        self._features = features
+        self._projection = projection @ rotation
+        self._inner = inner
+
+    @classmethod
+    def of_kernel(
+        cls, kernel_rows: Rows, count: int, basis: np.ndarray, gains: np.ndarray | None = None
+    ) -> "InducingPoints":
+        """`gains` multiply the rows and columns of the kernel."""
+        features = np.empty((count, len(basis)))
+        for rows in _chunks(features.shape):
+            block = kernel_rows(rows)
+            features[rows] = block
+        inner = Spectrum(features[basis].astype(block.dtype))
+        # Whitening first keeps the condition number from being squared.
+        is_resolved = inner.values > inner.resolution
+        projection = inner.vectors[:, is_resolved] / np.sqrt(inner.values[is_resolved]) / inner.unit
+        rank = projection.shape[1]
+        for rows in _chunks(features.shape):
+            features[rows, :rank] = features[rows] @ projection
+        features = features[:, :rank]
+        if gains is not None:
+            features *= gains[:, None]
+            projection /= gains[basis, None]
+        return cls(features, projection, basis, inner)
+
+    @property
+    def factors(self) -> Factors:
+        return Factors(self.unit * self._projection * np.sqrt(self.values), self.values, self.unit)
+
+    def restricted(self, rows: np.ndarray) -> "InducingPoints":
+        return InducingPoints(self._features[rows], self._projection, np.asarray(self.basis), self._inner)
+
+    def rotated(self, columns: np.ndarray) -> Rotated:
+        """What the features do not span stays in the images' own coordinates, with the eigenvalue 0."""
+        lengths = np.sqrt(self.values[:, None])
+        products = self._features.T @ columns
+        coordinates = np.divide(products, lengths, out=np.zeros_like(products), where=lengths > 0)
+        coefficients = np.divide(coordinates, lengths, out=np.zeros_like(products), where=lengths > 0)
+        rest = columns - self._features @ coefficients
+        return Rotated(np.concatenate([self.values, np.zeros(self.count)]), np.concatenate([coordinates, rest]))
+
+    def solve(self, right: np.ndarray, noise: float) -> np.ndarray:
+        return (right - self._features @ self._coefficients(right, noise)) / (noise * self.unit)
+
+    def weights(self, solution: np.ndarray, right: np.ndarray, noise: float) -> np.ndarray:
+        return self._projection @ self._coefficients(right, noise)
+
+    def group_forms(self, right: np.ndarray, noises: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inverse = 1 / (self.values[:, None] + noises)
+        coefficients = inverse[:, :, None] * (self._features.T @ right)[:, None, :]
+        members = membership(groups)
+        solved = np.repeat((members @ right)[:, None], len(noises), axis=1)
+        precisions = np.repeat(np.bincount(groups)[:, None].astype(float), len(noises), axis=1)
+        for rows in _chunks((len(solved), len(self.values))):
+            images = np.unique(members[rows].indices)
+            features = members[rows][:, images] @ self._features[images]
+            solved[rows] -= np.tensordot(features, coefficients, 1)
+            precisions[rows] -= features**2 @ inverse
+        return solved, precisions
+
+    def _coefficients(self, right: np.ndarray, noise: float) -> np.ndarray:
+        return self._features.T @ right / (self.values[:, None] + noise)
+
+
+def _chunks(shape: tuple[int, ...]) -> list[slice]:
+    return slices(shape[0], max(CHUNK_VALUES // max(shape[1], 1), 1))
