@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from widelimit.inference.regressor import GPRegressor
     from widelimit.inference.sweeps import sweep
     from widelimit.inference.training import GradientFlow
+    from widelimit.inference.tuning import tune
     from widelimit.interop.gaussian_processes import gpytorch_kernel
     from widelimit.interop.pytorch.sampling import sampled_kernel
     from widelimit.interop.pytorch.translation import from_torch
@@ -62,6 +63,7 @@ _LAZY = {
     "store_gram": "gram.resume",
     "sweep": "inference.sweeps",
     "torch_module": "finite.modules",
+    "tune": "inference.tuning",
     "wasserstein_bound": "convergence.bounds",
     "wasserstein_gap": "convergence.gap",
 }
@@ -74,7 +76,7 @@ __all__ = [
     "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "Whiten",
     "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "load_images",
     "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel",
-    "store_gram", "sweep", "torch_module", "wasserstein_bound", "wasserstein_gap",
+    "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.3.0"
 

@@ -82,6 +82,13 @@ def as_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.array([index_of(label) for label in distinct.tolist()])[places]
 
 
+def written_numbers(labels: np.ndarray) -> np.ndarray | None:
+    """The numbers that text labels spell, or None if one spells none."""
+    distinct, places = np.unique(labels, return_inverse=True)
+    numbers = [_number(text.strip()) for text in distinct.tolist()]
+    return None if None in numbers else np.array(numbers, float)[places].reshape(labels.shape)
+
+
 def _look_numbered(values: np.ndarray) -> bool:
     """Class numbers leave few gaps, or are a sample of those from 0 to some hundreds."""
     gap = np.ptp(values) / (len(values) - 1)
