@@ -22,6 +22,7 @@ from widelimit.model.presets import preset
 
 if TYPE_CHECKING:
     from widelimit import netsor
+    from widelimit.automatic.estimator import AutoGP
     from widelimit.convergence.bounds import wasserstein_bound
     from widelimit.convergence.gap import wasserstein_gap
     from widelimit.convergence.width import required_width
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
 
 # These need SciPy, scikit-learn, Pillow or Zarr, and are imported on first use.
 _LAZY = {
+    "AutoGP": "automatic.estimator",
     "GPClassifier": "inference.classifier",
     "GPRegressor": "inference.regressor",
     "GradientFlow": "inference.training",
@@ -69,20 +71,20 @@ _LAZY = {
 }
 
 __all__ = [
-    "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AvgPool", "Concat", "Conv", "ConvLocal", "ConvTranspose",
-    "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier", "GPRegressor", "Gabor",
-    "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity", "Independent", "InputError", "LayerNorm",
-    "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial", "Residual", "Scale",
-    "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "Whiten",
-    "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "load_images",
-    "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width", "sample", "sampled_kernel",
-    "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
+    "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AutoGP", "AvgPool", "Concat", "Conv", "ConvLocal",
+    "ConvTranspose", "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier",
+    "GPRegressor", "Gabor", "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity", "Independent",
+    "InputError", "LayerNorm", "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial",
+    "Residual", "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh",
+    "Triangular", "Whiten", "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal",
+    "kernel_vjp", "load_images", "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width",
+    "sample", "sampled_kernel", "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__ = "0.3.0"
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("netsor", "neural_tangents"):
+    if name in ("netsor", "neural_tangents", "plots"):
         return importlib.import_module(f"widelimit.{name}")
     if name in _LAZY:
         return getattr(importlib.import_module(f"widelimit.{_LAZY[name]}"), name)

@@ -1,5 +1,6 @@
 """Shows what `progress_counter` reports: a bar on a terminal, and otherwise a line now and then."""
 
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -14,6 +15,15 @@ from widelimit.runtime import duration, progress_listener
 LOG_SECONDS = 30  # between lines of progress where there is no terminal
 LONG_SECONDS = 60  # work that takes so long says so first
 SETTLING_SECONDS = 3  # before a pace is worth extrapolating
+
+
+def is_watched() -> bool:
+    return in_notebook() or sys.stderr.isatty()
+
+
+def say(line: str) -> None:
+    """A notebook would show standard error as a warning."""
+    print(line, file=sys.stdout if in_notebook() else sys.stderr, flush=True)
 
 
 def shown_if(progress: bool | None) -> AbstractContextManager:

@@ -103,7 +103,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             self.log_marginal_likelihood_ = Evidence(solver, targets).log_likelihood(self._ridge, self.output_scale_)
         scores = sample.spectrum.leave_one_out(known, np.array([self._ridge]), sample.groups)[:, 0]
         self.temperature_ = _temperature(scores, group_means((known > 0).astype(float), sample.groups))
-        self._held_out = scores
+        self._held_out = scores[sample.groups]  # of each of the sample's images
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The posterior mean of each class's target.

@@ -146,7 +146,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         if constant is None:
             warn_of_offset(sample, targets, noise.gains, self._ridge)
         elif noise.gains is None and sample.groups.any():
-            self._held_out = centre + held_out(sample, targets, self._ridge, constant)
+            self._held_out = centre + held_out(sample, targets, self._ridge, constant)[sample.groups]
 
     def _solve(
         self, solver: Solver, targets: np.ndarray, constant: np.ndarray | None, centre: np.ndarray

@@ -1,0 +1,333 @@
+"""`AutoGP`: the search as an estimator, and its file."""
+
+import contextlib
+import math
+import shutil
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from widelimit.automatic import files
+from widelimit.automatic.checks import learnable, warn_if_nothing_was_learnt
+from widelimit.automatic.designs import Design
+from widelimit.automatic.expectation import expectation
+from widelimit.automatic.pace import machine_pace
+from widelimit.automatic.search import WHITENING, Search
+from widelimit.automatic.trials import STORE_PREFIX, Candidate, Trials
+from widelimit.disk import PathLike, local_path
+from widelimit.engines.task import Task, checked_invariance, checked_precision, one_kind
+from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
+from widelimit.fitting import all_or_nothing
+from widelimit.inference import archive
+from widelimit.inference.accuracy import mismatch
+from widelimit.inference.copies import copy_groups
+from widelimit.inference.kernels import check_one_output
+from widelimit.inference.regressor import GPRegressor
+from widelimit.inference.targets import CLASSIFICATION, REGRESSION, checked_targets
+from widelimit.labels import as_classes
+from widelimit.model.images import checked_images, shaped_images
+from widelimit.model.network import Network
+from widelimit.model.shapes import Shape
+from widelimit.progress import is_watched, say, shown_if
+from widelimit.runtime import thread_count
+
+DEFAULT_SECONDS = 60.0
+
+
+@dataclass(frozen=True, repr=False)
+class Choice:
+    """What an `AutoGP` chose.
+
+    Attributes:
+        net: The network, with its readout.
+        shape: Of the images that it sees, `(channels, *spatial)`.
+        whiten: Whether they are whitened.
+        invariance: "flip" or None.
+        inducing: The number of inducing points, or None for exact inference.
+        summary: All that in a few words.
+    """
+
+    net: Network
+    shape: Shape
+    whiten: bool
+    invariance: str | None
+    inducing: int | None
+    summary: str
+
+    def __repr__(self) -> str:
+        return f"Choice({self.summary})"
+
+
+class AutoGP(BaseEstimator):
+    """Chooses an infinitely wide network for labelled images within a budget of time, and fits it.
+
+    It chooses the resolution, the architecture, the readout, whitening, flips and inducing points, by leave-one-out on
+    growing subsets. It takes pictures, signals, volumes and rows of features, with classes or numbers to predict.
+
+    Args:
+        net: A network to fit as it is, on the images as they are. Then only inducing points are chosen, if needed.
+        seconds: The budget, once the engine is compiled. By default 60, or no limit with `net`.
+        task: "classification" or "regression". By default it follows from the labels.
+        whiten: True or False settles whether the images are whitened.
+        invariance: "flip" or None settles whether mirror images are treated alike.
+        inducing: A number settles the inducing points.
+        kind: "nngp" or "ntk".
+        input_shape: `(channels, *spatial)`, to read flat rows as images.
+        dtype: Of the kernel. By default "float32" where a network is chosen for classes, and otherwise "float64".
+        threads: By default, all cores.
+        store: A folder for the kernels while it works, so that a killed fit resumes. They are deleted at the end.
+        progress: Whether to show the plan and the progress. By default they show in a terminal or a notebook.
+
+    Attributes:
+        task_: "classification" or "regression".
+        classes_: The sorted labels, for classification.
+        choice_: A `Choice`, which says what was chosen.
+        expected_: An `Expectation`: the accuracy or the RMSE on new images, with a standard error.
+        model_: The fitted `GPClassifier` or `GPRegressor`, which takes images that are already prepared.
+
+    >>> from sklearn.datasets import load_digits
+    >>> import widelimit as wl
+    >>> digits = load_digits()
+    >>> model = wl.AutoGP(seconds=1).fit(digits.images[:100, None], digits.target[:100])
+    >>> model.task_, model.predict(digits.images[100:103, None])
+    ('classification', array([4, 0, 5]))
+    """
+
+    def __init__(
+        self,
+        net: Network | None = None,
+        *,
+        seconds: float | None = None,
+        task: str | None = None,
+        whiten: bool | str = "auto",
+        invariance: str | None = "auto",
+        inducing: int | None = None,
+        kind: str = "nngp",
+        input_shape: tuple[int, ...] | None = None,
+        dtype: Any = None,
+        threads: int | None = None,
+        store: PathLike | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        self.net = net
+        self.seconds = seconds
+        self.task = task
+        self.whiten = whiten
+        self.invariance = invariance
+        self.inducing = inducing
+        self.kind = kind
+        self.input_shape = input_shape
+        self.dtype = dtype
+        self.threads = threads
+        self.store = store
+        self.progress = progress
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        task = getattr(self, "task_", self.task)
+        if task == CLASSIFICATION:
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
+        elif task == REGRESSION:
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Choose a model and fit it. If that is refused or interrupted, the estimator stays as it was.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features. `load_images(folder, resize="auto")` gives
+                photographs one size.
+            y: Their labels `(n,)`, or targets `(n,)` or `(n, targets)`.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).task_
+        'regression'
+        """
+        is_shown = is_watched() if self.progress is None else true_or_false("progress", self.progress)
+        with all_or_nothing(self) as draft, shown_if(self.progress):
+            draft._fit(X, y, say if is_shown else lambda line: None)
+        self._clear_store()
+        return self
+
+    def _fit(self, X: Any, y: Any, say: Callable[[str], None]) -> None:
+        x = self._images(X)
+        targets = checked_targets(y, len(x), self.task)
+        groups = copy_groups(x)
+        classes, values = learnable(x, targets, groups)
+        seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
+        say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
+
+        is_chosen_for_classes = self.net is None and classes is not None
+        dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
+        store = None if self.store is None else local_path(self.store)
+        pace = machine_pace(dtype, store)
+        trials = Trials(x, values, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None)
+        search = Search(trials, seconds, say)
+        if self.net is None:
+            outcome = search.choose(whiten, invariances, inducing)
+        else:
+            design = Design("given", x.shape[1:], self.net)
+            outcome = search.fit_named(Candidate(design, WHITENING if whiten else None, invariances[0], inducing))
+        for message in dict.fromkeys(outcome.warnings):
+            warn(message)
+        if isinstance(outcome.model, GPRegressor):
+            outcome.model._keep_factors()
+        expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
+        warn_if_nothing_was_learnt(expected, values)
+        summary = str(outcome.candidate)
+        self._take(files.Fitted(outcome.model, outcome.preparation, classes, expected, summary, search.has_tried_all))
+
+    def _checked_options(self, shape: Shape) -> tuple[float | None, bool | None, list[str | None], int | None]:
+        """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""
+        one_kind(self.kind)
+        thread_count(self.threads)
+        if self.net is not None:
+            check_one_output(Task.checked(self.net, shape, self.kind, self.dtype).steps)
+        is_open = self.net is None and math.prod(shape[1:]) > 1
+        seconds = DEFAULT_SECONDS if self.net is None else None
+        if self.seconds is not None:
+            seconds = real_number("seconds", self.seconds, above=0)
+        whiten = None if is_open else False
+        if self.whiten != "auto":
+            whiten = true_or_false("whiten", self.whiten)
+        invariances = [None, "flip"] if is_open and shape[-1] > 1 else [None]
+        if self.invariance != "auto":
+            invariances = [checked_invariance(self.invariance, shape)]
+        return seconds, whiten, invariances, None if self.inducing is None else whole_number("inducing", self.inducing)
+
+    def _take(self, fitted: files.Fitted) -> None:
+        self._fitted = fitted
+        self.model_ = model = fitted.model
+        self.task_ = REGRESSION if fitted.classes is None else CLASSIFICATION
+        self.expected_ = fitted.expectation
+        vars(self).pop("classes_", None)
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes
+        preparation = fitted.preparation
+        is_whitened = preparation.whitening is not None
+        self.choice_ = Choice(
+            model.net, preparation.shape, is_whitened, model.invariance, model.inducing, fitted.summary
+        )
+
+    def _clear_store(self) -> None:
+        """Only what a search puts there."""
+        if self.store is None:
+            return
+        store = local_path(self.store)
+        for trial in store.glob(f"{STORE_PREFIX}*.zarr"):
+            shutil.rmtree(trial, ignore_errors=True)
+        with contextlib.suppress(OSError):
+            for pace in store.glob("pace-float??.txt"):
+                pace.unlink()
+            store.rmdir()
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each image's likeliest class, or its targets' posterior mean.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, prepared by the model itself. Pictures of another size or colour mode
+                are converted, with a warning.
+            return_std: For a regression, also give the standard deviation of a new observation.
+
+        >>> import widelimit as wl
+        >>> model = wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1])
+        >>> model.predict([[2.5]]).round()
+        array([55.])
+        """
+        if isinstance(self._checked().model, GPRegressor):
+            return self._fitted.model.predict(self._prepared(X), return_std=return_std)
+        if return_std:
+            raise InputError("return_std: classes have no standard deviation; use predict_proba")
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+    @available_if(lambda self: getattr(self, "task_", self.task) != REGRESSION)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, `(n, classes)` in the order of `classes_`. A regression has no such method.
+
+        Args:
+            X: Images, as for `predict`.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).predict_proba([[0], [3]]).shape
+        (2, 2)
+        """
+        return self._checked().model.predict_proba(self._prepared(X))
+
+    def score(self, X: Any, y: Any) -> float:
+        """The accuracy, or for a regression R^2.
+
+        Args:
+            X: Images, as for `predict`.
+            y: Their true labels or targets.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).score([[-3], [3]], ["a", "a"])
+        0.5
+        """
+        truth = checked_targets(y, len(X), REGRESSION if self._checked().classes is None else CLASSIFICATION).values
+        if self.task_ == REGRESSION:
+            return float(r2_score(truth, self.predict(X)))
+        if reason := mismatch(truth, self.classes_):
+            raise InputError(f"y: {reason}")
+        return float(np.mean(as_classes(truth, self.classes_) == self.predict_proba(X).argmax(1)))
+
+    def save(self, path: PathLike) -> None:
+        """Write all that a prediction needs, as arrays and JSON with no pickle. It is the file of `widelimit fit`.
+
+        Args:
+            path: The file, which is replaced whole or not at all.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).save("line.npz")
+        """
+        options = self.get_params(deep=False) | {"store": None, "threads": None, "progress": None}  # of this machine
+        options["dtype"] = self.dtype and checked_precision(self.dtype)
+        archive.write(path, files.packed(self._checked(), options))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a fitted model.
+
+        Args:
+            path: A file of `save` or `widelimit fit`, or a saved `GPClassifier` or `GPRegressor`.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).save("line.npz")
+        >>> wl.AutoGP.load("line.npz").task_
+        'regression'
+        """
+
+        def build(contents: archive.Contents) -> Self:
+            fitted, options = files.unpacked(contents)
+            estimator = cls(**options)
+            estimator._take(fitted)
+            return estimator
+
+        return archive.read(path, build)
+
+    def _checked(self) -> files.Fitted:
+        check_is_fitted(self, "model_")
+        return self._fitted
+
+    def _images(self, X: Any) -> np.ndarray:
+        rows = checked_images("X", X, check_layout=False)
+        return checked_images("X", shaped_images("X", rows, self.input_shape if rows.ndim == 2 else None))
+
+    def _prepared(self, X: Any) -> np.ndarray:
+        """In the form that the inner estimator was given, which for a saved one may be flat rows."""
+        fitted = self._checked()
+        if np.shape(X) == fitted.preparation.given_shape and np.ndim(X) > 1:
+            raise InputError(f"X: {np.shape(X)} is the shape of one image; pass X[None]")
+        fitted.model.threads = self.threads
+        x = fitted.preparation.applied(fitted.preparation.matched(self._images(X)))
+        return x if x.shape[1] == fitted.model.n_features_in_ else x.reshape(len(x), -1)

@@ -1,0 +1,85 @@
+"""A fitted `AutoGP` as one file: the estimator's own archive, with the preparation and the report beside it."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from widelimit.automatic.expectation import Expectation
+from widelimit.automatic.preparation import Preparation
+from widelimit.data.cosine_whitening import Whiten
+from widelimit.errors import InputError
+from widelimit.inference import archive
+from widelimit.inference.classifier import GPClassifier
+from widelimit.inference.regressor import GPRegressor
+from widelimit.model.network import Network
+
+NAME = "AutoGP"
+ESTIMATORS: dict[str, type[GPClassifier | GPRegressor]] = {"GPClassifier": GPClassifier, "GPRegressor": GPRegressor}
+MODEL_PREFIX = "model."
+
+
+@dataclass
+class Fitted:
+    """All that a prediction needs, and what the user was told."""
+
+    model: GPClassifier | GPRegressor  # a classifier's classes stand for `classes`, in order
+    preparation: Preparation
+    classes: np.ndarray | None
+    expectation: Expectation | None = None
+    summary: str = ""
+    is_complete: bool = False  # more time would have bought nothing
+    reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
+
+
+def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
+    inner = fitted.model._packed()
+    preparation = fitted.preparation
+    arrays = {MODEL_PREFIX + name: value for name, value in inner.arrays.items()}
+    arrays |= {"offsets": preparation.offsets, "scales": preparation.scales}
+    if preparation.whitening is not None:
+        arrays |= {"whitening_mean": preparation.whitening.mean_, "whitening_matrices": preparation.whitening.matrices_}
+    if fitted.classes is not None:
+        arrays["classes"] = np.array(fitted.classes.tolist())
+    header = {
+        "format": archive.FORMAT,
+        "estimator": NAME,
+        "options": options | {"net": options["net"] and options["net"].to_dict()},
+        "model": inner.header,
+        "given_shape": preparation.given_shape,
+        "peak": preparation.peak,
+        "expectation": fitted.expectation and asdict(fitted.expectation),
+        "summary": fitted.summary,
+        "is_complete": fitted.is_complete,
+        "reading": fitted.reading,
+    }
+    return archive.Contents(header, arrays)
+
+
+def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
+    """With the estimator's options. The file of a plain classifier or regressor is taken too."""
+    header, arrays = contents
+    if header["estimator"] != NAME:
+        model = ESTIMATORS[header["estimator"]]._unpacked(contents)
+        shape = model.X_train_.shape[1:]
+        preparation = Preparation.fitted(model.X_train_, shape, whitening=None, standardise=False)
+        options = {"net": model.net, "input_shape": model.input_shape}
+        return Fitted(model, preparation, getattr(model, "classes_", None)), options
+
+    own = {name.removeprefix(MODEL_PREFIX): value for name, value in arrays.items() if name.startswith(MODEL_PREFIX)}
+    model = ESTIMATORS[header["model"]["estimator"]]._unpacked(archive.Contents(header["model"], own))
+    whitening = None
+    if "whitening_mean" in arrays:
+        whitening = Whiten()
+        whitening.mean_ = arrays["whitening_mean"]
+        whitening.matrices_ = arrays["whitening_matrices"]
+    shapes = tuple(header["given_shape"]), model.X_train_.shape[1:]
+    preparation = Preparation(*shapes, float(header["peak"]), arrays["offsets"], arrays["scales"], whitening)
+    classes = arrays["classes"] if isinstance(model, GPClassifier) else None
+    if classes is not None and classes.shape != model.classes_.shape:
+        raise InputError("it is damaged, as its classes and its weights disagree; fit it again")
+    expectation = header["expectation"] and Expectation(**header["expectation"])
+    fitted = Fitted(model, preparation, classes, expectation, header["summary"], header["is_complete"])
+    fitted.reading = dict(header["reading"])
+    options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
+    return fitted, options | {"net": options["net"] and Network.from_dict(options["net"])}

@@ -1,0 +1,101 @@
+"""What is done to images before the network sees them: one size and colour mode, then standardising or whitening."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from PIL import Image
+
+from widelimit.data.cosine_whitening import Whiten
+from widelimit.data.pairs import LIKE_SCALES
+from widelimit.errors import InputError, warn
+from widelimit.model.arrays import largest_magnitude
+from widelimit.model.shapes import Shape, shape_text
+from widelimit.runtime import slices
+
+CHUNK_VALUES = 2**22
+LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, by which Pillow too makes a picture grey
+DARKEST = 100  # how far below the training images' scale new ones may be, without a warning
+
+
+@dataclass(frozen=True, eq=False)
+class Preparation:
+    given_shape: Shape  # of the training images
+    shape: Shape  # of what the network sees
+    peak: float  # the training images' largest magnitude
+    offsets: np.ndarray  # of each channel, as are the scales
+    scales: np.ndarray
+    whitening: Whiten | None = None
+
+    @classmethod
+    def fitted(cls, x: np.ndarray, shape: Shape, whitening: float | None, standardise: bool = True) -> "Preparation":
+        """`whitening` is its regularization, or None. That makes all images alike in scale, so it needs no other."""
+        peak = float(largest_magnitude(x))
+        channels = x.shape[1]
+        plain = cls(x.shape[1:], shape, peak, np.zeros(channels), np.ones(channels))
+        if whitening is not None:
+            fitted = Whiten(regularization=whitening).fit(plain._scaled(x))
+            return cls(x.shape[1:], shape, peak, plain.offsets, plain.scales, fitted)
+        return cls(x.shape[1:], shape, peak, *_channel_moments(x)) if standardise else plain
+
+    def applied(self, x: np.ndarray) -> np.ndarray:
+        """To images of the given shape."""
+        x = self._scaled(x)
+        return x if self.whitening is None else self.whitening.transform(x)
+
+    def matched(self, x: np.ndarray) -> np.ndarray:
+        """New images in the given shape. Pictures may differ in size and colour mode; all else must agree."""
+        channels = self.given_shape[0]
+        are_pictures = x.ndim == 4 and len(self.given_shape) == 3
+        if are_pictures and (x.shape[1], channels) == (1, 3):
+            warn("the new pictures are grey and the training ones were coloured, so expect more mistakes than stated")
+            x = np.repeat(x, 3, axis=1)
+        elif are_pictures and (x.shape[1], channels) == (3, 1):
+            warn("the new pictures are coloured and the training ones were grey, so they are made grey")
+            x = np.einsum("nchw,c->nhw", x, LUMA)[:, None]
+        if are_pictures and x.shape[1] == channels and x.shape[1:] != self.given_shape:
+            warn(f"the new pictures are resized to the training ones' {shape_text(self.given_shape[1:])}")
+            x = resampled(x, self.given_shape[1:])
+        if x.shape[1:] != self.given_shape:
+            raise InputError(
+                f"the new images are {shape_text(x.shape[1:])} (channels first), and the training ones were "
+                f"{shape_text(self.given_shape)}; give them that shape"
+            )
+        peak = largest_magnitude(x)
+        if self.whitening is None and peak and not self.peak / DARKEST <= peak <= self.peak * LIKE_SCALES:
+            warn(
+                f"the new images' values reach {peak:.3g}, and the training ones' {self.peak:.3g}; "
+                "if that is not real, bring them to one scale"
+            )
+        return x
+
+    def _scaled(self, x: np.ndarray) -> np.ndarray:
+        by_channel = (-1,) + (1,) * (x.ndim - 2)
+        out = np.empty((len(x), *self.shape))
+        for part in slices(len(x), max(CHUNK_VALUES // x[0].size, 1)):
+            standard = (x[part] - self.offsets.reshape(by_channel)) / self.scales.reshape(by_channel)
+            out[part] = resampled(standard, self.shape[1:])
+        return out
+
+
+def resampled(x: np.ndarray, spatial: Shape) -> np.ndarray:
+    """By the antialiased linear filter of `load_images`, along any number of axes."""
+    for axis, length in enumerate(spatial, 2):
+        if x.shape[axis] != length:
+            lines = np.moveaxis(x, axis, -1)
+            rows = Image.fromarray(np.ascontiguousarray(lines, np.float32).reshape(-1, x.shape[axis]))
+            resized = np.asarray(rows.resize((length, rows.height), Image.Resampling.BILINEAR), float)
+            x = np.moveaxis(resized.reshape(*lines.shape[:-1], length), -1, axis)
+    return x
+
+
+def _channel_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's mean and deviation. One that never changes gets the deviation 1."""
+    axes = (0, *range(2, x.ndim))
+    means = x.mean(axes, dtype=float, keepdims=True)
+    ranges = x.max(axes, keepdims=True).astype(float) - x.min(axes, keepdims=True)
+    units = np.where(ranges > 0, ranges, 1)
+    parts = slices(len(x), max(CHUNK_VALUES // x[0].size, 1))
+    squares = sum((((x[part] - means) / units) ** 2).sum(axes) for part in parts)
+    deviations = units.ravel() * np.sqrt(squares / (len(x) * math.prod(x.shape[2:])))
+    return means.ravel(), np.where(ranges.ravel() > 0, deviations, 1.0)

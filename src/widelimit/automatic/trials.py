@@ -1,0 +1,166 @@
+"""One candidate on some of the images: what it costs, and how it does by leave-one-out."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import scipy.special
+
+from widelimit.automatic.designs import Design
+from widelimit.automatic.preparation import Preparation
+from widelimit.engines.task import Task
+from widelimit.gram.fingerprint import fingerprint
+from widelimit.gram.problem import engine_for_images
+from widelimit.gram.seals import seal_of
+from widelimit.gram.tiles import estimated_seconds
+from widelimit.inference.classifier import GPClassifier
+from widelimit.inference.copies import copy_groups
+from widelimit.inference.kernels import NetworkKernel
+from widelimit.inference.regressor import GPRegressor
+from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
+from widelimit.inference.solvers.inducing import chosen_basis
+from widelimit.model.network import Network
+from widelimit.model.shapes import shape_text
+from widelimit.runtime import thread_count
+
+FEWEST_INDUCING = 32
+STORE_PREFIX = "trial-"
+WORTH_STORING = 2.0  # seconds
+# In the cost model's seconds, as measured beside it.
+TRIAL_SECONDS = 0.06  # for planning and checks
+PLANNING_SECONDS = 1e-4  # for each position
+VALUE_SECONDS = 5e-8  # to prepare one value of an image
+ENTRY_SECONDS = 2e-8  # to keep and move one entry of the kernel, and to choose the noise with it
+SOLVER_SHARE = 0.6  # of the solvers' own estimates
+
+
+@dataclass(frozen=True)
+class Candidate:
+    design: Design
+    whitening: float | None = None  # its regularization
+    invariance: str | None = None
+    inducing: int | None = None  # for all the images; a subset gets its share
+
+    def __str__(self) -> str:
+        parts = [f"{self.design.name} network on {shape_text(self.design.shape)}"]
+        parts += [f"readout {each!r}" for each in self.design.readouts if len(self.design.readouts) == 1]
+        parts += ["whitened"] if self.whitening else []
+        parts += ["flips"] if self.invariance else []
+        parts += [f"{self.inducing:,} inducing points"] if self.inducing else []
+        return ", ".join(parts)
+
+    def at(self, **changes: Any) -> "Candidate":
+        return replace(self, **changes)
+
+
+class Outcome(NamedTuple):
+    """Of one readout. `losses` choose and `errors` are reported: both by leave-one-out, for each image."""
+
+    candidate: Candidate
+    preparation: Preparation
+    model: GPClassifier | GPRegressor
+    losses: np.ndarray
+    errors: np.ndarray
+    warnings: list[str]
+
+
+@dataclass
+class Trials:
+    """`y` holds class numbers, or else floats. A user's own network gets the images as they are."""
+
+    x: np.ndarray
+    y: np.ndarray
+    is_classification: bool
+    dtype: str
+    kind: str
+    threads: int | None
+    store: Path | None
+    pace: float
+    standardise: bool
+
+    def __post_init__(self) -> None:
+        self._engines: dict[tuple[Design, str | None], Any] = {}
+
+    def seconds(self, candidate: Candidate, size: int, readouts: int | None = None) -> float:
+        """On `size` of the images, with all the design's readouts or with that many."""
+        design = candidate.design
+        inducing = self._inducing(candidate, size)
+        cores = min(thread_count(self.threads), thread_count())
+        readouts = readouts or len(design.nets())
+        kernel = estimated_seconds(self._engine(candidate), size, inducing, cores)
+        solving = SOLVER_SHARE * solving_seconds(size, inducing) + ENTRY_SECONDS * size * (inducing or size)
+        preparing = VALUE_SECONDS * size * (self.x[0].size + readouts * math.prod(design.shape))
+        planning = TRIAL_SECONDS + PLANNING_SECONDS * math.prod(design.shape[1:])
+        return self.pace * (kernel + readouts * solving + preparing + planning)
+
+    def bytes(self, candidate: Candidate, size: int) -> int:
+        inducing = self._inducing(candidate, size)
+        matrices = len(candidate.design.nets()) * size * (inducing or size) * np.dtype(self.dtype).itemsize
+        return matrices + solving_bytes(size, inducing)
+
+    def run(self, candidate: Candidate, rows: np.ndarray) -> Iterator[Outcome]:
+        """An outcome for each readout."""
+        design = candidate.design
+        x = self.x if len(rows) == len(self.x) else self.x[rows]
+        y = self.y[rows]
+        inducing = self._inducing(candidate, len(rows))
+        with warnings.catch_warnings(action="ignore"):  # each fit repeats them
+            preparation = Preparation.fitted(x, design.shape, candidate.whitening, self.standardise)
+            x = preparation.applied(x)
+            basis = None if inducing is None else chosen_basis(copy_groups(x), inducing)
+            kernel = NetworkKernel(self._task(candidate), self.threads)
+            kernel.check(x)
+            matrices = kernel.training_matrix(x, basis, self._store_for(candidate, kernel.task, x, basis))
+        for index, net in enumerate(design.nets()):
+            model = self._estimator(net, candidate.invariance, inducing)
+            with warnings.catch_warnings(record=True, action="always") as caught:
+                model._fit(x, y, matrices[..., index] if design.readouts else matrices)
+            narrowed = candidate.at(design=design._replace(readouts=design.readouts[index : index + 1]))
+            yield Outcome(narrowed, preparation, model, *self._judged(model, y), [str(each.message) for each in caught])
+
+    def _estimator(self, net: Network, invariance: str | None, inducing: int | None) -> GPClassifier | GPRegressor:
+        options: dict[str, Any] = {"kind": self.kind, "dtype": self.dtype, "threads": self.threads}
+        options |= {"invariance": invariance, "inducing": inducing}
+        if self.is_classification:
+            return GPClassifier(net, **options)
+        return GPRegressor(net, intercept=True, noise="each" if self.y.ndim > 1 else None, **options)
+
+    def _judged(self, model: GPClassifier | GPRegressor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The log loss and the mistakes; or the squared error, with and without the targets' variances taken out."""
+        if isinstance(model, GPClassifier):
+            truth = np.searchsorted(model.classes_, y)
+            logs = scipy.special.log_softmax(model._held_out / model.temperature_, axis=1)
+            return -logs[np.arange(len(y)), truth], (logs.argmax(1) != truth).astype(float)
+        # A subset may be one image with its copies, which nothing predicts.
+        squares = (getattr(model, "_held_out", np.inf) - y.reshape(len(y), -1)) ** 2
+        return (squares / self.y.var(0)).mean(1), squares.mean(1)
+
+    def _inducing(self, candidate: Candidate, size: int) -> int | None:
+        if candidate.inducing is None:
+            return None
+        share = max(round(candidate.inducing * size / len(self.x)), min(FEWEST_INDUCING, candidate.inducing))
+        return share if share < size else None
+
+    def _task(self, candidate: Candidate) -> Task:
+        design = candidate.design
+        return Task.checked(
+            design.net, design.shape, self.kind, self.dtype, design.readouts, invariance=candidate.invariance
+        )
+
+    def _engine(self, candidate: Candidate) -> Any:
+        key = candidate.design, candidate.invariance
+        if key not in self._engines:
+            examples = np.ones((1, *candidate.design.shape)) if self.standardise else self.x[:64]
+            self._engines[key] = engine_for_images(self._task(candidate), "auto", examples)
+        return self._engines[key]
+
+    def _store_for(self, candidate: Candidate, task: Task, x: np.ndarray, basis: np.ndarray | None) -> Path | None:
+        """Named after the kernel, so that a search that is run again finds it."""
+        if self.store is None or self.seconds(candidate, len(x)) < WORTH_STORING:
+            return None
+        name = seal_of(fingerprint(task, x, None if basis is None else x[basis]))[:16]
+        return self.store / f"{STORE_PREFIX}{name}.zarr"
