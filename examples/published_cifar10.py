@@ -12,8 +12,6 @@ from pathlib import Path
 import numpy as np
 
 import widelimit as wl
-from widelimit.cli.figures import sweep_figure
-from widelimit.plotting import save
 
 # Size: the paper's (independent, best, mean-pooled) accuracy, read off its last-layer figure.
 PUBLISHED = {
@@ -84,7 +82,7 @@ def main() -> None:
     whitening(x, y, results)
     print(f"({time.perf_counter() - start:.0f} s in all)")
 
-    save(sweep_figure(sweeps), results / "published_cifar10.png")
+    wl.plots.sweep(sweeps, results / "published_cifar10.png")
 
 
 if __name__ == "__main__":

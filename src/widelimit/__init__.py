@@ -22,6 +22,7 @@ from widelimit.model.presets import preset
 
 if TYPE_CHECKING:
     from widelimit import netsor
+    from widelimit import plots as plots
     from widelimit.automatic.estimator import AutoGP
     from widelimit.convergence.bounds import wasserstein_bound
     from widelimit.convergence.gap import wasserstein_gap

@@ -48,6 +48,11 @@ def shown(value: object) -> str:
     return _brief.repr(value)
 
 
+def printable(text: str) -> str:
+    """With escapes for control characters, and for the bytes of a file's name that are not UTF-8."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
+
+
 def counted(count: int, one: str, several: str) -> str:
     return f"{count:,} {one if count == 1 else several}"
 

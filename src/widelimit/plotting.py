@@ -1,9 +1,10 @@
 """What all figures share. They use no pyplot state, and need no screen."""
 
-import matplotlib
+import io
+
+import matplotlib.figure
 from matplotlib.axes import Axes
 from matplotlib.backend_bases import FigureCanvasBase
-from matplotlib.figure import Figure
 
 from widelimit.disk import PathLike, local_path, replacing
 from widelimit.errors import one_of
@@ -14,7 +15,15 @@ BLUE, ORANGE, GREEN, RED = COLOURS[:4]
 GREY = "#777777"
 
 
-def save(figure: Figure, path: PathLike) -> None:
+class Figure(matplotlib.figure.Figure):
+    def _repr_png_(self) -> bytes:
+        """So that a notebook shows it, although pyplot is not loaded."""
+        picture = io.BytesIO()
+        self.savefig(picture, format="png")
+        return picture.getvalue()
+
+
+def save(figure: matplotlib.figure.Figure, path: PathLike) -> None:
     kind = one_of(f"{path}, its suffix", local_path(path).suffix[1:], FigureCanvasBase.get_supported_filetypes())
     with matplotlib.rc_context({"pdf.fonttype": 42}), replacing(path) as file:
         figure.savefig(file, format=kind, dpi=170)

@@ -159,7 +159,7 @@ class AutoGP(BaseEstimator):
         self._clear_store()
         return self
 
-    def _fit(self, X: Any, y: Any, say: Callable[[str], None]) -> None:
+    def _fit(self, X: Any, y: Any, say: Callable[[str], None], overhead: float = 0.0) -> None:
         x = self._images(X)
         targets = checked_targets(y, len(x), self.task)
         groups = copy_groups(x)
@@ -172,7 +172,7 @@ class AutoGP(BaseEstimator):
         store = None if self.store is None else local_path(self.store)
         pace = machine_pace(dtype, store)
         trials = Trials(x, values, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None)
-        search = Search(trials, seconds, say)
+        search = Search(trials, seconds, say, overhead)
         if self.net is None:
             outcome = search.choose(whiten, invariances, inducing)
         else:

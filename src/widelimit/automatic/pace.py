@@ -15,8 +15,8 @@ from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, gram_matrix
 from widelimit.runtime import thread_count
 
-SHAPE = (3, 16, 16)
-ROWS_PER_THREAD = 24
+SHAPE = (3, 24, 24)
+ROWS_PER_THREAD = 12
 COLUMNS = 64
 REPEATS = 3
 PLAUSIBLE = (1e-2, 1e4)

@@ -18,7 +18,7 @@ from widelimit.errors import counted, warn
 from widelimit.inference.folds import fixed_order, stratified_order
 from widelimit.runtime import duration
 
-PLANNED_SHARE = 0.9  # of the budget; the rest allows for the cost model's errors
+PLANNED_SHARE = 0.85  # of the budget; the rest allows for the cost model's errors
 PREPARATION_SHARE = 0.08  # of the plan
 SHORTEST_PREPARATION = 1.5  # seconds, as far as a quarter of the plan allows
 FINAL_SHARE = 0.75  # of what is then left, for the last fit
@@ -26,22 +26,24 @@ SURVIVING_SHARE = 1 / 3
 FEWEST_IMAGES = 40  # and three of each class, for a comparison to mean anything
 PROBE_IMAGES = (400, 2000)  # the fewest that are worth a lower resolution, and the most that are worth having
 PROBE_POSITIONS = 256
-WHITENING = 0.02
-WORTHWHILE = (
-    0.99  # of the loss, which whitening must come below as it loses brightness, and flips as they double the cost
-)
+WHITENING = 0.02  # its regularization, for photographs
+MILD_WHITENING = 0.2
+WORTHWHILE = 0.99  # of the loss; whitening loses brightness and flips double the cost, so a tie goes against them
 
 
 class Search:
-    """`say` takes a line for the user. After a run, `rounds` holds every comparison that led to its result."""
+    """`say` takes a line for the user, and `overhead` is the time around the search, in the cost model's seconds.
 
-    def __init__(self, trials: Trials, seconds: float | None, say: Callable[[str], None]) -> None:
+    After a run, `rounds` holds every comparison that led to its result.
+    """
+
+    def __init__(self, trials: Trials, seconds: float | None, say: Callable[[str], None], overhead: float) -> None:
         self.rounds: list[Round] = []
         self.has_tried_all = False  # every network, at the highest resolution, on all the images
         self._trials = trials
         self._count = len(trials.x)
         self._seconds = seconds
-        self._left = math.inf if seconds is None else PLANNED_SHARE * seconds
+        self._left = math.inf if seconds is None else PLANNED_SHARE * max(seconds - trials.pace * overhead, seconds / 2)
         self._say = say
         self._order = _growing_order(trials.y, trials.is_classification)
         classes = trials.y.max() + 1 if trials.is_classification else 0
@@ -59,12 +61,12 @@ class Search:
         """`whiten` is None where it is open, and the first of the `invariances` is the plainest."""
         shape = self._trials.x.shape[1:]
         base = Candidate(families(shape)[-1](shape), WHITENING if whiten else None, invariances[0], inducing)
-        changes: list[dict] = [{"whitening": WHITENING}] if whiten is None else []
+        changes: list[dict] = [{"whitening": MILD_WHITENING}, {"whitening": WHITENING}] if whiten is None else []
         changes += [{"invariance": each} for each in invariances[1:]]
         allowance = min(max(PREPARATION_SHARE * self._left, SHORTEST_PREPARATION), self._left / 4) if changes else 0
-        opening = f"{' and '.join(map(_name_of, changes))} in up to {duration(allowance)}; " if changes else ""
+        opening = f"try {', '.join(map(_name_of, changes))} in up to {duration(allowance)}; " if changes else ""
         self._say(
-            f"Plan for {duration(self._seconds or 0)}: try {opening}compare networks on growing subsets; "
+            f"Plan for {duration(self._seconds or 0)}: {opening}compare networks on growing subsets; "
             f"fit the best to all {self._count:,} images in up to {duration(FINAL_SHARE * (self._left - allowance))}."
         )
         if changes:
@@ -182,7 +184,7 @@ def _round_of(outcomes: Sequence[Outcome]) -> Round:
 
 
 def _name_of(change: dict) -> str:
-    return "whitening" if "whitening" in change else "flips"
+    return {MILD_WHITENING: "mild whitening", WHITENING: "whitening"}.get(change.get("whitening", 0), "flips")
 
 
 def _growing_order(y: np.ndarray, is_classification: bool) -> np.ndarray:

@@ -9,9 +9,11 @@ from widelimit.cli.classify import classify
 from widelimit.cli.command import as_command
 from widelimit.cli.demo import demo
 from widelimit.cli.describe import describe
+from widelimit.cli.fit import fit
 from widelimit.cli.gap import gap
 from widelimit.cli.kernel import kernel
 from widelimit.cli.netsor import netsor
+from widelimit.cli.predict import predict
 from widelimit.cli.prediction_gap import prediction_gap
 from widelimit.cli.sweep import sweep
 
@@ -31,5 +33,5 @@ def _options(
     """Exact kernels of infinitely wide CNNs, and how far finite networks are from them."""
 
 
-for function in (demo, describe, kernel, classify, sweep, gap, prediction_gap, netsor):
+for function in (demo, fit, predict, describe, kernel, classify, sweep, gap, prediction_gap, netsor):
     app.command()(as_command(function))

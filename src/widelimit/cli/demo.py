@@ -15,7 +15,8 @@ FIGURE = Path("widelimit-demo.png")
 
 def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where the figure goes.")] = FIGURE) -> Report:
     """Classify scikit-learn's digits with three readouts, and measure how far finite networks are from the limit."""
-    from widelimit.cli.figures import demo_figure, save
+    from widelimit.plots.curves import demo_figure
+    from widelimit.plotting import save
     from widelimit.workflows.demo import COMPARED, TRAINING_IMAGES, run_demo
 
     check_output(output, FIGURE_SUFFIXES)

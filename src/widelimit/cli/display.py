@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from widelimit.cli.flags import with_flags
+from widelimit.errors import printable
 from widelimit.progress import LONG_SECONDS
 from widelimit.runtime import duration
 from widelimit.workflows.forecast import Estimate
@@ -55,7 +56,7 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: 
     """Columns after the first `text_columns` are aligned as numbers, and None shows as a dash."""
     result = Table(box=box.SIMPLE_HEAD)
     for index, heading in enumerate(headings):
-        result.add_column(heading, justify="left" if index < text_columns else "right", overflow="fold")
+        result.add_column(_plain(heading), justify="left" if index < text_columns else "right", overflow="fold")
     for row in rows:
         result.add_row(*map(_cell, row))
     return result
@@ -65,11 +66,6 @@ def _cell(value: Any) -> Text:
     if value is None:
         return Text("-")
     return _plain(f"{value:.3g}" if isinstance(value, float) else str(value))
-
-
-def printable(text: str) -> str:
-    """With escapes for control characters, and for the bytes of a file's name that are not UTF-8."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in text)
 
 
 def _plain(text: str) -> Text:

@@ -89,7 +89,8 @@ def gap(
     if rows[0]["reason"]:
         notes.append(f"A dash: {rows[0]['reason']}.")
     if plot:
-        from widelimit.cli.figures import gap_figure, save
+        from widelimit.plots.curves import gap_figure
+        from widelimit.plotting import save
 
         save(gap_figure(rows, Path(model).stem, tolerance), plot)
         conclusion.append(f"The figure is in {plot}.")

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from widelimit.data.load import Loaded, ShapeCheck
 
 ENCODING_HELP = "Of text that is not UTF-8, UTF-16 or Windows-1252: shift_jis, say."
+SPLIT_HELP = "train, test or val, where the data has several."
 COLUMN_HELP = "Which column or array holds the labels: a name, a number from 1, first, last, none, or one-hot 1-10."
 LABELS_HELP = "A file of labels: a vector, or a table, whose rows may name the pictures' files."
 
@@ -26,10 +27,10 @@ def _reading(text: str, *names: str) -> Any:
 @dataclass
 class Loading:
     limit: Annotated[int | None, _reading("Take this many images, balanced over the classes.")] = None
-    split: Annotated[str, _reading("train, test or val, where the data has several.")] = "train"
+    split: Annotated[str, _reading(SPLIT_HELP)] = "train"
     shape: Annotated[str | None, _reading("The shape of one image, such as 28x28 or 3x32x32.")] = None
     layout: Annotated[str | None, _reading("Where the channel axis is: first, last or none.")] = None
-    resize: Annotated[str | None, _reading("Resize every image, such as 32 or 24x32 (height x width).")] = None
+    resize: Annotated[str | None, _reading("Resize every image, such as 32, 24x32 (height x width) or auto.")] = None
     rescale: Annotated[bool, _reading("Divide each set of images by its largest magnitude.", "--rescale")] = False
     label_column: Annotated[str | None, _reading(COLUMN_HELP)] = None
     labels: Annotated[Path | None, _reading(LABELS_HELP)] = None
@@ -71,3 +72,8 @@ class Loading:
         if net.input_shape and not self.shape:
             return stated_shape(net.input_shape, "first", self.resize)
         return stated_shape(self.shape or default, self.layout, self.resize)
+
+
+@dataclass
+class TestLoading(Loading):
+    split: Annotated[str, _reading(SPLIT_HELP)] = "test"

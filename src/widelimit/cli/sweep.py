@@ -80,9 +80,7 @@ def sweep(
         f"{folds}-fold accuracy ± standard error over disjoint subsets; * marks the best. {CAVEAT}",
     ]
     if plot:
-        from widelimit.cli.figures import save, sweep_figure
-
-        save(sweep_figure({Path(model).stem: result}), plot)
+        wl.plots.sweep({Path(model).stem: result}, plot)
         parts.append(f"The figure is in {plot}.")
     scores = [
         vars(score) | {"readout": score.readout.type, "lengthscale": getattr(score.readout, "lengthscale", None)}

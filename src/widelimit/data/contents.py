@@ -38,6 +38,8 @@ class Undecoded(Protocol):
 
     def shape_of(self, index: int) -> tuple[int, ...]: ...
 
+    def resize_to(self, size: tuple[int, int]) -> None: ...
+
     def decode(self, chosen: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
         """The scaled pixels, channels first, and their divisor if it had to be guessed."""
 

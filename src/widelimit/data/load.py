@@ -1,6 +1,7 @@
 """One way in for every container of images."""
 
 import codecs
+import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,10 +18,13 @@ from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layo
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, OVER_WHITE, resized, scale_note
 from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, counted, lengths, one_of, shown, warn, whole_number
-from widelimit.labels import warn_of_lookalikes
+from widelimit.labels import FEW_CLASSES, warn_of_lookalikes, written_numbers
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.shapes import shape_text
+
+AUTO = "auto"
+AUTO_POSITIONS = 64 * 64
 
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
@@ -74,7 +78,7 @@ def load_images(
         limit: Take this many images, balanced over the classes.
         shape: That of one image in flat rows, such as "28x28", or "1x150" for a signal.
         layout: Where the channel axis is: "first", "last" or "none".
-        resize: A side, or (height, width).
+        resize: A side, or (height, width). With "auto", pictures take their median size, within 64x64 pixels' worth.
         rescale: Divide all images by their largest magnitude.
         label_column: A heading or an array's name, a number from 1, "first" or "last"; several, such as "1-10", for
             one-hot labels; or "none" to read no labels. It refers to `labels` if that is a table.
@@ -117,13 +121,14 @@ class Reading:
         self._limit = None if limit is None else whole_number("limit", limit)
         self._layout = None if layout is None else one_of("layout", layout, LAYOUTS)
         self._rescale = rescale
+        self._chooses_size = isinstance(resize, str) and resize.casefold() == AUTO
         self._label_file = None if labels is None else local_path(labels)
         self._request = Request(
             split=one_of("split", split, SPLITS),
             label_column=None if label_column is None else str(label_column),
             encoding=None if encoding is None else _codec(encoding),
             shape=None if shape is None else lengths("shape", shape),
-            size=None if resize is None else picture_size(resize),
+            size=None if resize is None or self._chooses_size else picture_size(resize),
         )
 
     def load(self, path: PathLike, needs_labels: bool = True, check_shape: ShapeCheck = lambda shape: None) -> Loaded:
@@ -151,6 +156,9 @@ class Reading:
             if isinstance(contents.pixels, np.ndarray):
                 images, divisor = self._from_array(contents, contents.pixels, chosen, check_shape)
             else:
+                if self._chooses_size:
+                    sizes = [contents.pixels.shape_of(index)[1:] for index in indices]
+                    contents.pixels.resize_to(_common_size(sizes, contents.notes))
                 check_shape((len(indices), *contents.pixels.shape_of(indices[0])))
                 images, divisor = contents.pixels.decode(indices, contents.notes)
                 images = self._arranged(images, contents)
@@ -213,6 +221,9 @@ class Reading:
         pixels = self._arranged(stored[chosen], contents)
         if bits:
             contents.notes.append(scale_note(2**bits - 1))
+        if self._chooses_size and pixels.ndim == 4:
+            size = _common_size([pixels.shape[2:]], contents.notes)
+            size = None if size == pixels.shape[2:] else size
         if size and pixels.ndim != 4:
             raise InputError(
                 f"`resize=` needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
@@ -232,7 +243,9 @@ def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | N
     check_extent((1, *stored), remedy="give a smaller `shape=`, as `resize=` would make it")
     layout = one_of("layout", layout, LAYOUTS) if layout else guess_layout(stored)
     channels, *spatial = channels_first(np.broadcast_to(0, (1, *stored)), layout).shape[1:]
-    return (channels, *picture_size(resize)) if resize and len(spatial) == 2 else (channels, *spatial)
+    if not resize or len(spatial) != 2:
+        return channels, *spatial
+    return channels, *(_common_size([spatial], []) if resize == AUTO else picture_size(resize))
 
 
 def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
@@ -242,6 +255,16 @@ def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
     with naming("resize"):
         check_extent((1, size[0], size[-1]), remedy="choose a smaller size")
     return size[0], size[-1]
+
+
+def _common_size(sizes: Sequence[Sequence[int]], notes: list[str]) -> tuple[int, int]:
+    """The median height and width, shrunk in proportion if they make too many positions."""
+    middle = np.median(sizes, axis=0)
+    factor = min(math.sqrt(AUTO_POSITIONS / middle.prod()), 1)
+    height, width = (max(int(length * factor + 1e-9), 1) for length in middle)
+    if (np.array(sizes) != (height, width)).any():
+        notes.append(f"resized to {height}x{width}")
+    return height, width
 
 
 def _codec(encoding: str) -> str:
@@ -256,4 +279,7 @@ def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
     count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
+    numbers = written_numbers(np.array(kinds, str)) if len(kinds) > FEW_CLASSES else None
+    if labels is not None and numbers is not None and ((numbers % 1).any() or len(kinds) > len(labels) / 2):
+        classes = f"{len(kinds):,} different numbers from {numbers.min():.4g} to {numbers.max():.4g} as labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"

@@ -39,7 +39,8 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     ours = first.data.images
     theirs = second.data.images
     summary = second.data.summary
-    if factor := _factor_for_one_scale(first, second):
+    divisors = first.guessed_divisor, second.guessed_divisor
+    if factor := factor_for_one_scale(divisors, (largest_magnitude(ours), largest_magnitude(theirs))):
         theirs = theirs * factor
         summary += (
             f". Its values are like the first set's as stored, so they too are divided by {first.guessed_divisor:,}"
@@ -58,12 +59,12 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     )
 
 
-def _factor_for_one_scale(first: Loaded, second: Loaded) -> float | None:
-    """Where each set's depth was guessed, one odd value must not set them apart."""
-    if not (first.guessed_divisor and second.guessed_divisor):
+def factor_for_one_scale(divisors: tuple[float | None, float | None], peaks: tuple[float, float]) -> float | None:
+    """Of the second set. Where each set's depth was guessed, one odd value must not set them apart."""
+    if not (divisors[0] and divisors[1]):
         return None
-    ratio = (largest_magnitude(second.data.images) or 1) / (largest_magnitude(first.data.images) or 1)
-    factor = second.guessed_divisor / first.guessed_divisor
+    ratio = (peaks[1] or 1) / (peaks[0] or 1)
+    factor = divisors[1] / divisors[0]
     return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else None
 
 

@@ -1,13 +1,15 @@
 """An accuracy, where the test labels allow one."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit.errors import shown, warn
 from widelimit.labels import as_classes
+from widelimit.runtime import require_memory
 
 FEW_IMAGES = 300  # with more, a perfect record shows an accuracy of 99%
+INTERVAL_DEVIATIONS = 1.959963984540054  # on each side, for 95% of a normal law
 
 
 class Accuracy(NamedTuple):
@@ -31,6 +33,22 @@ def mismatch(labels: np.ndarray, classes: np.ndarray) -> str | None:
         )
         return None
     return f"the test labels {shown(unknown)} are not among the training classes {shown(classes.tolist())}"
+
+
+def confusion_matrix(
+    labels: np.ndarray, predictions: np.ndarray, classes: np.ndarray | None = None
+) -> tuple[list[Any], np.ndarray]:
+    """The classes, with any others that occur after them, and the counts: a row for each label."""
+    names = [] if classes is None else classes.tolist()
+    others = {*labels.tolist(), *predictions.tolist()} - set(names)
+    names += sorted(others, key=lambda name: (isinstance(name, str), name))
+    places = {name: place for place, name in enumerate(names)}
+    require_memory(
+        8 * len(names) ** 2, f"a confusion matrix of {len(names):,} classes", "are these numbers to predict?"
+    )
+    counts = np.zeros((len(names), len(names)), int)
+    np.add.at(counts, tuple([places[name] for name in each.tolist()] for each in (labels, predictions)), 1)
+    return names, counts
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Accuracy:

@@ -38,6 +38,9 @@ class PictureStack:
             channels, *size = decoder.shape(file)
         return channels, *(self._size or size)
 
+    def resize_to(self, size: tuple[int, int]) -> None:
+        self._size = size
+
     def decode(self, chosen: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
         check_extent((len(chosen), *self.shape_of(chosen[0])), 8, FEWER_OR_SMALLER)
         pixels: np.ndarray = np.empty(0)

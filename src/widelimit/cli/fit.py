@@ -1,0 +1,103 @@
+"""`widelimit fit`."""
+
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Option
+
+import widelimit as wl
+from widelimit.cli.display import Report, tell
+from widelimit.cli.loading import Loading
+from widelimit.cli.options import Data, Readout, Threads, check_output, load_model
+from widelimit.errors import InputError, one_of, real_number, whole_number
+from widelimit.model.presets import PRESETS
+from widelimit.runtime import duration
+from widelimit.workflows.forecast import Forecast
+
+if TYPE_CHECKING:
+    from widelimit.automatic.expectation import Expectation
+
+MODEL_HELP = f"Fit this network as it is: a TOML file, or a preset ({', '.join(PRESETS)})."
+WORK_SUFFIX = ".work"
+START_SECONDS = 2.0  # to load the libraries and the compiled engine
+CHOSEN = "chosen"
+
+
+def fit(
+    data: Data,
+    *,
+    output: Annotated[Path, Option("--output", "-o", help="The file that will hold the model, such as model.npz.")],
+    model: Annotated[str | None, Option(help=MODEL_HELP, show_default=CHOSEN)] = None,
+    seconds: Annotated[float | None, Option(help="The budget.", show_default="60, or no limit with --model")] = None,
+    task: Annotated[str | None, Option(help="classification or regression.", show_default="by the labels")] = None,
+    whiten: Annotated[bool | None, Option(help="Whether to whiten the images.", show_default=CHOSEN)] = None,
+    invariance: Annotated[str, Option(help="flip, none or auto: whether mirror images are alike.")] = "auto",
+    inducing: Annotated[int | None, Option(help="How many inducing points to use.", show_default=CHOSEN)] = None,
+    readout: Readout = None,
+    kind: Annotated[str, Option(help="nngp or ntk.")] = "nngp",
+    dtype: Annotated[str | None, Option(help="float64 or float32.", show_default=CHOSEN)] = None,
+    threads: Threads = None,
+    loading: Loading,
+) -> Report:
+    """Choose a model for labelled images within a budget of time, and keep it in a file. A killed fit resumes."""
+    from widelimit.inference.targets import TASKS
+    from widelimit.workflows.applying import remember_reading
+
+    start = time.perf_counter()
+    check_output(output, None, data, loading.labels, Path(model) if model else None)
+    if readout and not model:
+        raise InputError("--readout replaces that of --model; name a model, or leave the readout to be chosen")
+    net = None if model is None else load_model(model, readout)
+    flips = one_of("invariance", invariance, ("auto", "flip", "none"))
+    estimator = wl.AutoGP(
+        net,
+        seconds=None if seconds is None else real_number("seconds", seconds, above=0),
+        task=None if task is None else one_of("task", task, TASKS),
+        whiten="auto" if whiten is None else whiten,
+        invariance=None if flips == "none" else flips,
+        inducing=None if inducing is None else whole_number("inducing", inducing),
+        kind=kind,
+        dtype=dtype,
+        threads=threads,
+        store=output.with_name(output.name + WORK_SUFFIX),
+    )
+    forecast = Forecast(net or wl.Network(wl.Dense()), kind, dtype or "float64", threads)
+    loading = _suited(loading, net)
+    loaded, labels = loading.load_labelled(data, forecast.check)
+    estimator._fit(loaded.data.images, labels, tell, START_SECONDS)
+    remember_reading(estimator, asdict(loading), loaded)
+    estimator.save(output)
+    estimator._clear_store()
+    took = time.perf_counter() - start
+
+    choice = estimator.choice_
+    expected = estimator.expected_
+    assert expected is not None
+    is_complete = estimator._fitted.is_complete
+    result: dict[str, Any] = {"output": output, "task": estimator.task_, "images": len(labels)}
+    if hasattr(estimator, "classes_"):
+        result["classes"] = estimator.classes_.tolist()
+    result["choice"] = vars(choice) | {"net": choice.net.to_dict()}
+    result |= {expected.metric: expected.value, "standard_error": expected.standard_error}
+    result |= {"leave_one_out": expected.leave_one_out, "seconds": took, "complete": is_complete}
+    lines = [f"{'Fitted' if net else 'Chose'} the {choice.summary}, in {duration(took)}.", expectation_text(expected)]
+    if net is None:
+        lines.append("More time would gain nothing." if is_complete else "More --seconds may give a better model.")
+    return Report(result, [*lines, f"The model is in {output}; use it with: widelimit predict {output} DATA"])
+
+
+def expectation_text(expected: "Expectation") -> str:
+    if expected.metric == "accuracy":
+        figure = f"an accuracy of {expected.value:.1%} (standard error {expected.standard_error:.1%})"
+    else:
+        figure = f"a root-mean-square error of {expected.value:.3g} (standard error {expected.standard_error:.2g})"
+    return f"Expect {figure} on new images from the same source as the training ones."
+
+
+def _suited(loading: Loading, net: wl.Network | None) -> Loading:
+    """Pictures get one size: the network's, if it was made for one."""
+    made_for = net.input_shape if net else None
+    size = f"{made_for[1]}x{made_for[2]}" if made_for and len(made_for) == 3 else "auto"
+    return replace(loading.suited_to(net) if net else loading, resize=loading.resize or size)

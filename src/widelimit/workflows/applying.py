@@ -1,0 +1,128 @@
+"""A kept model on new files: reading them as the training files were read, predicting, and scoring."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from widelimit.automatic.estimator import AutoGP
+from widelimit.data.load import Images, Loaded
+from widelimit.data.pairs import factor_for_one_scale, load_second
+from widelimit.errors import InputError, warn
+from widelimit.inference.accuracy import INTERVAL_DEVIATIONS, Accuracy, accuracy, confusion_matrix, mismatch
+from widelimit.inference.copies import copy_groups
+from widelimit.inference.targets import REGRESSION, checked_targets
+from widelimit.labels import as_classes
+from widelimit.model.arrays import largest_magnitude
+from widelimit.model.shapes import shape_text
+
+REMEMBERED = ("shape", "layout", "rescale")
+
+
+def remember_reading(model: AutoGP, arguments: Mapping[str, Any], loaded: Loaded) -> None:
+    """`arguments` are those of `load_images`. A column belongs to the data, or to a file of labels."""
+    reading = {name: arguments[name] for name in REMEMBERED}
+    reading["column_of_labels" if arguments["labels"] else "column_of_data"] = arguments["label_column"]
+    model._fitted.reading = reading | {"divisor": loaded.guessed_divisor}
+
+
+def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
+    """Where the `arguments` say nothing, those of the training files hold. Pictures take the training size."""
+    reading = model._fitted.reading
+    preparation = model._fitted.preparation
+    channels, *spatial = preparation.given_shape
+    own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
+    own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
+    if not spatial:
+        own["shape"] = own["shape"] or str(channels)
+    if len(spatial) == 2:
+        own["resize"] = own["resize"] or spatial
+    loaded = load_second(path, own, own["labels"], lambda shape: None)
+    data = loaded.data
+    divisors = reading.get("divisor"), loaded.guessed_divisor
+    if factor := factor_for_one_scale(divisors, (preparation.peak, largest_magnitude(data.images))):
+        summary = f"{data.summary}. As the training values were, they are divided by {divisors[0]:,}"
+        data = replace(data, images=data.images * factor, summary=summary)
+    if len(spatial) == 2:
+        data = replace(data, summary=f"{data.summary}. Pictures take the training size, {shape_text(spatial)}")
+    return loaded._replace(data=data)
+
+
+class Classified(NamedTuple):
+    predictions: np.ndarray
+    probabilities: np.ndarray  # of those
+    obstacle: str | None  # to a score
+    labels: np.ndarray | None = None  # spelt as the classes are
+    accuracy: Accuracy | None = None
+    classes: list[Any] | None = None  # of the confusion matrix: the model's, and then any new ones
+    confusion: np.ndarray | None = None
+
+
+class Regressed(NamedTuple):
+    means: np.ndarray
+    deviations: np.ndarray
+    obstacle: str | None
+    targets: np.ndarray | None = None
+    scores: dict[str, float | None] | None = None
+
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        margin = INTERVAL_DEVIATIONS * self.deviations
+        return self.means - margin, self.means + margin
+
+
+def classified(model: AutoGP, loaded: Loaded) -> Classified:
+    data = loaded.data
+    classes = model.classes_
+    obstacle = "the images have no labels" if data.labels is None else mismatch(data.labels, classes)
+    if obstacle and data.labels is not None:
+        obstacle += f"; they were taken from {loaded.label_origin}, so check that, or give `labels=`"
+    groups = None if obstacle else _groups(model, data)
+    probabilities = model.predict_proba(data.images)
+    predicted = probabilities.argmax(1)
+    result = Classified(classes[predicted], probabilities.max(1), obstacle)
+    if data.labels is None or groups is None:
+        return result
+    truth = as_classes(data.labels, classes)
+    labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
+    names, counts = confusion_matrix(labels, result.predictions, classes)
+    return result._replace(labels=labels, accuracy=accuracy(truth, predicted, groups), classes=names, confusion=counts)
+
+
+def regressed(model: AutoGP, loaded: Loaded) -> Regressed:
+    data = loaded.data
+    targets = None
+    obstacle: str | None = "the images have no labels"
+    if data.labels is not None:
+        try:
+            targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
+            _groups(model, data)
+            obstacle = None
+        except InputError:
+            obstacle = f"the labels, from {loaded.label_origin}, are not all numbers"
+    means, deviations = model.predict(data.images, return_std=True)
+    if means.shape[1:] == (1,):
+        means = means[:, 0]
+        deviations = deviations[:, 0]
+    if targets is None or means.ndim > 1:
+        return Regressed(means, deviations, obstacle or "the model has several targets, and the files give one")
+    scores = {
+        "rmse": float(np.sqrt(np.mean((means - targets) ** 2))),
+        "r2": float(r2_score(targets, means)) if np.ptp(targets) else None,
+        "coverage": float(np.mean(np.abs(means - targets) <= INTERVAL_DEVIATIONS * deviations)),
+    }
+    return Regressed(means, deviations, None, targets, scores)
+
+
+def _groups(model: AutoGP, data: Images) -> np.ndarray:
+    """Of copies among the new images. It warns of those that the model holds."""
+    held = model.model_.X_train_
+    prepared = model._prepared(data.images).reshape(-1, *held.shape[1:])
+    seen, groups = np.split(copy_groups(held, prepared), [len(held)])
+    if known := int(np.isin(groups, seen).sum()):
+        at_least = "at least " if model.choice_.inducing else ""
+        warn(f"{at_least}{known:,} of these images were trained on, which flatters the score")
+    return groups
