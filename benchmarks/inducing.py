@@ -30,9 +30,8 @@ def main() -> None:
     model = wl.GPClassifier(wl.preset("digits").with_readout(wl.Triangular(2)), inducing=1000).fit(noisy, y[rows])
     seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(
-        f"100,000 noisy copies, inducing=1000: {seconds:.0f} s, {peak:.2f} GB, accuracy {model.score(x[900:], y[900:]):.4f}"
-    )
+    accuracy = model.score(x[900:], y[900:])
+    print(f"100,000 noisy copies, inducing=1000: {seconds:.0f} s, {peak:.2f} GB, accuracy {accuracy:.4f}")
 
 
 if __name__ == "__main__":

@@ -15,6 +15,14 @@ def one_thread_for_each_library():
     threadpool_limits(1)
 
 
+@pytest.fixture(scope="session", autouse=True)
+def one_pace_on_every_machine():
+    """So that a search's plan does not depend on the machine's speed, and nothing is written to the home folder."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("widelimit.automatic.estimator.machine_pace", lambda dtype, store: 1.5)
+        yield
+
+
 @pytest.fixture(scope="session")
 def digits():
     from sklearn.datasets import load_digits

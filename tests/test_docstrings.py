@@ -14,7 +14,9 @@ from widelimit.model.record import Record
 from widelimit.netsor.limit import Limit
 
 MODULES = [each.name for each in pkgutil.walk_packages(wl.__path__, "widelimit.")]
-EXPORTED = [getattr(module, name) for module in (wl, wl.netsor) for name in module.__all__ if name != "netsor"]
+EXPORTED = [
+    getattr(module, name) for module in (wl, wl.netsor, wl.plots) for name in module.__all__ if name != "netsor"
+]
 METHODS = {
     f"{cls.__name__}.{name}": (cls, method)
     for cls in [*filter(inspect.isclass, EXPORTED), Sweep, Limit]

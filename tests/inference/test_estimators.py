@@ -24,7 +24,7 @@ def noisy_wave(count, seed=0):
     return x, np.sin(x @ [1, -1, 0.5]) + 0.2 * rng.normal(size=count)
 
 
-@parametrize_with_checks([wl.GPClassifier(DENSE), wl.GPRegressor(DENSE), wl.ZCA()])
+@parametrize_with_checks([wl.GPClassifier(DENSE), wl.GPRegressor(DENSE), wl.ZCA(), wl.Whiten()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
 

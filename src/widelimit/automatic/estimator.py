@@ -95,9 +95,9 @@ class AutoGP(BaseEstimator):
     >>> from sklearn.datasets import load_digits
     >>> import widelimit as wl
     >>> digits = load_digits()
-    >>> model = wl.AutoGP(seconds=1).fit(digits.images[:100, None], digits.target[:100])
-    >>> model.task_, model.predict(digits.images[100:103, None])
-    ('classification', array([4, 0, 5]))
+    >>> model = wl.AutoGP(seconds=3).fit(digits.images[:100, None], digits.target[:100])
+    >>> model.task_, model.score(digits.images[100:200, None], digits.target[100:200]) > 0.8
+    ('classification', True)
     """
 
     def __init__(
@@ -165,12 +165,13 @@ class AutoGP(BaseEstimator):
         groups = copy_groups(x)
         classes, values = learnable(x, targets, groups)
         seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
+        inducing = inducing if inducing and inducing < len(x) else None
         say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
 
         is_chosen_for_classes = self.net is None and classes is not None
         dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
         store = None if self.store is None else local_path(self.store)
-        pace = machine_pace(dtype, store)
+        pace = 1.0 if seconds is None else machine_pace(dtype, store)
         trials = Trials(x, values, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None)
         search = Search(trials, seconds, say, overhead)
         if self.net is None:
@@ -200,7 +201,7 @@ class AutoGP(BaseEstimator):
         whiten = None if is_open else False
         if self.whiten != "auto":
             whiten = true_or_false("whiten", self.whiten)
-        invariances = [None, "flip"] if is_open and shape[-1] > 1 else [None]
+        invariances: list[str | None] = [None, "flip"] if is_open and shape[-1] > 1 else [None]
         if self.invariance != "auto":
             invariances = [checked_invariance(self.invariance, shape)]
         return seconds, whiten, invariances, None if self.inducing is None else whole_number("inducing", self.inducing)
@@ -210,7 +211,7 @@ class AutoGP(BaseEstimator):
         self.model_ = model = fitted.model
         self.task_ = REGRESSION if fitted.classes is None else CLASSIFICATION
         self.expected_ = fitted.expectation
-        vars(self).pop("classes_", None)
+        self.__dict__.pop("classes_", None)
         if fitted.classes is not None:
             self.classes_ = fitted.classes
         preparation = fitted.preparation
@@ -244,8 +245,8 @@ class AutoGP(BaseEstimator):
         >>> model.predict([[2.5]]).round()
         array([55.])
         """
-        if isinstance(self._checked().model, GPRegressor):
-            return self._fitted.model.predict(self._prepared(X), return_std=return_std)
+        if isinstance(model := self._checked().model, GPRegressor):
+            return model.predict(self._prepared(X), return_std=return_std)
         if return_std:
             raise InputError("return_std: classes have no standard deviation; use predict_proba")
         return self.classes_[self.predict_proba(X).argmax(1)]
@@ -306,14 +307,10 @@ class AutoGP(BaseEstimator):
         >>> wl.AutoGP.load("line.npz").task_
         'regression'
         """
-
-        def build(contents: archive.Contents) -> Self:
-            fitted, options = files.unpacked(contents)
-            estimator = cls(**options)
-            estimator._take(fitted)
-            return estimator
-
-        return archive.read(path, build)
+        fitted, options = archive.read(path, files.unpacked)
+        estimator = cls(**options)
+        estimator._take(fitted)
+        return estimator
 
     def _checked(self) -> files.Fitted:
         check_is_fitted(self, "model_")

@@ -3,7 +3,7 @@
 import bisect
 import math
 
-from widelimit.automatic.designs import Design, Family, families, resolutions
+from widelimit.automatic.designs import Design, Family, dense, families, resolutions
 from widelimit.automatic.trials import FEWEST_INDUCING, Candidate, Trials
 from widelimit.runtime import total_memory
 
@@ -18,55 +18,54 @@ def entrants(trials: Trials, base: Candidate, allowance: float) -> list[Candidat
     The first family also enters at a higher one through inducing points, and at a lower one, as detail may mislead.
     `base` has the whitening, the invariance and any inducing points that they share.
     """
-    ladder = resolutions(trials.x.shape[1:])
+    shape = trials.x.shape[1:]
+    ladder = resolutions(shape)
     count = len(trials.x)
     useful = min(math.ceil(USEFUL_SHARE * count), ENOUGH_INDUCING)
     may_induce = base.inducing is None and count >= FEWEST_FOR_INDUCING
     field = []
-    for family in families(trials.x.shape[1:]):
-        exact = affordable_rungs(trials, base, family, count, allowance)
+    for rank, family in enumerate(families(shape)):
+        exact = _affordable_rungs(trials, base, family, allowance)
         field += exact[-1:]
-        is_first = family is families(trials.x.shape[1:])[0]
-        if may_induce and len(exact) < len(ladder) and (is_first or not exact):
-            induced = affordable_rungs(trials, base.at(inducing=useful), family, count, allowance)
+        if may_induce and len(exact) < len(ladder) and (rank == 0 or not exact):
+            induced = _affordable_rungs(trials, base.at(inducing=useful), family, allowance)
             if len(induced) > len(exact):
                 field.append(with_most_inducing(trials, induced[-1], allowance))
-        if is_first and exact:
+        if rank == 0:
             field += [each for each in exact if _positions(each.design) <= _positions(exact[-1].design) / 4][-1:]
-    if not field:
-        cheapest = families(trials.x.shape[1:])[-2](ladder[0])
-        field = [
-            with_most_inducing(trials, base.at(design=cheapest), allowance) if may_induce else base.at(design=cheapest)
-        ]
-    by_kernel = {(each.design.net, each.design.shape, each.design.readouts, each.inducing): each for each in field}
-    return list(by_kernel.values())
+    if field:
+        return field
+    cheapest = base.at(design=dense(ladder[0]))
+    return [with_most_inducing(trials, cheapest, allowance) if may_induce else cheapest]
 
 
-def affordable_rungs(trials: Trials, base: Candidate, family: Family, size: int, allowance: float) -> list[Candidate]:
+def _affordable_rungs(trials: Trials, base: Candidate, family: Family, allowance: float) -> list[Candidate]:
     """From the lowest resolution up. Each is judged with one readout, since the last round may need no more."""
     rungs = []
     for shape in resolutions(trials.x.shape[1:]):
         candidate = base.at(design=family(shape))
-        if not fits(trials, candidate, size, allowance):
+        if not fits(trials, candidate, allowance):
             break
         rungs.append(candidate)
     return rungs
 
 
-def fits(trials: Trials, candidate: Candidate, size: int, allowance: float) -> bool:
-    return (
-        trials.seconds(candidate, size, readouts=1) <= allowance and trials.bytes(candidate, size) <= total_memory() / 2
-    )
+def fits(trials: Trials, candidate: Candidate, allowance: float) -> bool:
+    """On all the images, in time and in memory."""
+    count = len(trials.x)
+    is_quick = trials.seconds(candidate, count, readouts=1) <= allowance
+    return is_quick and trials.bytes(candidate, count) <= total_memory() / 2
 
 
 def with_most_inducing(trials: Trials, candidate: Candidate, allowance: float) -> Candidate:
     """As many inducing points as the allowance and the memory afford, or else the fewest."""
-    count = len(trials.x)
-    choices = range(FEWEST_INDUCING, max(count // 2, FEWEST_INDUCING) + 1)
-    too_many = bisect.bisect(
-        choices, False, key=lambda each: not fits(trials, candidate.at(inducing=each), count, allowance)
-    )
-    return candidate.at(inducing=choices[max(too_many - 1, 0)])
+
+    def is_too_many(inducing: int) -> bool:
+        return not fits(trials, candidate.at(inducing=inducing), allowance)
+
+    choices = range(FEWEST_INDUCING, max(len(trials.x) // 2, FEWEST_INDUCING) + 1)
+    affordable = bisect.bisect(choices, False, key=is_too_many)
+    return candidate.at(inducing=choices[max(affordable - 1, 0)])
 
 
 def _positions(design: Design) -> int:

@@ -82,4 +82,4 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
     fitted = Fitted(model, preparation, classes, expectation, header["summary"], header["is_complete"])
     fitted.reading = dict(header["reading"])
     options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
-    return fitted, options | {"net": options["net"] and Network.from_dict(options["net"])}
+    return fitted, options | {"net": options["net"] and Network.from_dict(header["options"]["net"])}

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 
-import widelimit
 from widelimit.automatic.designs import pooled
 from widelimit.disk import replacing
 from widelimit.engines.task import Task
@@ -15,6 +14,7 @@ from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, gram_matrix
 from widelimit.runtime import thread_count
 
+FORMAT = 1  # raise it when the cost model or the measurement changes
 SHAPE = (3, 24, 24)
 ROWS_PER_THREAD = 12
 COLUMNS = 64
@@ -27,7 +27,7 @@ def machine_pace(dtype: str, store: Path | None) -> float:
     from llvmlite.binding import get_host_cpu_name
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "widelimit")
-    files = [cache / f"pace-{widelimit.__version__}-{get_host_cpu_name()}-{dtype}.txt"]
+    files = [cache / f"pace-{FORMAT}-{get_host_cpu_name()}-{dtype}.txt"]
     if store is not None:
         files.insert(0, store / f"pace-{dtype}.txt")
     known = [_read(file) for file in files]

@@ -13,7 +13,7 @@ import numpy as np
 from widelimit.automatic import field
 from widelimit.automatic.designs import families, pooled, resolutions
 from widelimit.automatic.expectation import Round
-from widelimit.automatic.trials import Candidate, Outcome, Trials
+from widelimit.automatic.trials import FEWEST_INDUCING, Candidate, Outcome, Trials
 from widelimit.errors import counted, warn
 from widelimit.inference.folds import fixed_order, stratified_order
 from widelimit.runtime import duration
@@ -51,7 +51,8 @@ class Search:
 
     def fit_named(self, candidate: Candidate) -> Outcome:
         """The user's own network, through inducing points if it would otherwise pass the budget or the memory."""
-        if candidate.inducing is None and not field.fits(self._trials, candidate, self._count, self._left):
+        may_induce = candidate.inducing is None and self._count > 2 * FEWEST_INDUCING
+        if may_induce and not field.fits(self._trials, candidate, self._left):
             candidate = field.with_most_inducing(self._trials, candidate, self._left)
         self._say(f"Plan: the {candidate}, on {self._count:,} images.")
         self.has_tried_all = not candidate.inducing

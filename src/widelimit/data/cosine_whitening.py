@@ -63,8 +63,8 @@ class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         channels, *spatial = x.shape[1:]
         remedy = "give images as (n, channels, *spatial), or rows with `input_shape=`"
         require_memory(32 * math.prod(spatial) * channels**2, f"whitening {channels:,} channels", remedy)
-        self.mean_ = sum(_standardised(x[part]).sum((0, *range(2, x.ndim))) for part in _chunks(x))
-        self.mean_ /= x.size / channels
+        sums = [_standardised(x[part]).sum((0, *range(2, x.ndim))) for part in _chunks(x)]
+        self.mean_ = np.sum(sums, axis=0) * channels / x.size
         moments = np.zeros((*spatial, channels, channels))
         for part in _chunks(x):
             spectra = self._spectra(_standardised(x[part]))

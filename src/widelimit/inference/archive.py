@@ -33,7 +33,9 @@ def write(path: PathLike, contents: Contents) -> None:
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
-    header = np.frombuffer(json.dumps(contents.header, default=plain).encode(), np.uint8)
+    # Some arrays are optional, so a lost one would go unnoticed without their list.
+    text = json.dumps(contents.header | {"arrays": sorted(contents.arrays)}, default=plain)
+    header = np.frombuffer(text.encode(), np.uint8)
     with replacing(path) as file:
         np.savez(file, allow_pickle=False, header=header, **contents.arrays)
 
@@ -47,6 +49,8 @@ def read(path: PathLike, build: Callable[[Contents], Result]) -> Result:
                 raise InputError(
                     f"this widelimit reads estimator formats 1 and {FORMAT}, got {shown(header['format'])}; upgrade it"
                 )
+            if header.get("arrays", sorted(arrays)) != sorted(arrays):
+                raise InputError("it is damaged, as some of its arrays are missing; fit it again")
             return build(Contents(header, arrays))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None

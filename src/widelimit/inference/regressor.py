@@ -12,13 +12,13 @@ from widelimit.errors import InputError, true_or_false, warn, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.archive import REGRESSION_PARTS
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
+from widelimit.inference.draws import gaussian_draws, prior_draws
 from widelimit.inference.noise import NoiseModel, Observed, by_noise, held_out, warn_of_offset
 from widelimit.inference.solvers.base import Factors, Solver
 from widelimit.inference.solvers.choice import choose_solver
 from widelimit.inference.solvers.decomposition import Decomposition
 from widelimit.inference.solvers.inducing import InducingPoints
 from widelimit.inference.solvers.spectrum import require_room
-from widelimit.model.arrays import matrix_root
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.runtime import random_generator
@@ -118,7 +118,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         targets = y.reshape(len(y), -1).astype(float)
         noise = NoiseModel(self.noise, self.output_scale, noise_variance, targets.shape)
         for name in REGRESSION_PARTS:  # of an earlier fit
-            vars(self).pop(name, None)
+            self.__dict__.pop(name, None)
         constant = None
         centre = np.zeros(targets.shape[1])
         if true_or_false("intercept", self.intercept):
@@ -236,30 +236,16 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         draws = whole_number("n_samples", n_samples)
         rng = random_generator(random_state)
         if not hasattr(self, "weights_"):
-            return self._sample_prior(X, draws, rng, include_noise)
+            x = self._images(checked_images("X", X, check_layout=False))
+            kernel = self._kernel_of(self._new_task(x.shape[1:]))
+            return prior_draws(kernel, x, self.noise, self.output_scale, include_noise, draws, rng)
         x = self._new_images(X)
         mean, covariances = self._unit_covariances(x, include_noise)
         samples = np.empty((*mean.shape, draws))
         for columns, covariance in covariances:
-            samples[:, columns] = _gaussian(covariance, len(columns), draws, rng)
+            samples[:, columns] = gaussian_draws(covariance, len(columns), draws, rng)
         samples = mean[:, :, None] + np.sqrt(self.output_scale_)[:, None] * samples
         return samples[:, 0] if self.flat_targets_ else samples
-
-    def _sample_prior(self, X: Any, draws: int, rng: np.random.Generator, include_noise: bool) -> np.ndarray:
-        x = self._images(checked_images("X", X, check_layout=False))
-        require_room(len(x))
-        sizes = [np.size(each) for each in (self.noise, self.output_scale) if np.ndim(each)]
-        noise = NoiseModel(self.noise, self.output_scale, None, (len(x), max(sizes, default=1)))
-        kernel = self._kernel_of(self._new_task(x.shape[1:]))
-        kernel.check(x)
-        gram = kernel.gram(x).astype(float)
-        samples = _gaussian(gram, noise.targets, draws, rng)
-        if include_noise and noise.given is not None:
-            deviations = np.sqrt(np.reshape(noise.given, (-1, 1)) * gram.diagonal().mean())
-            samples += deviations * rng.standard_normal(samples.shape)
-        if noise.scales is not None:
-            samples *= np.sqrt(noise.scales)[:, None]
-        return samples if sizes else samples[:, 0]
 
     def _shaped(self, values: np.ndarray) -> np.ndarray:
         return values[..., 0] if self.flat_targets_ else values
@@ -332,9 +318,3 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             spread = spreads[:, columns[0]]
             covariances.append((columns, covariance + np.outer(spread, spread)))
         return cross @ self.weights_ + self._intercepts, covariances
-
-
-def _gaussian(covariance: np.ndarray, targets: int, draws: int, rng: np.random.Generator) -> np.ndarray:
-    """(n, targets, draws)."""
-    root = matrix_root(covariance)
-    return np.tensordot(root, rng.standard_normal((root.shape[1], targets, draws)), 1)

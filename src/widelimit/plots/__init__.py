@@ -123,8 +123,8 @@ def mistakes(
     captions = [
         (
             names[at],
-            f"is {labels[at]}",
-            f"not {predictions[at]}" + ("" if probabilities is None else f" ({sureness[at]:.0%})"),
+            f"label {labels[at]}",
+            f"said {predictions[at]}" + ("" if probabilities is None else f" ({sureness[at]:.0%})"),
         )
         for at in wrong
     ]

@@ -1,0 +1,47 @@
+"""The figures as functions, and what else a notebook shows."""
+
+import sys
+import types
+
+import numpy as np
+import pytest
+
+import widelimit as wl
+from widelimit import notebook
+
+
+def test_the_surest_mistakes_come_first_and_text_stays_text():
+    labels = ["$a", "$a", r"$\b$", "$a"]
+    predictions = ["$a", r"$\b$", "$a", r"$\b$"]
+    for shape in [(3, 4, 4), (2, 9), (1, 3, 3, 3), (5,)]:
+        images = np.random.default_rng(0).random((4, *shape))
+        figure = wl.plots.mistakes(images, labels, predictions, probabilities=[0.9, 0.6, 0.8, 0.7])
+        assert [axes.get_title().split("\n")[0] for axes in figure.axes] == ["2", "3", "1"]
+    assert figure._repr_png_().startswith(b"\x89PNG")
+    assert not wl.plots.mistakes(images, labels, labels).axes
+
+
+def test_a_row_of_the_confusion_matrix_is_a_label():
+    (axes,) = wl.plots.confusion(["b", "b", "b", "a"], ["a", "a", "b", "a"]).axes
+    assert {text.get_position(): text.get_text() for text in axes.texts} == {(0, 0): "1", (0, 1): "2", (1, 1): "1"}
+
+
+def test_refusals():
+    with pytest.raises(wl.InputError, match="predictions: expected one value for each image"):
+        wl.plots.confusion([1, 2], [1])
+    with pytest.raises(wl.InputError, match="gaps: expected"):
+        wl.plots.gap([0.1])
+
+
+def test_a_notebook_shows_the_progress_of_long_calls(monkeypatch, capsys, digits):
+    x, y = digits[0][:300], digits[1][:300]
+    shell = types.SimpleNamespace(kernel=object())
+    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
+    wl.kernel(wl.preset("digits"), x[:2])
+    assert not capsys.readouterr().out
+    monkeypatch.setattr(notebook, "QUIET_SECONDS", 0)
+    wl.GPClassifier(wl.preset("digits")).fit(x, y)
+    shown = capsys.readouterr().out
+    assert "kernel: " in shown and "left" in shown and shown.endswith(" " * notebook.LINE_WIDTH + "\r")
+    wl.AutoGP(wl.preset("digits"), progress=False).fit(x, y)
+    assert not capsys.readouterr().out
