@@ -2,8 +2,8 @@
 
     python benchmarks/small_sets.py CIFAR10 --sizes 160 320 640 1280 --seconds 60 300 1800
 
-It trains on the first images, and tests on the last 1,280. The whole table takes hours, so each figure is kept in
---results as it comes, and a second run goes on from there.
+It trains on the first images, and tests on the last --tested. The whole table takes hours, so each figure is kept in
+--results as it comes, and a second run goes on from there. Budgets that would gain nothing are skipped.
 """
 
 import argparse
@@ -27,6 +27,7 @@ def automatic(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarr
     return {
         "took": took,
         "choice": model.choice_.summary,
+        "complete": model._fitted.is_complete,
         "stated": model.expected_.value,
         "standard_error": model.expected_.standard_error,
         "accuracy": float(np.mean(probabilities.argmax(1) == y_test)),
@@ -68,6 +69,8 @@ def main() -> None:
         for seconds in options.seconds:
             ours = kept(f"{size} images, {seconds} s, AutoGP", automatic, *sets, seconds)
             kept(f"{size} images, {seconds} s, CNN", cnn_accuracy, *sets, ours["took"])
+            if ours["complete"]:
+                break
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ def one_thread_for_each_library():
 def one_pace_on_every_machine():
     """So that a search's plan does not depend on the machine's speed, and nothing is written to the home folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("widelimit.automatic.estimator.machine_pace", lambda dtype, store: 1.5)
+        patch.setattr("widelimit.automatic.estimator.machine_pace", lambda dtype, store, say: 1.5)
         yield
 
 

@@ -1,6 +1,7 @@
 """What the search chooses, what it spends by the cost model, and what it says to expect."""
 
 import contextlib
+import warnings
 
 import numpy as np
 import pytest
@@ -89,6 +90,31 @@ def test_too_small_a_budget_still_gives_a_model(digits):
         assert wl.AutoGP(seconds=1e-3).fit(*digits).score(*digits) > 0.8
 
 
+@pytest.mark.parametrize("spatial", [(2,), (4,), (1, 2), (2, 2), (2, 2, 2)])
+def test_the_smallest_images_get_no_warning_about_a_network_that_the_user_did_not_name(spatial):
+    y = np.arange(45) % 3
+    x = np.random.default_rng(0).normal(size=(45, 2, *spatial))
+    x[:, 0, 0] += 5 * y.reshape(-1, *[1] * (len(spatial) - 1))
+    with warnings.catch_warnings(action="error"):
+        assert wl.AutoGP(seconds=100).fit(x, y)._fitted.is_complete
+
+
+def test_a_search_that_left_out_whitening_does_not_claim_to_be_complete(monkeypatch):
+    monkeypatch.setattr("widelimit.automatic.search.PREPARATION_SHARE", 0)
+    monkeypatch.setattr("widelimit.automatic.search.SHORTEST_PREPARATION", 0)
+    x, y = ramps(45, seed=0)
+    assert not wl.AutoGP(seconds=100).fit(x, y)._fitted.is_complete
+    assert wl.AutoGP(seconds=100, whiten=False, invariance=None).fit(x, y)._fitted.is_complete
+
+
+def test_a_large_target_of_noise_does_not_hide_one_that_is_learnt():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 3))
+    with warnings.catch_warnings(action="error"):
+        model = wl.AutoGP(seconds=1).fit(x, np.column_stack([x.sum(1), 100 * rng.normal(size=60)]))
+    np.testing.assert_allclose(model.predict(x / 2)[:, 0], x.sum(1) / 2, atol=0.1)
+
+
 def test_a_named_network_is_the_plain_estimator(digits):
     x, y = digits[0][:60], digits[1][:60]
     net = wl.preset("digits")
@@ -145,14 +171,14 @@ def test_every_design_fits_its_shape_and_flips_cheaply(shape):
 def test_the_pace_is_measured_once(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(pace, "SHAPE", (3, 10, 10))
-    measured = pace.machine_pace("float32", None)
+    measured = pace.machine_pace("float32", None, print)
     monkeypatch.setattr(pace, "_measured", lambda dtype: 77.0)
-    assert 0 < measured == pace.machine_pace("float32", tmp_path / "work")
+    assert 0 < measured == pace.machine_pace("float32", tmp_path / "work", print)
     (kept,) = (tmp_path / "cache" / "widelimit").iterdir()
     kept.write_text("nan")
-    assert pace.machine_pace("float32", tmp_path / "work") == measured
+    assert pace.machine_pace("float32", tmp_path / "work", print) == measured
     kept.write_text("")
-    assert pace.machine_pace("float32", None) == 77
+    assert pace.machine_pace("float32", None, print) == 77
 
 
 @pytest.mark.parametrize(
@@ -165,6 +191,7 @@ def test_the_pace_is_measured_once(tmp_path, monkeypatch):
         (np.eye(4), list("aabb"), {"task": "regression"}, "a regression needs numbers"),
         (np.eye(4), [1.5, 2, np.nan, 3], {}, r"y\[2\]"),
         (np.eye(4), ["a", None, "a", "b"], {}, r"y\[1\]: it is missing"),
+        (np.eye(15), list("abc") * 5, {"inducing": 2}, "too few to tell 3 classes"),
         (np.eye(4), [0.5, 1, 2], {}, "each of the 4 images"),
         (np.eye(4), [0.5, 1, 2, 3], {"seconds": 0}, "seconds"),
         (np.eye(4), [0.5, 1, 2, 3], {"invariance": "flip"}, "needs a spatial axis"),

@@ -75,7 +75,8 @@ def test_another_colour_mode_and_a_single_picture(kept, three):
 
 def test_what_does_not_suit_the_model(kept):
     np.save("signals.npy", np.ones((3, 1, 30)))
-    assert "1x30" in run(f"predict {kept[0]} signals.npy", code=1)
+    assert "1x30 (channels first), and the training ones were 1x10x10" in run(f"predict {kept[0]} signals.npy", code=1)
+    assert "-o names the file" in run("fit signals.npy -o a.npz --model b.npz", code=1)
     assert "not an estimator" in run("predict signals.npy signals.npy", code=1)
     assert "name the model's file first" in run(f"predict . {kept[0]}", code=1)
 
@@ -92,6 +93,47 @@ def test_a_regression_from_a_table_with_an_offset(digits):
     assert result["rmse"] == pytest.approx(np.sqrt(np.mean((result["predictions"] - y[150:]) ** 2)), rel=1e-2)
     assert result["rmse"] < y.std() / 5 and result["coverage"] > 0.8 and Path("intervals.png").exists()
     assert np.all(np.less(result["lower"], result["predictions"]) & np.less(result["predictions"], result["upper"]))
+
+
+def write_table(name, **columns):
+    np.savetxt(name, np.column_stack([*columns.values()]), "%.9g", ",", header=",".join(columns), comments="")
+
+
+@pytest.mark.parametrize("flag", ["", "--rescale"])
+@pytest.mark.parametrize("fraction", [0, 0.5])
+def test_a_row_is_predicted_alike_in_any_table(flag, fraction):
+    """Whatever the other rows make of the table's depth and peak, and wherever its columns stand."""
+    age, dose = np.random.default_rng(0).integers(0, 300, (2, 40))
+    write_table("train.csv", age=age + fraction, dose=dose, target=50.5 + 2 * (age + fraction) - dose)
+    run(f"fit train.csv -o model --shape 2 --seconds 1 {flag}")
+    write_table("bytes.csv", age=[100, 3], dose=[20, 4])
+    write_table("words.csv", dose=[20, 290], age=[100, 7])
+    write_table("fractions.csv", age=[100, 0.5], dose=[20, 4])
+    for name in ("bytes", "words", "fractions"):
+        assert run(f"predict model {name}.csv --json")["predictions"][0] == pytest.approx(230.5, abs=0.1)
+    write_table("renamed.csv", age=[100], weight=[20])
+    assert "lacks the first one's columns ['dose']" in run("predict model renamed.csv")
+
+
+def test_whole_numbers_keep_the_scale_that_python_fitted():
+    x = np.random.default_rng(0).integers(0, 200, (40, 2))
+    wl.AutoGP(seconds=1).fit(x, 0.5 + x.sum(1)).save("model")
+    write_table("new.csv", age=[100], dose=[20])
+    assert run("predict model new.csv --json")["predictions"] == pytest.approx([120.5], abs=0.1)
+
+
+def test_classify_matches_columns_by_their_headings():
+    a, b = np.random.default_rng(0).normal(size=(2, 60))
+    write_table("train.csv", a=a[:40], b=b[:40], label=a[:40] > b[:40])
+    write_table("test.csv", label=a[40:] > b[40:], b=b[40:], a=a[40:])
+    wl.Network(wl.Dense()).save("linear.toml")
+    assert run("classify linear.toml train.csv test.csv --shape 2 --json")["accuracy"] >= 0.9
+
+
+def test_a_figure_does_not_replace_a_picture_and_one_class_raises_no_alarm(kept, three):
+    write_folder("test", three[0][60:70], ["[one]"] * 10)
+    assert "also an input" in run(f"predict {kept[0]} test --mistakes test/[one]/0.png", code=1)
+    assert "commonest" not in run(f"predict {kept[0]} test")
 
 
 def test_the_task_can_be_overruled_and_a_model_named(digits):
@@ -120,7 +162,7 @@ def test_troubles_are_told_before_the_plan(three):
     y[1] = "lone"
     write_folder("odd", x, y)
     before, _ = run("fit odd -o model --seconds 1").split("Plan for")
-    assert "1 image is blank" in before and "['lone'] have fewer than 5" in before
+    assert f"1 image is blank, such as {y[0]}/0.png" in before and "['lone'] have fewer than 5" in before
     Path("odd/lone/cut.png").write_bytes(Path("odd/lone/1.png").read_bytes()[:50])
     refusal = run("fit odd -o other", code=1)
     assert "lone/cut.png" in refusal and "Plan" not in refusal and not list(Path().glob("other*"))
@@ -139,7 +181,8 @@ def test_classify_with_whitening_flips_and_inducing_points(test, digits):
     np.savez("test.npz", x=x[200:260], y=y[200:260])
     line = f"classify digits train.npz {test} --readout matern:2 --whiten --invariance flip --inducing 60 --store k"
     accuracy = run(f"{line} --json")["accuracy"]
-    assert wl.open_gram("k").shape[1] in ((60,) if test else range(60, 100)) and accuracy > 0.8
+    columns = wl.open_gram("k").shape[1]  # the folds' inducing points overlap
+    assert (columns == 60 if test else 60 < columns < 200) and accuracy > 0.8
     if test:
         white = wl.Whiten().fit(x[:200]).transform(x[:260])
         model = wl.GPClassifier(wl.preset("digits").with_readout(wl.Matern(2)), invariance="flip", inducing=60)

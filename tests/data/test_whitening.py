@@ -50,3 +50,8 @@ def test_blank_images_stay_zero():
 def test_another_shape_is_refused():
     with pytest.raises(wl.InputError, match=r"\(3, 4, 5\), and the training ones \(3, 4, 4\)"):
         wl.Whiten().fit(smooth((5, 3, 4, 4))).transform(smooth((5, 3, 4, 5)))
+
+
+def test_flat_images_without_their_shape_are_warned_of(digits):
+    with pytest.warns(UserWarning, match="give their input_shape"):
+        wl.Whiten().fit(digits[0][:20].reshape(20, 64))

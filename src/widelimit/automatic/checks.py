@@ -11,7 +11,9 @@ FEWEST_IMAGES = 3  # different ones: leaving one out must leave a choice
 FEW_IN_A_CLASS = 5
 
 
-def learnable(x: np.ndarray, targets: Targets, groups: np.ndarray) -> tuple[np.ndarray | None, np.ndarray]:
+def learnable(
+    x: np.ndarray, targets: Targets, groups: np.ndarray, names: np.ndarray | None
+) -> tuple[np.ndarray | None, np.ndarray]:
     """The classes if there are any, and the class numbers or the targets. What cannot be learnt is refused."""
     classes = None
     values = targets.values
@@ -28,7 +30,9 @@ def learnable(x: np.ndarray, targets: Targets, groups: np.ndarray) -> tuple[np.n
         _check_classes(classes, np.bincount(np.unique(np.column_stack([values, groups]), axis=0)[:, 0]))
     pixels = x.reshape(len(x), -1)
     if x.ndim > 2 and pixels.shape[1] > 1 and (is_blank := pixels.min(1) == pixels.max(1)).any():
-        warn(f"{counted(is_blank.sum(), 'image is', 'images are')} blank, such as number {is_blank.argmax()} (from 0)")
+        first = is_blank.argmax()
+        name = names[first] if names is not None and names.dtype.kind == "U" else f"number {first} (from 0)"
+        warn(f"{counted(is_blank.sum(), 'image is', 'images are')} blank, such as {name}")
     return classes, values
 
 
@@ -46,14 +50,14 @@ def _check_classes(classes: np.ndarray, counts: np.ndarray) -> None:
         )
 
 
-def warn_if_nothing_was_learnt(expected: Expectation, values: np.ndarray) -> None:
-    margin = 2 * expected.standard_error
+def warn_if_nothing_was_learnt(expected: Expectation, values: np.ndarray, losses: np.ndarray, remedy: str) -> None:
+    """A regression's `losses` are in each target's variances, so that a large target does not hide a small one."""
     if expected.metric == "accuracy":
         commonest = np.bincount(values).max() / len(values)
-        is_trivial = expected.value - margin <= commonest
+        is_trivial = expected.value - 2 * expected.standard_error <= commonest
         baseline = f"always naming the commonest class ({commonest:.0%})"
     else:
-        is_trivial = expected.value + margin >= np.sqrt(values.var(0).mean())
+        is_trivial = losses.mean() + 2 * losses.std() / len(losses) ** 0.5 >= 1
         baseline = "always giving the targets' mean"
     if is_trivial:
-        warn(f"the model is not clearly better than {baseline}; check the labels, or give more images")
+        warn(f"the model is not clearly better than {baseline}; {remedy}")

@@ -69,8 +69,9 @@ def resolutions(shape: Shape) -> list[Shape]:
 
 
 def finely_pooled(shape: Shape) -> Design:
-    """The smallest first filter, without padding."""
-    sizes = tuple(min(_Geometry.of(shape).fine_filter, length) for length in shape[1:])
+    """The smallest first filter, without padding. An axis that it would use up is left alone."""
+    fine = _Geometry.of(shape).fine_filter
+    sizes = tuple(fine if length > fine else 1 for length in shape[1:])
     spatial = tuple(length - size + 1 for length, size in zip(shape[1:], sizes))
     first = [Conv(sizes, weight_var=2.0, padding="valid"), ReLU()]
     return _design("finely pooled", shape, first + _pooled_stages(shape, spatial), SMOOTH_READOUTS)

@@ -159,19 +159,24 @@ class AutoGP(BaseEstimator):
         self._clear_store()
         return self
 
-    def _fit(self, X: Any, y: Any, say: Callable[[str], None], overhead: float = 0.0) -> None:
+    def _fit(
+        self, X: Any, y: Any, say: Callable[[str], None], overhead: float = 0.0, names: np.ndarray | None = None
+    ) -> None:
         x = self._images(X)
         targets = checked_targets(y, len(x), self.task)
         groups = copy_groups(x)
-        classes, values = learnable(x, targets, groups)
+        classes, values = learnable(x, targets, groups, names)
         seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
         inducing = inducing if inducing and inducing < len(x) else None
-        say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
+        if inducing and classes is not None and inducing < len(classes):
+            raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
+        if self.task is None:
+            say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
 
         is_chosen_for_classes = self.net is None and classes is not None
         dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
         store = None if self.store is None else local_path(self.store)
-        pace = 1.0 if seconds is None else machine_pace(dtype, store)
+        pace = 1.0 if seconds is None else machine_pace(dtype, store, say)
         trials = Trials(x, values, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None)
         search = Search(trials, seconds, say, overhead)
         if self.net is None:
@@ -184,7 +189,8 @@ class AutoGP(BaseEstimator):
         if isinstance(outcome.model, GPRegressor):
             outcome.model._keep_factors()
         expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
-        warn_if_nothing_was_learnt(expected, values)
+        remedy = "check the labels, or give more images" + ("" if search.has_tried_all else " or more `seconds=`")
+        warn_if_nothing_was_learnt(expected, values, outcome.losses, remedy)
         summary = str(outcome.candidate)
         self._take(files.Fitted(outcome.model, outcome.preparation, classes, expected, summary, search.has_tried_all))
 

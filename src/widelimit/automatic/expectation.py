@@ -14,7 +14,7 @@ class Expectation:
     """What a fitted `AutoGP` expects on new images that are drawn as its own were.
 
     Attributes:
-        metric: "accuracy" for classes, and "rmse" for numbers.
+        metric: "accuracy" for classes, and "rmse" for numbers, over all the targets together.
         value: With the optimism of having chosen taken off.
         standard_error: That value's.
         leave_one_out: The chosen model's own figure, which still has that optimism.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,7 @@ REPEATS = 3
 PLAUSIBLE = (1e-2, 1e4)
 
 
-def machine_pace(dtype: str, store: Path | None) -> float:
+def machine_pace(dtype: str, store: Path | None, say: Callable[[str], None]) -> float:
     """Seconds here for one of the cost model. An unfinished search keeps its own in its `store`."""
     from llvmlite.binding import get_host_cpu_name
 
@@ -31,7 +32,10 @@ def machine_pace(dtype: str, store: Path | None) -> float:
     if store is not None:
         files.insert(0, store / f"pace-{dtype}.txt")
     known = [_read(file) for file in files]
-    pace = next(filter(None, known), None) or _measured(dtype)
+    pace = next(filter(None, known), None)
+    if pace is None:
+        say(f"Timing this machine in {dtype}, once. If the engine is not yet compiled, that takes up to a minute.")
+        pace = _measured(dtype)
     for file, value in zip(files, known):
         if value is None:
             with contextlib.suppress(OSError):  # then it is measured again

@@ -57,10 +57,7 @@ class Preparation:
             warn(f"the new pictures are resized to the training ones' {shape_text(self.given_shape[1:])}")
             x = resampled(x, self.given_shape[1:])
         if x.shape[1:] != self.given_shape:
-            raise InputError(
-                f"the new images are {shape_text(x.shape[1:])} (channels first), and the training ones were "
-                f"{shape_text(self.given_shape)}; give them that shape"
-            )
+            raise other_shape(x.shape[1:], self.given_shape)
         peak = largest_magnitude(x)
         if self.whitening is None and peak and not self.peak / DARKEST <= peak <= self.peak * LIKE_SCALES:
             warn(
@@ -76,6 +73,13 @@ class Preparation:
             standard = (x[part] - self.offsets.reshape(by_channel)) / self.scales.reshape(by_channel)
             out[part] = resampled(standard, self.shape[1:])
         return out
+
+
+def other_shape(new: Shape, trained: Shape) -> InputError:
+    return InputError(
+        f"the new images are {shape_text(new)} (channels first), and the training ones were {shape_text(trained)}; "
+        "give them that shape"
+    )
 
 
 def resampled(x: np.ndarray, spatial: Shape) -> np.ndarray:

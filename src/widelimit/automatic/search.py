@@ -39,7 +39,7 @@ class Search:
 
     def __init__(self, trials: Trials, seconds: float | None, say: Callable[[str], None], overhead: float) -> None:
         self.rounds: list[Round] = []
-        self.has_tried_all = False  # every network, at the highest resolution, on all the images
+        self.has_tried_all = False  # every preparation, and every network at the highest resolution on all the images
         self._trials = trials
         self._count = len(trials.x)
         self._seconds = seconds
@@ -70,17 +70,19 @@ class Search:
             f"Plan for {duration(self._seconds or 0)}: {opening}compare networks on growing subsets; "
             f"fit the best to all {self._count:,} images in up to {duration(FINAL_SHARE * (self._left - allowance))}."
         )
-        if changes:
-            base = self._prepared(base, changes, allowance)
-        entrants = field.entrants(self._trials, base, FINAL_SHARE * self._left)
+        prepared = self._prepared(base, changes, allowance) if changes else base
+        if prepared is None:
+            self._say("The budget is too small to try those, so they are left out.")
+        entrants = field.entrants(self._trials, prepared or base, FINAL_SHARE * self._left)
         top = resolutions(shape)[-1]
-        self.has_tried_all = self._affords(entrants) and entrants[0].design.shape == top and not entrants[0].inducing
+        is_at_best = entrants[0].design.shape == top and not entrants[0].inducing
+        self.has_tried_all = prepared is not None and is_at_best and self._affords(entrants)
         while len(entrants) > 1 and not self._affords(entrants):
             entrants = self._narrowed(entrants)
         return self._last_round(entrants)
 
-    def _prepared(self, base: Candidate, changes: list[dict], allowance: float) -> Candidate:
-        """With each change that helps a cheap network."""
+    def _prepared(self, base: Candidate, changes: list[dict], allowance: float) -> Candidate | None:
+        """With each change that helps a cheap network; or None if the allowance is too small to tell."""
 
         def seconds(probe: Candidate, size: int) -> float:
             tried = [probe, *(probe.at(**change) for change in changes)]
@@ -99,8 +101,7 @@ class Search:
             probe = larger
             size = min(affordable, PROBE_IMAGES[1])
         if size < self._fewest:
-            self._say("The budget is too small to try those, so they are left out.")
-            return base
+            return None
         best = self._compare([probe], size)[0]
         for change in changes:
             other = self._compare([best.candidate.at(**change)], size)[0]

@@ -13,6 +13,7 @@ import scipy.special
 from widelimit.automatic.designs import Design
 from widelimit.automatic.preparation import Preparation
 from widelimit.engines.task import Task
+from widelimit.errors import counted
 from widelimit.gram.fingerprint import fingerprint
 from widelimit.gram.problem import engine_for_images
 from widelimit.gram.seals import seal_of
@@ -46,7 +47,9 @@ class Candidate:
     inducing: int | None = None  # for all the images; a subset gets its share
 
     def __str__(self) -> str:
-        parts = [f"{self.design.name} network on {shape_text(self.design.shape)}"]
+        shape = self.design.shape
+        seen = shape_text(shape) if len(shape) > 1 else counted(shape[0], "feature", "features")
+        parts = [f"{self.design.name} network on {seen}"]
         parts += [f"readout {each!r}" for each in self.design.readouts if len(self.design.readouts) == 1]
         parts += ["whitened"] if self.whitening else []
         parts += ["flips"] if self.invariance else []

@@ -10,7 +10,7 @@ from typer import Option
 import widelimit as wl
 from widelimit.cli.display import Report, tell
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import Data, Readout, Threads, check_output, load_model
+from widelimit.cli.options import DATA_SUFFIXES, Data, Readout, Threads, check_output, load_model
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.model.presets import PRESETS
 from widelimit.runtime import duration
@@ -47,6 +47,10 @@ def fit(
 
     start = time.perf_counter()
     check_output(output, None, data, loading.labels, Path(model) if model else None)
+    if model and Path(model).suffix.casefold() in DATA_SUFFIXES:
+        raise InputError(
+            f"--model: expected a network's TOML file or a preset, got {model}; -o names the file to write"
+        )
     if readout and not model:
         raise InputError("--readout replaces that of --model; name a model, or leave the readout to be chosen")
     net = None if model is None else load_model(model, readout)
@@ -66,7 +70,7 @@ def fit(
     forecast = Forecast(net or wl.Network(wl.Dense()), kind, dtype or "float64", threads)
     loading = _suited(loading, net)
     loaded, labels = loading.load_labelled(data, forecast.check)
-    estimator._fit(loaded.data.images, labels, tell, START_SECONDS)
+    estimator._fit(loaded.data.images, labels, tell, START_SECONDS, loaded.data.sources)
     remember_reading(estimator, asdict(loading), loaded)
     estimator.save(output)
     estimator._clear_store()

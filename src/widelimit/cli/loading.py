@@ -28,7 +28,7 @@ def _reading(text: str, *names: str) -> Any:
 class Loading:
     limit: Annotated[int | None, _reading("Take this many images, balanced over the classes.")] = None
     split: Annotated[str, _reading(SPLIT_HELP)] = "train"
-    shape: Annotated[str | None, _reading("The shape of one image, such as 28x28 or 3x32x32.")] = None
+    shape: Annotated[str | None, _reading("The shape of one image, such as 28x28, 3x32x32, or 10 for features.")] = None
     layout: Annotated[str | None, _reading("Where the channel axis is: first, last or none.")] = None
     resize: Annotated[str | None, _reading("Resize every image, such as 32, 24x32 (height x width) or auto.")] = None
     rescale: Annotated[bool, _reading("Divide each set of images by its largest magnitude.", "--rescale")] = False
@@ -61,7 +61,8 @@ class Loading:
         """The first set, and a second that matches it."""
         from widelimit.data.pairs import load_second, matched
 
-        first, second = matched(first, load_second(path, asdict(self) | changes, labels, check_shape), path)
+        second = load_second(path, asdict(self) | changes, labels, check_shape, first.headings)
+        first, second = matched(first, second, path)
         tell(f"{path}: {second.data.summary}")
         return first, second
 

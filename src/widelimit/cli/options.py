@@ -122,5 +122,11 @@ def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: P
         raise InputError(f"{path}: the folder {folder} does not exist or is not writable; create it, or choose another")
     if path.is_dir() and not (suffixes and path.suffix.casefold() == ".zarr"):
         raise InputError(f"{path}: it is a folder; name a file")
-    if path.exists() and any(each and each.exists() and path.samefile(each) for each in inputs):
+    if path.exists() and any(each and each.exists() and _is_read_with(path, each) for each in inputs):
         raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")
+
+
+def _is_read_with(path: Path, source: Path) -> bool:
+    """It is that file, or a picture in one of that folder's classes."""
+    is_in_a_class = source.resolve() in path.resolve().parent.parents
+    return path.samefile(source) or (is_in_a_class and path.suffix.casefold() == ".png")

@@ -1,5 +1,6 @@
 """`widelimit predict`."""
 
+import math
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -117,7 +118,7 @@ def _of_regression(outcome: "Regressed", plot: Path | None) -> Shown:
         columns = {f"{name} {target + 1}": values[:, target] for target in targets for name, values in arrays.items()}
     result: dict[str, Any] = {"predictions": outcome.means.tolist(), "deviations": outcome.deviations.tolist()}
     result |= {"lower": lower.tolist(), "upper": upper.tolist()}
-    parts = ["Lower and upper bound a 95% interval for a new observation."]
+    parts = ["Each interval holds a new observation with a probability of 95%."]
     if (scores := outcome.scores) is None:
         return columns, result | {"rmse": None}, parts
     explained = "" if scores["r2"] is None else f", R^2 {scores['r2']:.3f}"
@@ -133,16 +134,22 @@ def _of_regression(outcome: "Regressed", plot: Path | None) -> Shown:
 
 def _rows(columns: dict[str, np.ndarray | None]) -> list[Any]:
     given = {name: values for name, values in columns.items() if values is not None}
-    cells = [_cells(name, values[:MOST_ROWS]) for name, values in given.items()]
+    deviations = [values.min() for name, values in given.items() if name.startswith("deviation")]
+    decimals = _decimals(min(deviations)) if deviations else 3
+    cells = [_cells(values[:MOST_ROWS], decimals) for values in given.values()]
     rest = len(given["image"]) - MOST_ROWS
     return [table(list(given), zip(*cells)), *([f"... and {rest:,} more; -o FILE.csv writes them all."] * (rest > 0))]
 
 
-def _cells(name: str, values: np.ndarray) -> list[str]:
-    """Targets keep enough digits to show a small change in a large value."""
+def _decimals(deviation: float) -> int:
+    """As many as show it to three digits."""
+    return max(2 - math.floor(math.log10(deviation or 1)), 0)
+
+
+def _cells(values: np.ndarray, decimals: int) -> list[str]:
     if values.dtype.kind != "f":
         return list(map(str, values.tolist()))
-    return [f"{value:.3f}" if name == "probability" else f"{value:.7g}" for value in values.tolist()]
+    return [f"{value:.{decimals}f}" for value in values.tolist()]
 
 
 def _announce(model: "wl.AutoGP", count: int) -> None:

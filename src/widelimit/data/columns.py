@@ -50,6 +50,18 @@ def pixel_columns(headings: Headings, columns: list[int], shape: tuple[int, ...]
     return numbered if are_most and is_image(len(numbered), shape) and not is_image(len(columns), shape) else columns
 
 
+def order_like(headings: Sequence[str], model: Sequence[str]) -> list[int] | None:
+    """The columns in the order of another table's, if they stand in another. Unclear headings go by position."""
+    are_named = all(all(each) and len(set(each)) == len(each) for each in (headings, model))
+    if not are_named or len(headings) != len(model) or list(headings) == list(model):
+        return None
+    places = {heading: place for place, heading in enumerate(headings)}
+    if missing := [heading for heading in model if heading not in places]:
+        warn(f"the new table lacks the first one's columns {shown(missing)}, so its columns are taken by position")
+        return None
+    return [places[heading] for heading in model]
+
+
 def warn_of_splits(headings: Headings, unused: Sequence[int]) -> None:
     if names := [headings[i] for i in unused if (headings[i] or "").casefold() in SPLIT_NAMES]:
         warn(f"column {names[0]!r} is ignored, and all rows are read; save each split apart")

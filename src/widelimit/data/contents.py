@@ -59,6 +59,7 @@ class Contents:
     sources: np.ndarray | None = None  # each image's name, where it has one
     root: Path | None = None  # the folder that those names start from
     is_table: bool = False
+    headings: Sequence[str] = ()  # of a table's columns of pixels
 
 
 def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "split it") -> None:

@@ -8,13 +8,15 @@ import scipy.fft
 from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from widelimit.errors import InputError, real_number
+from widelimit.data.layout import may_be_square
+from widelimit.errors import InputError, real_number, warn
 from widelimit.fitting import all_or_nothing
 from widelimit.model.images import checked_images, shaped_images
 from widelimit.runtime import require_memory, slices
 
 BLANK = 1e-12  # a deviation, as a share of the image's largest value, that is only rounding
 CHUNK_VALUES = 2**22
+FEWEST_PIXELS = 16
 
 
 class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -61,7 +63,9 @@ class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         regularization = real_number("regularization", self.regularization, above=0)
         x = self._images(validate_data(self, X, allow_nd=True, ensure_all_finite=False))
         channels, *spatial = x.shape[1:]
-        remedy = "give images as (n, channels, *spatial), or rows with `input_shape=`"
+        if not spatial and self.input_shape is None and channels >= FEWEST_PIXELS and may_be_square(channels):
+            warn(f"rows of {channels} values are whitened as features; if they are images, give their input_shape")
+        remedy = "give images as (n, channels, *spatial), or rows with their input_shape"
         require_memory(32 * math.prod(spatial) * channels**2, f"whitening {channels:,} channels", remedy)
         sums = [_standardised(x[part]).sum((0, *range(2, x.ndim))) for part in _chunks(x)]
         self.mean_ = np.sum(sums, axis=0) * channels / x.size

@@ -44,7 +44,8 @@ def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat
         )
     if not may_stay_flat:
         raise InputError(
-            f"rows of {count} values are no square image; give `shape=` as height x width, or 1x{count} for a signal"
+            f"rows of {count} values are no square image; give `shape=` as height x width, 1x{count} for a signal, "
+            f"or {count} for features"
         )
     return pixels
 

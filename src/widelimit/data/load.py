@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.data import label_files
-from widelimit.data.columns import checked_labels
+from widelimit.data.columns import checked_labels, order_like
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
@@ -53,6 +53,8 @@ class Loaded(NamedTuple):
     data: Images
     label_origin: str
     guessed_divisor: float | None  # of whole numbers whose depth the file does not state
+    peak: float | None  # that `rescale` divided by
+    headings: Sequence[str]  # of a table's pixels, with "" where there is none
 
 
 def load_images(
@@ -131,10 +133,17 @@ class Reading:
             size=None if resize is None or self._chooses_size else picture_size(resize),
         )
 
-    def load(self, path: PathLike, needs_labels: bool = True, check_shape: ShapeCheck = lambda shape: None) -> Loaded:
+    def load(
+        self,
+        path: PathLike,
+        needs_labels: bool = True,
+        check_shape: ShapeCheck = lambda shape: None,
+        headings: Sequence[str] = (),
+    ) -> Loaded:
         """`check_shape` may refuse (n, channels, *spatial), and sees it before pictures are decoded.
 
         Without `needs_labels`, labels that cannot be read are left out, and the summary says why.
+        A table's columns take the order of the `headings`, which are those of an earlier table.
         """
         path = local_path(path)
         contents, label_request = self._read(path)
@@ -154,6 +163,9 @@ class Reading:
                 warn_of_lookalikes(np.unique(labels))
         with naming(path):
             if isinstance(contents.pixels, np.ndarray):
+                if order := order_like(contents.headings, headings):
+                    contents.pixels = contents.pixels[:, order]
+                    contents.notes.append("columns put in the first table's order")
                 images, divisor = self._from_array(contents, contents.pixels, chosen, check_shape)
             else:
                 if self._chooses_size:
@@ -162,15 +174,15 @@ class Reading:
                 check_shape((len(indices), *contents.pixels.shape_of(indices[0])))
                 images, divisor = contents.pixels.decode(indices, contents.notes)
                 images = self._arranged(images, contents)
-        if self._rescale and (peak := largest_magnitude(images)):
+        peak = float(largest_magnitude(images)) if self._rescale else None
+        if peak:
             images = images / peak
-            divisor = None
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
         if OVER_WHITE in contents.notes and images.min() == 1:
             warn(f"{path}: over white, every picture is blank; save them on a dark background")
         sources = indices if contents.sources is None else contents.sources[chosen]
         summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
-        return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor)
+        return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor, peak, contents.headings)
 
     def _read(self, path: Path) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""
@@ -225,6 +237,7 @@ class Reading:
             size = _common_size([pixels.shape[2:]], contents.notes)
             size = None if size == pixels.shape[2:] else size
         if size and pixels.ndim != 4:
+            check_shape(pixels.shape)  # whose refusal may say more
             raise InputError(
                 f"`resize=` needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
             )
@@ -279,7 +292,13 @@ def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
     count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
-    numbers = written_numbers(np.array(kinds, str)) if len(kinds) > FEW_CLASSES else None
-    if labels is not None and numbers is not None and ((numbers % 1).any() or len(kinds) > len(labels) / 2):
+    numbers = written_numbers(np.array(kinds, str)) if len(kinds) > 2 else None
+    if labels is not None and numbers is not None and _look_measured(numbers, len(labels)):
         classes = f"{len(kinds):,} different numbers from {numbers.min():.4g} to {numbers.max():.4g} as labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"
+
+
+def _look_measured(distinct: np.ndarray, count: int) -> bool:
+    seldom_repeat = len(distinct) > count / 2
+    has_fractions = bool((distinct % 1).any())
+    return (seldom_repeat or has_fractions) if len(distinct) > FEW_CLASSES else (seldom_repeat and has_fractions)

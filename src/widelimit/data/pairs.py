@@ -1,7 +1,7 @@
 """A second set of images that is to be used with a first, as test images are with training ones."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -17,19 +17,21 @@ from widelimit.model.shapes import shape_text
 LIKE_SCALES = 3  # the most that two sets' largest values may differ by, without a warning
 
 
-def load_second(path: Path, arguments: Mapping[str, Any], labels: Path | None, check_shape: ShapeCheck) -> Loaded:
-    """With the `arguments` that read the first set, but its own file of `labels`. It need not have any."""
+def load_second(
+    path: Path, arguments: Mapping[str, Any], labels: Path | None, check_shape: ShapeCheck, headings: Sequence[str]
+) -> Loaded:
+    """With the first set's `arguments` and `headings`, but its own file of `labels`. It need not have any."""
     own: dict[str, Any] = {**arguments, "labels": labels}
     if arguments["labels"] and is_table(arguments["labels"]) and not labels:  # the column is that table's
         own["label_column"] = None
     try:
-        return Reading(**own).load(path, labels is not None, check_shape)
+        return Reading(**own).load(path, labels is not None, check_shape, headings)
     except InputError as error:
         if own["label_column"] is None:
             raise
         try:  # the second set may lack that column
             own["label_column"] = "none"
-            return Reading(**own).load(path, labels is not None, check_shape)
+            return Reading(**own).load(path, labels is not None, check_shape, headings)
         except InputError:
             raise error from None
 
@@ -40,7 +42,8 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     theirs = second.data.images
     summary = second.data.summary
     divisors = first.guessed_divisor, second.guessed_divisor
-    if factor := factor_for_one_scale(divisors, (largest_magnitude(ours), largest_magnitude(theirs))):
+    peaks = largest_magnitude(ours), largest_magnitude(theirs)
+    if first.peak is None and (factor := factor_for_one_scale(divisors, peaks)):
         theirs = theirs * factor
         summary += (
             f". Its values are like the first set's as stored, so they too are divided by {first.guessed_divisor:,}"

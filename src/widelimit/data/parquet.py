@@ -78,7 +78,9 @@ def _images(table: Any, columns: list[int], request: Request) -> Contents:
         raise InputError(f"none of its columns {shown(table.column_names)} holds pictures or pixels")
     pixels = pixel_columns(table.column_names, numbers, request.shape)
     notes = [f"column {table.column_names[index]!r} left out" for index in numbers if index not in pixels]
-    return Contents(np.column_stack([table[index].to_numpy() for index in pixels]), notes=notes, is_table=True)
+    values = np.column_stack([table[index].to_numpy() for index in pixels])
+    headings = [table.column_names[index].casefold() for index in pixels]
+    return Contents(values, notes=notes, is_table=True, headings=headings)
 
 
 def _is_index(name: str) -> bool:

@@ -57,11 +57,13 @@ def read_csv(path: Path, request: Request) -> Contents:
 
     names = [(heading or "").casefold() for heading in headings]
     notes = list(table.notes)
-    if order := _numbered_order([names[i] for i in roles.pixels]):
+    pixel_names = [names[i] for i in roles.pixels]
+    if order := _numbered_order(pixel_names):
         values = values[:, order]
+        pixel_names = [pixel_names[i] for i in order]
         notes.append("pixels put in the order of their headings")
     notes += [f"column {i + 1} ({names[i] or 'unnamed'}) left out" for i in roles.aside]
-    contents = Contents(values, notes=notes, is_table=True)
+    contents = Contents(values, notes=notes, is_table=True, headings=pixel_names)
     if labels := roles.labels:
         contents.read_labels = lambda: _labels(table, labels, headings)
         contents.label_origin = f"column {labels[0] + 1}" if len(labels) == 1 else f"{len(labels)} one-hot columns"

@@ -57,7 +57,7 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Ac
     value = float(correct.mean())
     error = float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct)
     commonest = np.unique(truth, return_counts=True)[1].max() / len(truth)
-    if value <= commonest + 2 * error and value < 1:
+    if value <= commonest + 2 * error and max(value, commonest) < 1:
         warn(
             f"the accuracy is not clearly above the {commonest:.0%} of always naming the commonest class; "
             "check that the labels belong to these images"

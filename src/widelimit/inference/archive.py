@@ -89,7 +89,7 @@ def packed(estimator: Any, task: Task, learnt: dict[str, Any]) -> Contents:
 def unpacked(contents: Contents, cls: Any, names: Sequence[str]) -> Any:
     header = contents.header
     if header["estimator"] != cls.__name__:
-        raise InputError(f"it holds a fitted {header['estimator']}; load it with that class")
+        raise InputError(f"it holds a {header['estimator']}; load it with that class")
     options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
     estimator = cls(**options | {"net": Network.from_dict(header["options"]["net"])})
     learnt = dict(contents.arrays)

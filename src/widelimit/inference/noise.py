@@ -163,7 +163,7 @@ def warn_of_offset(sample: Sample, targets: np.ndarray, gains: np.ndarray | None
         worst = is_harmed.argmax()
         warn(
             f"y: its mean is {given[:, worst].mean():.3g} and the prior's is 0, which spoils the predictions (R^2 "
-            f"{1 - without[worst] / variances[worst]:.2g} by leave-one-out); use `intercept=True`"
+            f"{1 - without[worst] / variances[worst]:.2g} by leave-one-out); use intercept=True"
         )
 
 

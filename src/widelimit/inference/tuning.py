@@ -26,6 +26,7 @@ from widelimit.runtime import progress_counter
 REACH = 1e4  # the factor by which a field may move, either way
 TRIED_LENGTHSCALES = (1.5, 4.0, 16.0)  # far from these, the likelihood is flat and the gradient says nothing
 ENOUGH_GAIN = 1e-6  # of the log likelihood, for each target value and step
+MOST_SHOWN_FIELDS = 2
 
 
 @dataclass(frozen=True, repr=False)
@@ -52,7 +53,9 @@ class Tuned:
 
     def __repr__(self) -> str:
         rise = f"{self.initial_log_marginal_likelihood:.1f} to {self.log_marginal_likelihood:.1f}"
-        return f"Tuned(params=<{len(self.params)}>, log_marginal_likelihood=<{rise}>, converged={self.converged})"
+        values = ", ".join(f"{path!r}: {value:.3g}" for path, value in self.params.items())
+        params = f"{{{values}}}" if len(self.params) <= MOST_SHOWN_FIELDS else f"<{len(self.params)} fields>"
+        return f"Tuned(params={params}, log_marginal_likelihood=<{rise}>, converged={self.converged})"
 
 
 def tune(
@@ -125,7 +128,7 @@ def tune(
             final = problem.fit(values)
         advance(steps)
     if not converged:
-        warn("the likelihood was still rising when the steps ran out; give more `steps=`, or tune the result again")
+        warn("the likelihood was still rising when the steps ran out; give more steps, or tune the result again")
     return Tuned(_changed(net, values), values, final.noise, final.scales, final.evidence, initial.evidence, converged)
 
 

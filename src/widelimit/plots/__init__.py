@@ -22,7 +22,7 @@ __all__ = ["confusion", "gap", "intervals", "mistakes", "sweep"]
 
 
 def sweep(result: Sweep | Mapping[str, Sweep], path: PathLike | None = None) -> Figure:
-    """Accuracy against the readout's lengthscale, as `widelimit sweep --plot` draws it.
+    """Accuracy against the readout's lengthscale, as `widelimit sweep` draws it.
 
     Args:
         result: What `sweep` returned, or several of them by title.
@@ -44,7 +44,7 @@ def gap(
     *,
     bounds: Mapping[int, WassersteinBound] | None = None,
 ) -> Figure:
-    """The bracket against the width, as `widelimit gap --plot` draws it.
+    """The bracket against the width, as `widelimit gap` draws it.
 
     Args:
         gaps: What `wasserstein_gap` returned, by width.
@@ -88,7 +88,7 @@ def mistakes(
     names: Any = None,
     probabilities: Any = None,
 ) -> Figure:
-    """A contact sheet of up to 40 misclassified images, as `widelimit predict --mistakes` draws it.
+    """A contact sheet of up to 40 misclassified images, as `widelimit predict` draws it.
 
     Args:
         images: `(n, channels, *spatial)`. A signal is drawn as a curve, and a volume by its middle slice.

@@ -54,6 +54,7 @@ def intervals_figure(truth: np.ndarray, means: np.ndarray, margins: np.ndarray) 
     axes = figure.subplots()
     axes.errorbar(truth, means, margins, fmt=".", color=BLUE, ecolor=(BLUE, 0.25), markersize=4, linewidth=1)
     axes.axline((truth[0], truth[0]), slope=1, color=GREY, linewidth=1)
+    axes.locator_params(axis="x", nbins=5)  # long numbers would touch
     tidy(axes, "Predictions with 95% intervals", "target", "prediction")
     return figure
 

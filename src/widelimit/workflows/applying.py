@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from widelimit.automatic.estimator import AutoGP
+from widelimit.automatic.preparation import other_shape
 from widelimit.data.load import Images, Loaded
 from widelimit.data.pairs import factor_for_one_scale, load_second
 from widelimit.errors import InputError, warn
@@ -17,38 +18,58 @@ from widelimit.inference.copies import copy_groups
 from widelimit.inference.targets import REGRESSION, checked_targets
 from widelimit.labels import as_classes
 from widelimit.model.arrays import largest_magnitude
-from widelimit.model.shapes import shape_text
+from widelimit.model.shapes import Shape, shape_text
 
-REMEMBERED = ("shape", "layout", "rescale")
+REMEMBERED = ("shape", "layout")
 
 
 def remember_reading(model: AutoGP, arguments: Mapping[str, Any], loaded: Loaded) -> None:
     """`arguments` are those of `load_images`. A column belongs to the data, or to a file of labels."""
     reading = {name: arguments[name] for name in REMEMBERED}
     reading["column_of_labels" if arguments["labels"] else "column_of_data"] = arguments["label_column"]
-    model._fitted.reading = reading | {"divisor": loaded.guessed_divisor}
+    reading |= {"divisor": loaded.guessed_divisor, "peak": loaded.peak, "headings": list(loaded.headings)}
+    model._fitted.reading = reading
 
 
 def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     """Where the `arguments` say nothing, those of the training files hold. Pictures take the training size."""
     reading = model._fitted.reading
-    preparation = model._fitted.preparation
-    channels, *spatial = preparation.given_shape
+    given_shape = model._fitted.preparation.given_shape
+    channels, *spatial = given_shape
     own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
     own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
     if not spatial:
         own["shape"] = own["shape"] or str(channels)
     if len(spatial) == 2:
         own["resize"] = own["resize"] or spatial
-    loaded = load_second(path, own, own["labels"], lambda shape: None)
+
+    def check_axes(shape: Shape) -> None:
+        if len(spatial) == 2 != len(shape) - 2:
+            raise other_shape(shape[1:], given_shape)
+
+    loaded = load_second(path, own, own["labels"], check_axes, reading.get("headings", ()))
     data = loaded.data
-    divisors = reading.get("divisor"), loaded.guessed_divisor
-    if factor := factor_for_one_scale(divisors, (preparation.peak, largest_magnitude(data.images))):
-        summary = f"{data.summary}. As the training values were, they are divided by {divisors[0]:,}"
+    if (factor := _factor_to_training_scale(model, loaded)) != 1:
+        summary = f"{data.summary}. To be on the training values' scale, they are then multiplied by {factor:.6g}"
         data = replace(data, images=data.images * factor, summary=summary)
     if len(spatial) == 2:
         data = replace(data, summary=f"{data.summary}. Pictures take the training size, {shape_text(spatial)}")
     return loaded._replace(data=data)
+
+
+def _factor_to_training_scale(model: AutoGP, loaded: Loaded) -> float:
+    """So that a file's other images have no say in how one is scaled."""
+    if loaded.peak is not None:  # the user asked for this set's own scale
+        return 1.0
+    reading = model._fitted.reading
+    preparation = model._fitted.preparation
+    rescaling = reading.get("peak") or 1
+    ours = reading.get("divisor") or 1
+    theirs = loaded.guessed_divisor or (1 if loaded.headings else None)  # a table's fractions stay as they are
+    if reading.get("headings") and theirs and len(preparation.given_shape) == 1:  # features have no depth to guess
+        return theirs / ours / rescaling
+    peaks = preparation.peak * rescaling, largest_magnitude(loaded.data.images)
+    return (factor_for_one_scale((ours, theirs), peaks) or 1) / rescaling
 
 
 class Classified(NamedTuple):
