@@ -1,17 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test docs test-lowest benchmark
+.PHONY: demo test lint docs test-lowest benchmark
 
 demo: .venv/.product
 	$(BIN)/widelimit demo
 
-test: .venv/.dev docs
+test: .venv/.dev
+	$(MAKE) --jobs 2 lint docs
+	$(BIN)/pytest -n 2 --dist worksteal
+
+lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest -n 2
 
 docs: .venv/.dev
 	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/site

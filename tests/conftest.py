@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -13,6 +15,13 @@ settings.load_profile("seeded")
 def one_thread_for_each_library():
     """Test processes run side by side, and spinning threads would slow them all. By now the libraries are loaded."""
     threadpool_limits(1)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_garbage_collection():
+    """Compiling makes millions of objects, and each full collection would walk all the libraries' as well."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session", autouse=True)
