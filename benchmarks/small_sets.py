@@ -37,7 +37,8 @@ def automatic(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarr
 
 
 def logistic_accuracy(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray) -> float:
-    model = LogisticRegressionCV(Cs=np.logspace(-3, 0, 4), cv=3, max_iter=300).fit(x.reshape(len(x), -1) - x.mean(), y)
+    model = LogisticRegressionCV(Cs=np.logspace(-3, 0, 4), cv=3, scoring="accuracy", max_iter=300)
+    model.fit(x.reshape(len(x), -1) - x.mean(), y)
     return float(model.score(x_test.reshape(len(x_test), -1) - x.mean(), y_test))
 
 
