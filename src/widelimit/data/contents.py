@@ -100,7 +100,8 @@ def naming(place: object) -> Iterator[None]:
     except (ImportError, Warning):  # a missing extra, or a warning that the caller has made an error
         raise
     except Exception as error:  # on a damaged file, the formats' libraries raise nearly anything
-        raise InputError(f"{place}: it is damaged or cannot be read ({str(error) or type(error).__name__})") from None
+        cause = str(error) or type(error).__name__
+        raise InputError(f"{place}: it is damaged or cannot be read ({cause}); mend it, or leave it out") from None
 
 
 def balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:
