@@ -9,6 +9,8 @@ import pytest
 from PIL import Image
 
 import widelimit as wl
+from widelimit.inference.folds import split_into_folds
+from widelimit.inference.validation import bases_of_folds
 
 from commands import run
 from networks import FIXTURES
@@ -130,6 +132,17 @@ def test_classify_matches_columns_by_their_headings():
     assert run("classify linear.toml train.csv test.csv --shape 2 --json")["accuracy"] >= 0.9
 
 
+@pytest.mark.parametrize(("in_training", "in_test"), [(0, 0.5), (0.5, 0), (300, 0), (0, 300)])
+def test_two_tables_of_features_are_read_in_the_same_units(in_training, in_test):
+    """Their last rows are the same, and a first row has a fraction or a larger number."""
+    write_table("train.csv", age=[in_training, 200, 3], dose=[1, 100, 2])
+    write_table("test.csv", age=[in_test, 3], dose=[1, 2])
+    wl.Network(wl.Dense()).save("linear.toml")
+    run("kernel linear.toml train.csv --shape 2 -o own.npy")
+    run("kernel linear.toml train.csv test.csv --shape 2 -o cross.npy")
+    np.testing.assert_allclose(np.load("cross.npy")[:, -1], np.load("own.npy")[:, -1])
+
+
 def test_a_figure_does_not_replace_a_picture_and_one_class_raises_no_alarm(kept, three):
     write_folder("test", three[0][60:70], ["[one]"] * 10)
     assert "also an input" in run(f"predict {kept[0]} test --mistakes test/[one]/0.png", code=1)
@@ -181,8 +194,8 @@ def test_classify_with_whitening_flips_and_inducing_points(test, digits):
     np.savez("test.npz", x=x[200:260], y=y[200:260])
     line = f"classify digits train.npz {test} --readout matern:2 --whiten --invariance flip --inducing 60 --store k"
     accuracy = run(f"{line} --json")["accuracy"]
-    columns = wl.open_gram("k").shape[1]  # the folds' inducing points overlap
-    assert (columns == 60 if test else 60 < columns < 200) and accuracy > 0.8
+    bases = bases_of_folds(np.arange(200), split_into_folds(y[:200], np.arange(200), 4, shuffle=True), 60)
+    assert wl.open_gram("k").shape[1] == (60 if test else len(np.unique(bases))) and accuracy > 0.8
     if test:
         white = wl.Whiten().fit(x[:200]).transform(x[:260])
         model = wl.GPClassifier(wl.preset("digits").with_readout(wl.Matern(2)), invariance="flip", inducing=60)

@@ -10,7 +10,7 @@ from typer import Option
 import widelimit as wl
 from widelimit.cli.display import Report, tell
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import DATA_SUFFIXES, Data, Readout, Threads, check_output, load_model
+from widelimit.cli.options import Data, Readout, Threads, check_output, load_model
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.model.presets import PRESETS
 from widelimit.runtime import duration
@@ -47,13 +47,9 @@ def fit(
 
     start = time.perf_counter()
     check_output(output, None, data, loading.labels, Path(model) if model else None)
-    if model and Path(model).suffix.casefold() in DATA_SUFFIXES:
-        raise InputError(
-            f"--model: expected a network's TOML file or a preset, got {model}; -o names the file to write"
-        )
     if readout and not model:
         raise InputError("--readout replaces that of --model; name a model, or leave the readout to be chosen")
-    net = None if model is None else load_model(model, readout)
+    net = None if model is None else load_model(model, readout, "name a network; -o names the file to write")
     flips = one_of("invariance", invariance, ("auto", "flip", "none"))
     estimator = wl.AutoGP(
         net,

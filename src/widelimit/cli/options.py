@@ -76,9 +76,12 @@ class Cluster:
         return connected(self.scheduler, self.workers)
 
 
-def load_model(model: str, readout: str | None = None) -> wl.Network:
+def load_model(
+    model: str, readout: str | None = None, remedy: str = "name the model first, and the data after it"
+) -> wl.Network:
+    """`remedy` is for a file of data in the model's place."""
     if Path(model).suffix.casefold() in DATA_SUFFIXES:
-        raise InputError(f"MODEL: {model} looks like data; name the model first, and the data after it")
+        raise InputError(f"MODEL: {model} looks like data, not a TOML file or a preset; {remedy}")
     is_file = Path(model).is_file() or Path(model).suffix or os.sep in model
     net = wl.Network.load(model) if is_file else PRESETS[one_of("MODEL (no such file, so a preset)", model, PRESETS)]
     return net if readout is None else net.with_readout(_correlation(readout))

@@ -299,6 +299,7 @@ def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
 
 
 def _look_measured(distinct: np.ndarray, count: int) -> bool:
+    """Only where it is plain. `fit` must decide the doubtful cases too, but `classify` takes them as classes."""
     seldom_repeat = len(distinct) > count / 2
     has_fractions = bool((distinct % 1).any())
     return (seldom_repeat or has_fractions) if len(distinct) > FEW_CLASSES else (seldom_repeat and has_fractions)

@@ -41,13 +41,13 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     ours = first.data.images
     theirs = second.data.images
     summary = second.data.summary
-    divisors = first.guessed_divisor, second.guessed_divisor
-    peaks = largest_magnitude(ours), largest_magnitude(theirs)
-    if first.peak is None and (factor := factor_for_one_scale(divisors, peaks)):
+    divisor = first.guessed_divisor or 1
+    holds_features = bool(first.headings) and ours.ndim == 2
+    factor = factor_for_one_scale(divisor, largest_magnitude(ours), holds_features, second)
+    if first.peak is None and factor != 1:
         theirs = theirs * factor
-        summary += (
-            f". Its values are like the first set's as stored, so they too are divided by {first.guessed_divisor:,}"
-        )
+        treatment = "left as they are" if divisor == 1 else f"divided by {divisor:,}"
+        summary += f". Its values are like the first set's as stored, so they too are {treatment}"
     if ours.shape[1:] != theirs.shape[1:]:
         ours, theirs = _both_coloured(ours, theirs, path)
         summary += ". One set is grey and the other coloured, so the grey one fills all three channels"
@@ -62,13 +62,18 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     )
 
 
-def factor_for_one_scale(divisors: tuple[float | None, float | None], peaks: tuple[float, float]) -> float | None:
-    """Of the second set. Where each set's depth was guessed, one odd value must not set them apart."""
-    if not (divisors[0] and divisors[1]):
-        return None
-    ratio = (peaks[1] or 1) / (peaks[0] or 1)
-    factor = divisors[1] / divisors[0]
-    return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else None
+def factor_for_one_scale(divisor: float, peak: float, holds_features: bool, second: Loaded) -> float:
+    """Of the `second` set, given the first one's guessed divisor and the largest magnitude that it left.
+
+    Where a set's depth was guessed, one odd value must not set the two apart.
+    """
+    if not (second.guessed_divisor or second.headings):  # its depth is stated, or it holds an array of fractions
+        return 1.0
+    factor = (second.guessed_divisor or 1) / divisor
+    if holds_features:  # which, unlike pixels, are in the same units in every table
+        return factor
+    ratio = (largest_magnitude(second.data.images) or 1) / (peak or 1)
+    return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else 1.0
 
 
 def _both_coloured(ours: np.ndarray, theirs: np.ndarray, path: Path) -> list[np.ndarray]:

@@ -17,7 +17,6 @@ from widelimit.inference.accuracy import INTERVAL_DEVIATIONS, Accuracy, accuracy
 from widelimit.inference.copies import copy_groups
 from widelimit.inference.targets import REGRESSION, checked_targets
 from widelimit.labels import as_classes
-from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import Shape, shape_text
 
 REMEMBERED = ("shape", "layout")
@@ -40,11 +39,12 @@ def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
     if not spatial:
         own["shape"] = own["shape"] or str(channels)
-    if len(spatial) == 2:
+    takes_pictures = len(spatial) == 2
+    if takes_pictures:
         own["resize"] = own["resize"] or spatial
 
     def check_axes(shape: Shape) -> None:
-        if len(spatial) == 2 != len(shape) - 2:
+        if takes_pictures and len(shape[2:]) != 2:
             raise other_shape(shape[1:], given_shape)
 
     loaded = load_second(path, own, own["labels"], check_axes, reading.get("headings", ()))
@@ -52,7 +52,7 @@ def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     if (factor := _factor_to_training_scale(model, loaded)) != 1:
         summary = f"{data.summary}. To be on the training values' scale, they are then multiplied by {factor:.6g}"
         data = replace(data, images=data.images * factor, summary=summary)
-    if len(spatial) == 2:
+    if takes_pictures:
         data = replace(data, summary=f"{data.summary}. Pictures take the training size, {shape_text(spatial)}")
     return loaded._replace(data=data)
 
@@ -64,12 +64,9 @@ def _factor_to_training_scale(model: AutoGP, loaded: Loaded) -> float:
     reading = model._fitted.reading
     preparation = model._fitted.preparation
     rescaling = reading.get("peak") or 1
-    ours = reading.get("divisor") or 1
-    theirs = loaded.guessed_divisor or (1 if loaded.headings else None)  # a table's fractions stay as they are
-    if reading.get("headings") and theirs and len(preparation.given_shape) == 1:  # features have no depth to guess
-        return theirs / ours / rescaling
-    peaks = preparation.peak * rescaling, largest_magnitude(loaded.data.images)
-    return (factor_for_one_scale((ours, theirs), peaks) or 1) / rescaling
+    divisor = reading.get("divisor") or 1
+    holds_features = bool(reading.get("headings")) and len(preparation.given_shape) == 1
+    return factor_for_one_scale(divisor, preparation.peak * rescaling, holds_features, loaded) / rescaling
 
 
 class Classified(NamedTuple):
