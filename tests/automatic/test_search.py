@@ -152,6 +152,15 @@ def test_choosing_among_guessers_flatters_nothing():
     assert np.mean(seen) > 0.56 and np.mean(stated) == pytest.approx(0.5, abs=0.02)
 
 
+@pytest.mark.filterwarnings("ignore:the model is not clearly better")
+def test_classes_of_one_size_are_not_stated_too_low():
+    """Left out alone, an image is always of the smallest class, and these sets would state 0.04."""
+    rng = np.random.default_rng(0)
+    net = wl.Network(wl.Dense(bias_var=1), wl.ReLU(), wl.Dense())
+    fits = [wl.AutoGP(net).fit(rng.normal(size=(25, 300)), np.arange(25) % 5) for _ in range(12)]
+    assert np.mean([each.expected_.value for each in fits]) == pytest.approx(1 / 5, abs=0.06)
+
+
 def test_random_labels_are_called_out():
     rng = np.random.default_rng(0)
     with pytest.warns(UserWarning, match="not clearly better than always naming"):

@@ -5,6 +5,7 @@ import pytest
 from sklearn.datasets import load_diabetes
 
 import widelimit as wl
+from widelimit.inference.solvers.inducing import InducingPoints
 from widelimit.inference.solvers.spectrum import Spectrum
 
 MLP = wl.Network(wl.Dense(weight_var=2, bias_var=0.1), wl.ReLU(), wl.Dense(weight_var=2, bias_var=0.1))
@@ -58,6 +59,22 @@ def test_leaving_out_a_group_matches_refitting():
         rest = groups != group
         noisy = gram[np.ix_(rest, rest)] + 0.01 * gram.diagonal().mean() * np.eye(rest.sum())
         assert prediction == pytest.approx(gram[rest.argmin(), rest] @ np.linalg.solve(noisy, y[rest]))
+
+
+@pytest.mark.parametrize("basis", [None, np.array([0, 1, 4])])
+def test_leaving_out_parts_matches_refitting(basis):
+    groups = np.array([0, 1, 2, 0, 3, 4, 0, 2, 5])
+    parts = [np.array([4, 0]), np.array([1, 5, 2]), np.array([3])]
+    gram, y = wl.kernel(MLP, X[groups]), Y[:9]
+    solver = Spectrum(gram)
+    if basis is not None:
+        solver = InducingPoints.of_kernel(gram[:, basis].__getitem__, 9, basis)
+        gram = gram[:, basis] @ np.linalg.solve(gram[np.ix_(basis, basis)], gram[basis])
+    predicted = solver.leave_parts_out(y[:, None], 0.01, groups, parts)[groups, 0]
+    for part in parts:
+        out = np.isin(groups, part)
+        noisy = gram[np.ix_(~out, ~out)] + 0.01 * solver.unit * np.eye((~out).sum())
+        np.testing.assert_allclose(predicted[out], gram[np.ix_(out, ~out)] @ np.linalg.solve(noisy, y[~out]))
 
 
 def test_copies_do_not_shrink_the_output_scale_at_a_given_noise(digits):

@@ -7,6 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 RESAMPLES = 200
+# Each image is predicted from the others, so their errors are correlated. Measured by benchmarks/stated_accuracy.py.
+WIDENING = 1.3
 
 
 @dataclass(frozen=True, repr=False)
@@ -16,8 +18,9 @@ class Expectation:
     Attributes:
         metric: "accuracy" for classes, and "rmse" for numbers, over all the targets together.
         value: With the optimism of having chosen taken off.
-        standard_error: That value's.
-        leave_one_out: The chosen model's own figure, which still has that optimism.
+        standard_error: Of its distance from this model's true score.
+        leave_one_out: The chosen model's own figure, which still has that optimism. Where the classes are of one
+            size, an image of each is left out at a time.
     """
 
     metric: str
@@ -45,11 +48,12 @@ def expectation(
     expected = seen + max(flattery, 0.0)  # an estimate of what cannot be negative
     spread = float(np.linalg.norm(np.bincount(groups, errors - seen))) / len(errors)
     if not is_classification:
-        return Expectation("rmse", expected**0.5, spread / (2 * seen**0.5) if seen else 0.0, seen**0.5)
+        return Expectation("rmse", expected**0.5, WIDENING * spread / (2 * seen**0.5) if seen else 0.0, seen**0.5)
     # As in the interval of Agresti and Coull, imagined images keep a perfect record from giving certainty.
     draws = len(np.unique(groups)) + 4
     share = (seen * (draws - 4) + 2) / draws
-    return Expectation("accuracy", max(1 - expected, 0.0), max(spread, (share * (1 - share) / draws) ** 0.5), 1 - seen)
+    spread = max(spread, (share * (1 - share) / draws) ** 0.5)
+    return Expectation("accuracy", max(1 - expected, 0.0), WIDENING * spread, 1 - seen)
 
 
 def optimism(round_: Round) -> float:

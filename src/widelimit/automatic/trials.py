@@ -20,6 +20,7 @@ from widelimit.gram.seals import seal_of
 from widelimit.gram.tiles import estimated_seconds
 from widelimit.inference.classifier import GPClassifier
 from widelimit.inference.copies import copy_groups
+from widelimit.inference.folds import are_evened_out
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.regressor import GPRegressor
 from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
@@ -61,7 +62,7 @@ class Candidate:
 
 
 class Outcome(NamedTuple):
-    """Of one readout. `losses` choose and `errors` are reported: both by leave-one-out, for each image."""
+    """Of one readout. `losses` choose and `errors` are reported: both for each image, when it is left out."""
 
     candidate: Candidate
     preparation: Preparation
@@ -121,9 +122,9 @@ class Trials:
         for index, net in enumerate(design.nets()):
             model = self._estimator(net, candidate.invariance, inducing)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                model._fit(x, y, matrices[..., index] if design.readouts else matrices)
+                losses, errors = self._fit_and_judge(model, x, y, matrices[..., index] if design.readouts else matrices)
             narrowed = candidate.at(design=design._replace(readouts=design.readouts[index : index + 1]))
-            yield Outcome(narrowed, preparation, model, *self._judged(model, y), [str(each.message) for each in caught])
+            yield Outcome(narrowed, preparation, model, losses, errors, [str(each.message) for each in caught])
 
     def _estimator(self, net: Network, invariance: str | None, inducing: int | None) -> GPClassifier | GPRegressor:
         options: dict[str, Any] = {"kind": self.kind, "dtype": self.dtype, "threads": self.threads}
@@ -132,12 +133,18 @@ class Trials:
             return GPClassifier(net, **options)
         return GPRegressor(net, intercept=True, noise="each" if self.y.ndim > 1 else None, **options)
 
-    def _judged(self, model: GPClassifier | GPRegressor, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _fit_and_judge(
+        self, model: GPClassifier | GPRegressor, x: np.ndarray, y: np.ndarray, matrix: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The log loss and the mistakes; or the squared error, with and without the targets' variances taken out."""
         if isinstance(model, GPClassifier):
+            sample = model._fit(x, y, matrix)
             truth = np.searchsorted(model.classes_, y)
             logs = scipy.special.log_softmax(model._held_out / model.temperature_, axis=1)
-            return -logs[np.arange(len(y)), truth], (logs.argmax(1) != truth).astype(float)
+            if are_evened_out(self.y):
+                model._calibrate_evenly(sample, y)
+            return -logs[np.arange(len(y)), truth], (model._held_out.argmax(1) != truth).astype(float)
+        model._fit(x, y, matrix)
         # A subset may be one image with its copies, which nothing predicts.
         squares = (getattr(model, "_held_out", np.inf) - y.reshape(len(y), -1)) ** 2
         return (squares / self.y.var(0)).mean(1), squares.mean(1)

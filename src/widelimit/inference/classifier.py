@@ -12,12 +12,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widelimit.errors import InputError, real_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
-from widelimit.inference.copies import group_means
+from widelimit.inference.copies import first_members, group_means
 from widelimit.inference.evidence import Evidence
+from widelimit.inference.folds import stratified_parts
 from widelimit.inference.solvers.base import Solver
 from widelimit.inference.solvers.choice import Sample
 from widelimit.inference.solvers.decomposition import Decomposition
 from widelimit.labels import respelt, warn_of_lookalikes
+
+MOST_PARTS = 200  # to leave out; each then takes too few images away to matter
 
 
 def centred_one_hot(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -83,13 +86,15 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
             draft._fit(X, y)
         return self
 
-    def _fit(self, X: Any, y: Any, matrix: np.ndarray | None = None) -> None:
+    def _fit(self, X: Any, y: Any, matrix: np.ndarray | None = None) -> Sample:
         X, y = validate_data(self, X, y, **IMAGE_CHECKS)
         check_classification_targets(y)
         self.classes_, targets = centred_one_hot(y)
         if self.noise is not None:
             real_number("noise", self.noise, least=0)
-        self._learn(*self._take_images(X, matrix), targets)
+        solver, sample = self._take_images(X, matrix)
+        self._learn(solver, sample, targets)
+        return sample
 
     def _learn(self, solver: Solver, sample: Sample, targets: np.ndarray) -> None:
         known = targets[sample.rows]
@@ -102,6 +107,22 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         if isinstance(solver, Decomposition):
             self.log_marginal_likelihood_ = Evidence(solver, targets).log_likelihood(self._ridge, self.output_scale_)
         scores = sample.spectrum.leave_one_out(known, np.array([self._ridge]), sample.groups)[:, 0]
+        self._calibrate(sample, known, scores)
+
+    def _calibrate_evenly(self, sample: Sample, y: np.ndarray) -> None:
+        """Anew, leaving out one image of every class at a time.
+
+        Where the classes are equal in size, one image left out alone always belongs to the smallest, so it does worse
+        than a new one would.
+        """
+        known = centred_one_hot(y)[1][sample.rows]
+        labels = y[sample.rows][first_members(sample.groups)]
+        count = min(len(labels) // len(self.classes_), MOST_PARTS)
+        if count > 1:
+            parts = stratified_parts(labels, count, shuffle=True)
+            self._calibrate(sample, known, sample.spectrum.leave_parts_out(known, self._ridge, sample.groups, parts))
+
+    def _calibrate(self, sample: Sample, known: np.ndarray, scores: np.ndarray) -> None:
         self.temperature_ = _temperature(scores, group_means((known > 0).astype(float), sample.groups))
         self._held_out = scores[sample.groups]  # of each of the sample's images
 

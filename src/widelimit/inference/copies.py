@@ -66,6 +66,12 @@ def membership(groups: np.ndarray) -> sparse.csr_array:
     return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
 
 
+def group_sums(members: sparse.csr_array, values: np.ndarray) -> np.ndarray:
+    """`members @ values` for some rows of a membership, without a copy of all the values."""
+    images = np.unique(members.indices)
+    return members[:, images] @ values[images]
+
+
 def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return membership(groups) @ values / np.bincount(groups)[:, None]
 

@@ -20,6 +20,17 @@ def stratified_order(labels: np.ndarray) -> np.ndarray:
     return by_class[np.argsort((ranks + 0.5) / counts[codes[by_class]], kind="stable")]
 
 
+def stratified_parts(labels: np.ndarray, count: int, shuffle: bool) -> list[np.ndarray]:
+    order = fixed_order(len(labels), shuffle)
+    return np.array_split(order[stratified_order(labels[order])], count)
+
+
+def are_evened_out(labels: np.ndarray) -> bool:
+    """The classes' sizes vary less than half as much as chance would have them, as when so many of each were taken."""
+    sizes = np.unique(labels, return_counts=True)[1]
+    return bool(sizes.var(ddof=1) < sizes.mean() / 2)
+
+
 def split_into_folds(labels: np.ndarray, groups: np.ndarray, folds: int, shuffle: bool) -> list[Fold]:
     """Stratified, with each group of copies in one fold."""
     groups = renumbered(groups)
@@ -29,7 +40,5 @@ def split_into_folds(labels: np.ndarray, groups: np.ndarray, folds: int, shuffle
             f"folds: {len(groups):,} images hold only {len(firsts)} different one(s), too few for {folds} folds; "
             "use fewer folds or more images"
         )
-    order = fixed_order(len(firsts), shuffle)
-    order = order[stratified_order(labels[firsts[order]])]
-    tested = (np.isin(groups, part) for part in np.array_split(order, folds))
+    tested = (np.isin(groups, part) for part in stratified_parts(labels[firsts], folds, shuffle))
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]

@@ -4,8 +4,9 @@ import abc
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-from widelimit.inference.copies import group_means
+from widelimit.inference.copies import group_means, membership
 from widelimit.inference.solvers.base import Factors, Solver
 from widelimit.runtime import slices
 
@@ -44,6 +45,10 @@ class Decomposition(Solver):
         m marks a group's images, and P is the inverse of K + noise, times any factor for each noise.
         """
 
+    @abc.abstractmethod
+    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
+        """M P M^T for some rows M of a membership, with the P of `group_forms`."""
+
     def inverse_form(self, columns: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
         return self.factors.inverse_form(columns, noise)
 
@@ -72,6 +77,17 @@ class Decomposition(Solver):
             solved = solved[..., :-1] - of_constant[..., None] * intercepts
             precisions = precisions - of_constant**2 / totals[:, -1]
         return group_means(targets, groups)[:, None] - solved / precisions[..., None]
+
+    def leave_parts_out(
+        self, targets: np.ndarray, noise: float, groups: np.ndarray, parts: list[np.ndarray]
+    ) -> np.ndarray:
+        """Each group of copies as predicted from the groups outside its part: shape (groups, targets)."""
+        solved = self.group_forms(targets, np.array([noise]), groups)[0][:, 0]
+        members = membership(groups)
+        predictions = group_means(targets, groups)
+        for part in parts:
+            predictions[part] -= np.linalg.solve(self.joint_precision(members[part], noise), solved[part])
+        return predictions
 
     def noise_by_leave_one_out(self, targets: np.ndarray, groups: np.ndarray) -> float:
         """For centred one-hot targets. An image alone in its class has no say: it would ask for endless noise."""

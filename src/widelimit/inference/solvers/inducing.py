@@ -6,8 +6,9 @@ Q is held as unit * F F^T, where the features F have orthogonal columns, so ever
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
-from widelimit.inference.copies import first_members, membership
+from widelimit.inference.copies import first_members, group_sums, membership
 from widelimit.inference.solvers.base import Factors
 from widelimit.inference.solvers.decomposition import Decomposition, Rotated
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum
@@ -103,11 +104,14 @@ class InducingPoints(Decomposition):
         solved = np.repeat((members @ right)[:, None], len(noises), axis=1)
         precisions = np.repeat(np.bincount(groups)[:, None].astype(float), len(noises), axis=1)
         for rows in _chunks((len(solved), len(self.values))):
-            images = np.unique(members[rows].indices)
-            features = members[rows][:, images] @ self._features[images]
+            features = group_sums(members[rows], self._features)
             solved[rows] -= np.tensordot(features, coefficients, 1)
             precisions[rows] -= features**2 @ inverse
         return solved, precisions
+
+    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
+        features = group_sums(members, self._features)
+        return np.diag(members.sum(1)) - features / (self.values + noise) @ features.T
 
     def _coefficients(self, right: np.ndarray, noise: float) -> np.ndarray:
         return self._features.T @ right / (self.values[:, None] + noise)

@@ -4,8 +4,9 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import scipy.linalg
+from scipy import sparse
 
-from widelimit.inference.copies import membership
+from widelimit.inference.copies import group_sums, membership
 from widelimit.inference.solvers.base import Factors
 from widelimit.inference.solvers.decomposition import Decomposition, Rotated
 from widelimit.runtime import require_memory, slices
@@ -75,8 +76,11 @@ class Spectrum(Decomposition):
         solved = np.empty((members.shape[0], len(noises), right.shape[1]))
         precisions = np.empty(solved.shape[:2])
         for rows in slices(len(solved), 1024):
-            images = np.unique(members[rows].indices)
-            vectors = members[rows][:, images] @ self.vectors[images]
+            vectors = group_sums(members[rows], self.vectors)
             solved[rows] = (vectors @ scaled).reshape(solved[rows].shape)
             precisions[rows] = vectors**2 @ inverse
         return solved, precisions
+
+    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
+        vectors = group_sums(members, self.vectors)
+        return vectors / (self.values + noise) @ vectors.T
