@@ -74,7 +74,7 @@ def test_classify_pictures_and_a_kaggle_pair(digits):
     np.savetxt("train.csv", np.column_stack([y, x.reshape(40, -1)]), "%d", ",", header=f"kind,{pixels}", comments="")
     np.savetxt("test.csv", x.reshape(40, -1) + 0.5, "%.1f", ",", header=pixels, comments="")
     output = run("classify digits train.csv test.csv --label-column kind")
-    assert "no labels" in output and "scales" in output
+    assert "no labels" in output and "so instead they are divided by 255" in output
     Path("new").mkdir()
     for index in (2, 10):
         Image.fromarray(x[index]).save(f"new/{index}.png")

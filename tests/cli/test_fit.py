@@ -113,6 +113,8 @@ def test_a_row_is_predicted_alike_in_any_table(flag, fraction):
     write_table("fractions.csv", age=[100, 0.5], dose=[20, 4])
     for name in ("bytes", "words", "fractions"):
         assert run(f"predict model {name}.csv --json")["predictions"][0] == pytest.approx(230.5, abs=0.1)
+    np.save("floats.npy", [[100.0, 20.0], [250.0, 30.0]])
+    assert run("predict model floats.npy --json")["predictions"][0] == pytest.approx(230.5, abs=0.1)
     write_table("renamed.csv", age=[100], weight=[20])
     assert "lacks the first one's columns ['dose']" in run("predict model renamed.csv")
 
@@ -139,7 +141,7 @@ def test_two_tables_of_features_are_read_in_the_same_units(in_training, in_test)
     write_table("test.csv", age=[in_test, 3], dose=[1, 2])
     wl.Network(wl.Dense()).save("linear.toml")
     run("kernel linear.toml train.csv --shape 2 -o own.npy")
-    run("kernel linear.toml train.csv test.csv --shape 2 -o cross.npy")
+    assert "--rescale" not in run("kernel linear.toml train.csv test.csv --shape 2 -o cross.npy")
     np.testing.assert_allclose(np.load("cross.npy")[:, -1], np.load("own.npy")[:, -1])
 
 

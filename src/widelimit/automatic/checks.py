@@ -46,7 +46,7 @@ def _check_classes(classes: np.ndarray, counts: np.ndarray) -> None:
     if (is_rare := counts < FEW_IN_A_CLASS).any():
         warn(
             f"the classes {shown(classes[is_rare].tolist())} have fewer than {FEW_IN_A_CLASS} different images (the "
-            f"least is {counts.min()}), so they will seldom be recognised, and the stated accuracy may be too low"
+            f"least is {counts.min()}), so they may seldom be recognised, and the stated accuracy is rough"
         )
 
 

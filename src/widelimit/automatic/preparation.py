@@ -62,7 +62,7 @@ class Preparation:
         if self.whitening is None and peak and not self.peak / DARKEST <= peak <= self.peak * LIKE_SCALES:
             warn(
                 f"the new images' values reach {peak:.3g}, and the training ones' {self.peak:.3g}; "
-                "if that is not real, bring them to one scale"
+                "if that is not real, bring them to one scale (a file's 8-bit values are divided by 255)"
             )
         return x
 

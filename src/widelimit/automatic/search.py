@@ -72,7 +72,7 @@ class Search:
         )
         prepared = self._prepared(base, changes, allowance) if changes else base
         if prepared is None:
-            self._say("The budget is too small to try those, so they are left out.")
+            self._say("The budget is too small to test whitening or flips, so only networks are compared.")
         entrants = field.entrants(self._trials, prepared or base, FINAL_SHARE * self._left)
         top = resolutions(shape)[-1]
         is_at_best = entrants[0].design.shape == top and not entrants[0].inducing

@@ -81,7 +81,7 @@ def load_model(
 ) -> wl.Network:
     """`remedy` is for a file of data in the model's place."""
     if Path(model).suffix.casefold() in DATA_SUFFIXES:
-        raise InputError(f"MODEL: {model} looks like data, not a TOML file or a preset; {remedy}")
+        raise InputError(f"MODEL: expected a network's TOML file or a preset, got {model}; {remedy}")
     is_file = Path(model).is_file() or Path(model).suffix or os.sep in model
     net = wl.Network.load(model) if is_file else PRESETS[one_of("MODEL (no such file, so a preset)", model, PRESETS)]
     return net if readout is None else net.with_readout(_correlation(readout))

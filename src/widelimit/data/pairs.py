@@ -47,15 +47,14 @@ def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
     if first.peak is None and factor != 1:
         theirs = theirs * factor
         treatment = "left as they are" if divisor == 1 else f"divided by {divisor:,}"
-        summary += f". Its values are like the first set's as stored, so they too are {treatment}"
+        summary += f". Its values are like the first set's as stored, so instead they are {treatment}"
     if ours.shape[1:] != theirs.shape[1:]:
         ours, theirs = _both_coloured(ours, theirs, path)
         summary += ". One set is grey and the other coloured, so the grey one fills all three channels"
     small, large = sorted(map(largest_magnitude, (ours, theirs)))
     if large > LIKE_SCALES * small > 0:
-        warn(
-            f"{path}: its values and the first set's are on scales {large / small:.0f} times apart; try `rescale=True`"
-        )
+        remedy = "check their units, and look for an outlier" if holds_features else "try `rescale=True`"
+        warn(f"{path}: its values and the first set's are on scales {large / small:.0f} times apart; {remedy}")
     return (
         first._replace(data=replace(first.data, images=ours)),
         second._replace(data=replace(second.data, images=theirs, summary=summary)),
@@ -67,11 +66,12 @@ def factor_for_one_scale(divisor: float, peak: float, holds_features: bool, seco
 
     Where a set's depth was guessed, one odd value must not set the two apart.
     """
-    if not (second.guessed_divisor or second.headings):  # its depth is stated, or it holds an array of fractions
-        return 1.0
     factor = (second.guessed_divisor or 1) / divisor
-    if holds_features:  # which, unlike pixels, are in the same units in every table
+    is_as_typed = second.guessed_divisor or second.headings
+    if is_as_typed and holds_features:  # which, unlike pixels, are in the same units in every table
         return factor
+    if not (is_as_typed or holds_features):  # pixels of a stated depth, or floats
+        return 1.0
     ratio = (largest_magnitude(second.data.images) or 1) / (peak or 1)
     return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else 1.0
 
