@@ -9,6 +9,8 @@ import pytest
 import widelimit as wl
 from widelimit.automatic import designs, pace, trials
 from widelimit.automatic.expectation import Round, expectation
+from widelimit.engines.fused.engine import FusedEngine
+from widelimit.engines.task import Task
 from widelimit.model.mirror import ignores_joint_flips
 from widelimit.model.network import steps_on
 
@@ -175,6 +177,15 @@ def test_every_design_fits_its_shape_and_flips_cheaply(shape):
     for rung in designs.resolutions(shape):
         assert all(new <= old for new, old in zip(rung, shape))
         assert all(ignores_joint_flips(steps_on(family(rung).net, rung)) for family in designs.families(shape))
+
+
+def test_only_kernels_with_more_working_memory_than_the_timed_one_are_planned_as_slower():
+    def slowing(design):
+        task = Task.checked(design.net, design.shape, "nngp", "float32", design.readouts)
+        return pace.slowing_by_memory(FusedEngine(task))
+
+    assert slowing(designs.pooled(pace.SHAPE)) == pytest.approx(1, abs=0.05)
+    assert slowing(designs.positionwise((3, 40, 40))) == 1 and 1.3 < slowing(designs.pooled((3, 40, 40))) < 1.7
 
 
 def test_the_pace_is_measured_once(tmp_path, monkeypatch):

@@ -11,6 +11,7 @@ import numpy as np
 import scipy.special
 
 from widelimit.automatic.designs import Design
+from widelimit.automatic.pace import slowing_by_memory
 from widelimit.automatic.preparation import Preparation
 from widelimit.engines.task import Task
 from widelimit.errors import counted
@@ -95,7 +96,8 @@ class Trials:
         inducing = self._inducing(candidate, size)
         cores = min(thread_count(self.threads), thread_count())
         readouts = readouts or len(design.nets())
-        kernel = estimated_seconds(self._engine(candidate), size, inducing, cores)
+        engine = self._engine(candidate)
+        kernel = slowing_by_memory(engine) * estimated_seconds(engine, size, inducing, cores)
         solving = SOLVER_SHARE * solving_seconds(size, inducing) + ENTRY_SECONDS * size * (inducing or size)
         preparing = VALUE_SECONDS * size * (self.x[0].size + readouts * math.prod(design.shape))
         planning = TRIAL_SECONDS + PLANNING_SECONDS * math.prod(design.shape[1:])
