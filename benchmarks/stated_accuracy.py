@@ -1,8 +1,10 @@
 """How far the score that `AutoGP` states is from its score on other images, over many training sets.
 
     python benchmarks/stated_accuracy.py CIFAR10
+    python benchmarks/stated_accuracy.py CIFAR10 --seconds 10 --sizes 640 --repeats 12
 
-The network is a cheap one, and named, so that hundreds of fits take a minute. Each tests on all the other images.
+By default the network is a cheap one, and named, so that hundreds of fits take a minute, and each tests on all the
+other images. With --seconds the network is chosen, for the photographs alone, and tests on as many as it trained on.
 """
 
 import argparse
@@ -11,19 +13,19 @@ import warnings
 import numpy as np
 from sklearn.datasets import load_digits
 from sklearn.metrics import accuracy_score, root_mean_squared_error
-from sklearn.model_selection import ShuffleSplit, StratifiedShuffleSplit
+from sklearn.model_selection import BaseShuffleSplit, ShuffleSplit, StratifiedShuffleSplit
 
 import widelimit as wl
 
 NET = wl.Network(wl.Dense(weight_var=2.0, bias_var=0.1), wl.ReLU(), wl.Dense())
 
 
-def report(name: str, task: str, x: np.ndarray, y: np.ndarray, splits: ShuffleSplit | StratifiedShuffleSplit) -> None:
+def report(name: str, model: wl.AutoGP, x: np.ndarray, y: np.ndarray, splits: BaseShuffleSplit) -> None:
+    score = root_mean_squared_error if model.task == "regression" else accuracy_score
     rows = []
     for train, test in splits.split(x, y):
-        model = wl.AutoGP(NET, task=task).fit(x[train], y[train])
-        score = accuracy_score if task == "classification" else root_mean_squared_error
-        rows.append((model.expected_.value, model.expected_.standard_error, score(y[test], model.predict(x[test]))))
+        expected = model.fit(x[train], y[train]).expected_
+        rows.append((expected.value, expected.standard_error, score(y[test], model.predict(x[test]))))
     stated, standard_errors, tested = np.transpose(rows)
     misses = (stated - tested) / standard_errors
     print(
@@ -32,13 +34,14 @@ def report(name: str, task: str, x: np.ndarray, y: np.ndarray, splits: ShuffleSp
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[50, 160, 320])
-    parser.add_argument("--repeats", type=int, default=100)
-    options = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)  # of small classes and weak models
+def with_a_chosen_network(options: argparse.Namespace) -> None:
+    data = wl.load_images(options.data)
+    for size in options.sizes:
+        splits = StratifiedShuffleSplit(options.repeats, train_size=size, test_size=size, random_state=1)
+        report(f"{size} photographs", wl.AutoGP(seconds=options.seconds), data.images, data.labels, splits)
+
+
+def with_a_named_network(options: argparse.Namespace) -> None:
     photographs = wl.load_images(options.data, resize=8)
     digits = load_digits()
     sets = {
@@ -50,7 +53,18 @@ def main() -> None:
         for size in options.sizes:
             for how, splitter in {"as many of each class": StratifiedShuffleSplit, "at random": ShuffleSplit}.items():
                 splits = splitter(options.repeats, train_size=size, random_state=1)
-                report(f"{size} {name}, {how}", task, x.reshape(len(x), -1), y, splits)
+                report(f"{size} {name}, {how}", wl.AutoGP(NET, task=task), x.reshape(len(x), -1), y, splits)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[50, 160, 320])
+    parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--seconds", type=float)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore", UserWarning)  # of small classes and weak models
+    (with_a_chosen_network if options.seconds else with_a_named_network)(options)
 
 
 if __name__ == "__main__":

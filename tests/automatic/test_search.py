@@ -156,7 +156,7 @@ def test_choosing_among_guessers_flatters_nothing():
 
 @pytest.mark.filterwarnings("ignore:the model is not clearly better")
 def test_classes_of_one_size_are_not_stated_too_low():
-    """Left out alone, an image is always of the smallest class, and these sets would state 0.04."""
+    """Left out alone, an image is always of the smallest class, and these sets would state 0."""
     rng = np.random.default_rng(0)
     net = wl.Network(wl.Dense(bias_var=1), wl.ReLU(), wl.Dense())
     fits = [wl.AutoGP(net).fit(rng.normal(size=(25, 300)), np.arange(25) % 5) for _ in range(12)]
