@@ -182,7 +182,7 @@ def test_every_design_fits_its_shape_and_flips_cheaply(shape):
 def test_only_kernels_with_more_working_memory_than_the_timed_one_are_planned_as_slower():
     def slowing(design):
         task = Task.checked(design.net, design.shape, "nngp", "float32", design.readouts)
-        return pace.slowing_by_memory(FusedEngine(task))
+        return trials.slowing_by_memory(FusedEngine(task))
 
     assert slowing(designs.pooled(pace.SHAPE)) == pytest.approx(1, abs=0.05)
     assert slowing(designs.positionwise((3, 40, 40))) == 1 and 1.3 < slowing(designs.pooled((3, 40, 40))) < 1.7

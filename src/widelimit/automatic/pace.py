@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit.automatic.designs import pooled
 from widelimit.disk import replacing
-from widelimit.engines.task import Engine, Task
+from widelimit.engines.task import Task
 from widelimit.gram.problem import engine_for_images
 from widelimit.gram.tiles import estimated_seconds, gram_matrix
 from widelimit.runtime import thread_count
@@ -21,7 +21,6 @@ ROWS_PER_THREAD = 12
 COLUMNS = 64
 REPEATS = 3
 PLAUSIBLE = (1e-2, 1e4)
-VALUES_PER_PAIR = 160_000  # of working memory, at that shape
 
 
 def machine_pace(dtype: str, store: Path | None, say: Callable[[str], None]) -> float:
@@ -44,12 +43,6 @@ def machine_pace(dtype: str, store: Path | None, say: Callable[[str], None]) -> 
                 with replacing(file) as out:
                     out.write(f"{pace}\n".encode())
     return pace
-
-
-def slowing_by_memory(engine: Engine) -> float:
-    """A kernel with more working memory than the timed one misses the caches more often. The power is measured."""
-    values_per_pair = engine.bytes_per_thread / engine.lanes / engine.task.itemsize
-    return max(values_per_pair / VALUES_PER_PAIR, 1) ** 0.25 if engine.name == "fused" else 1.0
 
 
 def _read(file: Path) -> float | None:

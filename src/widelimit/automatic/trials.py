@@ -11,9 +11,8 @@ import numpy as np
 import scipy.special
 
 from widelimit.automatic.designs import Design
-from widelimit.automatic.pace import slowing_by_memory
 from widelimit.automatic.preparation import Preparation
-from widelimit.engines.task import Task
+from widelimit.engines.task import Engine, Task
 from widelimit.errors import counted
 from widelimit.gram.fingerprint import fingerprint
 from widelimit.gram.problem import engine_for_images
@@ -39,6 +38,13 @@ PLANNING_SECONDS = 1e-4  # for each position
 VALUE_SECONDS = 5e-8  # to prepare one value of an image
 ENTRY_SECONDS = 2e-8  # to keep and move one entry of the kernel, and to choose the noise with it
 SOLVER_SHARE = 0.6  # of the solvers' own estimates
+VALUES_PER_PAIR = 160_000  # of working memory, in the kernel that the machine's pace is timed on
+
+
+def slowing_by_memory(engine: Engine) -> float:
+    """A kernel with more working memory than the timed one misses the caches more often. The power is measured."""
+    values_per_pair = engine.bytes_per_thread / engine.lanes / engine.task.itemsize
+    return max(values_per_pair / VALUES_PER_PAIR, 1) ** 0.25 if engine.name == "fused" else 1.0
 
 
 @dataclass(frozen=True)
@@ -143,7 +149,7 @@ class Trials:
             sample = model._fit(x, y, matrix)
             truth = np.searchsorted(model.classes_, y)
             logs = scipy.special.log_softmax(model._held_out / model.temperature_, axis=1)
-            if are_evened_out(self.y):
+            if are_evened_out(self.y):  # only now, so that choices rest on leaving out one image alone
                 model._calibrate_evenly(sample, y)
             return -logs[np.arange(len(y)), truth], (model._held_out.argmax(1) != truth).astype(float)
         model._fit(x, y, matrix)
