@@ -1,0 +1,37 @@
+"""The one rule by which a new table's columns are matched to those that were trained on."""
+
+from collections.abc import Sequence
+
+from widelimit.errors import InputError, shown
+from widelimit.labels import composed
+
+
+def column_order(headings: Sequence[str], trained: Sequence[str]) -> list[int] | None:
+    """For each trained column, its place among the `headings`; or None where the columns stand as they should.
+
+    Where both tables have headings they are matched by name, whatever the letter case, and further columns are left
+    out. Where either has none, they go by position. A column without a heading has "".
+    """
+    if not any(headings) or not any(trained):
+        return None
+    new, old = list(headings), list(trained)
+    if len({*map(_plain, old)}) == len({*old}):  # letter case may be all that tells two columns apart
+        new, old = list(map(_plain, new)), list(map(_plain, old))
+    if new == old:
+        return None
+    places: dict[str, list[int]] = {}
+    for place, name in enumerate(new):
+        places.setdefault(name, []).append(place)
+    if missing := [heading for heading, name in zip(trained, old) if name not in places]:
+        known = set(old)
+        others = [heading for heading, name in zip(headings, new) if name not in known]
+        instead = f", and has {shown(others)} instead" if others else ""
+        raise InputError(f"it lacks the training columns {shown(missing)}{instead}; give the columns the same names")
+    if len({*old}) < len(old) or any(len(places[name]) > 1 for name in old):
+        repeated = next(name for name in old if len(places[name]) > 1 or old.count(name) > 1)
+        raise InputError(f"several columns are headed {repeated!r}, so they cannot be matched; name each differently")
+    return [places[name][0] for name in old]
+
+
+def _plain(heading: str) -> str:
+    return composed(heading).strip().casefold()
