@@ -7,12 +7,11 @@ from decimal import Decimal
 
 import numpy as np
 
-from widelimit.errors import InputError, shown, warn
+from widelimit.errors import shown, warn
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
 FEW_CLASSES = 20
-MOST_LEVELS = 100  # of a quantity such as a dose, whose fractions name classes
-LARGEST_CLASS_NUMBER = 1000  # of a set of which only some classes are present
+EVEN_CLASSES = 3  # how far the commonest of many numbered classes may be above the rarest
 
 
 def composed(text: str) -> str:
@@ -43,26 +42,34 @@ def warn_of_lookalikes(classes: np.ndarray) -> None:
         )
 
 
-def refuse_regression(labels: np.ndarray) -> None:
-    """Numbers are targets and not classes if there are many, they seldom repeat, and they do not count classes."""
-    classes, counts = np.unique(labels, return_counts=True)
-    numbers = [_number(name) for name in classes.tolist()]
-    are_many = len(classes) > FEW_CLASSES or len(classes) > max(len(labels) / 2, 4)
-    if not are_many or None in numbers:
-        return
-    values = np.array(numbers, float)
-    often_repeat = np.mean(counts == 1) < 0.2
-    if (values == np.rint(values)).all():
-        are_names = labels.dtype.kind not in "iuf"
-        if often_repeat or are_names or _look_numbered(values):
-            return
-    elif often_repeat and len(classes) <= MOST_LEVELS:
-        return
-    raise InputError(
-        f"the labels are {len(classes):,} different numbers from {values.min():g} to {values.max():g}, for "
-        f"{len(labels):,} images, which makes this a regression; use GPRegressor, or if they are classes, give them "
-        "names"
-    )
+def are_quantities(labels: np.ndarray) -> bool:
+    return judged(labels)[0]
+
+
+def judged(labels: np.ndarray) -> tuple[bool, str]:
+    """Whether labels are numbers to predict and not classes, and why. This is the only rule for that."""
+    numbers = numbers_of(labels)
+    if numbers is None:
+        return False, "the labels are names"
+    if labels.ndim > 1:
+        return True, f"each image has {labels.shape[1]} numbers"
+    values, counts = np.unique(numbers, return_counts=True)
+    if len(values) <= 2:
+        return False, "the labels take only two values"
+    if (values % 1).any():
+        return True, "the labels are numbers with fractions"
+    if labels.dtype.kind not in "iuf":  # as folders' names are
+        return False, "the labels are names"
+    are_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
+    are_few = len(values) <= min(FEW_CLASSES, len(numbers) / 2)
+    are_even = counts.min() > 1 and counts.max() <= EVEN_CLASSES * counts.min()
+    if are_few or (are_numbered and are_even):
+        return False, f"the labels are {len(values):,} whole numbers that repeat"
+    return True, f"the labels are {len(values):,} different numbers"
+
+
+def numbers_of(labels: np.ndarray) -> np.ndarray | None:
+    return labels.astype(float) if labels.dtype.kind in "biuf" else written_numbers(labels)
 
 
 def as_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -87,12 +94,6 @@ def written_numbers(labels: np.ndarray) -> np.ndarray | None:
     distinct, places = np.unique(labels, return_inverse=True)
     numbers = [_number(text.strip()) for text in distinct.tolist()]
     return None if None in numbers else np.array(numbers, float)[places].reshape(labels.shape)
-
-
-def _look_numbered(values: np.ndarray) -> bool:
-    """Class numbers leave few gaps, or are a sample of those from 0 to some hundreds."""
-    gap = np.ptp(values) / (len(values) - 1)
-    return bool(gap <= 1.25 or (0 <= values.min() <= 10 * gap and values.max() <= LARGEST_CLASS_NUMBER))
 
 
 def _number(label: object) -> Decimal | None:

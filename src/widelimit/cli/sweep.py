@@ -64,7 +64,7 @@ def sweep(
     forecast = computing.forecast(net, readouts=[wl.Independent(), wl.MeanPool()])
     loaded, y = loading.load_labelled(data, forecast.check)
     x = loaded.data.images
-    announce(forecast.estimate(x, sweep_work(y, **plan), cluster.workers), store)
+    announce(forecast.estimate(x, sweep_work(len(y), **plan), cluster.workers), store)
     x = whitening.fitted_on(x)(x)
     with cluster.client(store) as client:
         result = wl.sweep(net, x, y, shuffle=shuffle, store=store, client=client, **plan, **asdict(computing))

@@ -13,8 +13,8 @@ from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.copies import copy_groups
 from widelimit.inference.folds import fixed_order, split_into_folds, stratified_order
 from widelimit.inference.solvers.spectrum import require_room
+from widelimit.inference.targets import checked_classes
 from widelimit.inference.validation import MatrixClassifier, accuracy_at_best_noise
-from widelimit.labels import refuse_regression
 from widelimit.model.correlations import Correlation, Independent, Matern, MeanPool
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
@@ -104,6 +104,7 @@ def sweep(
     sizes: Sequence[int] | None = None,
     folds: int = 4,
     shuffle: bool = True,
+    task: str | None = None,
     kind: str = "nngp",
     dtype: Any = None,
     threads: int | None = None,
@@ -121,6 +122,7 @@ def sweep(
         sizes: Numbers of images. By default all, a half, a quarter and an eighth.
         folds: For cross-validation. Copies of an image share one.
         shuffle: Whether subsets and folds follow a fixed shuffle, or the images' own order.
+        task: "classification" takes labels for classes although they look like numbers to predict.
         kind: "nngp" or "ntk".
         dtype: "float64", the default, or "float32".
         threads: By default, all cores.
@@ -139,15 +141,12 @@ def sweep(
     ([40, 80], 1.0)
     """
     x = checked_images("x", x)
-    y = np.asarray(y)
+    y = checked_classes(y, len(x), task)
     folds = whole_number("folds", folds, least=2)
-    if y.shape != (len(x),):
-        raise InputError(f"y: expected one label for each of the {len(x)} images, got shape {y.shape}")
     if client is not None and store is None:
         raise InputError("client: a cluster's tiles go to a store; give `store=` too")
     sizes = sweep_sizes(sizes, len(x), folds)
     readouts = sweep_readouts(lengthscales)
-    refuse_regression(y)
     _, targets = centred_one_hot(y)
     classes = targets.argmax(1)
     groups = copy_groups(x)

@@ -5,12 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.errors import InputError, one_of, shown
-from widelimit.labels import FEW_CLASSES, written_numbers
+from widelimit.labels import judged, numbers_of
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 TASKS = (CLASSIFICATION, REGRESSION)
-EVEN_CLASSES = 3  # how far the commonest of many numbered classes may be above the rarest
 
 
 class Targets(NamedTuple):
@@ -22,10 +21,11 @@ class Targets(NamedTuple):
 def checked_targets(y: Any, count: int, task: str | None) -> Targets:
     task = None if task is None else one_of("task", task, TASKS)
     labels = _checked_labels(y, count)
-    numbers = labels.astype(float) if labels.dtype.kind in "biuf" else written_numbers(labels)
+    numbers = numbers_of(labels)
     reason = "as asked"
     if task is None:
-        task, reason = _guess(labels, numbers)
+        are_quantities, reason = judged(labels)
+        task = REGRESSION if are_quantities else CLASSIFICATION
     if task == CLASSIFICATION:
         if labels.ndim > 1:
             raise InputError(f"y: classes need one label for each image, got shape {labels.shape}; try y.argmax(1)")
@@ -33,6 +33,17 @@ def checked_targets(y: Any, count: int, task: str | None) -> Targets:
     if numbers is None:
         raise InputError(f"task: a regression needs numbers, and the labels are {shown(np.unique(labels).tolist())}")
     return Targets(task, numbers, reason)
+
+
+def checked_classes(y: Any, count: int, task: str | None) -> np.ndarray:
+    """The labels, for work that only classifies."""
+    found = checked_targets(y, count, task if task is None else one_of("task", task, [CLASSIFICATION]))
+    if found.task == REGRESSION:
+        raise InputError(
+            f"{found.reason}, which makes this a regression; use `widelimit fit` or GPRegressor, or if they are "
+            "classes, `task='classification'`"
+        )
+    return found.values
 
 
 def _checked_labels(y: Any, count: int) -> np.ndarray:
@@ -49,23 +60,3 @@ def _checked_labels(y: Any, count: int) -> np.ndarray:
     if labels.dtype.kind == "f" and not (is_finite := np.isfinite(labels).reshape(count, -1).all(1)).all():
         raise InputError(f"y[{is_finite.argmin()}]: it is NaN or infinite; mend or remove it")
     return labels[:, 0] if labels.shape[1:] == (1,) else labels
-
-
-def _guess(labels: np.ndarray, numbers: np.ndarray | None) -> tuple[str, str]:
-    if numbers is None:
-        return CLASSIFICATION, "the labels are names"
-    if labels.ndim > 1:
-        return REGRESSION, f"each image has {labels.shape[1]} numbers"
-    values, counts = np.unique(numbers, return_counts=True)
-    if len(values) <= 2:
-        return CLASSIFICATION, "the labels take only two values"
-    if (values % 1).any():
-        return REGRESSION, "the labels are numbers with fractions"
-    if labels.dtype.kind == "U":  # as folders' names are
-        return CLASSIFICATION, "the labels are names"
-    are_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
-    are_few = len(values) <= min(FEW_CLASSES, len(numbers) / 2)
-    are_even = counts.min() > 1 and counts.max() <= EVEN_CLASSES * counts.min()
-    if are_few or (are_numbered and are_even):
-        return CLASSIFICATION, f"the labels are {len(values):,} whole numbers that repeat"
-    return REGRESSION, f"the labels are {len(values):,} different numbers"

@@ -16,7 +16,7 @@ from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
 from widelimit.inference.solvers.spectrum import decomposition_seconds, require_room
 from widelimit.inference.sweeps import sweep_readouts, sweep_sizes
 from widelimit.inference.validation import MatrixClassifier, bases_of_folds, cross_validated_classes
-from widelimit.labels import as_classes, refuse_regression
+from widelimit.labels import as_classes
 from widelimit.model.correlations import Correlation
 from widelimit.model.network import Network
 from widelimit.runtime import require_memory
@@ -44,7 +44,6 @@ class _Classification:
         self._images = images
         self._swept_net = swept_net or classifier.net
         self._kernel = classifier.kernel_for(images.shape[1:])
-        refuse_regression(labels)
         self.classes, self._targets = centred_one_hot(labels)
         self._codes = self._targets.argmax(1)  # since scikit-learn takes a label such as 0.5 for a target
         self.obstacle: str | None = None  # to giving an accuracy
@@ -142,10 +141,8 @@ class HeldOutTest(_Classification):
         return Outcome(self.classes[predicted], score, probabilities.max(1), self._classifier.noise_)
 
 
-def sweep_work(labels: np.ndarray, lengthscales: Sequence[float], sizes: Sequence[int] | None, folds: int) -> Work:
+def sweep_work(images: int, lengthscales: Sequence[float], sizes: Sequence[int] | None, folds: int) -> Work:
     """What `sweep` will do. It refuses first what that would."""
-    refuse_regression(labels)
-    images = len(labels)
     folds = whole_number("folds", folds, least=2)
     sizes = sweep_sizes(sizes, images, folds)
     fits_per_subset = len(sweep_readouts(lengthscales)) * folds
