@@ -19,6 +19,7 @@ COLOUR, GREY = (
     RNG.integers(256, size=(4, 1, 6, 6), dtype=np.uint8),
 )
 LABELS = np.array([0, 0, 1, 2])
+PIXEL_COLUMNS = {f"p{index}": column for index, column in enumerate(GREY.reshape(4, -1).T)}
 
 
 def idx(array):
@@ -71,6 +72,10 @@ def rotated(image):
 
 def csv(x):
     return "\n".join(",".join(map(str, [label, *image.ravel()])) for image, label in zip(x, LABELS)).encode()
+
+
+def table(**columns):
+    return "\n".join(",".join(map(str, row)) for row in [columns, *zip(*columns.values())]).encode()
 
 
 def write(tmp_path, files):

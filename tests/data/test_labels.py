@@ -8,7 +8,7 @@ import pytest
 import widelimit as wl
 
 from damage import ends_cleanly, spoilt
-from samples import GREY, LABELS, hdf5, idx, mat, npy, npz, parquet, picture, write
+from samples import GREY, LABELS, PIXEL_COLUMNS, hdf5, idx, mat, npy, npz, parquet, picture, table, write
 
 ONE_HOT = np.eye(10, dtype=int)[LABELS]
 WORDS = ["Ankle boot", "Ankle boot", "y", "Bag"]
@@ -66,8 +66,8 @@ def test_one_hot_columns_beside_the_pixels(column, tmp_path):
 
 
 def test_a_label_column_still_frees_a_table_for_a_vector_of_labels(tmp_path):
-    table = {"x.csv": text(np.column_stack([LABELS + 5, GREY.reshape(4, -1)])).encode()}
-    assert load(tmp_path, table, npy(ONE_HOT), label_column="first").labels.tolist() == LABELS.tolist()
+    files = {"x.csv": text(np.column_stack([LABELS + 5, GREY.reshape(4, -1)])).encode()}
+    assert load(tmp_path, files, npy(ONE_HOT), label_column="first").labels.tolist() == LABELS.tolist()
 
 
 def test_several_labels_for_each_image(tmp_path):
@@ -101,9 +101,9 @@ def test_labels_are_matched_to_pictures_by_name(labels, tmp_path):
 
 
 def test_extra_names_are_reported(tmp_path):
-    with pytest.warns(UserWarning, match=r"2 name.*gone.png.*test/1.png"):
-        data = load(tmp_path, PICTURES, BY_NAME["names"] + "\ngone.png,1\ntest/1.png,2")
+    data = load(tmp_path, PICTURES, BY_NAME["names"] + "\ngone.png,1\ntest/1.png,2")
     assert data.labels.tolist() == LABELS.tolist()
+    assert "2 name(s) without an image left out: ['gone.png', 'test/1.png']" in data.summary
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,6 @@ def test_extra_names_are_reported(tmp_path):
         ("file,age,sex\né.png,2,f\n2.png,1,m\n1.png,0,f\n10.png,0,m", "'age', 'sex'.*label_column="),
         (BY_NAME["names"].replace(",1", ","), "line 3, column 2"),
         ("2.png\n1.png\né.png\n10.png", "no column of labels"),
-        ("0\n0\n0\n1\n2", "5 labels for 4 images"),
         (picture(GREY[0]), "file of labels"),
     ],
 )
@@ -150,14 +149,46 @@ def test_a_folder_that_only_holds_pictures_is_no_class(tmp_path):
     assert wl.load_images(write(tmp_path, {"e/cat/1.png": picture(GREY[0])})).labels.tolist() == ["cat"]
 
 
-def test_labels_in_order_warn_where_the_files_numbers_give_another(tmp_path):
-    with pytest.warns(UserWarning, match="1.png, 10.png, 2.png"):
-        assert load(tmp_path, PICTURES, text(LABELS)).labels.tolist() == LABELS.tolist()
+@pytest.mark.parametrize("labels", [text(LABELS), npy(LABELS), npz(y=LABELS), text(LABELS, "label")], ids=len)
+@pytest.mark.parametrize("names", [["1", "10", "2", "3"], ["B", "a", "c", "d"], ["1/a", "10/a", "2/a", "2/b"]])
+def test_labels_in_order_are_refused_where_files_have_two_orders(labels, names, tmp_path):
+    with pytest.raises(wl.InputError, match=r"order is unclear.*column headed file"):
+        load(tmp_path, {f"d/{name}.png": picture(GREY[0]) for name in names}, labels)
 
 
-def test_labels_in_order_warn_of_shuffled_ids(tmp_path):
-    with pytest.warns(UserWarning, match="'id' is not in order"):
-        load(tmp_path, {"x.npy": npy(GREY)}, text(zip([2, 0, 3, 1], LABELS), ["id", "label"]))
+def test_labels_in_order_are_taken_where_files_have_one(tmp_path):
+    files = {f"d/{name}.png": picture(GREY[0]) for name in ("01", "02", "10", "11")}
+    assert load(tmp_path, files, text(LABELS)).labels.tolist() == LABELS.tolist()
+    with pytest.raises(wl.InputError, match="5 labels for 4 images"):
+        load(tmp_path, files, text([0, *LABELS]))
+
+
+def test_labels_whose_ids_count_the_images_out_of_order_are_refused(tmp_path):
+    with pytest.raises(wl.InputError, match="'id' counts the images, but not in order"):
+        load(tmp_path, {"x.npy": npy(GREY)}, table(id=[2, 0, 3, 1], label=LABELS))
+    assert load(tmp_path, {"x.npy": npy(GREY)}, table(id=[20, 7, 31, 9], y=LABELS)).labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize("container", [table, parquet])
+@pytest.mark.parametrize("ids", [[20, 7, 31, 9], list("wxyz")])
+def test_two_tables_are_matched_by_their_ids(container, ids, tmp_path):
+    images = {"x": container(id=ids, **PIXEL_COLUMNS)}
+    assert load(tmp_path, images, table(ID=ids[::-1], label=LABELS[::-1])).labels.tolist() == LABELS.tolist()
+    with pytest.raises(wl.InputError, match="'id' differs"):
+        load(tmp_path, images, table(id=[*ids[:3], 5], label=LABELS))
+
+
+def test_a_word_among_measurements_is_refused_and_one_among_classes_is_a_class(tmp_path):
+    images = {"x.npy": npy(GREY[np.arange(40) % 4])}
+    with pytest.raises(wl.InputError, match="line 40: expected a number, got 'unknown'"):
+        load(tmp_path, images, text([*range(20, 59), "unknown"]))
+    data = load(tmp_path, images, text([*[1, 2, 3] * 13, "X"]))
+    assert set(data.labels) == set("123X") and "mix numbers with words such as 'X'" in data.summary
+
+
+def test_a_label_column_that_names_no_array_is_refused(tmp_path):
+    with pytest.raises(wl.InputError, match="no array 'aeg'; give one of x, y, age"):
+        wl.load_images(write(tmp_path, {"d.npz": npz(x=GREY, y=LABELS, age=LABELS + 30)}), label_column="aeg")
 
 
 @pytest.mark.parametrize("container", [npz, lambda **arrays: hdf5(arrays)])
@@ -183,7 +214,7 @@ NUMBERED = [f"p{index}" for index in range(PIXELS.shape[1])]
 
 
 @pytest.mark.parametrize(
-    "table",
+    "raw",
     [
         text(np.column_stack([PIXELS, LABELS]), [*range(len(NUMBERED)), 0]).encode(),
         text(np.column_stack([range(4), PIXELS, LABELS]), ["", *range(len(NUMBERED)), 0]).encode(),
@@ -192,14 +223,7 @@ NUMBERED = [f"p{index}" for index in range(PIXELS.shape[1])]
     ],
     ids=["a joined series", "and an index", "R's row numbers", "parquet"],
 )
-def test_columns_beside_numbered_pixels(table, tmp_path):
-    data = wl.load_images(write(tmp_path, {"table": table}))
+def test_columns_beside_numbered_pixels(raw, tmp_path):
+    data = wl.load_images(write(tmp_path, {"table": raw}))
     np.testing.assert_array_equal(data.images, GREY / 255)
-    np.testing.assert_array_equal(data.labels, LABELS)
-
-
-def test_a_column_of_splits_is_no_label_and_selects_nothing(tmp_path):
-    table = text(np.column_stack([LABELS, PIXELS, ["train", "train", "test", "test"]]), ["mood", *NUMBERED, "Usage"])
-    with pytest.warns(UserWarning, match="'Usage' is ignored"):
-        data = wl.load_images(write(tmp_path, {"d.csv": table.encode()}), split="test")
     np.testing.assert_array_equal(data.labels, LABELS)

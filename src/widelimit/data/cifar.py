@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.data.columns import named_columns
-from widelimit.data.contents import Contents, Request, check_extent, naming
+from widelimit.data.contents import Annotation, Contents, Request, check_extent, naming
 from widelimit.errors import InputError
 
 SHAPE = (3, 32, 32)
@@ -42,25 +42,25 @@ def read_batches(paths: Sequence[Path], request: Request) -> Contents:
             data = path.read_bytes()
             batches.append(_pickled(data) if data.startswith(PICKLE_STARTS) else _binary(data))
     pixels, labels = map(np.concatenate, zip(*batches))
-    contents = Contents(pixels.reshape(-1, *SHAPE), lambda: labels[:, 0], "the batches", "first", ["CIFAR-10"])
+    column, origin, name = 0, "the batches", "CIFAR-10"
     if labels.shape[1] == 2:
         wanted = (request.label_column or "fine").casefold().removesuffix("s").removesuffix("_label")
-        contents.read_labels = lambda: labels[:, named_columns(["coarse", "fine"], wanted)[0]]
-        contents.label_origin = f"the batches' {wanted} classes"
-        contents.notes = ["CIFAR-100"]
-    return contents
+        column = (named_columns(["coarse", "fine"], wanted) or [1])[0]
+        origin, name = f"the batches' {wanted} classes", "CIFAR-100"
+    annotation = Annotation(origin, lambda rows: labels[rows, column])
+    return Contents(pixels.reshape(-1, *SHAPE), annotation, layout="first", notes=[name])
 
 
 def _binary(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     """The pixels, and one column of labels, or a coarse and a fine one."""
-    problem = f"{len(data):,} bytes are no whole number of CIFAR records, of 3,073 or 3,074 bytes; download it again"
+    problem = f"{len(data):,} bytes are no CIFAR records of 3,073 or 3,074; download it again, or save it as .npz"
     for classes in (CIFAR_10, CIFAR_100):
         if len(data) % (len(classes) + PIXELS) == 0:
             records = np.frombuffer(data, np.uint8).reshape(-1, len(classes) + PIXELS)
             labels, pixels = np.hsplit(records, [len(classes)])
             if not (wrong := np.flatnonzero((labels >= classes).any(1))).size:
                 return pixels, labels
-            problem = f"record {wrong[0]} has the label {labels[wrong[0]].tolist()}, so it is damaged or not CIFAR"
+            problem = f"record {wrong[0]} has the label {labels[wrong[0]].tolist()}, so it is no CIFAR batch"
     raise InputError(problem)
 
 
@@ -76,7 +76,7 @@ def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     except InputError:
         raise
     except Exception as error:  # a damaged pickle can raise nearly anything
-        raise InputError(f"not a CIFAR Python batch, or a damaged one ({type(error).__name__})") from None
+        raise InputError(f"it is no whole CIFAR batch ({type(error).__name__}); save other pickles as .npz") from None
     if pixels.dtype != np.uint8 or labels.ndim != 2 or pixels.shape != (len(labels), PIXELS):
         raise InputError(f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {len(labels)}")
     return pixels, labels

@@ -1,18 +1,13 @@
-"""Which columns hold the labels, and how their values become one label for each image."""
+"""How the columns that hold labels are named, and how their values become one label for each image."""
 
 import re
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from widelimit.data.layout import is_image
-from widelimit.errors import InputError, shown, warn
-from widelimit.labels import NUMBER, composed
+from widelimit.errors import InputError, shown
+from widelimit.labels import NUMBER, are_quantities, composed
 
-LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
-INDEX_NAMES = ("", "id", "index", "unnamed: 0", "imageid", "image_id", "file", "filename", "path")
-SPLIT_NAMES = ("split", "usage", "subset", "partition")
 MAX_LABEL_LENGTH = 1000
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
 
@@ -41,32 +36,6 @@ def named_columns(headings: Headings, wanted: str) -> list[int]:
     )
 
 
-def pixel_columns(headings: Headings, columns: list[int], shape: tuple[int, ...] | None) -> list[int]:
-    """All the columns; or if only those with headings such as pixel0, pixel1, ... make an image, those."""
-    stems = [re.sub(r"\d+$", "0", headings[i] or "") for i in columns]
-    common = Counter(stems).most_common(1)[0][0]
-    numbered = [i for i, stem in zip(columns, stems) if stem == common and stem.endswith("0")]
-    are_most = 2 * len(numbered) > len(columns)
-    return numbered if are_most and is_image(len(numbered), shape) and not is_image(len(columns), shape) else columns
-
-
-def order_like(headings: Sequence[str], model: Sequence[str]) -> list[int] | None:
-    """The columns in the order of another table's, if they stand in another. Unclear headings go by position."""
-    are_named = all(all(each) and len(set(each)) == len(each) for each in (headings, model))
-    if not are_named or len(headings) != len(model) or list(headings) == list(model):
-        return None
-    places = {heading: place for place, heading in enumerate(headings)}
-    if missing := [heading for heading in model if heading not in places]:
-        warn(f"the new table lacks the first one's columns {shown(missing)}, so its columns are taken by position")
-        return None
-    return [places[heading] for heading in model]
-
-
-def warn_of_splits(headings: Headings, unused: Sequence[int]) -> None:
-    if names := [headings[i] for i in unused if (headings[i] or "").casefold() in SPLIT_NAMES]:
-        warn(f"column {names[0]!r} is ignored, and all rows are read; save each split apart")
-
-
 def is_one_hot(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
 
@@ -74,8 +43,9 @@ def is_one_hot(values: np.ndarray) -> bool:
 def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
     """The heading of each row's 1; or its number, where the headings are numbered or absent."""
     if not is_one_hot(values):
+        names = f" {shown(list(headings))}" if any(headings) else ""
         raise InputError(
-            f"expected one label for each image, got {len(headings)} columns that are not one-hot; choose one with "
+            f"its {len(headings)} columns{names} could each be the labels, and are not one-hot; choose one with "
             "`label_column=`, or none"
         )
     hot = values.argmax(1)
@@ -83,11 +53,6 @@ def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
     if all(numbered) and len({match[1] for match in numbered if match}) == 1:
         return np.array([int(match[2]) for match in numbered if match])[hot]
     return np.array(headings)[hot] if all(headings) else hot
-
-
-def unclear_labels(headings: Headings, columns: Sequence[int]) -> InputError:
-    choices = shown([headings[i] or i + 1 for i in columns])
-    return InputError(f"columns {choices} could each be the labels, and are not one-hot; choose with `label_column=`")
 
 
 def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
@@ -103,12 +68,10 @@ def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
     return labels[:, 0] if labels.shape[1] == 1 else from_one_hot(labels, [None] * labels.shape[1])
 
 
-def checked_labels(labels: np.ndarray, count: int) -> np.ndarray:
+def checked_labels(labels: np.ndarray) -> np.ndarray:
     """Whole numbers become integers, and text takes one spelling of its accents."""
-    if labels.shape != (count,) or labels.dtype.kind not in "biufSU":
-        raise InputError(
-            f"expected one label for each of the {count:,} images, got {labels.dtype} of shape {labels.shape}"
-        )
+    if labels.ndim != 1 or labels.dtype.kind not in "biufSU":
+        raise InputError(f"expected a number or a name for each image, got {labels.dtype} of shape {labels.shape}")
     if labels.dtype.kind in "SU":
         texts = np.char.decode(labels) if labels.dtype.kind == "S" else labels
         return np.array([composed(text) for text in texts.tolist()])
@@ -130,8 +93,13 @@ def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.
     numeric = {cell for cell in set(cells) if NUMBER.fullmatch(cell)}
     if numeric and (missing := next(filter(MISSING.fullmatch, cells), None)):
         raise InputError(f"line {lines[cells.index(missing)]}: its label is missing ({missing!r}); mend or remove it")
-    if numeric and (word := next((cell for cell in cells if cell not in numeric), None)):
-        warn(f"the labels mix numbers with words such as {shown(word)}, so all are read as text")
+    words = [row for row, cell in enumerate(cells) if cell not in numeric]
+    if 0 < len(words) < len(cells) / 10:  # a few words must not turn every number into a class
+        numbers = as_numbers([cell for cell in cells if cell in numeric])
+        if numbers is not None and are_quantities(numbers):
+            raise InputError(
+                f"line {lines[words[0]]}: expected a number, got {shown(cells[words[0]])}; mend or remove it"
+            )
     numbers = as_numbers(cells)
     if numbers is not None and (np.abs(numbers) < 2**53).all() and not (numbers % 1).any():
         return numbers.astype(int)

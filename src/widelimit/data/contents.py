@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -29,6 +29,20 @@ class Request:
     encoding: str | None = None
     shape: tuple[int, ...] | None = None
     size: tuple[int, int] | None = None
+    groups: str | None = None  # the name of a column or an array, if there is one; or "folders"
+    headings: Sequence[str] = ()  # of the training table
+    has_label_file: bool = False
+
+    @property
+    def wants_no_labels(self) -> bool:
+        return (self.label_column or "").strip().casefold() == "none"
+
+
+class Annotation(NamedTuple):
+    """Labels or groups. They are read on demand, so that what is wrong with them stops only those who need them."""
+
+    origin: str  # such as "column 3"
+    read: Callable[[np.ndarray], np.ndarray]  # those of the images with these indices
 
 
 class Undecoded(Protocol):
@@ -46,20 +60,27 @@ class Undecoded(Protocol):
 
 @dataclass
 class Contents:
-    """Pixels as they were stored, one image along the first axis.
-
-    The labels are read on demand, so that what is wrong with them stops only those who need them.
-    """
+    """Pixels as they were stored, one image along the first axis."""
 
     pixels: np.ndarray | Undecoded
-    read_labels: Callable[[], np.ndarray] | None = None
-    label_origin: str = ""  # what was taken for the labels, such as "column 3"
+    labels: Annotation | None = None
+    groups: Annotation | None = None
     layout: str | None = None  # of the channels, where the format says
     notes: list[str] = field(default_factory=list)  # what was decided on the way
     sources: np.ndarray | None = None  # each image's name, where it has one
     root: Path | None = None  # the folder that those names start from
-    is_table: bool = False
-    headings: Sequence[str] = ()  # of a table's columns of pixels
+    headings: Sequence[str] = ()  # of a table's columns of pixels, with "" where there is none
+    ids: dict[str, Callable[[], list[str]]] = field(default_factory=dict)  # a table's columns that name its rows
+    outside_split: np.ndarray | bool = False  # a mask of the images
+
+
+def vector_annotation(origin: str, read: Callable[[], np.ndarray], count: int) -> Annotation:
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        if (values := read()).shape != (count,):
+            raise InputError(f"expected one label for each of the {count:,} images, got {values.shape} in {origin}")
+        return values[rows]
+
+    return Annotation(origin, of_rows)
 
 
 def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "split it") -> None:
@@ -70,11 +91,6 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "
             f"{MAX_VALUES:,} in all; {remedy}"
         )
     require_memory(math.prod(shape) * bytes_per_value, "loading it", remedy)
-
-
-def split_named(word: str) -> str | None:
-    """The split for which this is one of the usual names."""
-    return next((split for split, words in SPLITS.items() if word.casefold() in words), None)
 
 
 def read_array(file: IO[bytes]) -> np.ndarray:
@@ -99,9 +115,9 @@ def naming(place: object) -> Iterator[None]:
         raise InputError(f"{place}: there is no such file or folder") from None
     except (ImportError, Warning):  # a missing extra, or a warning that the caller has made an error
         raise
-    except Exception as error:  # on a damaged file, the formats' libraries raise nearly anything
+    except Exception as error:  # the formats' libraries raise nearly anything, and for sound files too
         cause = str(error) or type(error).__name__
-        raise InputError(f"{place}: it is damaged or cannot be read ({cause}); mend it, or leave it out") from None
+        raise InputError(f"{place}: it cannot be read ({cause}); copy or save it again, or leave it out") from None
 
 
 def balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:

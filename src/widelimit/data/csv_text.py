@@ -21,6 +21,17 @@ ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference, since nearly any byt
 SEPARATORS = "\t;|, "
 SAMPLE_ROWS = 12
 NAME_THE_ENCODING = "name its encoding with `encoding=` (such as shift_jis, gbk or cp1251), or save it in UTF-8"
+# Formats whose lines would pass for a table under a title, and the line that gives each away.
+UNREAD = {
+    "ARFF": r"@(relation|attribute)\s",
+    "UCR or sktime .ts": r"@(problemname\s|data\s*$)",
+    "LIBSVM": r"[-+\d.,]+( qid:\d+)?( +\d+:[-+\d.e]+){2,}\s*(#.*)?$",
+    "Matrix Market": "%%matrixmarket",
+    "Octave text": r"# type: \w+( \w+)*\s*$",
+    "JSON": r"""\[?\s*\{\s*("|$)|\[\s*(\[|$|("[^"]*"|[-\d.]+)\s*,)""",
+    "XML or HTML": r"<(\?xml|!doctype|html)",
+    "PLY, PCD, VTK or ESRI grid": r"end_header\s*$|# \.pcd|# vtk datafile|[xy]llc(orner|enter)\s",
+}
 
 Line = tuple[int, str]  # its number and its text; a quoted line break makes one of several
 
@@ -98,7 +109,11 @@ def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
         raise InputError(f"it is not text in {encoding} ({error}); {NAME_THE_ENCODING}") from None
     if any("\0" in line for line in lines):
         raise InputError(f"it is not text, or is UTF-16 without a byte-order mark; {NAME_THE_ENCODING}")
-    return [line.removeprefix("\ufeff") for line in lines], notes
+    lines = [line.removeprefix("\ufeff") for line in lines]
+    for name, mark in UNREAD.items():
+        if any(re.match(mark, line.lstrip(), re.IGNORECASE) for line in lines[:2000]):
+            raise InputError(f"it is in {name} format, which is not read; save it as CSV or .npz")
+    return lines, notes
 
 
 def _records(text: list[str], separator: str) -> Iterator[Line]:

@@ -3,47 +3,56 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from widelimit.data import cifar, idx, parquet
-from widelimit.data.contents import SPLITS, Contents, Request, split_named
+from widelimit.data.contents import Annotation, Contents, Request
 from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
-from widelimit.errors import InputError, counted, shown, warn
+from widelimit.data.splits import split_in, split_named
+from widelimit.errors import InputError, counted, shown
 
-BATCHES = {"train": r"data_batch_\d+|train", "test": "test_batch|test", "val": "val_batch"}
+BATCH = re.compile(r"(data_batch_\d+|(test|val)_batch|train|test)(\.bin)?", re.IGNORECASE)
+IDX_IMAGES = re.compile(r"(.*[-_])?(train(ing)?|test(ing)?|t10k|val(id(ation)?)?)[-_]images[-._]idx.*", re.IGNORECASE)
 # Names that say what kind of file a folder holds, and not what its pictures show.
 NO_CLASS = re.compile(
     r"(all|raw|new)?[-_ ]?(images?|imgs?|pictures|pics|photos|files|data|masks|labels|annotations|unknown|unlabell?ed)"
     r"[-_ ]?\d*",
     re.IGNORECASE,
 )
+# Where servers, systems and photo programs keep thumbnails, old versions and deleted files.
+FOREIGN = re.compile(
+    r"(\.|__).*|[@#$~](eadir|tmp|recycle(\.bin)?|.*snapshots?|transcode)|recycle[rd]|system volume information"
+    r"|lost\+found|network trash folder|temporary items|_vti_cnf|_thumb(nail)?s|.*\.lrdata|captureone",
+    re.IGNORECASE,
+)
+THUMBNAILS = re.compile(r"thumb(nail)?s|previews", re.IGNORECASE)  # beside pictures; elsewhere it may be a class
 # These start as pictures do, but are a backup, a thumbnail or a camera's raw twin of one.
-TWINS = re.compile(r".*(~|\.(bak|old|orig|tmp|part|thm|dng|nef|cr2|arw|pef|srw|ovr)|_original)", re.IGNORECASE)
-UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".exr", ".tga")
+RAW = (".dng", ".nef", ".cr2", ".cr3", ".arw", ".pef", ".srw", ".orf", ".raf", ".rw2")
+TWINS = ("~", "_original", ".bak", ".old", ".orig", ".tmp", ".part", ".thm", ".ovr", *RAW)
+UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".exr", ".tga", *RAW)
+DATA_SUFFIXES = (".npz", ".npy", ".mat", ".h5", ".hdf5", ".arrow", ".csv", ".tsv", ".gz", ".tar")
+MOST_PREVIEWS = 3
 
 
-def read_folder(folder: Path, request: Request, root: Path | None = None) -> Contents:
-    """The pictures' names start from `root`, or else from the folder."""
-    entries = sorted(entry for entry in folder.iterdir() if not _is_hidden(entry.name))
-    if packed := _read_packed([entry for entry in entries if entry.is_file()], request):
+def read_folder(folder: Path, request: Request) -> Contents:
+    files, foreign = _files(folder)
+    pictures = list(filter(_is_picture, files))
+    if packed := _read_packed(folder, files, len(pictures), request):
         return packed
-    subfolders = [entry for entry in entries if entry.is_dir()]
-    if raw := [each for each in subfolders if each.name.casefold() == "raw" and any(each.glob("*idx3*"))]:
-        return read_folder(raw[0], request)  # as torchvision keeps MNIST
-    pictured = [each for each in subfolders if any(map(_is_picture, _files(each)))]
-    inner = _split_folder(pictured, request.split)
-    new_root = None
-    if inner is None and not any(entry.is_file() and _is_picture(entry) for entry in entries):
-        inner = _wrapped_folder(pictured or subfolders)
-        new_root = root or folder
-    if inner is None:
-        return _read_pictures(folder, request, root or folder)
-    contents = read_folder(inner, request, new_root)
-    contents.notes.insert(0, f"folder {inner.name!r}")
+    root, notes = folder, []  # the pictures' names start from the root
+    while inner := _split_folder(folder, pictures, request.split) or _wrapped_folder(folder, pictures, request):
+        root = inner if split_in(inner.name) else root
+        folder = inner
+        notes.append(f"folder {inner.name!r}")
+        pictures = [path for path in pictures if path.is_relative_to(folder)]
+    contents = _read_pictures(folder, root, pictures, [path for path in files if path.is_relative_to(folder)], request)
+    skipped = Counter(each.name for each in foreign if each.is_relative_to(folder) for _ in _pictures_in(each))
+    if skipped:
+        notes.append(f"{counted(skipped.total(), 'picture', 'pictures')} in {shown(sorted(skipped))} skipped")
+    contents.notes[:0] = notes
     return contents
 
 
@@ -53,113 +62,136 @@ def picture_files(paths: list[Path], root: Path, request: Request) -> Contents:
     return Contents(stack, layout="first", sources=np.array(names), root=root)
 
 
-def _read_packed(files: list[Path], request: Request) -> Contents | None:
-    def named(pattern: str) -> list[Path]:
-        return [file for file in files if re.fullmatch(pattern, file.name.casefold())]
-
-    split = "|".join(SPLITS[request.split])
-    if batches := [file for file in named(rf"({BATCHES[request.split]})(\.bin)?") if cifar.may_be_batch(file)]:
-        return cifar.read_batches(batches, request)
-    if found := named(rf"(.*[-_])?({split})[-_]images[-._]idx.*"):
-        if len({file.name.removesuffix(".gz") for file in found}) > 1:
-            raise InputError(f"it holds several sets of {request.split} images, such as {found[0].name}; name one")
-        return idx.read_idx(found[0], request)
-    if (shards := named(rf"({split})([-_]\d.*)?\.parquet")) and not any(map(_is_picture, files)):
-        return parquet.read_parquet(shards, request)
-    return None
-
-
-def _split_folder(subfolders: list[Path], split: str) -> Path | None:
-    """Subfolders are splits if all are named so, or if a plain "train" has a plain "test" or "val" beside it."""
-
-    def splits_of(*words: str) -> set[str]:
-        return set(filter(None, map(split_named, words)))
-
-    splits = {each: splits_of(*re.split("[^a-z]+", each.name.casefold())) for each in subfolders}
-    if not all(splits.values()):
-        splits = {each: splits_of(each.name) for each in subfolders}
-        if len(set().union(*splits.values())) < 2:
-            return None
-    if not splits:
+def _read_packed(folder: Path, files: list[Path], pictures: int, request: Request) -> Contents | None:
+    """Parquet files are the data unless there is a picture for every other row, which they then describe."""
+    batches = [file for file in files if BATCH.fullmatch(file.name) and cifar.may_be_batch(file)]
+    mnist = [file for file in files if IDX_IMAGES.fullmatch(file.name)]
+    shards = [file for file in files if file.suffix.casefold() == ".parquet"]
+    shards = [file for file in shards if split_in(file.name) == request.split] or shards
+    found = batches or mnist or (shards if sum(map(parquet.row_count, shards)) > 2 * pictures else [])
+    if not found:
         return None
-    if len(chosen := [each for each in subfolders if split in splits[each]]) != 1:
+    found = [file for file in found if file.parent == folder and (batches or mnist)] or found
+    splits = {file: split_in(file.name.replace("data_batch", "train")) or split_in(file.parent.name) for file in found}
+    if not (chosen := [file for file in found if splits[file] == request.split or not any(splits.values())]):
+        raise InputError(f"none of {shown([f.name for f in found])} is of the {request.split} split; give `split=`")
+    names = [file.relative_to(folder).as_posix() for file in chosen]
+    if not (batches or mnist):
+        contents = parquet.read_shards(chosen, request)
+    elif len({re.sub(r"(?<=batch_)\d+|\.gz$", "", name) for name in names}) > 1:
+        raise InputError(f"it holds several sets of {request.split} images, {shown(names)}; name one")
+    else:
+        contents = cifar.read_batches(chosen, request) if batches else idx.read_idx(chosen[0], request)
+    contents.notes.insert(0, f"read {shown(names)}")
+    return contents
+
+
+def _subfolders(folder: Path, pictures: list[Path]) -> list[Path]:
+    depth = len(folder.parts)
+    return [folder / name for name in sorted({path.parts[depth] for path in pictures if len(path.parts) > depth + 1})]
+
+
+def _split_folder(folder: Path, pictures: list[Path], split: str) -> Path | None:
+    """Subfolders are splits if all are named so, or if a plain "train" has a plain "test" or "val" beside it."""
+    subfolders = _subfolders(folder, pictures)
+    splits = {each: split_in(each.name.casefold()) for each in subfolders}
+    if not (splits and all(splits.values())):
+        splits = {each: split_named(each.name) for each in subfolders}
+        if len({*splits.values()} - {None}) < 2:
+            return None
+    if len(chosen := [each for each in subfolders if splits[each] == split]) != 1:
         names = ", ".join(each.name for each in subfolders)
         raise InputError(f"it has no single {split} folder among {names}; name one, or use `split=`")
     return chosen[0]
 
 
-def _wrapped_folder(subfolders: list[Path]) -> Path | None:
+def _wrapped_folder(folder: Path, pictures: list[Path], request: Request) -> Path | None:
     """A lone subfolder, as unpacking an archive leaves one, unless it can be a class."""
-    if len(subfolders) != 1 or subfolders[0].is_symlink():
+    subfolders, parents = _subfolders(folder, pictures), Counter(path.parent for path in pictures)
+    if len(subfolders) != 1 or parents[folder] > min(MOST_PREVIEWS, (len(pictures) - 1) / 2):
         return None
-    holds_pictures = any(entry.is_file() and _is_picture(entry) for entry in subfolders[0].iterdir())
-    return subfolders[0] if NO_CLASS.fullmatch(subfolders[0].name) or not holds_pictures else None
+    holds_groups = request.groups == "folders" and max(len(path.parts) for path in pictures) < len(folder.parts) + 4
+    is_class = (parents[subfolders[0]] or holds_groups) and not NO_CLASS.fullmatch(subfolders[0].name)
+    return None if is_class else subfolders[0]
 
 
-def _read_pictures(folder: Path, request: Request, root: Path) -> Contents:
-    files = list(_files(folder))
-    if unread := [file.name for file in files if file.suffix.casefold() in UNREAD_PICTURES]:
-        warn(f"{len(unread)} picture(s), such as {unread[0]}, are skipped; convert them to PNG")
-    pictures = sorted(filter(_is_picture, files), key=lambda path: path.parts)
+def _read_pictures(folder: Path, root: Path, pictures: list[Path], files: list[Path], request: Request) -> Contents:
+    others = sorted({*files} - {*pictures})
+    stems = {path.with_suffix("") for path in pictures} if others else set()
+    if unread := [f.name for f in others if f.suffix.casefold() in UNREAD_PICTURES and f.with_suffix("") not in stems]:
+        raise InputError(
+            f"the format of {len(unread):,} picture(s), such as {unread[0]}, is not read; save them as PNG"
+        )
     if not pictures:
         raise InputError(
-            f"it holds no images ({', '.join(PICTURE_SUFFIXES)}), nor IDX files, CIFAR batches or Parquet shards of "
-            f"the {request.split} split; name a file instead"
+            f"it holds no images ({', '.join(PICTURE_SUFFIXES)}), nor IDX files, CIFAR batches or Parquet shards; "
+            "name a file instead"
         )
+    data = [file.name for file in others if file.suffix.casefold() in DATA_SUFFIXES]
+    if data and len(pictures) == 1 and not request.has_label_file:
+        raise InputError(f"it holds one picture, {pictures[0].name}, beside {shown(data)}; name the file to read")
     in_classes = [path for path in pictures if path.parent != folder]
-    if 2 * len(in_classes) > len(pictures):  # the few at the top are previews
-        pictures = in_classes
-    contents = picture_files(pictures, root, request)
+    kept = in_classes if 2 * len(in_classes) > len(pictures) else pictures  # the few at the top are previews
+    contents = picture_files(kept, root, request)
+    places = [path.parts[len(folder.parts) :] for path in kept]
+    by_folders = request.groups == "folders"
     if in_classes:
-        contents.read_labels = lambda: _classes([path.relative_to(folder).parts for path in pictures])
-        contents.label_origin = "the subfolders' names"
-    if strays := len(files) - len(pictures):
-        contents.notes.append(f"{counted(strays, 'other file', 'other files')} skipped")
+        contents.labels = Annotation("the subfolders' names", lambda rows: _classes(places, by_folders)[rows])
+    if by_folders:  # the first level is taken for classes, unless it is the only one and the labels lie elsewhere
+        level = 0 if request.has_label_file and max(map(len, places)) == 2 else 1
+        groups = np.array([parts[level] if len(parts) > level + 1 else "/".join(parts) for parts in places])
+        contents.groups = Annotation("the subfolders", groups.__getitem__)
+    if previews := len(pictures) - len(kept):
+        contents.notes.append(f"{counted(previews, 'picture', 'pictures')} outside the subfolders skipped")
+    if others:
+        contents.notes.append(f"{counted(len(others), 'other file', 'other files')} skipped")
     return contents
 
 
-def _classes(places: list[tuple[str, ...]]) -> np.ndarray:
+def _classes(places: list[tuple[str, ...]], have_groups: bool) -> np.ndarray:
     if any(len(parts) == 1 for parts in places):
         raise InputError("it has images both at the top and in subfolders; put each in its class's subfolder, or none")
     labels = [parts[0] for parts in places]
     if all(map(NO_CLASS.fullmatch, classes := sorted(set(labels)))):
         raise InputError(f"its subfolders {shown(classes)} are no classes; name one of them, or give `labels=`")
     inner = Counter(name for _, name in {parts[:2] for parts in places if len(parts) > 2})
-    if sum(count > 1 for count in inner.values()) > 1:
+    if sum(count > 1 for count in inner.values()) > 1 and not have_groups:
         raise InputError(
-            f"its subfolders, such as {labels[0]!r}, have like subfolders of their own, so which level holds "
-            "the classes is unclear; if the inner one does, name one subfolder, and otherwise give `labels=`"
+            f"its subfolders, such as {labels[0]!r}, have like subfolders of their own, so which level holds the "
+            "classes is unclear; if the outer one does, give `groups='folders'`, and otherwise `labels=`"
         )
     return np.array(labels)
 
 
-def _files(folder: Path) -> Iterator[Path]:
-    """All that are not hidden, through links but not round their loops."""
+def _files(folder: Path) -> tuple[list[Path], list[Path]]:
+    """The files in order, through links but not round their loops; and the folders that other programs keep."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    seen = set()
+    files, foreign, seen = [], [], set()
     for root, folders, names in os.walk(folder, followlinks=True, onerror=fail):
         place = os.path.realpath(root), Path(root).relative_to(folder).parts[:1]
-        if place in seen:
+        if place in seen or (place[1] and (place[0], ()) in seen):
             folders.clear()
             continue
         seen.add(place)
-        folders[:] = [name for name in folders if not _is_hidden(name)]
-        yield from (Path(root, name) for name in names if not name.startswith("."))
+        has_pictures = any(name.casefold().endswith(PICTURE_SUFFIXES) for name in names)
+        skipped = [name for name in folders if FOREIGN.fullmatch(name) or (has_pictures and THUMBNAILS.fullmatch(name))]
+        folders[:] = [name for name in folders if name not in skipped]
+        foreign += [Path(root, name) for name in skipped]
+        files += [Path(root, name) for name in names if not name.startswith(".")]
+    return sorted(files, key=lambda path: path.parts), foreign
 
 
-def _is_hidden(name: str) -> bool:
-    return name.startswith((".", "__"))
+def _pictures_in(folder: Path) -> list[str]:
+    return [name for *_, names in os.walk(folder) for name in names if name.casefold().endswith(PICTURE_SUFFIXES)]
 
 
 def _is_picture(file: Path) -> bool:
-    if file.name.startswith("."):
-        return False
     if file.suffix.casefold() in PICTURE_SUFFIXES:
         return True
-    if TWINS.fullmatch(file.name) or not (file.is_file() and os.access(file, os.R_OK)):
+    if file.name.casefold().endswith(TWINS) or not (file.is_file() and os.access(file, os.R_OK)):
         return False
     with file.open("rb") as opened:
         return bool(PICTURE_SIGNATURE.match(opened.read(32)))

@@ -8,7 +8,7 @@ from typing import IO
 import numpy as np
 
 from widelimit.data.columns import label_vector
-from widelimit.data.contents import Contents, Request, check_extent, naming, opened
+from widelimit.data.contents import Contents, Request, check_extent, naming, opened, vector_annotation
 from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
 from widelimit.npy import read_at_most
@@ -47,8 +47,7 @@ def read_idx(path: Path, request: Request) -> Contents:
     wanted = _stem(path).replace("images", "labels")
     beside = [other for other in sorted(path.parent.iterdir()) if _stem(other) == wanted and other.is_file()]
     if wanted != _stem(path) and beside:
-        contents.read_labels = lambda: _read_labels(beside[0], request)
-        contents.label_origin = beside[0].name
+        contents.labels = vector_annotation(beside[0].name, lambda: _read_labels(beside[0], request), len(pixels))
     return contents
 
 

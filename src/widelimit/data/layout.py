@@ -76,11 +76,11 @@ def channels_first(pixels: np.ndarray, layout: str) -> np.ndarray:
 
 def bit_depth(pixels: np.ndarray) -> int:
     """8 or 16 for integers that are pixels of that depth, and 0 for values that stay as they are."""
+    if pixels.dtype.kind not in "iu" or (largest := pixels.max()) <= 1:  # zeros and ones are truths, and not dark
+        return 0
     if pixels.dtype.kind == "u" and pixels.dtype.itemsize <= 2:
         return 8 * pixels.dtype.itemsize
-    if pixels.dtype.kind in "iu" and pixels.min() >= 0:
-        return next((bits for bits in (8, 16) if pixels.max() < 2**bits), 0)
-    return 0
+    return next((bits for bits in (8, 16) if largest < 2**bits), 0) if pixels.min() >= 0 else 0
 
 
 def scaled(pixels: np.ndarray, bits: int) -> np.ndarray:

@@ -3,7 +3,8 @@
 import codecs
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -11,14 +12,14 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.data import label_files
-from widelimit.data.columns import checked_labels, order_like
+from widelimit.data.columns import checked_labels
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
-from widelimit.data.pictures.stack import FEWER_OR_SMALLER, OVER_WHITE, resized, scale_note
+from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
 from widelimit.disk import PathLike, local_path
-from widelimit.errors import InputError, counted, lengths, one_of, shown, warn, whole_number
-from widelimit.labels import FEW_CLASSES, warn_of_lookalikes, written_numbers
+from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
+from widelimit.labels import NUMBER, are_quantities, numbers_of, warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.shapes import shape_text
@@ -38,12 +39,16 @@ class Images:
         labels: `(n,)`, or None.
         sources: Each image's file name, or its position in the file, `(n,)`.
         summary: One line that says how the data was understood.
+        groups: Each image's group, such as its patient, `(n,)`, or None.
+        headings: The names of a table's columns of features, in their order in `images`. Empty for other data.
     """
 
     images: np.ndarray
     labels: np.ndarray | None
     sources: np.ndarray
     summary: str
+    groups: np.ndarray | None = None
+    headings: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"Images({_summary(self.images, self.labels)})"
@@ -69,14 +74,15 @@ def load_images(
     label_column: str | int | Sequence[str | int] | None = None,
     labels: PathLike | None = None,
     encoding: str | None = None,
+    groups: PathLike | None = None,
 ) -> Images:
     """Read a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches.
 
-    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats are left alone.
+    8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats, and sets of zeros and ones, are left alone.
 
     Args:
         path: The file or folder. A file's kind follows from its content.
-        split: "train", "test" or "val", where there are several.
+        split: "train", "test" or "val", where folders, files, arrays or a column hold several.
         limit: Take this many images, balanced over the classes.
         shape: That of one image in flat rows, such as "28x28", or "1x150" for a signal.
         layout: Where the channel axis is: "first", "last" or "none".
@@ -86,6 +92,8 @@ def load_images(
             one-hot labels; or "none" to read no labels. It refers to `labels` if that is a table.
         labels: A file that holds a vector or a table. A table's rows are matched to pictures by name, if it has names.
         encoding: Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
+        groups: What says which images belong together, as those of one patient do: the name of a column or an array
+            in the data or in `labels`; a file, like `labels`; or "folders", for subfolders within the classes.
 
     Returns:
         An `Images` record, whose `images` are `(n, channels, *spatial)` and whose `labels` are `(n,)` or None.
@@ -97,7 +105,7 @@ def load_images(
     >>> data.images.shape, data.labels.tolist()
     ((2, 3, 8, 8), ['cat', 'dog'])
     """
-    reading = Reading(split, limit, shape, layout, resize, rescale, label_column, labels, encoding)
+    reading = Reading(split, limit, shape, layout, resize, rescale, label_column, labels, encoding, groups)
     return reading.load(path).data
 
 
@@ -115,9 +123,13 @@ class Reading:
         label_column: str | int | Sequence[str | int] | None,
         labels: PathLike | None,
         encoding: str | None,
+        groups: PathLike | None = None,
     ) -> None:
         if not isinstance(labels, str | os.PathLike | None):
             raise InputError(f"labels: expected the path of a file, got {shown(labels)}")
+        if not isinstance(groups, str | os.PathLike | None):
+            raise InputError(f"groups: expected a column's name, a file's path or 'folders', got {shown(groups)}")
+        self._groups = groups
         if isinstance(label_column, list | tuple | range):
             label_column = ",".join(map(str, label_column))
         self._limit = None if limit is None else whole_number("limit", limit)
@@ -131,6 +143,8 @@ class Reading:
             encoding=None if encoding is None else _codec(encoding),
             shape=None if shape is None else lengths("shape", shape),
             size=None if resize is None or self._chooses_size else picture_size(resize),
+            groups=groups if isinstance(groups, str) else None,
+            has_label_file=labels is not None,
         )
 
     def load(
@@ -142,84 +156,93 @@ class Reading:
     ) -> Loaded:
         """`check_shape` may refuse (n, channels, *spatial), and sees it before pictures are decoded.
 
-        Without `needs_labels`, labels that cannot be read are left out, and the summary says why.
-        A table's columns take the order of the `headings`, which are those of an earlier table.
+        Without `needs_labels`, labels and groups that cannot be read are left out, and the summary says why.
+        A table's columns are taken by the `headings`, which are those of an earlier table.
         """
         path = local_path(path)
-        contents, label_request = self._read(path)
-        try:
-            labels = self._labels(path, contents, label_request)
-        except InputError as error:
-            if needs_labels:
-                raise
-            labels = None
-            contents.notes.append(f"labels left out: {str(error).removeprefix(f'{path}: ')}")
-        chosen = balanced_subset(labels, len(contents.pixels), self._limit)
-        indices = np.arange(len(contents.pixels))[chosen]
+        contents, request = self._read(path, headings)
+        labels = groups = None
+        with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
+            if self._label_file:
+                contents.labels = None  # the data's own must not stand in if the file fails
+                contents.labels = label_files.read_label_file(self._label_file, request, contents)
+        with _excused("groups", path, contents, needs_labels):
+            self._find_groups(path, contents, request)
+        rows = np.flatnonzero(~np.broadcast_to(contents.outside_split, len(contents.pixels)))
+        with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
+            if contents.labels and (self._label_file or not self._request.wants_no_labels):
+                rows, labels = _labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
+        chosen = balanced_subset(labels, len(rows), self._limit)
+        rows = rows[chosen]
+        with _excused("groups", path, contents, needs_labels), naming("groups"):
+            if contents.groups:
+                groups = checked_labels(contents.groups.read(rows))
+                count = counted(len(np.unique(groups)), "group", "groups")
+                contents.notes.insert(0, f"{count} from {contents.groups.origin}")
+        origin = contents.labels.origin if contents.labels else ""
         if labels is not None:
             labels = labels[chosen]
-            contents.notes.insert(0, f"labels from {contents.label_origin}")
+            contents.notes.insert(0, f"labels from {origin}")
             if needs_labels:
                 warn_of_lookalikes(np.unique(labels))
         with naming(path):
-            if isinstance(contents.pixels, np.ndarray):
-                if order := order_like(contents.headings, headings):
-                    contents.pixels = contents.pixels[:, order]
-                    contents.notes.append("columns put in the first table's order")
-                images, divisor = self._from_array(contents, contents.pixels, chosen, check_shape)
-            else:
-                if self._chooses_size:
-                    sizes = [contents.pixels.shape_of(index)[1:] for index in indices]
-                    contents.pixels.resize_to(_common_size(sizes, contents.notes))
-                check_shape((len(indices), *contents.pixels.shape_of(indices[0])))
-                images, divisor = contents.pixels.decode(indices, contents.notes)
-                images = self._arranged(images, contents)
+            images, divisor = self._images(contents, rows, check_shape)
         peak = float(largest_magnitude(images)) if self._rescale else None
         if peak:
             images = images / peak
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
-        if OVER_WHITE in contents.notes and images.min() == 1:
-            warn(f"{path}: over white, every picture is blank; save them on a dark background")
-        sources = indices if contents.sources is None else contents.sources[chosen]
+        sources = rows if contents.sources is None else contents.sources[rows]
         summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
-        return Loaded(Images(images, labels, sources, summary), contents.label_origin, divisor, peak, contents.headings)
+        names = tuple(contents.headings) if any(contents.headings) else ()
+        return Loaded(Images(images, labels, sources, summary, groups, names), origin, divisor, peak, contents.headings)
 
-    def _read(self, path: Path) -> tuple[Contents, Request]:
+    def _read(self, path: Path, headings: Sequence[str]) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""
-        with_column = self._request
-        without = replace(self._request, label_column=None)
+        with_column = replace(self._request, headings=headings)
+        without = replace(with_column, label_column=None)
+        with naming(self._label_file):
+            are_in_table = self._label_file is not None and label_files.is_table(self._label_file)
         with naming(path):
-            column_is_theirs = self._label_file is not None and (
-                label_files.is_table(self._label_file) or not label_files.is_table(path)
-            )
-            column_is_theirs &= not self._wants_none
+            column_is_theirs = are_in_table or (self._label_file is not None and not label_files.is_table(path))
+            column_is_theirs &= not self._request.wants_no_labels
             contents = read_container(path, without if column_is_theirs else with_column)
             if isinstance(contents.pixels, np.ndarray):
                 checked_images("images", contents.pixels, check_layout=False)
             elif not len(contents.pixels):
                 raise InputError("it holds no images")
-        return contents, with_column if column_is_theirs else without
+        theirs = with_column if column_is_theirs else without
+        if contents.groups and str(theirs.groups).isdecimal():  # a number means a column of one table only
+            theirs = replace(theirs, groups=None)
+        return contents, theirs
 
-    @property
-    def _wants_none(self) -> bool:
-        return (self._request.label_column or "").strip().casefold() == "none"
+    def _find_groups(self, path: Path, contents: Contents, request: Request) -> None:
+        """A name that is no column or array is that of a file."""
+        if self._groups is None or contents.groups:
+            return
+        if not (file := local_path(self._groups)).is_file():
+            raise InputError(
+                f"groups: {shown(str(self._groups))} is no file, and no column or array of {path} or its labels; give "
+                "one of those, or 'folders' for a folder of pictures"
+            )
+        with naming(file):
+            contents.groups = label_files.read_group_file(file, request, contents)
 
-    def _labels(self, path: Path, contents: Contents, request: Request) -> np.ndarray | None:
-        if self._label_file is not None:
-            contents.label_origin = self._label_file.name
-            with naming(self._label_file):
-                return checked_labels(
-                    label_files.read_label_file(self._label_file, request, contents), len(contents.pixels)
-                )
-        if contents.read_labels is None or self._wants_none:
-            return None
-        with naming(path):
-            return checked_labels(contents.read_labels(), len(contents.pixels))
+    def _images(self, contents: Contents, rows: np.ndarray, check_shape: ShapeCheck) -> tuple[np.ndarray, float | None]:
+        """The pixels, and their divisor if it had to be guessed."""
+        if isinstance(contents.pixels, np.ndarray):
+            are_first = rows[-1] == len(rows) - 1  # and then need no copy
+            return self._from_array(contents, contents.pixels, slice(len(rows)) if are_first else rows, check_shape)
+        if self._chooses_size:
+            sizes = [contents.pixels.shape_of(index)[1:] for index in rows]
+            contents.pixels.resize_to(_common_size(sizes, contents.notes))
+        check_shape((len(rows), *contents.pixels.shape_of(rows[0])))
+        images, divisor = contents.pixels.decode(rows, contents.notes)
+        return self._arranged(images, contents), divisor
 
     def _arranged(self, pixels: np.ndarray, contents: Contents) -> np.ndarray:
         """As (n, channels, *spatial)."""
         was_flat = pixels.ndim == 2
-        pixels = unflattened(pixels, self._request.shape, may_stay_flat=not contents.is_table)
+        pixels = unflattened(pixels, self._request.shape, may_stay_flat=not contents.headings)
         layout = self._layout or (None if self._request.shape else contents.layout) or guess_layout(pixels.shape[1:])
         if contents.layout is None:
             contents.notes.append("flat rows" if was_flat else f"stored with {LAYOUTS[layout]}")
@@ -245,9 +268,37 @@ class Reading:
         check_extent(shape, 8, FEWER_OR_SMALLER)
         check_shape(shape)
         images = np.array([resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
-        depth_is_stated = stored.dtype.kind == "u" and stored.itemsize <= 2 and not contents.is_table
+        are_pixels = bits and images.ndim > 2 and not contents.headings
+        depth_is_stated = are_pixels and stored.dtype.kind == "u" and stored.itemsize <= 2
         is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
         return images, (2**bits - 1 or 1) if is_guessed else None
+
+
+@contextmanager
+def _excused(what: str, path: Path, contents: Contents, is_needed: bool) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        if is_needed:
+            raise
+        contents.notes.append(f"{what} left out: {str(error).removeprefix(f'{path}: ')}")
+
+
+def _labelled(
+    rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
+    missing = np.ma.getmaskarray(labels)
+    if missing.any():
+        notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
+        if missing.all() or not are_needed:
+            return rows, None
+        notes[-1] += ", and are left out"
+    labels = checked_labels(np.asarray(labels))
+    names = np.unique(labels).tolist() if labels.dtype.kind == "U" else []
+    if 0 < len(words := [name for name in names if not NUMBER.fullmatch(name)]) < len(names):
+        notes.append(f"the labels mix numbers with words such as {shown(words[0])}, so all are read as text")
+    return rows[~missing], labels[~missing]
 
 
 def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | None) -> tuple[int, ...]:
@@ -292,14 +343,6 @@ def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
     count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
-    numbers = written_numbers(np.array(kinds, str)) if len(kinds) > 2 else None
-    if labels is not None and numbers is not None and _look_measured(numbers, len(labels)):
+    if labels is not None and are_quantities(labels) and (numbers := numbers_of(labels)) is not None:
         classes = f"{len(kinds):,} different numbers from {numbers.min():.4g} to {numbers.max():.4g} as labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"
-
-
-def _look_measured(distinct: np.ndarray, count: int) -> bool:
-    """Only where it is plain. `fit` must decide the doubtful cases too, but `classify` takes them as classes."""
-    seldom_repeat = len(distinct) > count / 2
-    has_fractions = bool((distinct % 1).any())
-    return (seldom_repeat or has_fractions) if len(distinct) > FEW_CLASSES else (seldom_repeat and has_fractions)

@@ -1,32 +1,83 @@
-"""MATLAB's habit of counting images along the last axis."""
+"""MATLAB's variables, and its habit of counting images along the last axis."""
 
 import contextlib
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import IO, Any
 
 import numpy as np
 
-from widelimit.data.contents import Contents, Request
-from widelimit.data.converter import as_archive
+from widelimit.data import hdf5
+from widelimit.data.contents import Contents, Request, check_extent
+from widelimit.data.named_arrays import Archive, Arrays, from_cells, from_text, unread_object
 from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
 
 
 def read_mat(path: Path, request: Request) -> Contents:
-    archive = as_archive(path, request, is_matlab=True)
-    contents = archive.images()
-    assert isinstance(contents.pixels, np.ndarray)
-    count = None
-    if contents.read_labels:
+    archive = Archive(arrays(path), request)
+    pixels, count = archive.pixels(), None
+    if archive.labels:
         with contextlib.suppress(InputError):
-            count = len(contents.read_labels())
-    if contents.pixels.ndim > 1 and _images_come_last(contents.pixels.shape, count):
-        contents.pixels = np.moveaxis(contents.pixels, -1, 0)
+            count = len(archive.vector(archive.labels))
+    come_last = pixels.ndim > 1 and _images_come_last(pixels.shape, count)
+    contents = archive.contents(np.moveaxis(pixels, -1, 0) if come_last else pixels)
+    if come_last:
         contents.notes.append("one image along each index of the last axis")
-        if contents.pixels.ndim == 4 and contents.pixels.shape[3] in (1, 3):
-            contents.layout = "last"
-    if contents.pixels.ndim == 2:
+        contents.layout = "last" if pixels.ndim == 4 and pixels.shape[2] in (1, 3) else None
+    if pixels.ndim == 2:
         contents.notes.append("flat images read row by row, so transposed if MATLAB's reshape flattened them")
     return contents
+
+
+def arrays(path: Path) -> Arrays:
+    from scipy.io import matlab  # which other formats need not wait for
+
+    def load(part: IO[bytes], name: str, as_its_class: bool = False) -> Any:
+        with warnings.catch_warnings(action="ignore"):  # of a complex field beside the wanted one
+            return matlab.loadmat(part, mat_dtype=as_its_class)[name]
+
+    with path.open("rb") as file:
+        if (version := matlab.matfile_version(file)[0]) == 2:
+            return hdf5.arrays(path)
+        check_extent([path.stat().st_size], 2)
+        if version == 0:
+            return {name: partial(_plain, name, value) for name, value in matlab.loadmat(file).items()}
+        parts = matlab.varmats_from_mat(file)
+    found: Arrays = {}
+    for name, part in parts:
+        if name == "None":  # a string, table or other object, which has its name within, and no shape
+            name = load(part, name).item()[0].decode("latin1")
+            found[name] = partial(_plain, name, None)
+        elif name:
+            check_extent([math.prod(shape) for _, shape, kind in matlab.whosmat(part) if kind != "sparse"], 8)
+            found.update(_fields(name, load(part, name), partial(load, part, name, True)))
+    return found
+
+
+def _fields(name: str, value: Any, typed: Callable[[], Any]) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
+    """A struct's fields count as arrays of their own. MATLAB stores whole doubles as bytes, which `typed` undoes."""
+    if type(value) is np.ndarray and value.dtype.names and value.size == 1:
+        for field in value.dtype.names:
+            yield from _fields(f"{name}/{field}", value[field].item(), partial(lambda key: typed()[key].item(), field))
+    else:
+        yield name, lambda: _plain(name, typed() if value.dtype.kind in "iu" else value)
+
+
+def _plain(name: str, value: Any) -> np.ndarray:
+    if hasattr(value, "toarray"):
+        check_extent(value.shape, 8)
+        value = value.toarray()
+    if type(value) is not np.ndarray or value.dtype.names:
+        raise unread_object(name)
+    if value.dtype.hasobject:
+        return from_cells(name, (_plain(name, cell) for cell in value.flat))
+    if value.dtype.kind == "U":
+        return from_text(value.ravel().tolist())
+    return value.astype(np.uint8) if value.dtype == bool else value
 
 
 def _images_come_last(shape: tuple[int, ...], count: int | None) -> bool:

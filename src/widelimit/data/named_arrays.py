@@ -1,49 +1,103 @@
-"""Files of named arrays: .npz, and by way of it .mat and HDF5."""
+"""Files of named arrays (.npz, .mat and HDF5): which array is what."""
 
 import re
 import zipfile
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 
 from widelimit.data.columns import label_vector
-from widelimit.data.contents import SPLITS, Contents, Request, read_array
-from widelimit.errors import InputError, warn
+from widelimit.data.contents import SPLITS, Contents, Request, read_array, vector_annotation
+from widelimit.data.splits import SPLIT_NAMES, rows_of_split, split_in, splits_of_rows
+from widelimit.errors import InputError, shown
 
 IMAGE_KEYS = ("images", "x", "data", "image", "imgs", "features", "inputs", "arr0", "img", "fea")
 LABEL_KEYS = ("labels", "y", "label", "target", "targets", "arr1", "finelabels", "gnd", "ans")
 FILE_KEYS = ("files", "filenames", "paths", "file", "filename", "path")
-SPLIT_WORDS = re.compile("|".join(word for words in SPLITS.values() for word in words))
+
+Arrays = dict[str, Callable[[], np.ndarray]]  # only those that are wanted are read
 
 
-class Names:
-    """Says which of a file's arrays are wanted."""
+class Archive:
+    """Its attributes are the names of arrays, or None."""
 
-    def __init__(self, names: Iterable[str], request: Request) -> None:
-        self.all = list(names)
-        self._by_spelling = {_spelling(name): name for name in self.all}
-        for name in self.all:  # a group that is no split, as in mnist/images, says nothing
-            if not SPLIT_WORDS.search(name.casefold()):
-                self._by_spelling.setdefault(_spelling(name.rpartition("/")[2]), name)
-        split = SPLITS[request.split]
-        is_split = self._find(IMAGE_KEYS, split) or (self._find(LABEL_KEYS, split) and not self._find(IMAGE_KEYS, ()))
-        words = split if is_split else ()
-        self.only = self.all[0] if len(self.all) == 1 else None
-        self.images = self._find(IMAGE_KEYS, words) or self.only
-        chosen = _spelling(request.label_column or "")
-        by_choice = (self._find([chosen], words) or self._find([chosen], ())) if chosen else None
-        self.labels = by_choice or self._find(LABEL_KEYS, words)
-        self.files = self._find(FILE_KEYS, words)
-        self.column = None if by_choice else request.label_column
+    def __init__(self, arrays: Arrays, request: Request) -> None:
+        self.arrays = arrays
+        self._request = request
+        self._free = list(arrays)
+        words = SPLITS[request.split]
+        is_split = self._find(IMAGE_KEYS, words) or (self._find(LABEL_KEYS, words) and not self._find(IMAGE_KEYS, ()))
+        self._words = words if is_split else ()
+        self.groups = self.claim(request.groups)
+        chosen = self.claim(request.label_column)
+        self._column = None if chosen or request.wants_no_labels else request.label_column
+        self.labels = chosen or self.claim(*LABEL_KEYS)
+        self.images = self.claim(*IMAGE_KEYS)
+        self.files = self.claim(*FILE_KEYS)
+        self.splits = self.claim(*SPLIT_NAMES)
+        self.only = next(iter(arrays)) if len(arrays) == 1 else None
 
-    def splits(self) -> list[str]:
-        return [split for split, words in SPLITS.items() if self._find(IMAGE_KEYS, words)]
+    def claim(self, *keys: str | None) -> str | None:
+        """The array of the first of these names that there is, which then has no other job."""
+        spellings = [_spelling(key) or key for key in keys if key]
+        name = self._find(spellings, self._words) or (self._find(spellings, ()) if len(keys) == 1 else None)
+        self._free = [other for other in self._free if other != name]
+        return name
 
-    def _find(self, keys: Iterable[str], split_words: tuple[str, ...]) -> str | None:
-        forms = [form for key in keys for word in split_words for form in (key + word, word + key)]
-        return next((self._by_spelling[form] for form in forms or keys if form in self._by_spelling), None)
+    def _find(self, keys: Iterable[str], words: tuple[str, ...]) -> str | None:
+        """By its whole name, or failing that without groups that name no split, as in mnist/images."""
+        forms = [form for key in keys for word in words for form in (key + word, word + key)] or keys
+        whole = {name: _spelling(name) or name for name in self._free}
+        last = {name: _spelling(base) or base for name in whole if not split_in(name) and (base := name.split("/")[-1])}
+        for form in forms:
+            found = [name for name in whole if whole[name] == form] or [name for name in last if last[name] == form]
+            if len(found) > 1:
+                raise InputError(
+                    f"its arrays {shown(found)} are named alike; keep one, or join them, with an array for `groups=` "
+                    "that says where each image came from"
+                )
+            if found:
+                return found[0]
+        return None
+
+    def pixels(self) -> np.ndarray:
+        if name := self.images or self.only:
+            return self.arrays[name]()
+        splits = [split for split, words in SPLITS.items() if self._find(IMAGE_KEYS, words)]
+        remedy = f"choose `split=` as {' or '.join(splits)}" if splits else "save them as images=... and labels=..."
+        raise InputError(f"found no {self._request.split} images among its arrays ({self.listed()}); {remedy}")
+
+    def contents(self, pixels: np.ndarray | None = None) -> Contents:
+        contents = Contents(self.pixels() if pixels is None else pixels, notes=[f"array {self.images or self.only!r}"])
+        count = len(contents.pixels)
+        if self.labels and not self.only:
+            contents.labels = vector_annotation(f"array {self.labels!r}", partial(self.vector, self.labels), count)
+        if self.groups:
+            contents.groups = vector_annotation(f"array {self.groups!r}", partial(self.vector, self.groups), count)
+        cells = self.texts(self.splits) if self.splits else []
+        if len(cells) == count and (splits := splits_of_rows(str(self.splits).split("/")[-1].casefold(), cells)):
+            contents.outside_split |= ~rows_of_split(splits, self._request.split, contents.notes)
+        elif self.splits:
+            self._free.append(self.splits)
+        if self._free and not self.only:
+            hint = "" if self.labels else "; `label_column=` can name one as the labels"
+            contents.notes.append(f"arrays {shown(self._free)} left out{hint}")
+        return contents
+
+    def vector(self, name: str) -> np.ndarray:
+        values = self.arrays[name]()
+        column = None if name == self.groups else self._column
+        if (values.ndim == 1 or 1 in values.shape) and column not in (None, "1", "first", "last"):
+            raise InputError(f"`label_column=` finds no array {column!r}; give one of {self.listed()}")
+        return label_vector(values, column)
+
+    def texts(self, name: str) -> list[str]:
+        return np.asarray(self.arrays[name]()).astype(str).ravel().tolist()
+
+    def listed(self) -> str:
+        return ", ".join([*self.arrays][:20]) or "none"
 
 
 def _spelling(name: str) -> str:
@@ -51,43 +105,37 @@ def _spelling(name: str) -> str:
     return re.sub(r"dataset|(?<![a-z])set(?![a-z])|[\W_]", "", name.casefold())
 
 
-class Archive:
-    """An .npz file. Only the arrays that are asked for are read."""
+def npz_arrays(path: Path) -> Arrays:
+    def read(member: str) -> np.ndarray:
+        with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+            return read_array(file)
 
-    def __init__(self, file: Path | IO[bytes], request: Request) -> None:
-        self._file = file
-        with zipfile.ZipFile(file) as archive:
-            members = archive.namelist()
-        self.names = Names([name.removesuffix(".npy") for name in members if name.endswith(".npy")], request)
-        if members and not self.names.all:
-            raise InputError("it is an archive without arrays; unpack it first, or save a spreadsheet as CSV")
-        self._split = request.split
+    with zipfile.ZipFile(path) as archive:
+        members = archive.namelist()
+    arrays: Arrays = {name.removesuffix(".npy"): partial(read, name) for name in members if name.endswith(".npy")}
+    if members and not arrays:
+        raise InputError("it is an archive without arrays; unpack it, or save a spreadsheet as CSV and tensors as .npz")
+    return arrays
 
-    def images(self) -> Contents:
-        names = self.names
-        if names.images is None:
-            splits = names.splits()
-            remedy = f"choose `split=` as {' or '.join(splits)}" if splits else "save them as images=... and labels=..."
-            raise InputError(f"found no {self._split} images among its arrays ({self._listed()}); {remedy}")
-        contents = Contents(self.read(names.images), notes=[f"array {names.images!r}"])
-        if names.labels not in (None, names.images):
-            contents.read_labels = self.labels
-            contents.label_origin = f"array {names.labels!r}"
-        elif others := [name for name in names.all if name != names.images]:
-            contents.notes.append(f"{', '.join(others)} left out; `label_column=` can name one as the labels")
-        return contents
 
-    def labels(self) -> np.ndarray:
-        if (name := self.names.labels or self.names.only) is None:
-            raise InputError(f"found no labels among its arrays ({self._listed()}); name one with `label_column=`")
-        labels = self.read(name)
-        if labels.ndim == 1 and self.names.column not in (None, "1", "first", "last"):
-            warn(f"`label_column=` names no array of {self._listed()}, so the labels are {name!r}")
-        return label_vector(labels, self.names.column)
+def from_text(rows: list[str]) -> np.ndarray:
+    """MATLAB pads rows of text with spaces, and a single row is a vector of characters."""
+    return np.array(list(rows[0]) if len(rows) == 1 else [row.rstrip() for row in rows], str)
 
-    def read(self, name: str) -> np.ndarray:
-        with zipfile.ZipFile(self._file) as archive, archive.open(f"{name}.npy") as member:
-            return read_array(member)
 
-    def _listed(self) -> str:
-        return ", ".join(self.names.all) or "none"
+def from_cells(name: str, cells: Iterable[np.ndarray]) -> np.ndarray:
+    """A MATLAB cell array of single numbers or texts."""
+    items = []
+    for cell in cells:
+        is_text = cell.dtype == "U1" or (cell.dtype.kind == "U" and not cell.size)
+        if not is_text and cell.size != 1:
+            raise InputError(f"its variable {name} is a cell array; make it one array, as with cat(4, {name}{{:}})")
+        items.append("".join(cell.tolist()).rstrip() if is_text else cell.item())
+    return np.array(items)
+
+
+def unread_object(name: str) -> InputError:
+    return InputError(
+        f"its variable {name} is empty, or a MATLAB string, categorical, table, struct array or sparse matrix that is "
+        "not read; save it by way of cellstr, double, table2array or full"
+    )

@@ -1,122 +1,192 @@
-"""Parquet files, as Hugging Face publishes image sets: a column of encoded pictures, and one of labels."""
+"""Parquet files: a column of encoded pictures as Hugging Face publishes them, lists of pixels, or a column for each."""
 
 import io
+import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from widelimit.data.columns import (
+from widelimit.data.columns import from_one_hot, label_vector
+from widelimit.data.contents import Annotation, Contents, Request, check_extent, naming
+from widelimit.data.kinds import PICTURE_SIGNATURE, kind_of
+from widelimit.data.named_arrays import IMAGE_KEYS
+from widelimit.data.pictures.stack import PictureStack
+from widelimit.data.sheets import (
     INDEX_NAMES,
     LABEL_NAMES,
-    from_one_hot,
-    label_vector,
-    named_columns,
+    Sheet,
+    in_numbered_order,
     pixel_columns,
-    warn_of_splits,
+    roles_in,
+    trained_columns,
 )
-from widelimit.data.contents import Contents, Request, check_extent
-from widelimit.data.pictures.stack import PictureStack
 from widelimit.errors import InputError, shown
 from widelimit.runtime import optional_package, require_memory
 
-PARQUET_LABEL_NAMES = (*LABEL_NAMES, "fine_label")
+FEWEST_PIXELS = 4
+
+
+def _open(path: Path) -> Any:
+    parquet = optional_package("pyarrow.parquet", "data", "a Parquet file")
+    return parquet.ParquetFile(path, page_checksum_verification=True)
+
+
+def row_count(shard: Path) -> int:
+    with naming(shard.name):
+        kind_of(shard)  # a clone may hold only pointers
+        return _open(shard).metadata.num_rows
 
 
 def read_table(paths: Sequence[Path]) -> Any:
     """The shards as one `pyarrow.Table`."""
     arrow = optional_package("pyarrow", "data", "a Parquet file")
-    parquet = optional_package("pyarrow.parquet", "data", "a Parquet file")
-    files = [parquet.ParquetFile(path, page_checksum_verification=True) for path in paths]
+    files = list(map(_open, paths))
     groups = [file.metadata.row_group(index) for file in files for index in range(file.num_row_groups)]
     check_extent((sum(group.num_rows for group in groups), files[0].metadata.num_columns), 8)
     require_memory(2 * sum(group.total_byte_size for group in groups), "loading it", "name one shard, or split it")
-    table = arrow.concat_tables(file.read(use_threads=False) for file in files)
+    table = arrow.concat_tables([file.read(use_threads=False) for file in files], promote_options="permissive")
     table.validate(full=True)
     return table
 
 
+def as_sheet(table: Any) -> Sheet:
+    def column(index: int) -> list[str]:
+        return ["" if cell is None else str(cell) for cell in _cells(table, index)]
+
+    return Sheet(table.column_names, range(1, len(table) + 1), column)
+
+
+def read_shards(paths: list[Path], request: Request) -> Contents:
+    """They must be one whole set."""
+    if len({(path.parent, re.sub(r"\d+(?=-of-)|(?<=-of-).*|\d+", "", path.name)) for path in paths}) > 1:
+        raise InputError(f"it holds several sets of Parquet files ({shown([*map(str, paths)])}); name one")
+    numbered = [(int(found[1]), int(found[2])) for path in paths if (found := re.search(r"(\d+)-of-(\d+)", path.name))]
+    if numbered and not all(total == len({*numbered}) == len(paths) for _, total in numbered):
+        raise InputError(
+            f"it has the shards {shown([number for number, _ in numbered])} of {numbered[0][1]}; download what is "
+            "missing, or name one shard"
+        )
+    return read_parquet(paths, request)
+
+
 def read_parquet(paths: Sequence[Path], request: Request) -> Contents:
     table = read_table(paths)
-    names = [name.casefold() for name in table.column_names]
-    if request.label_column is None:
-        labels = [index for index, name in enumerate(names) if name in PARQUET_LABEL_NAMES]
-    else:
-        labels = named_columns(names, request.label_column)
-    others = [index for index in range(len(names)) if index not in labels]
-    warn_of_splits(names, others)
-    contents = _images(table, others, request)
-    if labels:
-        contents.read_labels = lambda: _labels(table, labels)
-        contents.label_origin = f"column {', '.join(repr(table.column_names[index]) for index in labels)}"
+    sheet = as_sheet(table)
+    roles = roles_in(sheet, request, (*LABEL_NAMES, "fine_label"))
+    contents, used = _images(table, sheet, roles.rest, request)
+    contents.notes += sheet.left_out(sorted({*roles.rest} - {*used}))
+    if roles.labels:
+        origin = f"column {', '.join(repr(table.column_names[index]) for index in roles.labels)}"
+        contents.labels = Annotation(origin, lambda rows: _labels(table, roles.labels, rows))
+    roles.apply(sheet, contents, request)
     return contents
 
 
-def _images(table: Any, columns: list[int], request: Request) -> Contents:
+def _images(table: Any, sheet: Sheet, columns: list[int], request: Request) -> tuple[Contents, list[int]]:
+    """The contents, and the columns that they were made from."""
+    names = table.column_names
+    numbers = [i for i in columns if _is_number(table[i].type) and not sheet.headed(INDEX_NAMES, [i])]
+    pictures = [i for i in columns if PICTURE_SIGNATURE.match(_encoded(table[i], 0))]
+    lists = [i for i in columns if _list_shape(table[i])[0]]
+    named = sheet.headed(("image", "img", "pixels"), [i for i in columns if _is_bulky(table[i].type)])
+    found = named or pictures or sheet.headed(IMAGE_KEYS, lists)
+    if not found and len(numbers) < FEWEST_PIXELS:
+        found = [i for i in lists if np.prod(_list_shape(table[i])[1]) > len(numbers)]
+    if len(found) > 1:
+        raise InputError(f"columns {shown([names[i] for i in found])} could each be the images; name one of them image")
+    if found:
+        column = table[found[0]]
+        contents = Contents(_nested(column)) if hasattr(column.type, "value_type") else _pictures(column, request)
+        contents.notes.append(f"images from column {names[found[0]]!r}")
+        return contents, found
+    if len(numbers) < 2:
+        raise InputError(f"none of its columns {shown(names)} holds pictures, or pixels of one number in every row")
+    notes: list[str] = []
+    pixels = trained_columns(sheet, numbers, request, notes)
+    pixels = pixels or in_numbered_order(names, pixel_columns(names, numbers, request.shape), notes)
+    if longer := [names[i] for i in lists if np.prod(_list_shape(table[i])[1]) > 4 * len(pixels)]:
+        raise InputError(f"its numbers or its lists {longer[0]!r} could be the images; name those image, or drop them")
+    values = np.column_stack([_numbers(table[i]) for i in pixels])
+    return Contents(values, notes=notes, headings=[names[i] for i in pixels]), pixels
+
+
+def _is_number(kind: Any) -> bool:
     from pyarrow import types
 
-    def having(*tests: Any) -> list[int]:
-        return [index for index in columns if any(test(table.field(index).type) for test in tests)]
-
-    def holds_bytes(kind: Any) -> bool:
-        return types.is_struct(kind) and "bytes" in [field.name for field in kind]
-
-    pictures = having(holds_bytes, types.is_binary, types.is_large_binary)
-    lists = having(types.is_list, types.is_large_list, types.is_fixed_size_list)
-    numbers = [i for i in having(types.is_integer, types.is_floating) if not _is_index(table.column_names[i])]
-    if found := pictures or lists:
-        named = [index for index in found if table.column_names[index].casefold() in ("image", "img", "pixels")]
-        if len(found) > 1 and len(named) != 1:
-            choices = shown([table.column_names[index] for index in found])
-            raise InputError(f"columns {choices} could each be the images; name one of them image")
-        column = (named or found)[0]
-        contents = _pictures(table[column], request) if pictures else Contents(_nested(table[column]))
-        contents.notes.append(f"images from column {table.column_names[column]!r}")
-        return contents
-    if len(numbers) < 2:
-        raise InputError(f"none of its columns {shown(table.column_names)} holds pictures or pixels")
-    pixels = pixel_columns(table.column_names, numbers, request.shape)
-    notes = [f"column {table.column_names[index]!r} left out" for index in numbers if index not in pixels]
-    values = np.column_stack([table[index].to_numpy() for index in pixels])
-    headings = [table.column_names[index].casefold() for index in pixels]
-    return Contents(values, notes=notes, is_table=True, headings=headings)
+    return any(test(kind) for test in (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal))
 
 
-def _is_index(name: str) -> bool:
-    return name.casefold() in INDEX_NAMES or name.startswith("__index_level_")  # the second is pandas's
+def _is_bulky(kind: Any) -> bool:
+    return kind.num_fields > 0 or "binary" in str(kind)
+
+
+def _numbers(values: Any) -> np.ndarray:
+    array = values.to_numpy(zero_copy_only=False)
+    return array.astype(float) if array.dtype == object else array  # decimals, or truths of which one is missing
+
+
+def _encoded(column: Any, row: int) -> bytes:
+    cell = column[row].as_py() if row < len(column) else None
+    data = cell.get("bytes") if isinstance(cell, dict) else cell
+    return data if isinstance(data, bytes) else b""
 
 
 def _pictures(column: Any, request: Request) -> Contents:
     def encoded(row: int) -> io.BytesIO:
-        cell = column[row].as_py()
-        if not (data := cell["bytes"] if isinstance(cell, dict) else cell):
+        if not (data := _encoded(column, row)):
             raise InputError("it holds no picture, or only a file's name; load the folder of the pictures instead")
         return io.BytesIO(data)
 
     return Contents(PictureStack([f"row {row}" for row in range(len(column))], encoded, request.size), layout="first")
 
 
-def _nested(column: Any) -> np.ndarray:
-    """Lists, or lists of lists, of one length at each depth."""
+def _list_shape(values: Any) -> tuple[bool, list[int]]:
+    """Whether these are lists of numbers with one length at each depth, and those lengths."""
     from pyarrow import compute
 
-    values = column.combine_chunks()
-    shape = [len(values)]
-    while hasattr(values.type, "value_type"):
+    shape = []
+    while hasattr(values.type, "value_field"):
         lengths = compute.unique(compute.list_value_length(values)).to_pylist()
         if len(lengths) != 1 or None in lengths:
-            raise InputError(f"its lists of values have the lengths {shown(lengths)}; give all one size")
-        shape.append(lengths[0])
-        values = values.flatten()
-    return values.to_numpy(zero_copy_only=False).reshape(shape)
+            return False, lengths
+        shape += lengths
+        values = compute.list_flatten(values)
+    return bool(shape) and _is_number(values.type), shape
 
 
-def _labels(table: Any, columns: list[int]) -> np.ndarray:
-    values = [table[index].to_pylist() for index in columns]
-    for cells in values:
-        if None in cells:
-            raise InputError(f"row {cells.index(None)}: its label is missing; mend or remove it")
-    if len(columns) == 1:
-        return label_vector(np.array(values[0]), None)
-    return from_one_hot(np.transpose(values), [table.column_names[index] for index in columns])
+def _nested(column: Any) -> np.ndarray:
+    from pyarrow import compute
+
+    is_regular, shape = _list_shape(column)
+    if not is_regular:
+        raise InputError(f"its lists have the lengths {shown(shape)}; give all one size, and only numbers")
+    return _numbers(compute.list_flatten(column, recursive=True)).reshape(len(column), *shape)
+
+
+def _cells(table: Any, index: int) -> list[Any]:
+    """Hugging Face writes -1 where a row has no class. Without its description, its pictures show whose file it is."""
+    cells = table[index].to_pylist()
+    described = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features")
+    if described:
+        feature = described.get(table.column_names[index])
+        are_classes = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
+    else:
+        has_pictures = any(str(kind).startswith("struct<bytes") for kind in table.schema.types)
+        are_classes = has_pictures and "int" in str(table[index].type)[:3] and {*cells} != {-1, 1}
+        are_classes = are_classes and min(cell or 0 for cell in cells) == -1
+    return [None if cell == -1 else cell for cell in cells] if are_classes else cells
+
+
+def _labels(table: Any, columns: list[int], rows: np.ndarray) -> np.ndarray:
+    """Masked where a row has none."""
+    if len(columns) > 1:
+        values = np.column_stack([_numbers(table[i])[rows] for i in columns])
+        return from_one_hot(values, [table.column_names[i] for i in columns])
+    cells = _cells(table, columns[0])
+    filler = next((cell for cell in cells if cell is not None), 0)
+    labels = np.array([filler if cells[row] is None else cells[row] for row in rows])
+    labels = label_vector(labels.astype(float) if labels.dtype == object else labels, None)
+    return np.ma.array(labels, mask=[cells[row] is None for row in rows])

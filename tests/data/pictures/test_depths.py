@@ -110,18 +110,27 @@ def test_the_rest_is_refused_by_name(raw, message, tmp_path):
         wl.load_images(write(tmp_path, {"d/a.tif": raw}))
 
 
-def test_pictures_of_an_unread_format_are_not_skipped_in_silence(tmp_path):
-    with pytest.warns(UserWarning, match="b.HEIC"):
-        wl.load_images(write(tmp_path, {"d/a.png": picture(BYTES.T), "d/b.HEIC": b"?"}))
+def test_pictures_of_an_unread_format_are_refused_unless_they_have_a_twin(tmp_path):
+    assert len(wl.load_images(write(tmp_path, {"d/a.png": picture(BYTES.T), "d/a.HEIC": b"?"})).images) == 1
+    with pytest.raises(wl.InputError, match=r"b\.HEIC, is not read"):
+        wl.load_images(write(tmp_path, {"d/b.HEIC": b"?"}))
 
 
-def test_floats_on_another_scale_beside_bytes(tmp_path):
+def test_floats_on_another_scale_beside_bytes_are_refused(tmp_path):
     files = {"d/a.tif": tiff(BYTES), "d/b.tif": tiff(BYTES[..., 0].astype(np.float32))}
-    with pytest.warns(UserWarning, match="b.tif holds floats far above 1"):
+    with pytest.raises(wl.InputError, match=r"b\.tif holds floats far above 1"):
         wl.load_images(write(tmp_path, files))
 
 
-def test_white_strokes_on_transparency(tmp_path):
+def test_white_strokes_on_transparency_are_laid_over_black(tmp_path):
     strokes = np.stack([np.full_like(BYTES[..., 0], 255), BYTES[..., 0]])
-    with pytest.warns(UserWarning, match="every picture is blank"):
-        wl.load_images(write(tmp_path, {"d/a.png": picture(strokes)}))
+    data = wl.load_images(write(tmp_path, {"d/a.png": picture(strokes)}))
+    np.testing.assert_array_equal(data.images[0, 0], BYTES[..., 0] / 255)
+    assert "over black" in data.summary
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {}], ids=["ImageJ", "tifffile"])
+def test_a_stack_in_one_page_is_refused(options, tmp_path):
+    stack = tiff(np.stack([GREY] * 5), truncate=True, **options)
+    with pytest.raises(wl.InputError, match="several frames"):
+        wl.load_images(write(tmp_path, {"a.tif": stack}))

@@ -46,7 +46,7 @@ def _open(file: IO[bytes]) -> ImageFile.ImageFile:
         if file.read(2) == b"\xff\xd8":
             file.seek(0)
             JpegImagePlugin.JpegImageFile(file)  # which names its reason, such as a depth of 12 bits
-        raise InputError(f"it is damaged, or none of {', '.join(FORMATS)}; mend or remove it") from None
+        raise InputError(f"it cannot be read as any of {', '.join(FORMATS)}; save it as PNG, or remove it") from None
     check_extent((1, *image.size), remedy="shrink it")
     return image
 

@@ -12,11 +12,10 @@ from PIL import Image
 from widelimit.data.contents import check_extent, naming
 from widelimit.data.pictures import bitmap
 from widelimit.data.pictures.picture import Picture
-from widelimit.errors import InputError, warn
+from widelimit.errors import InputError
 from widelimit.runtime import progress_counter
 
 FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
-OVER_WHITE = "transparency laid over white"
 BRIGHT = 3
 
 
@@ -120,14 +119,15 @@ class _Scale:
             opacity = image[-1]
             image = image[:-1]
             if opacity.min() < 1:
-                self.notes[OVER_WHITE] = None
-                image = image * opacity + (1 - opacity)
+                is_white = opacity.any() and (image[:, opacity > 0] == 1).all()  # over white it would be blank
+                self.notes[f"transparency laid over {'black' if is_white else 'white'}"] = None
+                image = image * opacity + (0 if is_white else 1 - opacity)
         return image
 
     def finish(self, pixels: np.ndarray, names: Sequence[str]) -> float | None:
         """Scales the pictures that were left open, and returns their divisor if they are the whole set."""
         if self._is_scaled.any() and self._bright is not None:
-            warn(
+            raise InputError(
                 f"{names[self._bright]} holds floats far above 1, and {names[int(self._is_scaled.argmax())]} whole "
                 "numbers, which are scaled to at most 1; save all in one sample format"
             )

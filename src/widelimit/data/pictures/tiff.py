@@ -45,9 +45,10 @@ def decode(file: IO[bytes]) -> Picture:
 @contextmanager
 def _only_page(file: IO[bytes]) -> Iterator[Any]:
     file.seek(0)
-    with _errors_raised(), tifffile.TiffFile(file) as tiff:
+    with _errors_raised(), tifffile.TiffFile(file, is_ome=False) as tiff:
         page: Any = tiff.pages.first
-        if page.imagedepth > 1 or any(not other.aspage().is_reduced for other in tiff.pages[1:]):
+        has_more = any(not other.aspage().is_reduced for other in tiff.pages[1:])
+        if has_more or page.imagedepth > 1 or tiff.series[0].size > page.size:  # ImageJ may put a stack in one page
             raise InputError("it has several frames; save each as a picture, or the stack as .npy")
         check_extent((1, page.imagelength, page.imagewidth, math.ceil(page.samplesperpixel / 4)), 32, "shrink it")
         ends = np.add(page.dataoffsets, page.databytecounts)

@@ -1,0 +1,143 @@
+"""Which row of a table of labels belongs to which image: by a file's name, by an id, or by position."""
+
+import os
+import re
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+
+from widelimit.data.contents import Contents, Request
+from widelimit.data.kinds import PICTURE_SUFFIXES
+from widelimit.data.sheets import INDEX_NAMES, Roles, Sheet
+from widelimit.data.splits import split_named
+from widelimit.errors import InputError, shown
+from widelimit.labels import NUMBER, composed
+
+
+def is_file_name(cell: str) -> bool:
+    return cell.casefold().endswith(PICTURE_SUFFIXES)
+
+
+def aligned(
+    sheet: Sheet, roles_of: Callable[[Sheet], Roles], contents: Contents, request: Request, what: str
+) -> tuple[Sheet, Roles, int | None]:
+    """The table with one row for each image, its roles, and the column that named the images if one did."""
+    roles = roles_of(sheet)
+    key, rows = (_by_files if contents.root else _by_ids)(sheet, roles, contents, request.split)
+    if key is not None:
+        contents.notes.append(f"{what} matched by the names in column {key + 1}")
+    else:
+        check_order(contents, what)
+        if len(rows) != len(contents.pixels) and roles.splits:  # the images may be those of one split
+            rows = [row for row in rows if roles.splits[row] == request.split]
+        if len(rows) != len(contents.pixels):
+            hint = "; if its first line is a header, make it 'label'" if len(rows) > len(contents.pixels) else ""
+            raise InputError(f"it has {len(rows):,} {what} for {len(contents.pixels):,} images{hint}")
+    return sheet.only(rows), roles._replace(splits=roles.splits and [roles.splits[row] for row in rows]), key
+
+
+def check_order(contents: Contents, what: str) -> None:
+    """Files have an order only where sorting as text agrees with sorting as a file manager does."""
+    if contents.sources is None:
+        return
+    names = contents.sources.tolist()
+    natural = sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name.casefold()).split("/"))
+    for name, other in zip(names, natural):
+        if name != other:
+            raise InputError(
+                f"it names no files, and their order is unclear: {name} comes before {other} as text, and after it "
+                "as people count; give a table with a column headed file"
+            )
+    contents.notes.append(f"{what} matched to files in the order {', '.join(names[:3])}, ...")
+
+
+def _by_ids(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
+    for column in sheet.headed(INDEX_NAMES, roles.rest):
+        heading, cells = str(sheet.headings[column]), sheet.column(column)
+        places = {cell: row for row, cell in enumerate(cells)}
+        theirs = contents.ids.get(heading.casefold(), list)()
+        if theirs == cells:
+            break
+        if theirs and len(places) == len(cells) and all(each in places for each in theirs):
+            return column, [places[each] for each in theirs]
+        if theirs and heading:  # pandas's row numbers may have been reset in one of the two
+            raise InputError(f"its column {heading!r} differs from the images'; give each of their ids one row")
+        numbers = sheet.numbers([column])[:, 0]
+        if (np.diff(numbers) < 0).any() and numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all():
+            raise InputError(
+                f"its column {heading or column + 1!r} counts the images, but not in order; sort the rows by it, or "
+                "remove it if they are in the images' order already"
+            )
+    return None, list(range(len(sheet.lines)))
+
+
+def _by_files(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
+    assert contents.root is not None and contents.sources is not None
+    sources = contents.sources.tolist()
+    files = [PurePosixPath(composed(Path(os.path.abspath(contents.root / each)).as_posix())) for each in sources]
+    candidates = roles.rest if len(sheet.headings) > 1 or is_file_name(sheet.column(0)[0]) else []
+    matches = {i: _match(sheet.column(i), files) for i in candidates if _may_name_files(sheet, i)}
+    best = max(matches, key=lambda i: sum(map(bool, matches[i])), default=None)
+    if best is None or not any(matches[best]):
+        if named := [name for i in candidates if is_file_name(name := sheet.column(i)[0])]:
+            raise InputError(
+                f"none of its names, such as {shown(named[0])}, is that of an image, such as {shown(sources[0])}; "
+                "check that it belongs to this folder"
+            )
+        return None, list(range(len(sheet.lines)))
+    found, names = matches[best], sheet.column(best)
+    if splits := roles.splits:  # each split may have a 0.png
+        own = ([row for row in rows if splits[row] == (_split_of(file) or split)] for file, rows in zip(files, found))
+        found = [some or rows for some, rows in zip(own, found)]
+    if missing := [source for source, rows in zip(sources, found) if not rows]:
+        raise InputError(
+            f"{len(missing):,} image(s) are missing from it: {shown(missing)}; add rows, or move them away"
+        )
+    claims = Counter(row for rows in found for row in rows)
+    cells = list(zip(*map(sheet.column, range(len(sheet.headings)))))
+    for source, rows in zip(sources, found):
+        if claims[rows[0]] > 1:
+            raise InputError(
+                f"line {sheet.lines[rows[0]]}: {shown(names[rows[0]])} fits several images; add its folder"
+            )
+        if any(cells[row] != cells[rows[0]] for row in rows):
+            raise InputError(f"lines {shown([sheet.lines[row] for row in rows])} differ on {source}; keep one of them")
+    if extra := [name for row, name in enumerate(names) if row not in claims]:
+        contents.notes.append(f"{len(extra):,} name(s) without an image left out: {shown(extra)}")
+    return best, [rows[0] for rows in found]
+
+
+def _may_name_files(sheet: Sheet, column: int) -> bool:
+    """Not a column of classes or of zeros and ones, nor pandas's row numbers, though a file may be 1.png."""
+    cells = sheet.column(column)
+    if not all(map(NUMBER.fullmatch, cells)):
+        return True
+    return sheet.headings[column] != "" and len(set(cells)) > max(len(cells) / 2, 2)
+
+
+def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
+    """For each file, the rows that name it: by the longest end of its path, or failing that by its own name."""
+    by_path: dict[tuple[str, ...], list[int]] = {}
+    by_last_part: dict[tuple[str, ...], list[int]] = {}
+    paths = [PurePosixPath(composed(name).replace("\\", "/")) for name in names]
+    for row, parts in enumerate(path.parts for path in paths):
+        by_path.setdefault(parts, []).append(row)
+        for length in range(1, len(parts)):
+            by_last_part.setdefault(parts[-length:], []).append(row)
+
+    def rows_of(file: PurePosixPath) -> list[int]:
+        spellings = [file.parts, file.with_suffix("").parts]
+        if file.stem.isdecimal():  # a spreadsheet drops the zeros of 007
+            spellings.append(file.with_name(str(int(file.stem))).parts)
+        ends = [parts[start:] for parts in spellings for start in range(len(parts))]
+        rows = next((index[end] for index in (by_path, by_last_part) for end in ends if end in index), [])
+        return [row for row in rows if len({_split_of(file), _split_of(paths[row])} - {None}) < 2]
+
+    return [rows_of(file) for file in files]
+
+
+def _split_of(path: PurePosixPath) -> str | None:
+    """By the innermost folder that is named for one: train/0.png does not name test/0.png."""
+    return next(filter(None, map(split_named, reversed(path.parent.parts))), None)

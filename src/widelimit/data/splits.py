@@ -1,0 +1,45 @@
+"""The words that name a split, and the column or array that gives each row's."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from widelimit.data.contents import SPLITS
+from widelimit.errors import InputError, shown
+
+FLAGS = {"is_train": ("train", "test"), "is_test": ("test", "train"), "is_valid": ("val", "train")}  # true, false
+SPLIT_NAMES = ("split", "partition", "usage", "subset", "set", *FLAGS)
+
+
+def split_named(word: str) -> str | None:
+    """The split for which this is one of the usual names."""
+    return next((split for split, words in SPLITS.items() if word.casefold() in words), None)
+
+
+def split_in(text: str) -> str | None:
+    """The first that one of its words names, as in train-00.parquet or PublicTest."""
+    return next(filter(None, map(split_named, re.findall("t10k|[A-Z]?[a-z]+|[A-Z]+", text))), None)
+
+
+def splits_of_rows(name: str, cells: Sequence[str]) -> list[str | None] | None:
+    """None if the column is about something else, as one named usage may be."""
+    meanings = {cell: split_in(cell) for cell in set(cells)}
+    if name in FLAGS:
+        truths = dict(zip(("true", "false", "1", "0"), 2 * FLAGS[name]))
+        meanings = {cell: truths.get(cell.casefold()) for cell in meanings}
+    if any(meanings.values()):
+        return [meanings[cell] for cell in cells]
+    if name in ("split", "partition"):
+        raise InputError(f"its {name!r} holds {shown(sorted(meanings))}; write train, test or val there, or rename it")
+    return None
+
+
+def rows_of_split(splits: Sequence[str | None], split: str, notes: list[str]) -> np.ndarray:
+    """A mask. A file that holds one split only is read whole, like one that names none."""
+    present = sorted(set(filter(None, splits)))
+    split = present[0] if len(present) == 1 else split
+    if split not in present:
+        raise InputError(f"none of its rows is of the {split} split; choose `split=` as {' or '.join(present)}")
+    notes.append(f"the {split} split, {splits.count(split):,} of {len(splits):,} rows")
+    return np.array(splits) == split
