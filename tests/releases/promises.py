@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import re
 import shlex
 
 import numpy as np
@@ -10,7 +11,8 @@ from typer.testing import CliRunner
 
 from widelimit.cli import app
 
-INNER_MEMBERS = {"cost", "quadrature_error", "stated_fields", "values_on_grid"}  # which the manual never mentions
+NEW_DEFAULT = r"The default of `([\w-]+)=?` in `(?:[\w.]+[. ])?([\w-]+)` is now `([^`]+)`"
+DECLARE = "if that is meant, write in CHANGELOG.md: The default of `ARGUMENT` in `FUNCTION` is now `VALUE`"
 
 
 def parameters(function):
@@ -43,7 +45,7 @@ def interface(thing):
         member = inspect.getattr_static(thing, name)
         function = getattr(member, "__func__", member)
         is_borrowed = str(getattr(function, "__module__", "")).startswith("sklearn")
-        if name.startswith("_") or name in INNER_MEMBERS or name in dir(BaseException) or is_borrowed:
+        if name.startswith("_") or name in dir(BaseException) or is_borrowed:
             continue
         members[name] = {"parameters": parameters(getattr(thing, name))} if inspect.isfunction(function) else {}
     return described | {"members": members}
@@ -65,6 +67,12 @@ def commands():
     return {"members": described}
 
 
+def printed(line):
+    result = CliRunner().invoke(app, [*shlex.split(line), "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return json.loads(result.stdout)
+
+
 def json_keys(line):
     """The keys that a command prints, at every depth."""
 
@@ -73,46 +81,75 @@ def json_keys(line):
             return keys(value[0])
         return {"members": {key: keys(each) for key, each in value.items()}} if isinstance(value, dict) else {}
 
-    result = CliRunner().invoke(app, [*shlex.split(line), "--json"], catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return keys(json.loads(result.stdout))
+    return keys(printed(line))
 
 
 def plain(value):
     return np.asarray(value).tolist()
 
 
-def broken(then, now, place):
-    """What a program written against `then` could no longer do. Additions break nothing, unless they are required."""
-    for key, value in then.items():
-        if key == "parameters":
-            yield from _broken_parameters(value, now.get(key, []), place)
-        elif key != "members" and now.get(key) != value:
-            yield f"{place}: {key} was {value}, and is {now.get(key)}"
+def new_defaults(changelog, release):
+    """What the changelog declares above the release's heading, as {(function or command, argument): default}.
+
+    A declaration reads: The default of `noise=` in `GPRegressor` is now `0.1`. Or: The default of `--folds` in
+    `widelimit classify` is now `5`.
+    """
+    later, _ = re.split(rf"^## .*{release}.*$", changelog, flags=re.M)
+    found = re.findall(NEW_DEFAULT, " ".join(later.split()))
+    return {(owner, argument): default for argument, owner, default in reversed(found)}  # the latest counts
+
+
+def broken(then, now, place, shown, declared):
+    """What a program written from a release's manual could no longer do.
+
+    `place` is a tuple of names, `shown` holds the manual's names, and `declared` comes from `new_defaults`. Additions
+    break nothing, unless they are required.
+    """
+    where = " ".join(place)
+    if "parameters" in then:
+        yield from _broken_parameters(then["parameters"], now.get("parameters", []), place, shown, declared)
+    if "default" in then and not _keeps_default(then, now, declared.get(place[-2:])):
+        yield f"{where}: the default was {then['default']}, and is {now['default']}; {DECLARE}"
+    for key in ("takes_value", "repeats"):
+        if then.get(key) != now.get(key):
+            yield f"{where}: {key} was {then.get(key)}, and is {now.get(key)}"
     members = now.get("members", {})
     for name, member in then.get("members", {}).items():
-        if name in members:
-            yield from broken(member, members[name], f"{place} {name}")
-        else:
-            yield f"{place}: {name} is gone"
+        if name in shown and name in members:
+            yield from broken(member, members[name], (*place, name), shown, declared)
+        elif name in shown:
+            yield f"{where}: {name} is gone"
     for name, member in members.items():
-        if name not in then.get("members", {}) and member.get("default", "") is None:
-            yield f"{place}: {name} is new and required"
+        if member.get("default", "") is None and then.get("members", {}).get(name, {}).get("default", "") is not None:
+            yield f"{where}: {name} is new and required"
 
 
-def _broken_parameters(then, now, place):
+def _broken_parameters(then, now, place, shown, declared):
+    """An argument that the manual does not name keeps only its position, as examples may pass it so."""
+    where = " ".join(place)
     by_name = {each["name"]: each for each in now}
     kept = []
     for position, old in enumerate(then):
+        name = old["name"]
+        is_named = name in shown and not old["kind"].startswith("VAR")
         if old["kind"] == "KEYWORD_ONLY":
-            new = by_name.get(old["name"])
+            new = by_name.get(name)
         else:
             new = now[position] if position < len(now) and now[position]["kind"] == old["kind"] else None
+        if old["kind"] == "KEYWORD_ONLY" and not is_named:
+            kept.append(new if old["default"] is None else None)
+            continue
         kept.append(new)
-        if new is None or (new["name"] != old["name"] and not old["kind"].startswith("VAR")):
-            yield f"{place}: the argument {old['name'] or position} is gone, or has moved"
-        elif old["default"] not in (None, new["default"]):
-            yield f"{place}: the default of {old['name']} was {old['default']}, and is {new['default']}"
+        if new is None or (is_named and new["name"] != name):
+            yield f"{where}: the argument {name or position} is gone, or has moved"
+        elif not _keeps_default(old, new, declared.get((place[-1], name))):
+            yield f"{where}: the default of {name} was {old['default']}, and is {new['default']}; {DECLARE}"
     for new in now:
         if new not in kept and new["default"] is None and not new["kind"].startswith("VAR"):
-            yield f"{place}: the argument {new['name']} is new and required"
+            yield f"{where}: the argument {new['name']} is new and required"
+
+
+def _keeps_default(old, new, declared):
+    if declared is None:
+        return old["default"] in (None, new["default"])
+    return new["default"] is not None and new["default"].strip("'") == declared.strip("'\"")
