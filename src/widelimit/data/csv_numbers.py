@@ -67,7 +67,7 @@ def _quickly(lines: list[Line], separator: str, width: int, columns: list[int], 
         return None
     if table.shape != (len(lines), width) or not np.isfinite(table).all():
         return None
-    are_adjacent = columns[-1] - columns[0] < len(columns)
+    are_adjacent = columns == list(range(columns[0], columns[-1] + 1))  # and then need no copy
     return table[:, columns[0] : columns[-1] + 1] if are_adjacent else table[:, columns]
 
 
@@ -80,7 +80,7 @@ def _cell_by_cell(lines: list[Line], separator: str, width: int, columns: list[i
     table = np.empty((len(lines), len(columns)))
     for row, line in zip(table, lines):
         cells = cells_of(line, separator)
-        if len(cells) <= columns[-1] or any(cells[width:]) or any(cells[i] for i in blank if i < len(cells)):
+        if len(cells) <= max(columns) or any(cells[width:]) or any(cells[i] for i in blank if i < len(cells)):
             raise InputError(
                 f"line {line[0]} has {sum(map(bool, cells))} values, where the others have {width - len(blank)}"
             )

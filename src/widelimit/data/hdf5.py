@@ -47,6 +47,10 @@ def _values(h5py: Any, dataset: Any, name: str) -> np.ndarray:
         is_whole = dataset.id.get_storage_size() >= dataset.nbytes
     if not is_whole:  # HDF5 would fill the rest with zeros
         raise InputError(f"part of its array {name} was never written; save all of it")
+    filters = dataset.id.get_create_plist()
+    for code, *_ in map(filters.get_filter, range(filters.get_nfilters())):
+        if not h5py.h5z.filter_avail(code):
+            raise InputError(f"its array {name} needs HDF5's filter {code}; import hdf5plugin first, or save with gzip")
     if h5py.check_string_dtype(dataset.dtype):
         return np.array(dataset.asstr("utf-8")[()], str)
     if "MATLAB_class" not in dataset.attrs:
