@@ -3,7 +3,6 @@
 import copy
 import math
 import random
-import warnings
 
 import numpy as np
 import pytest
@@ -125,7 +124,7 @@ def translated(make, shape, **options):
 
 @pytest.mark.parametrize("make", MODULES)
 @pytest.mark.parametrize(("kind", "draws"), [("nngp", 300), ("ntk", 24)])
-@pytest.mark.filterwarnings("error", "ignore:Using padding='same'", "ignore:.*uniform weights")
+@pytest.mark.filterwarnings("error", "ignore:Using padding='same'", "ignore:.*a fresh BatchNorm")
 def test_the_kernel_is_that_of_the_modules_own_draws(make, kind, draws):
     x = np.random.default_rng(0).normal(size=(2, *MODULES[make])) * 2 + 0.5
     exact = wl.kernel(translated(make, MODULES[make]).net, x, kind=kind)
@@ -158,34 +157,62 @@ def test_how_variances_are_found():
         wl.from_torch(nn.Linear(300, 5), (300,), variances="measured")
 
 
-def test_few_uniform_weights_on_the_images_get_a_warning(recwarn):
-    module = nn.Sequential(nn.Conv2d(1, 64, 3), nn.Tanh(), nn.Conv2d(64, 1, 1))
-    with pytest.warns(UserWarning, match="0.weight: 9 uniform weights do not sum to a Gaussian.* 4%"):
-        wl.from_torch(module, (1, 3, 3))
-    nn.init.normal_(module[0].weight)
-    wl.from_torch(module, (1, 3, 3))
-    assert not recwarn
-
-
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
         (lambda m: m[0].weight[:, 10:].mul_(0.1), "0.weight: its columns differ in scale"),
         (lambda m: m[0].weight.mul_(torch.logspace(-2, 0, 200)[:, None]), "0.weight: its rows differ in scale"),
         (lambda m: m[2].weight[:, 100:].copy_(-m[2].weight[:, :100]), "2.weight: each of its rows adds up to 0"),
-        (lambda m: m[0].bias.uniform_(-2, 2), "0.bias: it looks uniform"),
-        (lambda m: nn.init.sparse_(m[0].weight, 0.9), "0.weight: 20 heavy-tailed weights .* about [3-5].%"),
-        (lambda m: m.requires_grad_(False), "frozen, so this NTK is 0"),
         (lambda m: m.append(nn.RMSNorm(10)), "normalises its 10 output channels"),
     ],
 )
 @torch.no_grad()
-def test_what_the_limit_does_not_describe_gets_a_warning(spoil, message):
+def test_what_the_limit_does_not_describe_is_refused(spoil, message):
     torch.manual_seed(0)
     module = nn.Sequential(nn.Linear(20, 200), nn.Tanh(), nn.Linear(200, 10))
     spoil(module)
-    with pytest.warns(UserWarning, match=message):
+    with pytest.raises(wl.InputError, match=message):
         wl.from_torch(module, (20,))
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_frozen_module_has_a_note():
+    found = wl.from_torch(nn.Linear(20, 2).requires_grad_(False), (20,))
+    assert "frozen, so its NTK is 0" in repr(found)
+    assert not wl.kernel(found.net, np.ones((1, 20)), kind="ntk").any()
+
+
+def test_fresh_batch_norms_in_eval_mode_are_named():
+    def make():
+        blocks = ((nn.Linear(32, 32), nn.BatchNorm1d(32), nn.ReLU()) for _ in range(6))
+        return nn.Sequential(*(layer for block in blocks for layer in block), nn.Linear(32, 4))
+
+    with pytest.warns(UserWarning, match=r"module.1 \(BatchNorm1d\) and 5 more: .*sampled_kernel .* training mode"):
+        found = wl.from_torch(make().eval(), (32,))
+    assert "BatchNorm does not normalise" in repr(found)
+    x = np.random.default_rng(0).normal(size=(4, 32))
+    exact = wl.kernel(found.net, x)
+    evaluated = wl.sampled_kernel(lambda: make().eval(), x, draws=100, seed=0)
+    assert (np.abs(evaluated.mean - exact) < 4 * evaluated.standard_error).all()
+    assert wl.sampled_kernel(make, x, draws=10, seed=0).mean.trace() > 5 * exact.trace()
+
+
+def test_explicit_zeros_count_in_a_pool_that_leaves_out_its_own():
+    pool = nn.AvgPool1d(3, 3, 1, count_include_pad=False)
+    module = nn.Sequential(nn.Conv1d(1, 8, 1, bias=False), nn.ZeroPad1d(1), pool, nn.Flatten(), nn.Linear(16, 1, False))
+    net = wl.from_torch(module, (1, 2), variances="default").net
+    assert wl.kernel(net, np.ones((1, 1, 2))).item() == pytest.approx(1 / 3 * 1 / 4 * 1 / 3)
+
+
+@pytest.mark.parametrize("pad", [nn.ZeroPad2d(1), nn.ZeroPad2d((2, 2, 0, 0)), nn.CircularPad2d(1)], ids=repr)
+@pytest.mark.parametrize(("own", "divisor"), [(0, None), (1, None), ((1, 0), None), (0, 5)])
+def test_padding_before_a_pool_is_pytorchs(pad, own, divisor):
+    """With no weights, the kernel is the product of the module's own outputs."""
+    module = nn.Sequential(pad, nn.AvgPool2d(3, 2, own, count_include_pad=False, divisor_override=divisor))
+    x = np.random.default_rng(0).normal(size=(1, 1, 4, 5))
+    output = module(torch.tensor(x))[0, 0].numpy()
+    found = wl.kernel(wl.from_torch(module, (1, 4, 5)).net, x)[0, 0]
+    np.testing.assert_allclose(found, np.multiply.outer(output, output), atol=1e-14)
 
 
 def sparse(weight):
@@ -204,8 +231,6 @@ def sparse(weight):
     ],
 )
 def test_usual_initialisers_get_none(initialise):
-    if initialise is sparse:  # which is rightly called heavy-tailed, as this is a first layer
-        warnings.filterwarnings("ignore", ".*heavy-tailed weights")
     for seed, sizes in enumerate([(20, 300), (300, 3), (100, 100), (500, 2)] * 5):
         torch.manual_seed(seed)
         layer = nn.Linear(*sizes)
@@ -224,13 +249,16 @@ def test_frozen_layers_in_the_ntk_parameterisation():
 
 
 @pytest.mark.parametrize("draw", [random.random, np.random.rand, lambda: torch.rand(1).item()])
+@pytest.mark.filterwarnings("error")
 def test_stochastic_depth_is_never_taken_for_one_of_its_outcomes(draw):
     module = written(lambda m, x: x if draw() < 0.5 and m.training else x + m.b(x.relu()))
     for _ in range(8):
         with pytest.raises(wl.InputError, match=r"draws random numbers.*\.eval\(\)"):
             wl.from_torch(module, (2, 4, 4))
-    with pytest.warns(UserWarning, match="only if eval mode ignores them"):
-        assert isinstance(wl.from_torch(module.eval(), (2, 4, 4)).net.layers[1], wl.Sum)
+    assert isinstance(wl.from_torch(module.eval(), (2, 4, 4)).net.layers[1], wl.Sum)
+    heedless = written(lambda m, x: x if draw() < 0.2 else x + m.b(x.relu())).eval()
+    with pytest.raises(wl.InputError, match="draws random numbers"):
+        wl.from_torch(heedless, (2, 4, 4))
 
 
 @pytest.mark.parametrize(
@@ -252,11 +280,12 @@ def test_a_modules_own_generator_is_watched_too(generator, draw):
 
 
 @pytest.mark.parametrize("arrange", [torch.clone, torch.t])
-def test_a_copied_weight_gets_a_warning(arrange):
+def test_a_copied_weight_is_refused(arrange):
     module = nn.Sequential(nn.Linear(32, 32), nn.ReLU(), nn.Linear(32, 32))
     module[2].weight = nn.Parameter(arrange(module[0].weight.detach()).clone())
-    with pytest.warns(UserWarning, match=r"2\.weight: it is a copy of 0\.weight"):
+    with pytest.raises(wl.InputError, match=r'2\.weight is a copy of 0\.weight.*variances="default"'):
         wl.from_torch(module, (32,))
+    assert wl.from_torch(module, (32,), variances="default").width == [32]
 
 
 def test_inference_mode_changes_nothing():
@@ -314,7 +343,6 @@ def test_a_change_in_place_reaches_the_shortcut():
     assert isinstance(wl.from_torch(make(False), (2,)).net.layers[1], wl.Sum)
 
 
-@pytest.mark.filterwarnings("error:.*do not nest")
 def test_a_dense_block_nests():
     def forward(m, x):
         features = [x]
@@ -326,14 +354,17 @@ def test_a_dense_block_nests():
     assert wl.from_torch(Custom(forward, block=block, head=nn.Linear(99, 1)), (3,)).width == [8] * 12
 
 
+@pytest.mark.filterwarnings("error")
 def test_branches_that_do_not_nest_keep_their_kernel():
     def make():
         layers = {name: nn.Linear(64, 64) for name in "abc"}
         return Custom(lambda m, x: (lambda h: m.a(x) + h + m.c(h.relu()))(m.b(x)), **layers)
 
     x = np.random.default_rng(0).normal(size=(2, 64))
-    with pytest.warns(UserWarning, match=r"module.b \(Linear\): its output feeds branches that do not nest"):
-        exact = wl.kernel(wl.from_torch(make(), (64,)).net, x)
+    found = wl.from_torch(make(), (64,))
+    with pytest.raises(wl.InputError, match=r"width: module.b \(Linear\): its output feeds branches that do not nest"):
+        wl.sample(found.net, x, width=found.width, draws=2)
+    exact = wl.kernel(found.net, x)
     sampled = wl.sampled_kernel(make, x, draws=200, seed=0)
     assert (np.abs(sampled.mean - exact) < 4 * sampled.standard_error).all()
 
@@ -346,10 +377,9 @@ def written(forward):
     return Custom(lambda m, x: forward(m, m.a(x)), a=nn.Conv2d(2, 8, 1), b=nn.Conv2d(8, 8, 1))
 
 
-def changes_an_alias(m, x):
-    old = x
-    x += m.b(x)
-    return old
+def changes_the_data(m, x):
+    x.data.mul_(2)
+    return x
 
 
 def under_no_grad(m, x):
@@ -391,7 +421,7 @@ def with_constant_bias():
         (after_conv(nn.ZeroPad2d(1)), "padding is translated only"),
         (after_conv(nn.Flatten(), nn.Softmax(1)), "Softmax"),
         (after_conv(nn.utils.parametrizations.weight_norm(nn.Conv2d(8, 8, 1))), r"module.1.0"),
-        (after_conv(nn.utils.spectral_norm(nn.Conv2d(8, 8, 1))), "module.1.0 .*on its parameters"),
+        (after_conv(nn.utils.spectral_norm(nn.Conv2d(8, 8, 1))), "module.1.0 .*is computed"),
         (after_conv(nn.AvgPool3d(2)), r"pools 3 axes of \(8, 4, 4\)"),
         (after_conv(nn.Flatten(), nn.AdaptiveAvgPool1d(2)), "only positions"),
         (written(lambda m, x: x + F.dropout(m.b(x.relu()))), "a term that ends in dropout"),
@@ -402,6 +432,7 @@ def with_constant_bias():
         (written(lambda m, x: m.b(m.b(x))), "b.weight is used twice"),
         (written(lambda m, x: x + x.relu()), "correlated"),
         (written(lambda m, x: x * m.b(x)), "multiplies by a tensor"),
+        (written(lambda m, x: F.linear(m.b.bias, x.mean((2, 3)))), "must be its first argument"),
         (written(lambda m, x: x + 1), "adds a constant"),
         (written(lambda m, x: x.mean(1)), "only positions"),
         (written(lambda m, x: x.reshape(-1, 2, 8, 8)), "only flattening"),
@@ -410,8 +441,8 @@ def with_constant_bias():
         (written(lambda m, x: (x.flatten(1).relu_(), x)[1]), "changed in place"),
         (written(under_no_grad), "module.a.weight: its gradient is not that of the trace"),
         (written(lambda m, x: x + under_no_grad(m, x)), "its gradient is not that of the trace"),
-        (with_a_gradient_hook(), "module.0.weight: a hook"),
-        (written(changes_an_alias), "its trace computes something else"),
+        (with_a_gradient_hook(), "module.0.weight: .*a hook that changes it"),
+        (written(changes_the_data), "its trace computes something else"),
     ],
 )
 def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
@@ -431,6 +462,9 @@ def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
         ((lenet(), (1, 1, 12, 12)), "input_shape"),
         ((nn.Conv2d(2, 3, 1), (4, 4)), "input_shape"),
         ((written(lambda m, x: x / x.shape[4]), (2, 4, 4)), "fails on images of this input_shape"),
+        ((written(lambda m, x: x.add_(m.b(x))), (2, 4, 4)), "its backward pass fails"),
+        ((nn.LazyLinear(3), (4,)), "run the module once first"),
+        ((nn.Embedding(5, 3), (4,)), "no exact limit.*sampled_kernel"),
         ((written(lambda m, x: (x, x)), (2, 4, 4)), "one tensor"),
     ],
 )

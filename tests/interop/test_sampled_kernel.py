@@ -12,10 +12,16 @@ X = np.random.default_rng(0).normal(size=(4, 2, 4))
 
 
 def fixed(*layers):
-    """Always the same module, so that the estimate is its own kernel."""
+    """Always the same module, so that the estimate is its own kernel, but for a parameter that it does not use."""
     torch.manual_seed(0)
     module = nn.Sequential(nn.Conv1d(2, 5, 2), *layers, nn.Tanh(), nn.Conv1d(5, 3, 2)).double()
-    return module, lambda: module
+
+    def make():
+        whole = nn.Sequential(module)
+        whole.unused = nn.Parameter(torch.randn(2).double())
+        return whole
+
+    return module, make
 
 
 @pytest.mark.parametrize("layers", [[], [nn.BatchNorm1d(5)], [nn.MaxPool1d(2, 1)]], ids=repr)
@@ -40,6 +46,15 @@ def test_a_reused_layer_is_named(recwarn):
     trunk = nn.Linear(4, 8)
     with pytest.warns(UserWarning, match="same weights twice in 0.weight"):
         wl.sampled_kernel(lambda: nn.Sequential(trunk, nn.ReLU(), nn.Linear(8, 2)), X, draws=2)
+
+
+def test_a_seed_in_the_function_is_refused():
+    def make():
+        torch.manual_seed(0)
+        return nn.Linear(4, 2)
+
+    with pytest.raises(wl.InputError, match=r"nothing to average.*set no seed"):
+        wl.sampled_kernel(make, X, draws=2)
 
 
 def test_the_standard_error_is_right():

@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from widelimit.errors import InputError, warn
+from widelimit.errors import InputError
 from widelimit.model.activations.rectifiers import Identity, Rectifier
 from widelimit.model.files import check_extent
 from widelimit.model.layers.base import Law, Layer, Site, output_shape
@@ -29,18 +29,33 @@ class Translation:
 
     Attributes:
         net: The `Network`, which takes images of the shape that it was translated for, with their channels first.
-        width: The channels of each random layer but the last, as `wasserstein_gap` and `sample` take them.
         outputs: The channels of the output.
         variances: For a PyTorch module, the variance of each parameter by its name, and how that was found.
+        notes: Where the network may not be what you expect. They are shown with it.
     """
 
     net: Network
-    width: list[int]
+    _width: list[int] | None  # None where the finite networks are not the original's
     outputs: int
     variances: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def width(self) -> list[int]:
+        """The channels of each random layer but the last, as `wasserstein_gap` and `sample` take them.
+
+        >>> import widelimit as wl
+        >>> from torch import nn
+        >>> wl.from_torch(nn.Sequential(nn.Linear(20, 64), nn.ReLU(), nn.Linear(64, 2)), (20,)).width
+        [64]
+        """
+        if self._width is None:
+            raise InputError(f"width: {self.notes[-1]}; draw the original network itself")
+        return self._width
 
     def __repr__(self) -> str:
-        return f"Translation(net=<{len(self.net.layers)} layers>, width={self.width}, outputs={self.outputs})"
+        notes = "".join(f"\nNote: {note}" for note in self.notes)
+        return f"Translation(net=<{len(self.net.layers)} layers>, width={self._width}, outputs={self.outputs}){notes}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,15 +134,15 @@ class Value:
 
     def translation(self) -> Translation:
         layers, draws = _contents(self.history)
-        if repeated := [draw for draw, count in Counter(draws).items() if count > 1]:
-            warn(
-                f"{repeated[0].place}: its output feeds branches that do not nest, so the Network has a copy of it in "
-                "each. The kernels are exact, but that Network's finite networks are not the original's"
-            )
-        widths = [draw.width for draw in draws if draw.width]
         images = self.history[0]
         net = Network(*layers or [Identity()], input_shape=(images.channels, *images.spatial))
-        return Translation(net, widths[:-1], self.channels)
+        if repeated := [draw for draw, count in Counter(draws).items() if count > 1]:
+            note = (
+                f"{repeated[0].place}: its output feeds branches that do not nest, so the Network has a copy of it in "
+                "each. The kernels are exact, but no widths give the original's finite networks"
+            )
+            return Translation(net, None, self.channels, notes=(note,))
+        return Translation(net, [draw.width for draw in draws if draw.width][:-1], self.channels)
 
 
 def summed(place: str, values: Sequence[Value]) -> Value:

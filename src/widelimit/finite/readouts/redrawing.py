@@ -2,7 +2,7 @@
 
 from torch import nn
 
-from widelimit.errors import warn
+from widelimit.errors import InputError, warn
 
 VALUES = 16  # of each parameter, which is enough to tell two draws apart
 
@@ -16,10 +16,15 @@ def marks(module: nn.Module) -> dict[str, list[float]]:
     }
 
 
-def warn_of_reuse(place: str, first: dict[str, list[float]], second: dict[str, list[float]]) -> None:
-    """From the `marks` of two modules."""
-    if reused := [name for name, values in first.items() if any(values) and second.get(name) == values]:
+def check_redrawn(place: str, first: dict[str, list[float]], second: dict[str, list[float]]) -> None:
+    """From the `marks` of two modules. A trunk may be kept on purpose, and the mean is then over the other layers."""
+    drawn = [name for name, values in first.items() if any(values)]
+    reused = [name for name in drawn if second.get(name) == first[name]]
+    remedy = "make every layer anew in the function, and set no seed there"
+    if reused and reused == drawn:
+        raise InputError(f"{place}: it gave the same weights twice, so there is nothing to average; {remedy}")
+    if reused:
         warn(
             f"{place}: it gave the same weights twice in {reused[0]}, so the result is for those, and no mean over new "
-            "ones; make every layer anew in the function, and set no seed there"
+            f"ones; unless you mean that, {remedy}"
         )

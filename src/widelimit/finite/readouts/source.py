@@ -11,7 +11,7 @@ from widelimit.errors import InputError, shown
 from widelimit.finite.costs import MOVE, NORMAL, PRODUCT
 from widelimit.finite.readouts.law import Law
 from widelimit.finite.readouts.layer import Drawn
-from widelimit.finite.readouts.redrawing import marks, warn_of_reuse
+from widelimit.finite.readouts.redrawing import check_redrawn, marks
 from widelimit.runtime import progress_counter
 
 PROBES = 8  # modules in which the last layer is sought, since in some the layer before it may be all 0
@@ -42,7 +42,7 @@ class ModuleSource:
             drawn.check_linear(self._names)
             with FlopCounterMode(display=False) as counter, torch.no_grad():
                 self.channels, self.size = drawn.outputs().shape
-        warn_of_reuse("net", *seen[:2])
+        check_redrawn("net", *seen[:2])
         weights = sum(each.numel() for each in drawn.parameters.values())
         jacobian = self.size * sum(drawn.parameters[name].numel() for name in self._names)
         self.is_gaussian = False

@@ -13,6 +13,7 @@ SURE = 5.5  # the same in standard errors
 NEAR = 3  # standard errors, within which a mean square fits a scheme
 UNEVEN = 2  # times the scatter that chance gives the scales of rows
 FEWEST_FOR_SCHEME = 100  # values
+QUANTILES = 8192  # that stand for a law
 MOST_OFFSETS = 1024  # of a filter whose covariance is measured
 
 
@@ -20,6 +21,14 @@ class Variance(NamedTuple):
     value: float
     source: str  # "default", "measured", or a scheme's name
     relative_error: float = 0.0  # the standard error of a measured one
+
+
+class Law(NamedTuple):
+    """That of a parameter which is not normal."""
+
+    name: str  # the parameter's
+    kind: str
+    quantiles: np.ndarray  # at equal steps, for a variance of 1
 
 
 def weight_schemes(fan_in: int, fan_out: int) -> dict[str, float]:
@@ -60,17 +69,20 @@ def _fits_uniform(values: np.ndarray, bound: float) -> bool:
     return bool(min(reach / 0.99, 1) ** values.size > UNLIKELY and is_centred and has_its_variance)
 
 
-def looks_uniform(values: np.ndarray) -> bool:
-    """Uniform values reach sqrt 3 times their root mean square, and so many Gaussian ones reach further."""
-    return bool(values.size >= FEWEST_FOR_SCHEME and values.any() and np.max(values**2) < 4 * np.mean(values**2))
-
-
-def heavy_kurtosis(values: np.ndarray) -> float:
-    """The excess kurtosis, where it is clearly above a Gaussian's 0, as that of sparse weights is; and otherwise 0."""
+def find_law(name: str, values: np.ndarray, variance: Variance) -> Law | None:
+    """None, unless the values are PyTorch's default or clearly not normal."""
+    shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
+    if variance.source == "default":
+        return Law(name, "uniform", math.sqrt(3) * (2 * shares - 1))
     if values.size < FEWEST_FOR_SCHEME or not values.any():
-        return 0.0
-    excess = float(np.mean(values**4) / np.mean(values**2) ** 2) - 3
-    return excess if excess > 2 * SURE * math.sqrt(24 / values.size) else 0.0  # twice, as its own tail is heavy
+        return None
+    scaled = values.ravel() / math.sqrt(np.mean(values**2))
+    is_flat = np.abs(scaled).max() < 2  # uniform values reach sqrt 3, and so many normal ones reach further
+    is_heavy = np.mean(scaled**4) - 3 > 2 * SURE * math.sqrt(24 / values.size)  # twice, as its own tail is heavy
+    if not is_flat and not is_heavy:
+        return None
+    mirrored = np.sort(np.concatenate([scaled, -scaled]))
+    return Law(name, "uniform" if is_flat else "heavy-tailed", mirrored[(shares * len(mirrored)).astype(int)])
 
 
 def irregularity(filters: np.ndarray) -> str | None:

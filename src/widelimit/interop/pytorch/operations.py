@@ -13,6 +13,7 @@ from widelimit.errors import InputError
 from widelimit.interop.pytorch.traced import Traced, per_axis, shortest, window_geometry
 from widelimit.interop.pytorch.weights import Weights
 from widelimit.interop.values import concatenated, summed
+from widelimit.model.activations import Pointwise
 from widelimit.model.activations.smooth import Sigmoid
 from widelimit.model.activations.soft import SiLU
 from widelimit.model.layers.base import Layer
@@ -27,8 +28,8 @@ SYNONYMS = {
     **dict.fromkeys(["avg_pool1d", "avg_pool2d", "avg_pool3d"], "avg_pool"),
     **dict.fromkeys(["adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d"], "adaptive_avg_pool"),
     **dict.fromkeys(["dropout1d", "dropout2d", "dropout3d"], "channel_dropout"),
-    **dict.fromkeys(["view", "flatten", "squeeze"], "reshape"),
-    **dict.fromkeys(["clone", "contiguous", "float", "double", "to"], "copy"),
+    **dict.fromkeys(["view", "view_as", "reshape_as", "flatten", "unflatten", "squeeze", "unsqueeze"], "reshape"),
+    **dict.fromkeys(["clone", "contiguous", "float", "double", "to", "type", "type_as"], "copy"),
     **dict.fromkeys(["concat", "concatenate"], "cat"),
     **dict.fromkeys(["truediv", "divide"], "div"),
     "mm": "matmul",
@@ -53,6 +54,8 @@ class Operations:
     def by_channel(self, x: Traced, *layers: Layer) -> Traced:
         value = x.unpadded
         for layer in layers:
+            if isinstance(layer, Pointwise):
+                self._weights.laws.activate(value, layer)
             value = value if layer == Scale(1) else value.by_channel(self._place, layer)
         return replace(x, value=value)
 
@@ -68,9 +71,9 @@ class Operations:
         source = value.unflattened
         offsets = math.prod(source.spatial) if source else 1
         prior, factor = self._weights.prior(weight, bias, value.channels // offsets, offsets)
-        if value.origins == {None}:
-            self._weights.check_first_layer(weight, value.channels)
-        return self.by_channel(replace(input, value=value.dense(self._place, prior, len(weight))), Scale(factor))
+        output = value.dense(self._place, prior, len(weight))
+        self._weights.note_laws(output, weight, bias)
+        return self.by_channel(replace(input, value=output), Scale(factor))
 
     def matmul(self, input: Traced, other: Tensor) -> Traced:
         origin = self._weights.find(other)
@@ -118,10 +121,10 @@ class Operations:
         if len(size) != len(value.spatial):
             raise InputError(f"it has {len(size)} spatial axes, and its input {len(value.spatial)}; check input_shape")
         prior, factor = self._weights.prior(weight, bias, value.channels, math.prod(size))
-        if value.origins == {None}:
-            self._weights.check_first_layer(weight, value.channels * math.prod(size))
         layer = kind(shortest(size), **{name: shortest(each) for name, each in geometry.items()}, **prior)
-        return self.by_channel(Traced.plain(value.random(self._place, layer, self._shape[1])), Scale(factor))
+        output = value.random(self._place, layer, self._shape[1])
+        self._weights.note_laws(output, weight, bias)
+        return self.by_channel(Traced.plain(output), Scale(factor))
 
     # Pooling.
 
@@ -144,6 +147,9 @@ class Operations:
         divisor_override: int | None = None,
     ) -> Traced:
         size = per_axis(kernel_size, input)
+        normalises_edges = not count_include_pad and not divisor_override and any(per_axis(padding, input))
+        if normalises_edges and input.padding:  # which counts, unlike the pool's own, and so becomes part of the image
+            input = self.avg_pool(input, 1)
         geometry = {
             name: shortest(each) for name, each in window_geometry(input, size, stride or size, padding).items()
         }
@@ -151,7 +157,7 @@ class Operations:
         if divisor_override:
             layers = [SumPool(shortest(size), **geometry), Scale(1 / divisor_override)]
         else:
-            layers = [AvgPool(shortest(size), normalise_edges=not (count_include_pad or input.padding), **geometry)]
+            layers = [AvgPool(shortest(size), normalise_edges=normalises_edges, **geometry)]
         return self.by_channel(Traced.plain(input.channels_first), *layers)
 
     def adaptive_avg_pool(self, input: Traced, output_size: Any) -> Traced:
@@ -206,12 +212,22 @@ class Operations:
         normalised = replace(x, value=x.unpadded.normalised(self._place, over, eps))
         return self.by_channel(normalised, Scale(_uniform_gain(weight, bias)))
 
-    def batch_norm(self, input: Traced, module: Any) -> Traced:
-        if module.training or module.running_var is None:
+    def batch_norm(
+        self,
+        input: Traced,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Any = None,
+        bias: Any = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> Traced:
+        if training:
             raise InputError("batch normalisation in training mode couples the images of a batch")
-        gain = _uniform_gain(module.weight, module.bias)
-        variance = _uniform_gain(module.running_var, module.running_mean)
-        return self.by_channel(input, Scale(gain / math.sqrt(variance + module.eps)))
+        gain = _uniform_gain(weight, bias) / math.sqrt(_uniform_gain(running_var, running_mean) + eps)
+        self._weights.batch_norms.append(self._place)
+        return self.by_channel(input, Scale(gain))
 
     def dropout(self, input: Traced, p: float = 0.5, training: bool = True, inplace: bool = False) -> Traced:
         return self.by_channel(input, Dropout(p)) if training and p else input
@@ -297,6 +313,8 @@ class Operations:
 
 
 def _uniform_gain(gains: Tensor | None, shifts: Tensor | None) -> float:
+    if isinstance(gains, Traced) or isinstance(shifts, Traced):
+        raise InputError("its gains or shifts depend on the images")
     if (shifts is not None and shifts.any()) or (gains is not None and gains.min() != gains.max()):
         raise InputError("its shifts or running means are not 0, or its gains or variances differ, as after training")
     return 1.0 if gains is None else gains.max().item()

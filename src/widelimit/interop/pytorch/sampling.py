@@ -71,7 +71,7 @@ def sampled_kernel(
     from rich.console import Console
     from rich.progress import track
 
-    from widelimit.finite.readouts.redrawing import marks, warn_of_reuse
+    from widelimit.finite.readouts.redrawing import check_redrawn, marks
     from widelimit.interop.pytorch.empirical import Empirical, checked_inputs
 
     if isinstance(make_module, torch.nn.Module) or not callable(make_module):
@@ -96,13 +96,14 @@ def sampled_kernel(
             empirical = Empirical(module, inputs, rng)
             if count <= 2:
                 first_draws.append(marks(module))
+            if count == 2:
+                check_redrawn("make_module", *first_draws)
             values = np.stack([empirical.ntk() if each == "ntk" else empirical.nngp() for each in kinds])
             if not np.isfinite(values).all():
                 raise InputError(f"make_module: draw {count} gives NaN or infinity; scale the inputs or weights down")
             deviation = values - mean
             mean = mean + deviation / count
             squares = squares + deviation**2 * (1 - 1 / count)
-    warn_of_reuse("make_module", *first_draws)
     found = [SampledKernel(*each, draws) for each in zip(mean, np.sqrt(squares / (draws * (draws - 1))))]
     if len(kinds) == 1:
         return found[0]
