@@ -138,8 +138,8 @@ def test_split_columns_that_select_nothing(tmp_path):
         return wl.load_images(write(tmp_path, {"d": table(y=LABELS, a=LABELS, **columns)}), shape=len(columns))
 
     assert len(load(split=["test"] * 4).images) == 4
-    with pytest.raises(wl.InputError, match="`split=` as test or val"):
-        load(split=["test", "val"] * 2)
+    with pytest.raises(wl.InputError, match=r"splits \['holdout', 'test'\]; give `split=`"):
+        load(split=["test", "holdout"] * 2)
     with pytest.raises(wl.InputError, match=r"'split' holds \['0', '1'\]"):
         load(split=[0, 1] * 2)
     assert load(usage=[0.5, 7] * 2, split=["train"] * 4).headings == ("a", "usage")

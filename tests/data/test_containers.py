@@ -74,6 +74,10 @@ CONTAINERS = {
     "idx named bin": (GREY, {"a-images.bin": idx(GREY[:, 0]), "a-labels.bin": idx(LABELS)}),
     "pictures without suffixes": (COLOUR, folder(COLOUR, "normal", picture) | {"d/0/0.png.bak": picture(GREY[0])}),
     "wrapped folder": (GREY, {f"d/pets{name[1:]}": raw for name, raw in folder(GREY, "png", picture).items()}),
+    "a wrapper named for two splits": (
+        GREY,
+        {f"d/test_train/train{name[1:]}": raw for name, raw in folder(GREY, "png", picture).items()},
+    ),
     "splits and more": (
         GREY,
         {f"d/train{name[1:]}": raw for name, raw in folder(GREY, "png", picture).items()}

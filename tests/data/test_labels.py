@@ -180,10 +180,21 @@ def test_two_tables_are_matched_by_their_ids(container, ids, tmp_path):
 
 def test_a_word_among_measurements_is_refused_and_one_among_classes_is_a_class(tmp_path):
     images = {"x.npy": npy(GREY[np.arange(40) % 4])}
-    with pytest.raises(wl.InputError, match="line 40: expected a number, got 'unknown'"):
+    with pytest.raises(wl.InputError, match="measurements, but one is 'unknown'"):
         load(tmp_path, images, text([*range(20, 59), "unknown"]))
     data = load(tmp_path, images, text([*[1, 2, 3] * 13, "X"]))
     assert set(data.labels) == set("123X") and "mix numbers with words such as 'X'" in data.summary
+
+
+def test_a_label_column_chooses_between_arrays_that_are_named_alike(tmp_path):
+    path = write(tmp_path, {"d.npz": npz(x=GREY, Y=LABELS, y=LABELS + 1)})
+    assert wl.load_images(path, label_column="Y").labels.tolist() == LABELS.tolist()
+
+
+def test_a_table_of_labels_among_the_pictures_is_not_the_data(tmp_path):
+    names = [f"{number}.png" for number in range(20)]
+    files = {"d/1.png": picture(GREY[0]), "d/train.parquet": parquet(file=names, label=range(20))}
+    assert wl.load_images(write(tmp_path, files), labels=tmp_path / "d/train.parquet").labels.tolist() == [1]
 
 
 def test_a_label_column_that_names_no_array_is_refused(tmp_path):

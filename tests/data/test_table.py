@@ -78,6 +78,7 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
         ("1.234;500;2.000;7\n", "thousands"),
         ("label,a,b,c,d\n1,0,0,0,0\n#N/A,0,0,0,0\n", "line 3: its label is missing"),
         ("", "empty"),
+        ('label,a,b,c,d,e\n1,0,0,0,0,"1,327.8"\n', "line 2, column 6.*1,327.8"),
         *[
             (
                 "label,a,b,c,d\n" + "1,10,20,30,40\n" * rows + '1,10,"1,200",30,40\n',

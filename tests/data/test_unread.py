@@ -62,6 +62,12 @@ def test_a_label_that_completes_a_square_is_no_pixel(tmp_path):
     assert wl.load_images(path, label_column="none").images.shape == (6, 1, 5, 5)
 
 
+def test_a_measurement_at_one_end_is_not_guessed_to_be_the_classes(tmp_path):
+    rows = "".join(f"{age},0.5,1.5,2.5,3.5\n" for age in range(20, 80))
+    with pytest.raises(wl.InputError, match="which holds the labels is unclear"):
+        wl.load_images(write(tmp_path, {"d.csv": rows.encode()}))
+
+
 @pytest.mark.parametrize(
     "place", ["0/@eaDir/0.png", "@eaDir/0", "#recycle", "$RECYCLE.BIN", "0/.@__thumb", "0/Thumbs", "@Recently-Snapshot"]
 )

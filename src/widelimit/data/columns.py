@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from widelimit.errors import InputError, shown
-from widelimit.labels import NUMBER, are_quantities, composed
+from widelimit.labels import NUMBER, composed
 
 MAX_LABEL_LENGTH = 1000
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
@@ -93,13 +93,6 @@ def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.
     numeric = {cell for cell in set(cells) if NUMBER.fullmatch(cell)}
     if numeric and (missing := next(filter(MISSING.fullmatch, cells), None)):
         raise InputError(f"line {lines[cells.index(missing)]}: its label is missing ({missing!r}); mend or remove it")
-    words = [row for row, cell in enumerate(cells) if cell not in numeric]
-    if 0 < len(words) < len(cells) / 10:  # a few words must not turn every number into a class
-        numbers = as_numbers([cell for cell in cells if cell in numeric])
-        if numbers is not None and are_quantities(numbers):
-            raise InputError(
-                f"line {lines[words[0]]}: expected a number, got {shown(cells[words[0]])}; mend or remove it"
-            )
     numbers = as_numbers(cells)
     if numbers is not None and (np.abs(numbers) < 2**53).all() and not (numbers % 1).any():
         return numbers.astype(int)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO, Any, NamedTuple, Protocol
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
 from widelimit.npy import read_npy
 from widelimit.runtime import require_memory
+
+if TYPE_CHECKING:
+    from widelimit.data.pictures.stack import PictureStack
 
 MAX_IMAGE_VALUES = 2**26
 MAX_VALUES = 2**32
@@ -45,24 +48,11 @@ class Annotation(NamedTuple):
     read: Callable[[np.ndarray], np.ndarray]  # those of the images with these indices
 
 
-class Undecoded(Protocol):
-    """Pictures whose headers can be read before their pixels."""
-
-    def __len__(self) -> int: ...
-
-    def shape_of(self, index: int) -> tuple[int, ...]: ...
-
-    def resize_to(self, size: tuple[int, int]) -> None: ...
-
-    def decode(self, chosen: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
-        """The scaled pixels, channels first, and their divisor if it had to be guessed."""
-
-
 @dataclass
 class Contents:
     """Pixels as they were stored, one image along the first axis."""
 
-    pixels: np.ndarray | Undecoded
+    pixels: "np.ndarray | PictureStack"
     labels: Annotation | None = None
     groups: Annotation | None = None
     layout: str | None = None  # of the channels, where the format says

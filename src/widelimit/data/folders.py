@@ -11,7 +11,7 @@ from widelimit.data import cifar, idx, parquet
 from widelimit.data.contents import Annotation, Contents, Request
 from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
-from widelimit.data.splits import split_in, split_named
+from widelimit.data.splits import split_named, splits_in
 from widelimit.errors import InputError, counted, shown
 
 BATCH = re.compile(r"(data_batch_\d+|(test|val)_batch|train|test)(\.bin)?", re.IGNORECASE)
@@ -44,7 +44,7 @@ def read_folder(folder: Path, request: Request) -> Contents:
         return packed
     root, notes = folder, []  # the pictures' names start from the root
     while inner := _split_folder(folder, pictures, request.split) or _wrapped_folder(folder, pictures, request):
-        root = inner if split_in(inner.name) else root
+        root = inner if splits_in(inner.name.casefold()) else root
         folder = inner
         notes.append(f"folder {inner.name!r}")
         pictures = [path for path in pictures if path.is_relative_to(folder)]
@@ -63,25 +63,33 @@ def picture_files(paths: list[Path], root: Path, request: Request) -> Contents:
 
 
 def _read_packed(folder: Path, files: list[Path], pictures: int, request: Request) -> Contents | None:
-    """Parquet files are the data unless there is a picture for every other row, which they then describe."""
+    """Parquet files beside pictures are the data only if they have far more rows; otherwise they describe those."""
+
+    def splits_of(file: Path) -> list[str]:
+        return splits_in(file.name.casefold().replace("data_batch", "train")) or splits_in(
+            file.parent.relative_to(folder).name
+        )
+
     batches = [file for file in files if BATCH.fullmatch(file.name) and cifar.may_be_batch(file)]
     mnist = [file for file in files if IDX_IMAGES.fullmatch(file.name)]
     shards = [file for file in files if file.suffix.casefold() == ".parquet"]
-    shards = [file for file in shards if split_in(file.name) == request.split] or shards
-    found = batches or mnist or (shards if sum(map(parquet.row_count, shards)) > 2 * pictures else [])
-    if not found:
+    if pictures:
+        shards = [
+            file for file in shards if (pictures <= MOST_PREVIEWS or splits_of(file)) and not request.has_label_file
+        ]
+    shards = [file for file in shards if request.split in splits_of(file)] or shards
+    found = [file for file in batches + mnist if file.parent == folder] or batches or mnist
+    if not (found := found or (shards if sum(map(parquet.row_count, shards)) > 2 * pictures else [])):
         return None
-    found = [file for file in found if file.parent == folder and (batches or mnist)] or found
-    splits = {file: split_in(file.name.replace("data_batch", "train")) or split_in(file.parent.name) for file in found}
-    if not (chosen := [file for file in found if splits[file] == request.split or not any(splits.values())]):
+    if not (chosen := [file for file in found if request.split in (splits_of(file) or [request.split])]):
         raise InputError(f"none of {shown([f.name for f in found])} is of the {request.split} split; give `split=`")
     names = [file.relative_to(folder).as_posix() for file in chosen]
-    if not (batches or mnist):
+    if chosen[0] in shards:
         contents = parquet.read_shards(chosen, request)
     elif len({re.sub(r"(?<=batch_)\d+|\.gz$", "", name) for name in names}) > 1:
         raise InputError(f"it holds several sets of {request.split} images, {shown(names)}; name one")
     else:
-        contents = cifar.read_batches(chosen, request) if batches else idx.read_idx(chosen[0], request)
+        contents = cifar.read_batches(chosen, request) if chosen[0] in batches else idx.read_idx(chosen[0], request)
     contents.notes.insert(0, f"read {shown(names)}")
     return contents
 
@@ -94,12 +102,12 @@ def _subfolders(folder: Path, pictures: list[Path]) -> list[Path]:
 def _split_folder(folder: Path, pictures: list[Path], split: str) -> Path | None:
     """Subfolders are splits if all are named so, or if a plain "train" has a plain "test" or "val" beside it."""
     subfolders = _subfolders(folder, pictures)
-    splits = {each: split_in(each.name.casefold()) for each in subfolders}
+    splits = {each: splits_in(each.name.casefold()) for each in subfolders}
     if not (splits and all(splits.values())):
-        splits = {each: split_named(each.name) for each in subfolders}
-        if len({*splits.values()} - {None}) < 2:
+        splits = {each: [named] for each in subfolders if (named := split_named(each.name))}
+        if len({named for (named,) in splits.values()}) < 2:
             return None
-    if len(chosen := [each for each in subfolders if splits[each] == split]) != 1:
+    if len(chosen := [each for each in splits if split in splits[each]]) != 1:
         names = ", ".join(each.name for each in subfolders)
         raise InputError(f"it has no single {split} folder among {names}; name one, or use `split=`")
     return chosen[0]

@@ -30,7 +30,7 @@ UNREAD = {
     "in NIfTI format, which is not read; save it as .npz": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
     "in FITS format, which is not read; save it as .npz": rb"SIMPLE  =",
     "in NRRD format, which is not read; save it as .npz": rb"NRRD000",
-    "sound, video, HEIC or AVIF, which is not read; save it as PNG or .npz": rb"RIFF....(WAVE|AVI )|\0\0..ftyp",
+    "sound, video, HEIC or AVIF, which is not read; save it as .npz": rb"R(IF.|F64)....(WAVE|AVI )|\0\0..ftyp",
 }
 
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.data import label_files
-from widelimit.data.columns import checked_labels
+from widelimit.data.columns import as_numbers, checked_labels
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
@@ -171,7 +171,10 @@ class Reading:
         rows = np.flatnonzero(~np.broadcast_to(contents.outside_split, len(contents.pixels)))
         with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
             if contents.labels and (self._label_file or not self._request.wants_no_labels):
-                rows, labels = _labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
+                kept, found = _labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
+                if found is not None and found.dtype.kind == "U" and (self._label_file or not contents.root):
+                    _check_words(found, contents.notes)
+                rows, labels = kept, found
         chosen = balanced_subset(labels, len(rows), self._limit)
         rows = rows[chosen]
         with _excused("groups", path, contents, needs_labels), naming("groups"):
@@ -234,7 +237,7 @@ class Reading:
             return self._from_array(contents, contents.pixels, slice(len(rows)) if are_first else rows, check_shape)
         if self._chooses_size:
             sizes = [contents.pixels.shape_of(index)[1:] for index in rows]
-            contents.pixels.resize_to(_common_size(sizes, contents.notes))
+            contents.pixels.size = _common_size(sizes, contents.notes)
         check_shape((len(rows), *contents.pixels.shape_of(rows[0])))
         images, divisor = contents.pixels.decode(rows, contents.notes)
         return self._arranged(images, contents), divisor
@@ -288,17 +291,22 @@ def _labelled(
     rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
-    missing = np.ma.getmaskarray(labels)
-    if missing.any():
+    if (missing := np.ma.getmaskarray(labels)).any():
         notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
         if missing.all() or not are_needed:
             return rows, None
         notes[-1] += ", and are left out"
-    labels = checked_labels(np.asarray(labels))
-    names = np.unique(labels).tolist() if labels.dtype.kind == "U" else []
-    if 0 < len(words := [name for name in names if not NUMBER.fullmatch(name)]) < len(names):
-        notes.append(f"the labels mix numbers with words such as {shown(words[0])}, so all are read as text")
-    return rows[~missing], labels[~missing]
+    return rows[~missing], checked_labels(np.asarray(labels)[~missing])
+
+
+def _check_words(labels: np.ndarray, notes: list[str]) -> None:
+    """A few words among measurements must not turn every number into a class."""
+    is_word = np.array([not NUMBER.fullmatch(label) for label in labels.tolist()])
+    if is_word.any() and not is_word.all():
+        word, numbers = shown(str(labels[is_word][0])), as_numbers(labels[~is_word].tolist())
+        if is_word.mean() < 0.1 and numbers is not None and are_quantities(numbers):
+            raise InputError(f"the labels are measurements, but one is {word}; mend or remove it")
+        notes.append(f"the labels mix numbers with words such as {word}, so all are read as text")
 
 
 def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | None) -> tuple[int, ...]:

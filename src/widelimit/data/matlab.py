@@ -3,8 +3,8 @@
 import contextlib
 import math
 import warnings
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -36,35 +36,38 @@ def read_mat(path: Path, request: Request) -> Contents:
 def arrays(path: Path) -> Arrays:
     from scipy.io import matlab  # which other formats need not wait for
 
-    def load(part: IO[bytes], name: str, as_its_class: bool = False) -> Any:
-        with warnings.catch_warnings(action="ignore"):  # of a complex field beside the wanted one
-            return matlab.loadmat(part, mat_dtype=as_its_class)[name]
-
     with path.open("rb") as file:
         if (version := matlab.matfile_version(file)[0]) == 2:
             return hdf5.arrays(path)
         check_extent([path.stat().st_size], 2)
         if version == 0:
             return {name: partial(_plain, name, value) for name, value in matlab.loadmat(file).items()}
-        parts = matlab.varmats_from_mat(file)
+        parts = matlab.varmats_from_mat(file)  # so that one variable has no bearing on another
+
+    def load(part: IO[bytes], name: str, as_its_class: bool) -> Any:
+        if name != "None":
+            check_extent([math.prod(shape) for _, shape, kind in matlab.whosmat(part) if kind != "sparse"], 8)
+        with warnings.catch_warnings(action="ignore"):  # of a complex field beside the wanted one
+            return matlab.loadmat(part, mat_dtype=as_its_class)[name]
+
     found: Arrays = {}
     for name, part in parts:
         if name == "None":  # a string, table or other object, which has its name within, and no shape
-            name = load(part, name).item()[0].decode("latin1")
+            name = load(part, name, False).item()[0].decode("latin1")
             found[name] = partial(_plain, name, None)
         elif name:
-            check_extent([math.prod(shape) for _, shape, kind in matlab.whosmat(part) if kind != "sparse"], 8)
-            found.update(_fields(name, load(part, name), partial(load, part, name, True)))
+            variable = cache(partial(load, part, name))
+            found.update(_fields(name, variable, matlab.whosmat(part)[0][2] == "struct"))
     return found
 
 
-def _fields(name: str, value: Any, typed: Callable[[], Any]) -> Iterator[tuple[str, Callable[[], np.ndarray]]]:
-    """A struct's fields count as arrays of their own. MATLAB stores whole doubles as bytes, which `typed` undoes."""
-    if type(value) is np.ndarray and value.dtype.names and value.size == 1:
-        for field in value.dtype.names:
-            yield from _fields(f"{name}/{field}", value[field].item(), partial(lambda key: typed()[key].item(), field))
-    else:
-        yield name, lambda: _plain(name, typed() if value.dtype.kind in "iu" else value)
+def _fields(name: str, load: Callable[[bool], Any], may_be_struct: bool = True) -> Arrays:
+    """A struct's fields count as arrays of their own. Whole doubles are stored as bytes, which `load(True)` undoes."""
+    value = load(False) if may_be_struct else None
+    if not (type(value) is np.ndarray and value.dtype.names and value.size == 1):
+        return {name: lambda: _plain(name, load(load(False).dtype.kind in "iu"))}
+    fields = {f"{name}/{key}": partial(lambda key, typed: load(typed)[key].item(), key) for key in value.dtype.names}
+    return {inner: read for field in fields.items() for inner, read in _fields(*field).items()}
 
 
 def _plain(name: str, value: Any) -> np.ndarray:

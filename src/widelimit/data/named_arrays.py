@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import SPLITS, Contents, Request, read_array, vector_annotation
-from widelimit.data.splits import SPLIT_NAMES, rows_of_split, split_in, splits_of_rows
+from widelimit.data.splits import SPLIT_NAMES, rows_of_split, splits_in, splits_of_rows
 from widelimit.errors import InputError, shown
 
 IMAGE_KEYS = ("images", "x", "data", "image", "imgs", "features", "inputs", "arr0", "img", "fea")
@@ -32,7 +32,8 @@ class Archive:
         self._words = words if is_split else ()
         self.groups = self.claim(request.groups)
         chosen = self.claim(request.label_column)
-        self._column = None if chosen or request.wants_no_labels else request.label_column
+        is_a_tables = bool(request.headings)  # the column was that of the training table
+        self._column = None if chosen or request.wants_no_labels or is_a_tables else request.label_column
         self.labels = chosen or self.claim(*LABEL_KEYS)
         self.images = self.claim(*IMAGE_KEYS)
         self.files = self.claim(*FILE_KEYS)
@@ -42,7 +43,8 @@ class Archive:
     def claim(self, *keys: str | None) -> str | None:
         """The array of the first of these names that there is, which then has no other job."""
         spellings = [_spelling(key) or key for key in keys if key]
-        name = self._find(spellings, self._words) or (self._find(spellings, ()) if len(keys) == 1 else None)
+        name = keys[0] if len(keys) == 1 and keys[0] in self._free and not self._words else None  # Y, and not y
+        name = name or self._find(spellings, self._words) or (self._find(spellings, ()) if len(keys) == 1 else None)
         self._free = [other for other in self._free if other != name]
         return name
 
@@ -50,13 +52,14 @@ class Archive:
         """By its whole name, or failing that without groups that name no split, as in mnist/images."""
         forms = [form for key in keys for word in words for form in (key + word, word + key)] or keys
         whole = {name: _spelling(name) or name for name in self._free}
-        last = {name: _spelling(base) or base for name in whole if not split_in(name) and (base := name.split("/")[-1])}
+        last = {
+            name: _spelling(base) or base for name in whole if not splits_in(name) and (base := name.split("/")[-1])
+        }
         for form in forms:
             found = [name for name in whole if whole[name] == form] or [name for name in last if last[name] == form]
             if len(found) > 1:
                 raise InputError(
-                    f"its arrays {shown(found)} are named alike; keep one, or join them, with an array for `groups=` "
-                    "that says where each image came from"
+                    f"its arrays {shown(found)} are named alike; keep one, or join them and add an array for `groups=`"
                 )
             if found:
                 return found[0]

@@ -89,9 +89,10 @@ def _images(table: Any, sheet: Sheet, columns: list[int], request: Request) -> t
     """The contents, and the columns that they were made from."""
     names = table.column_names
     numbers = [i for i in columns if _is_number(table[i].type) and not sheet.headed(INDEX_NAMES, [i])]
-    pictures = [i for i in columns if PICTURE_SIGNATURE.match(_encoded(table[i], 0))]
+    encoded = [i for i in columns if re.search(r"binary(_view)?$|^struct<.*\bbytes: ", str(table[i].type))]
+    pictures = [i for i in encoded if len(table) and PICTURE_SIGNATURE.match(_encoded(table[i], 0))]
     lists = [i for i in columns if _list_shape(table[i])[0]]
-    named = sheet.headed(("image", "img", "pixels"), [i for i in columns if _is_bulky(table[i].type)])
+    named = sheet.headed(("image", "img", "pixels"), [i for i in columns if i in encoded or table[i].type.num_fields])
     found = named or pictures or sheet.headed(IMAGE_KEYS, lists)
     if not found and len(numbers) < FEWEST_PIXELS:
         found = [i for i in lists if np.prod(_list_shape(table[i])[1]) > len(numbers)]
@@ -119,17 +120,13 @@ def _is_number(kind: Any) -> bool:
     return any(test(kind) for test in (types.is_integer, types.is_floating, types.is_boolean, types.is_decimal))
 
 
-def _is_bulky(kind: Any) -> bool:
-    return kind.num_fields > 0 or "binary" in str(kind)
-
-
 def _numbers(values: Any) -> np.ndarray:
     array = values.to_numpy(zero_copy_only=False)
     return array.astype(float) if array.dtype == object else array  # decimals, or truths of which one is missing
 
 
 def _encoded(column: Any, row: int) -> bytes:
-    cell = column[row].as_py() if row < len(column) else None
+    cell = column[row].as_py()
     data = cell.get("bytes") if isinstance(cell, dict) else cell
     return data if isinstance(data, bytes) else b""
 
@@ -175,8 +172,8 @@ def _cells(table: Any, index: int) -> list[Any]:
         are_classes = isinstance(feature, dict) and feature.get("_type") == "ClassLabel"
     else:
         has_pictures = any(str(kind).startswith("struct<bytes") for kind in table.schema.types)
-        are_classes = has_pictures and "int" in str(table[index].type)[:3] and {*cells} != {-1, 1}
-        are_classes = are_classes and min(cell or 0 for cell in cells) == -1
+        is_whole = str(table[index].type).startswith("int") and None not in cells
+        are_classes = has_pictures and is_whole and min(cells) == -1 and {*cells} != {-1, 1}
     return [None if cell == -1 else cell for cell in cells] if are_classes else cells
 
 

@@ -63,7 +63,7 @@ class Roles(NamedTuple):
 
     labels: list[int]
     groups: list[int]
-    splits: list[str | None] | None  # of each row
+    splits: list[str] | None  # of each row
     rest: list[int]
 
     def apply(self, sheet: Sheet, contents: Contents, request: Request) -> None:

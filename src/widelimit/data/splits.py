@@ -1,6 +1,7 @@
 """The words that name a split, and the column or array that gives each row's."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,29 +18,28 @@ def split_named(word: str) -> str | None:
     return next((split for split, words in SPLITS.items() if word.casefold() in words), None)
 
 
-def split_in(text: str) -> str | None:
-    """The first that one of its words names, as in train-00.parquet or PublicTest."""
-    return next(filter(None, map(split_named, re.findall("t10k|[A-Z]?[a-z]+|[A-Z]+", text))), None)
+def splits_in(text: str) -> list[str]:
+    """Those that its words name, as in train-00.parquet or PublicTest."""
+    words = re.findall("t10k|[A-Z]?[a-z]+|[A-Z]+", unicodedata.normalize("NFKC", text))
+    return list(filter(None, map(split_named, words)))
 
 
-def splits_of_rows(name: str, cells: Sequence[str]) -> list[str | None] | None:
-    """None if the column is about something else, as one named usage may be."""
-    meanings = {cell: split_in(cell) for cell in set(cells)}
-    if name in FLAGS:
-        truths = dict(zip(("true", "false", "1", "0"), 2 * FLAGS[name]))
-        meanings = {cell: truths.get(cell.casefold()) for cell in meanings}
-    if any(meanings.values()):
+def splits_of_rows(name: str, cells: Sequence[str]) -> list[str] | None:
+    """A cell that names no split stays. None if the column is about something else, as one named usage may be."""
+    truths = dict(zip(("true", "false", "1", "0"), 2 * FLAGS.get(name, ())))
+    meanings = {cell: truths.get(cell.casefold()) or (*splits_in(cell), cell)[0] for cell in set(cells)}
+    if {*meanings.values()} & {*SPLITS}:
         return [meanings[cell] for cell in cells]
     if name in ("split", "partition"):
         raise InputError(f"its {name!r} holds {shown(sorted(meanings))}; write train, test or val there, or rename it")
     return None
 
 
-def rows_of_split(splits: Sequence[str | None], split: str, notes: list[str]) -> np.ndarray:
+def rows_of_split(splits: Sequence[str], split: str, notes: list[str]) -> np.ndarray:
     """A mask. A file that holds one split only is read whole, like one that names none."""
-    present = sorted(set(filter(None, splits)))
+    present = sorted(set(splits))
     split = present[0] if len(present) == 1 else split
     if split not in present:
-        raise InputError(f"none of its rows is of the {split} split; choose `split=` as {' or '.join(present)}")
-    notes.append(f"the {split} split, {splits.count(split):,} of {len(splits):,} rows")
+        raise InputError(f"its rows are of the splits {shown(present)}; give `split=`, or write {split} in some")
+    notes.append(f"the {split} split, {splits.count(split):,} of {len(splits):,} rows from {shown(present)}")
     return np.array(splits) == split

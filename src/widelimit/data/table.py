@@ -1,5 +1,7 @@
 """CSV files with one image in each row, as Kaggle, pandas and spreadsheets save them: which column is what."""
 
+import math
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -12,9 +14,10 @@ from widelimit.data.csv_text import SAMPLE_ROWS, cell_of, cells_of, find_table
 from widelimit.data.layout import is_image
 from widelimit.data.sheets import INDEX_NAMES, Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
 from widelimit.errors import InputError
-from widelimit.labels import NUMBER
+from widelimit.labels import FEW_CLASSES, NUMBER
 
 MOST_NUMERIC_CLASSES = 100  # for a column without a name to pass as labels
+IN_THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # which must be refused, and not left out as words
 
 
 def read_csv(path: Path, request: Request) -> Contents:
@@ -72,7 +75,8 @@ def _headings(header: list[str] | None, width: int) -> list[str | None]:
 
 
 def _are_words(cells: tuple[str, ...]) -> bool:
-    return any(cell and not MISSING.fullmatch(cell) for cell in cells) and not any(map(NUMBER.fullmatch, cells))
+    has_numbers = any(NUMBER.fullmatch(cell) or IN_THOUSANDS.fullmatch(cell) for cell in cells)
+    return any(cell and not MISSING.fullmatch(cell) for cell in cells) and not has_numbers
 
 
 def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> slice:
@@ -80,8 +84,7 @@ def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> 
     count = values.shape[1]
     first, last = _hold_classes(values[:, :1]), _hold_classes(values[:, -1:])
     if is_image(count, shape):
-        sample = values[:1000]
-        stands_out = (first or last) and (sample % 1).any(0).sum() == count - 1 and len(values) > 4
+        stands_out = (first or last) and (values[:1000] % 1).any(0).sum() == count - 1 and len(values) > 4
         if shape or not stands_out:
             return slice(None)
     elif is_image(count - 1, shape):
@@ -107,7 +110,9 @@ def _pixels_beside_labels(values: np.ndarray, shape: tuple[int, ...] | None) -> 
 def _hold_classes(columns: np.ndarray) -> bool:
     if columns.shape[1] > 1:
         return is_one_hot(columns)
-    return bool((columns % 1 == 0).all() and np.ptp(columns) > 0 and np.abs(columns).max() <= MOST_NUMERIC_CLASSES)
+    values = np.unique(columns)
+    are_few = 1 < len(values) <= (math.inf if values[0] <= 1 else FEW_CLASSES)  # many classes count from 0 or 1
+    return bool(are_few and (values % 1 == 0).all() and np.abs(values).max() <= MOST_NUMERIC_CLASSES)
 
 
 def _refuse_totals(sheet: Sheet, columns: list[int]) -> None:
@@ -118,12 +123,8 @@ def _refuse_totals(sheet: Sheet, columns: list[int]) -> None:
 
 def _narrowed(values: np.ndarray) -> np.ndarray:
     """Whole numbers in the least type that holds them."""
-    least = values.min()
-    largest = values.max()
+    least, largest = values.min(), values.max()
     if max(-least, largest) >= 2**31:
         return values
-    if least < 0 or largest >= 2**16:
-        whole = values.astype(np.int32)
-    else:
-        whole = values.astype(np.uint8 if largest < 2**8 else np.uint16)
+    whole = values.astype(np.int32 if least < 0 else np.min_scalar_type(int(largest)))
     return whole if (whole == values).all() else values

@@ -3,8 +3,9 @@
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from types import ModuleType
-from typing import IO
+from typing import IO, Literal
 
 import numpy as np
 from PIL import Image
@@ -18,38 +19,40 @@ from widelimit.runtime import progress_counter
 FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
 BRIGHT = 3
 
+Depth = Literal["stated", "8 bits", "16 bits", "signed or 32-bit values", "floats", "floats far above 1"]
 
+
+@dataclass
 class PictureStack:
-    """Pictures that are not yet decoded. `open_picture` takes an index, and `size` is what they are resized to."""
+    """Pictures whose headers can be read before their pixels."""
 
-    def __init__(
-        self, names: Sequence[str], open_picture: Callable[[int], IO[bytes]], size: tuple[int, int] | None
-    ) -> None:
-        self._names = names
-        self._open_picture = open_picture
-        self._size = size
+    names: Sequence[str]
+    open_picture: Callable[[int], IO[bytes]]
+    size: tuple[int, int] | None  # what they are resized to
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self.names)
 
     def shape_of(self, index: int) -> tuple[int, ...]:
         with self._opened(index) as (decoder, file):
             channels, *size = decoder.shape(file)
-        return channels, *(self._size or size)
-
-    def resize_to(self, size: tuple[int, int]) -> None:
-        self._size = size
+        return channels, *(self.size or size)
 
     def decode(self, chosen: np.ndarray, notes: list[str]) -> tuple[np.ndarray, float | None]:
+        """The scaled pixels, channels first, and their divisor if it had to be guessed."""
         check_extent((len(chosen), *self.shape_of(chosen[0])), 8, FEWER_OR_SMALLER)
         pixels: np.ndarray = np.empty(0)
-        scale = _Scale(len(chosen))
+        said: dict[str | None, None] = {}
+        depths = []
         advance = progress_counter("reading", len(chosen))
         for place, index in enumerate(chosen):
             with self._opened(index) as (decoder, file):
-                image = scale.applied(decoder.decode(file), place)
-            if self._size:
-                image = resized(image, self._size)
+                picture = decoder.decode(file)
+                depths.append(_depth(picture))
+            image, backdrop = _opaque(picture)
+            said |= dict.fromkeys([picture.note, picture.full_scale and scale_note(picture.full_scale), backdrop])
+            if self.size:
+                image = resized(image, self.size)
             if place:
                 self._check_alike(index, image.shape, chosen[0], pixels.shape[1:])
             if not place or len(image) > pixels.shape[1]:
@@ -57,13 +60,12 @@ class PictureStack:
                 pixels = np.broadcast_to(pixels, shape).copy() if place else np.zeros(shape)
             pixels[place] = image  # a grey image among coloured ones fills all three channels
             advance(1)
-        divisor = scale.finish(pixels, [self._names[index] for index in chosen])
-        notes += scale.notes
-        return pixels, divisor
+        notes += filter(None, said)
+        return pixels, _on_one_scale(pixels, depths, [self.names[index] for index in chosen], notes)
 
     @contextmanager
     def _opened(self, index: int) -> Iterator[tuple[ModuleType, IO[bytes]]]:
-        with naming(self._names[index]), self._open_picture(index) as file, warnings.catch_warnings():
+        with naming(self.names[index]), self.open_picture(index) as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")  # of odd metadata; the size has a limit of our own
             if file.read(2) in (b"II", b"MM"):
                 from widelimit.data.pictures import tiff
@@ -73,8 +75,8 @@ class PictureStack:
                 yield bitmap, file
 
     def _check_alike(self, index: int, shape: Sequence[int], first: int, first_shape: Sequence[int]) -> None:
-        name = self._names[index]
-        other = self._names[first]
+        name = self.names[index]
+        other = self.names[first]
         if shape[1:] != first_shape[1:]:
             raise InputError(
                 f"{name} is {shape[1]}x{shape[2]} (height x width), and {other} {first_shape[1]}x{first_shape[2]}; "
@@ -84,68 +86,47 @@ class PictureStack:
             raise InputError(f"{name} has {shape[0]} channel(s), and those before it {first_shape[0]}; save all alike")
 
 
-class _Scale:
-    """A picture whose format names its white is divided by that. Other whole numbers share one divisor, or none."""
+def _depth(picture: Picture) -> Depth:
+    values = picture.values
+    if picture.full_scale:
+        return "stated"
+    if values.dtype.kind == "f":
+        if not np.isfinite(values).all():
+            raise InputError("it holds NaN or infinity; mend or remove it")
+        return "floats far above 1" if np.abs(values).max() > BRIGHT else "floats"
+    if values.min() < 0 or int(values.max()) >= 2**16:
+        return "signed or 32-bit values"
+    return "16 bits" if values.itemsize > 1 else "8 bits"
 
-    def __init__(self, count: int) -> None:
-        self.notes: dict[str, None] = {}
-        self._is_scaled = np.zeros(count, bool)
-        self._is_open = np.zeros(count, bool)  # whole numbers without a stated white
-        self._divisor = 2**8 - 1
-        self._misfit: int | None = None  # the first picture with a value that is no pixel of 16 bits
-        self._bright: int | None = None  # a picture of floats on another scale than 0 to 1
 
-    def applied(self, picture: Picture, place: int) -> np.ndarray:
-        """Shape (channels, height, width)."""
-        if picture.note:
-            self.notes[picture.note] = None
-        if picture.full_scale:
-            self._is_scaled[place] = True
-            self.notes[scale_note(picture.full_scale)] = None
-        elif picture.values.dtype.kind == "f":
-            self.notes["values as stored"] = None
-            if not np.isfinite(picture.values).all():
-                raise InputError("it holds NaN or infinity; mend or remove it")
-            if np.abs(picture.values).max() > BRIGHT:
-                self._bright = place
-        else:
-            self._is_open[place] = True
-            if picture.values.itemsize > 1:
-                self._divisor = 2**16 - 1
-            if self._misfit is None and (picture.values.min() < 0 or int(picture.values.max()) >= 2**16):
-                self._misfit = place
-        image = picture.values.transpose(2, 0, 1) / (picture.full_scale or 1.0)
-        if picture.has_opacity:
-            opacity = image[-1]
-            image = image[:-1]
-            if opacity.min() < 1:
-                is_white = opacity.any() and (image[:, opacity > 0] == 1).all()  # over white it would be blank
-                self.notes[f"transparency laid over {'black' if is_white else 'white'}"] = None
-                image = image * opacity + (0 if is_white else 1 - opacity)
-        return image
+def _opaque(picture: Picture) -> tuple[np.ndarray, str | None]:
+    """(channels, height, width), divided by the white that its format names; and a note on its transparency."""
+    image = picture.values.transpose(2, 0, 1) / (picture.full_scale or 1.0)
+    if not picture.has_opacity:
+        return image, None
+    image, opacity = image[:-1], image[-1]
+    if opacity.min() >= 1:
+        return image, None
+    if opacity.any() and (image[:, opacity > 0] == 1).all():  # over white it would be blank
+        return image * opacity, "transparency laid over black"
+    return image * opacity + (1 - opacity), "transparency laid over white"
 
-    def finish(self, pixels: np.ndarray, names: Sequence[str]) -> float | None:
-        """Scales the pictures that were left open, and returns their divisor if they are the whole set."""
-        if self._is_scaled.any() and self._bright is not None:
-            raise InputError(
-                f"{names[self._bright]} holds floats far above 1, and {names[int(self._is_scaled.argmax())]} whole "
-                "numbers, which are scaled to at most 1; save all in one sample format"
-            )
-        if not self._is_open.any():
-            return None
-        if self._misfit is None:
-            for place in np.flatnonzero(self._is_open):
-                pixels[place] /= self._divisor
-            self.notes[scale_note(self._divisor)] = None
-        elif self._is_scaled.any():
-            raise InputError(
-                f"{names[self._misfit]} holds signed or 32-bit values, which are not scaled, and "
-                f"{names[int(self._is_scaled.argmax())]} unsigned ones, which are; save all in one sample format"
-            )
-        else:
-            self.notes["signed or 32-bit values as stored"] = None
-            self._divisor = 1
-        return self._divisor if self._is_open.all() else None
+
+def _on_one_scale(pixels: np.ndarray, depths: list[Depth], names: list[str], notes: list[str]) -> float | None:
+    """Whole numbers without a stated white share one divisor, or none. It is returned if they are the whole set."""
+    unscaled = [depth for depth in depths if depth in ("floats far above 1", "signed or 32-bit values")]
+    if unscaled and "stated" in depths:
+        raise InputError(
+            f"{names[depths.index(unscaled[0])]} holds {unscaled[0]}, which are not scaled, and "
+            f"{names[depths.index('stated')]} unsigned whole numbers, which are; save all in one sample format"
+        )
+    divisor = 1 if "signed or 32-bit values" in depths else 2**16 - 1 if "16 bits" in depths else 2**8 - 1
+    guessed = [place for place, depth in enumerate(depths) if depth != "stated" and not depth.startswith("floats")]
+    for place in guessed:
+        pixels[place] /= divisor
+    if {*depths} != {"stated"}:
+        notes.append(scale_note(divisor) if guessed and divisor > 1 else "values as stored")
+    return divisor if len(guessed) == len(depths) else None
 
 
 def scale_note(full_scale: int) -> str:
