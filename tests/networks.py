@@ -9,6 +9,7 @@ import pytest
 
 import widelimit as wl
 from widelimit import GELU, Abs, AvgPool, Conv, Dense, Erf, GlobalAvgPool, LeakyReLU, ReLU, Residual, Tanh
+from widelimit.gram.masks import check_masks
 from widelimit.model.network import steps_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -117,7 +118,7 @@ TABLE = {
     ),
     "dropout": case(
         (2, 3, 2),
-        wl.Dropout(0.1),
+        wl.Dropout(0.03),
         Conv(2, bias_var=0.1),
         ReLU(),
         wl.Dropout(0.4),
@@ -314,8 +315,9 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
         maker = pick(*makers) if len(layers) < length else ending.pop(0)
         try:
             longer = [*layers, maker()]
-            spatial = steps_of(wl.Network(*longer), shape[1:])[-1].spatial
-            layers = longer
+            steps = steps_of(wl.Network(*longer), shape[1:])
+            check_masks(steps, 1e3 * np.eye(np.prod(shape)).reshape(-1, *shape))  # the images that average least
+            spatial, layers = steps[-1].spatial, longer
         except wl.InputError:
             continue
     return case(shape, *layers)

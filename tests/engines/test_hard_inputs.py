@@ -208,9 +208,24 @@ def test_harmless_underflow_and_true_zeros_pass(engine):
     assert wl.kernel(skipping, [[[0, 1e-30]], [[1, 0]]], **options).tolist() == [[0, 0], [0, 1]]
 
 
-def test_a_very_deep_ntk_in_float32_is_not_trusted(engine):
-    with pytest.warns(UserWarning, match="after 300 activations"):
-        wl.kernel(mlp(300), np.eye(2), kind="ntk", dtype="float32", engine=engine)
+def test_a_very_deep_ntk_in_float32_is_refused(engine):
+    with pytest.raises(wl.InputError, match="up to 400 activations, and the network has 401"):
+        wl.kernel(mlp(401), np.eye(2), kind="ntk", dtype="float32", engine=engine)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_kernel_of_zeros_in_float32_is_true_or_refused(engine):
+    difference = wl.Dense(covariance=[[1, -1], [-1, 1]])
+    options = {"dtype": "float32", "engine": engine}
+    assert wl.kernel(wl.Network(difference), [[[1.0, 1.0]]], **options) == 0
+    with pytest.raises(wl.InputError, match="underflows float32"):
+        wl.kernel(wl.Network(difference, wl.Dense(weight_var=1e-32)), [[[1.0, 1.0 + 2**-23]]], **options)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_stated_shape_settles_the_layout(engine):
+    net = wl.Network(wl.Dense(), input_shape=(12, 12))
+    assert wl.kernel(net, np.ones((1, 12, 12)), engine=engine) == pytest.approx(1)
 
 
 def test_a_pooled_signal_that_is_too_long_is_refused_before_allocating(engine):

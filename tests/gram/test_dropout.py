@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import widelimit as wl
 from widelimit.engines.fused import engine, reverse
@@ -47,11 +48,48 @@ def test_dropout_alone_keeps_a_finite_network_from_being_gaussian():
     assert 0.3 < gap.lower < gap.upper
 
 
+MASK = wl.Dropout(0.5)
+ONES = np.ones((1, 1, 8, 8))
+SIGNS = np.random.default_rng(0).choice([-1.0, 1.0], size=ONES.shape)
+
+
+@pytest.mark.parametrize(
+    ("first", "x"),
+    [
+        ([MASK, wl.Dense()], [[1.0]]),
+        ([MASK, wl.Conv(3)], ONES),
+        ([MASK, wl.Dense()], np.eye(500)[:2]),  # many inputs, of which one counts
+        ([MASK, wl.Dense(correlation=wl.MeanPool())], SIGNS),  # one sum, however many terms it has
+        ([MASK, wl.GlobalAvgPool(), wl.Dense()], SIGNS),
+        ([wl.Concat([MASK], [MASK]), wl.Dense()], [[1.0]]),
+        ([MASK, wl.Sum([wl.Dense()], [wl.Dense()])], [[1.0]]),
+    ],
+)
+def test_a_mask_on_few_inputs_is_refused(first, x, tmp_path):
+    wl.Network(*first, wl.Erf(), wl.Dense()).save(tmp_path / "net.toml")
+    net = wl.Network.load(tmp_path / "net.toml")
+    for route in (
+        lambda: wl.kernel(net, x),
+        lambda: wl.kernel(net, np.zeros_like(x), x),
+        lambda: wl.kernel(net, torch.tensor(x), engine="reference"),
+        lambda: wl.GPRegressor(net).fit(np.repeat(x, 4, axis=0), np.arange(4.0 * len(x))),
+    ):
+        with pytest.raises(wl.InputError, match=r"layers\[\d\]: Dropout on the images.* for image 0"):
+            route()
+
+
+@pytest.mark.parametrize(
+    ("first", "x", "tolerance"),
+    [
+        ([MASK, wl.Dense()], np.ones((1, 26)), 0.015),
+        ([MASK, wl.Flatten(), wl.Dense()], ONES, 0.015),
+        ([wl.Dropout(0.3), wl.Dense(correlation=wl.MeanPool())], ONES, 0.015),
+        ([wl.Dropout(0.038), wl.Dense()], [[1.0]], 0.03),
+        ([wl.Dense(), wl.Erf(), MASK, wl.Dense()], [[1.0]], 0.015),
+    ],
+)
 @pytest.mark.filterwarnings("error")
-def test_a_mask_on_few_inputs_gets_a_warning():
-    net = wl.Network(wl.Dropout(0.5), wl.Dense(), wl.Erf(), wl.Dense())
-    with pytest.warns(UserWarning, match=r"layers\[0\]: it drops among only 2 inputs"):
-        wl.kernel(net, np.ones((1, 2)))
-    x = np.ones((1, 1, 8, 8))
-    outputs = wl.sample(net, x, width=256, draws=400, outputs=256, seed=0)
-    assert np.mean(outputs**2) == pytest.approx(wl.kernel(net, x).item(), rel=0.02)
+def test_a_mask_that_is_taken_agrees_with_finite_networks(first, x, tolerance):
+    net = wl.Network(*first, wl.Erf(), wl.Dense())
+    outputs = wl.sample(net, x, width=128, draws=4000, outputs=64, seed=0)
+    assert np.mean(outputs**2) == pytest.approx(wl.kernel(net, x).item(), rel=tolerance)

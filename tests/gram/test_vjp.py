@@ -101,10 +101,12 @@ def test_blank_and_duplicate_images(case, kind):
     x = case.images(4)
     x[0], x[2] = 0, x[1]
     cotangent = random_cotangent(wl.kernel(case.net, x))
-    found = by_vjp(case.net, [x], cotangent, kind=kind)
-    assert all(np.isfinite(each).all() for each in found)
-    expected = by_autograd(case.net, [x], cotangent, kind=kind, engine="reference")
-    assert relative_error(found[0], expected[0]) < TOLERANCES[kind]
+    fields = [path for path, value in parameter_values(case.net).items() if np.any(value)]  # no bias that is 0
+    found = wl.kernel_vjp(case.net, x, cotangent=cotangent, params=fields, kind=kind)
+    assert all(np.isfinite(each).all() for each in (found.x1, *found.params.values()))
+    tensor = torch.tensor(x, requires_grad=True)
+    wl.kernel(case.net, tensor, kind=kind, engine="reference").backward(torch.tensor(cotangent))
+    assert relative_error(found.x1, tensor.grad) < TOLERANCES[kind]
 
 
 @pytest.mark.parametrize("engine", ["fused", "reference"])
@@ -214,18 +216,26 @@ def test_a_named_cotangent_is_read_by_its_names():
     assert np.array_equal(wl.kernel_vjp(net, x, cotangent=named, kind=KINDS).x1, expected.x1)
 
 
-def test_a_bias_of_0_on_blank_patches_is_told(recwarn):
-    def in_all_fields(bias_var, x):
-        net = wl.Network(wl.Conv(1, bias_var=bias_var), wl.ReLU(), wl.Dense())
-        wl.kernel_vjp(net, x, cotangent=np.eye(1), params="all")
-        by_autograd(net, [x], np.eye(1))
+def test_a_bias_of_0_on_blank_patches_is_refused():
+    def routes(bias_var, x):
+        net = wl.Network(wl.Conv(1, bias_var=bias_var), wl.Erf(), wl.Conv(1), wl.ReLU(), wl.Dense(bias_var=0.1))
+        yield lambda: wl.kernel_vjp(net, x, cotangent=np.eye(1), params=["layers[0].bias_var"])
+        yield lambda: by_autograd(net, [x], np.eye(1))
 
-    in_all_fields(0.1, np.array([[[0.0, 1.0]]]))
-    in_all_fields(0.0, np.array([[[2.0, 1.0]]]))
-    assert not recwarn
-    with pytest.warns(UserWarning, match=r"layers\[0\].bias_var: it is 0 and some patches are blank") as caught:
-        in_all_fields(0.0, np.array([[[0.0, 1.0]]]))
-    assert len(caught) == 2
+    for route in (*routes(0.1, np.array([[[0.0, 1.0]]])), *routes(0.0, np.array([[[2.0, 1.0]]]))):
+        route()
+    for route in routes(0.0, np.array([[[0.0, 1.0]]])):
+        with pytest.raises(wl.InputError, match=r"layers\[0\].bias_var: it is 0 and some patches are blank"):
+            route()
+
+
+@pytest.mark.parametrize("activation", [wl.Erf(shift=0.5), wl.GELU(), wl.Sigmoid(), wl.Tanh()], ids=repr)
+@pytest.mark.filterwarnings("error")
+def test_a_bias_of_0_has_its_slope_before_a_smooth_activation(activation):
+    x = np.array([[[0.0, 1.0, 0.0]], [[2.0, 1.0, 0.0]]])
+    net, moved = (wl.Network(wl.Conv(1, bias_var=each), activation, wl.Dense()) for each in (0.0, 1e-6))
+    found = wl.kernel_vjp(net, x, cotangent=np.ones((2, 2)), params="all").params["layers[0].bias_var"]
+    assert found == pytest.approx((wl.kernel(moved, x) - wl.kernel(net, x)).sum() / 1e-6, rel=1e-3)
 
 
 @pytest.mark.filterwarnings("ignore")

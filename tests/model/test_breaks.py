@@ -90,8 +90,26 @@ def test_gradients_are_finite_at_blanks_and_copies():
     assert np.isfinite(wl.kernel_vjp(around(STEP), x, cotangent=np.ones((4, 4))).x1).all()
 
 
-def test_too_many_jumps_for_a_gradient_are_told():
-    stairs = wl.Activation(lambda x: x + (x > 1) + (x > 2) + (x > 3))
-    with warnings.catch_warnings(record=True, action="always") as caught:
+def test_too_many_jumps_for_a_gradient_are_refused():
+    stairs = wl.Activation(lambda x: x + (x > 1) * 1e-3 + (x > 2) * 1e-3 + (x > 3) * 1e-3)
+    with warnings.catch_warnings(action="ignore"), pytest.raises(wl.InputError, match="gradient would lack their"):
         wl.kernel_vjp(around(stairs), POINTS, cotangent=np.eye(2))
-    assert any("gradients lack the share of its jumps" in str(each.message) for each in caught)
+
+
+def test_rough_quadrature_is_refused_on_every_route():
+    net = around(wl.Activation(lambda x: x - x % 1, name="floor"))
+    for x in (np.ones((1, 1)), torch.ones(1, 1, dtype=torch.float64)):
+        with pytest.raises(wl.InputError, match="quadrature of 'floor' is off"):
+            wl.kernel(net, x, engine="reference")
+
+
+def test_the_slopes_quadrature_is_judged_too():
+    kinks = np.array([0.5, 1.0, 2.0])
+    zigzag = wl.Activation(
+        lambda x: np.abs(x[..., None] - kinks) @ [1, -1, 1],
+        derivative=lambda x: np.sign(x[..., None] - kinks) @ [1, -1, 1],
+    )
+    with pytest.warns(UserWarning, match="accurate to a share of the order of"):
+        wl.kernel(around(zigzag), [[1.0]])
+    with pytest.raises(wl.InputError, match="is off by"):
+        wl.kernel(around(zigzag), [[1.0]], kind="ntk")

@@ -50,3 +50,9 @@ def test_values_are_normalised():
     assert wl.RBF(np.float32(2)) == wl.RBF(2)
     with pytest.raises(wl.InputError, match="padding_mode"):
         wl.Conv(3, padding="CIRCULAR")
+
+
+@pytest.mark.parametrize("cls", BUILT_IN.values())
+def test_no_record_takes_a_new_attribute(cls):
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        object.__new__(cls).slope = 1.0

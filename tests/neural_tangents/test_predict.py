@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 
@@ -60,6 +62,37 @@ def test_no_traced_axes():
     np.testing.assert_allclose(predict.gradient_descent_mse(whole, Y, trace_axes=())(3.0), expected)
 
 
+@pytest.mark.parametrize("get", ["nngp", "ntk", ("nngp", "ntk")])
+@pytest.mark.parametrize("compute_cov", [False, True])
+def test_a_kernel_fn_that_gives_arrays(get, compute_cov):
+    def own(x1, x2, get):
+        return KERNEL_FN(x1, x2, "ntk" if get == "ntk" else "nngp")
+
+    ours, expected = (
+        predict.gradient_descent_mse_ensemble(each, X, Y)(2.0, X_TEST, get, compute_cov) for each in (own, KERNEL_FN)
+    )
+    flat = [np.concatenate([np.ravel(each) for each in leaves(result)]) for result in (ours, expected)]
+    assert relative_error(*flat) < 1e-10
+
+
+def leaves(result):
+    return [leaf for each in result for leaf in leaves(each)] if isinstance(result, tuple) else [result]
+
+
+def test_predictions_can_be_pickled():
+    found = predict.gradient_descent_mse_ensemble(KERNEL_FN, X, Y)(x_test=X_TEST, compute_cov=True)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(found)).ntk.mean, found.ntk.mean)
+
+
+@pytest.mark.parametrize("is_absolute", [False, True])
+def test_a_ridge_for_each_point(is_absolute):
+    kernel, across = KERNEL_FN(X, None, "nngp"), KERNEL_FN(X_TEST, X, "nngp")
+    ridges = np.linspace(0.1, 2, len(X))
+    expected = across @ np.linalg.solve(kernel + np.diag(ridges) * (1 if is_absolute else kernel.diagonal().mean()), Y)
+    for given in (ridges, ridges[:, None]):
+        assert relative_error(predict.gp_inference(kernel, Y, given, is_absolute)("nngp", across), expected) < 1e-10
+
+
 def test_repeated_images_end_at_their_mean_target():
     x, y = X[[0, 0, 1]], np.array([[1.0], [3.0], [5.0]])
     with pytest.warns(UserWarning, match="singular"):
@@ -79,6 +112,8 @@ def test_repeated_images_end_at_their_mean_target():
         (lambda k: predict.gp_inference(k.ntk, Y)("ntk", k.ntk, k.nngp), "both kinds"),
         (lambda k: predict.gp_inference(KERNEL_FN(X, None, ("nngp",)), Y)("ntk", k), "lacks the ntk"),
         (lambda k: predict.gp_inference(k, Y * np.nan), "NaN"),
+        (lambda k: predict.gp_inference(k, Y, [0.1] * (len(Y) + 1)), "diag_reg: .* one for each"),
+        (lambda k: predict.gp_inference(k, Y, -0.1), "diag_reg: .* at least 0"),
     ],
 )
 def test_mistakes(call, message):

@@ -1,10 +1,12 @@
 """Against values of neural-tangents 0.6.5, and against its own finite networks."""
 
+import pickle
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+import torch
 
 import widelimit as wl
 import widelimit.neural_tangents as nt
@@ -151,7 +153,7 @@ def test_widths_come_out_with_the_network():
 
 
 def test_batch():
-    kernel_fn = stax.serial(stax.Dropout(0.5), conv(), stax.Relu(), stax.Flatten())[2]
+    kernel_fn = stax.serial(conv(), stax.Relu(), stax.Dropout(0.5), stax.Flatten())[2]
     expected = kernel_fn(X, None, ("nngp", "ntk"))
     for function in (kernel_fn, lambda x1, x2, get: kernel_fn(x1, x2, get)):
         found = nt.batch(function, batch_size=2, device_count=0, store_on_device=False)(X, None, ("nngp", "ntk"))
@@ -214,3 +216,31 @@ def test_mistakes(build, message):
 def test_it_needs_neither_jax_nor_pytorch():
     code = "import sys, widelimit.neural_tangents; assert not {'jax', 'torch', 'sklearn'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_results_can_be_pickled():
+    kernel_fn = stax.serial(conv(), stax.Gelu(approximate=True), stax.Flatten())[2]  # which itself cannot
+    for kernel in (kernel_fn(X), kernel_fn(X, X[:2]), kernel_fn(X).slice(slice(2), slice(1, 3))):
+        copy = pickle.loads(pickle.dumps(kernel))
+        for name in ("nngp", "ntk", "cov1", "cov2", "shape2"):
+            np.testing.assert_array_equal(getattr(copy, name), getattr(kernel, name))
+        np.testing.assert_array_equal(copy.slice(slice(1), slice(1)).cov1, kernel.cov1[:1])
+    pair = kernel_fn(X, None, ("ntk", "nngp"))
+    copy = pickle.loads(pickle.dumps(pair))
+    assert type(copy) is type(pair) and np.array_equal(copy, pair)
+
+
+def test_a_gradient_is_never_dropped_in_silence():
+    init_fn, apply_fn, kernel_fn = stax.Dense(1)
+    x = torch.ones(2, 1, requires_grad=True)
+    for call in (
+        lambda: kernel_fn(x, None, "nngp"),
+        lambda: kernel_fn(x.detach(), x, "nngp"),
+        lambda: apply_fn(init_fn(0, (2, 1))[1], x),
+        lambda: nt.predict.gp_inference(np.eye(2), x),
+        lambda: wl.readout_kernels(wl.Network(wl.Dense()), x[:, None], readouts=[wl.MeanPool()]),
+    ):
+        with pytest.raises(wl.InputError, match="it requires a gradient"):
+            call()
+    with torch.no_grad():
+        np.testing.assert_array_equal(kernel_fn(x, None, "nngp"), np.ones((2, 2)))

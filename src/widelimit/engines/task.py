@@ -15,26 +15,13 @@ from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.record import is_built_in
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.model.steps import (
-    Activate,
-    Add,
-    Average,
-    Convolve,
-    Drop,
-    Join,
-    Steps,
-    Unroll,
-    mixes_offsets,
-    reads_variances,
-    walk,
-)
+from widelimit.model.steps import Activate, Average, Convolve, Steps, mixes_offsets, walk
 from widelimit.model.underflow import MARGIN
 
 KINDS = ("nngp", "ntk")
 INVARIANCES = ("flip",)
 MAX_PAIRED_POSITIONS = 2**18  # at which one kernel entry takes minutes
-DEEPEST_FLOAT32_NTK = 256
-MOST_MASK_NOISE = 0.02  # p / (1 - p), over the inputs of one unit
+DEEPEST_FLOAT32_NTK = 400  # activations, up to which it was measured to be within 1e-3
 NO_POSITIONS = (
     "the readout has no positions left, so every correlation gives the same kernel; remove the GlobalAvgPool or Dense "
     "before it (mean pooling is one of the readouts), or use images that keep positions"
@@ -96,8 +83,6 @@ class Task:
         task._check_readouts()
         task._check_positions()
         task._check_depth()
-        if any(map(reads_variances, walk(task.steps))):
-            _warn_of_masked_pixels(task.steps, task.shape[0])
         return task
 
     def _check_readouts(self) -> None:
@@ -114,7 +99,10 @@ class Task:
         """Depth makes all images nearly parallel, where the NTK's square root magnifies rounding."""
         depth = sum(isinstance(step, Activate) for step in walk(self.steps))
         if self.kind == "ntk" and self.dtype == "float32" and depth > DEEPEST_FLOAT32_NTK:
-            warn(f"after {depth:,} activations the NTK in float32 may be off by more than 1e-3; use `dtype='float64'`")
+            raise InputError(
+                f"dtype: the NTK in float32 is accurate for up to {DEEPEST_FLOAT32_NTK} activations, and the network "
+                f"has {depth:,}; use `dtype='float64'`"
+            )
 
     def _check_positions(self) -> None:
         """Before any planning, which is itself slow at such sizes."""
@@ -181,26 +169,6 @@ class Task:
     @property
     def _or_float64(self) -> str:
         return ", or use `dtype='float64'`" if self.dtype == "float32" else ""
-
-
-def _warn_of_masked_pixels(steps: Steps, channels: int, masks: tuple[Drop, ...] = ()) -> None:
-    """The images' channels do not grow with the width, so a mask on them averages out only over a large patch."""
-    for step in steps:
-        if isinstance(step, Drop):
-            masks += (step,)
-        elif isinstance(step, Average | Unroll | Convolve):
-            channels *= step.window.offsets
-        elif isinstance(step, Add | Join):
-            for branch in step.branches.values():
-                _warn_of_masked_pixels(branch, channels, masks)
-            return
-        if isinstance(step, Convolve):
-            if masks and sum(mask.excess for mask in masks) > MOST_MASK_NOISE * channels:
-                warn(
-                    f"{masks[0].path}: it drops among only {channels} inputs of each unit, at any width; this kernel "
-                    "is that of many inputs, and a finite network's may differ from it by percents or more"
-                )
-            return
 
 
 class Engine(Protocol):

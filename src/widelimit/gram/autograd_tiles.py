@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
-from widelimit.engines.reference.engine import ReferenceEngine
+from widelimit.engines.reference.engine import ReferenceEngine, check_quadrature
 from widelimit.engines.reference.recursion import cross_kernel, paired_kernel, with_variances
 from widelimit.engines.task import Task
+from widelimit.gram.masks import check_masks
 from widelimit.gram.tiles import Tile, swapped, tiles
 from widelimit.model.network import steps_of
+from widelimit.model.nonlinearity import by_quadrature
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.model.steps import Steps
+from widelimit.model.steps import Activate, Steps, walk
 from widelimit.runtime import require_memory, slices
 
 # Array elements that one tile's graph may hold.
@@ -57,7 +59,23 @@ class Recursion:
     def mirrored(self, block: torch.Tensor) -> torch.Tensor:
         return swapped(block, self.task.steps[-1].positions)
 
+    def check_images(self, x: torch.Tensor) -> None:
+        """What is checked on the way to an engine, and in it."""
+        steps = self.task.steps
+        check_masks(steps, x.numpy(force=True))
+        activations = (step.activation for step in walk(steps) if isinstance(step, Activate))
+        if not any(by_quadrature(each, name) for each in activations for name in ("moment", "slope_moment")):
+            return
+        parts = (part for part, _ in replace(self, diagonal=True).tiles(x, x))
+        with _full_precision(x):
+            found = [with_variances(steps, x[part].reshape(*x[part].shape[:2], -1)).variances for part in parts]
+        largest = {step: torch.stack([each[step].max() for each in found]).max().item() for step in found[0]}
+        self.task.check_finite(list(largest.values()))
+        check_quadrature(self.task, largest)
+
     def evaluate(self, x1: torch.Tensor, x2: torch.Tensor, values: Sequence[torch.Tensor]) -> torch.Tensor:
+        for x in (x1,) if self.diagonal or self.symmetric else (x1, x2):
+            self.check_images(x)
         leading = (len(x1),) if self.diagonal else (len(x1), len(x2))
         result = x1.new_empty((*leading, *self.task.entry_shape))  # not a view, so that users may change it in place
         out = result.view(*leading, self.task.entries)

@@ -17,10 +17,12 @@ from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.autograd_tiles import Recursion
-from widelimit.gram.doubts import warn_of_bias_at_zero, warn_of_uncut_breaks
+from widelimit.gram.doubts import check_bias_at_zero, check_breaks
 from widelimit.gram.kinds import by_kind
 from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job, warn_of_slow_engine
 from widelimit.gram.tiles import gram_diagonal
+from widelimit.gram.uncompiled import uncompiled
+from widelimit.model.images import check_untraced
 from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network, checked_network
 from widelimit.model.parameters import check_all_are_read, layer_of, parameter_path, parameter_values, with_parameters
@@ -67,15 +69,15 @@ def differentiable_kernel(
         )
     learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
     with_gradient = bool(learnt) or any(x.requires_grad for x in images)
-    warn_of_bias_at_zero(task.steps, learnt, array1, array2)
+    check_bias_at_zero(task.steps, learnt, array1, array2)
     known = None
     if name != "reference" and on_cpu:
         chosen = engine_for_job(task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient)
         known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
         if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
             job.fused = chosen
-    if with_gradient and job.fused is None:
-        warn_of_uncut_breaks(task.steps)
+    if with_gradient and job.fused is None and torch.is_grad_enabled():
+        check_breaks(task.steps)
     result = _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
     return by_kind(task, result, axis=1 if diagonal else 2)
 
@@ -104,6 +106,7 @@ def vjp_by_autograd(
 
 
 def _tensor(place: str, value: Any) -> torch.Tensor:
+    check_untraced(place, value)
     try:
         return value if torch.is_tensor(value) else torch.tensor(np.array(value))
     except (TypeError, ValueError):
@@ -171,7 +174,9 @@ class _Kernel(torch.autograd.Function):
         return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
 
     @staticmethod
+    @uncompiled  # a compiled training step calls it too
     def backward(ctx: Any, upstream: torch.Tensor) -> tuple:
+        check_untraced("the kernel's cotangent", upstream)
         if torch.is_grad_enabled():
             raise InputError("the kernel has first derivatives only; do not ask for create_graph or a Hessian")
         totals = ctx.job.backward(upstream, ctx.saved_tensors, ctx.needs_input_grad[2:])

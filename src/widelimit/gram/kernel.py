@@ -9,12 +9,15 @@ from widelimit.errors import InputError
 from widelimit.gram.kinds import by_kind
 from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job
 from widelimit.gram.tiles import gram_diagonal
+from widelimit.gram.uncompiled import uncompiled
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
+from widelimit.model.images import check_no_gradient
 from widelimit.model.network import Network
 from widelimit.runtime import optional_package
 
 
+@uncompiled
 def kernel(
     net: Network,
     x1: Array,
@@ -60,6 +63,7 @@ def kernel(
     return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 
 
+@uncompiled
 def kernel_diagonal(
     net: Network,
     x: Array,
@@ -98,6 +102,7 @@ def kernel_diagonal(
     return by_kind(task, gram_diagonal(chosen, x, threads), axis=1)
 
 
+@uncompiled
 def readout_kernels(
     net: Network,
     x1: Array,
@@ -135,6 +140,8 @@ def readout_kernels(
     """
     if not len(readouts):
         raise InputError("readouts: expected at least one correlation, such as [Independent(), Matern(4.0)]")
+    for name, x in (("x1", x1), ("x2", x2)):
+        check_no_gradient(name, x, "call kernel with each net.with_readout(correlation)")
     task, x1, x2 = checked_problem(net, x1, x2, kind, dtype, readouts, invariance=invariance)
     return by_kind(task, compute_kernel(engine_for_job(task, engine, x1, x2, threads), x1, x2, threads), axis=2)
 

@@ -1,5 +1,6 @@
 """From a caller's arguments to a checked task, and from that to its matrix."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ from widelimit.engines.choice import choose_engine
 from widelimit.engines.fused.scope import guesses, with_brightness
 from widelimit.engines.task import KINDS, Engine, Task
 from widelimit.errors import InputError, shown, warn
+from widelimit.gram.masks import check_masks
 from widelimit.gram.tiles import estimated_seconds, gram_matrix, pair_count, panel_size, swapped, usable_threads
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
@@ -36,9 +38,8 @@ def checked_problem(
     readouts: Sequence[Correlation] = (),
     *,
     invariance: str | None = None,
-    check_layout: bool = True,
 ) -> tuple[Task, np.ndarray, np.ndarray | None]:
-    checked_network(net)
+    check_layout = checked_network(net).input_shape is None  # or else the network has stated it
     if isinstance(x2, str):
         raise InputError(f"x2: expected images, got {shown(x2)}; options go by name, as in kind='ntk'")
     x1 = checked_images("x" if x2 is None else "x1", x1, check_layout=check_layout)
@@ -61,6 +62,8 @@ def checked_problem(
 
 def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | None = None) -> Engine:
     flips = [flipped(x) for x in (x1, x2) if x is not None and task.invariance]
+    for images in (x1,) if x2 is None else (x1, x2):
+        check_masks(task.steps, images)
     task = with_brightness(task, x1, x2, *flips)
     for guess in guesses(task) if name != "reference" else ():
         engine: Any = choose_engine(guess, name)
@@ -114,7 +117,8 @@ def compute_kernel(
     else:
         out = gram_matrix(engine, x1, x2, threads, advance)
     task.check_scale(out)
-    # Filters with negative covariances can cancel more than `check_underflow` foresees.
-    if task.dtype == "float32" and x2 is None and not out.any() and x1.any():
-        warn("the kernel is 0 although the images are not; it may have underflowed float32")
+    # Filters with negative covariances can cancel more than `check_underflow` foresees. Only float64 can tell.
+    if task.dtype == "float32" and not out.any() and x1.any():
+        finer = engine_for_images(dataclasses.replace(task, dtype="float64"), "auto", x1, x2)
+        task.check_scale(gram_matrix(finer, x1, x2, threads))
     return out

@@ -9,9 +9,11 @@ import numpy as np
 
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, shown
-from widelimit.gram.doubts import warn_of_bias_at_zero
+from widelimit.gram.doubts import check_bias_at_zero
 from widelimit.gram.problem import Kind, checked_problem, engine_for_images
+from widelimit.gram.uncompiled import uncompiled
 from widelimit.model.arrays import Array
+from widelimit.model.images import check_untraced
 from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network
 from widelimit.model.parameters import layer_of, parameter_path, parameter_values
@@ -42,6 +44,7 @@ class KernelGradients:
         return f"KernelGradients(x1=<{self.x1.shape}>, x2={second}, params=<{len(self.params)}>)"
 
 
+@uncompiled
 def kernel_vjp(
     net: Network,
     x1: Array,
@@ -95,7 +98,7 @@ def kernel_vjp(
 
         return KernelGradients(*vjp_by_autograd(task, x1, x2, seeds, paths, diagonal, threads))
 
-    warn_of_bias_at_zero(task.steps, paths.values(), x1, x2)
+    check_bias_at_zero(task.steps, paths.values(), x1, x2)
     steps = {step.path: step for step in random_steps(engine.task.steps)}
     differentiated = {steps[layer_of(path)] for path in paths.values()}
     if diagonal:
@@ -128,6 +131,7 @@ def _paths(net: Network, params: Iterable[str] | str) -> dict[str, str]:
 
 def _checked_cotangent(task: Task, cotangent: Array, leading: tuple[int, ...]) -> np.ndarray:
     """In the shape of the task's matrix."""
+    check_untraced("cotangent", cotangent)
     kinds = task.entry_shape[:1] if task.both_kinds else ()
     shape = (*kinds, *leading, *task.entry_shape[len(kinds) :])
     if kinds and set(getattr(cotangent, "_fields", ())) == set(task.both_kinds):

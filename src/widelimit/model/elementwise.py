@@ -1,10 +1,11 @@
 """Calls a user's function on arrays, and checks that it acts on each entry alone."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 
 import numpy as np
-from array_api_compat import is_torch_array
+from array_api_compat import is_jax_array, is_torch_array
 
 from widelimit.errors import InputError, shown
 from widelimit.model.arrays import Array, copy_of, like
@@ -49,10 +50,20 @@ def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> 
 def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:
     """Always on copies, since the function may work in place."""
     try:
-        return function(*map(copy_of, arguments))
+        with _jax_in_float64():
+            values = function(*map(copy_of, arguments))
+        return np.array(values) if is_jax_array(values) else values
     except (TypeError, AttributeError):
         torch = sys.modules.get("torch")  # a function written for tensors has imported it
         if torch is None or not isinstance(arguments[0], np.ndarray):
             raise
         with torch.no_grad(), torch.autocast("cpu", enabled=False):
             return function(*(torch.from_numpy(copy_of(each)) for each in arguments)).numpy()
+
+
+def _jax_in_float64() -> contextlib.AbstractContextManager:
+    """By default JAX rounds its arguments to float32, where no series converges and differences are noise."""
+    jax = sys.modules.get("jax")  # a function written with it has imported it
+    if jax is None:
+        return contextlib.nullcontext()
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)

@@ -1,6 +1,7 @@
 """Checks on the arrays of images that every interpreter takes."""
 
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ CHANNEL_COUNTS = (1, 2, 3, 4)  # an axis of another length is taken to be spatia
 
 def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.ndarray:
     """A finite NumPy array shaped (n, channels, *spatial), in its own precision and with its own values."""
+    check_untraced(name, images)
     if is_torch_array(images):
         images = images.detach().cpu()
         images = images.float() if images.is_floating_point() and images.element_size() < 4 else images
@@ -21,10 +23,7 @@ def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.n
     except (ValueError, TypeError) as error:
         raise InputError(f"{name}: expected an array of images of one shape ({error})") from None
     except RuntimeError as error:
-        raise InputError(
-            f"{name}: expected one array or tensor ({error}); join tensors with torch.stack, and differentiate with "
-            "backward or torch.autograd.grad"
-        ) from None
+        raise InputError(f"{name}: expected one array or tensor ({error}); join tensors with torch.stack") from None
     if array.dtype.kind not in "biuf":
         raise InputError(f"{name}: expected real numbers, got {array.dtype} in {shown(images)}")
     if array.ndim < 2 or 0 in array.shape:
@@ -40,6 +39,36 @@ def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.n
             f"(n, channels, *spatial). {remedy}, or use load_images."
         )
     return array
+
+
+def check_untraced(name: str, value: Any) -> None:
+    """PyTorch cannot follow a tensor into NumPy, so a tracer would record the result as a constant."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor | torch.fx.Proxy):
+        return
+    proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
+    outside = "compute it outside the traced code, or use torch.compile without fullgraph"
+    by_backward = "call it directly, and differentiate with backward or torch.autograd.grad"
+    if torch.jit.is_tracing():
+        tool, remedy = "torch.jit.trace", outside
+    elif isinstance(value, torch.fx.Proxy) or (proxies and proxies.get_innermost_proxy_mode()):
+        tool, remedy = "torch.export or torch.fx", outside
+    elif torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(value):
+        tool, remedy = "torch.func or vmap", by_backward
+    elif torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
+        tool, remedy = "forward-mode differentiation", by_backward
+    elif value.is_meta or isinstance(value, torch._subclasses.FakeTensor):
+        tool, remedy = "a meta or fake tensor", "give it one that holds values"
+    else:
+        return
+    raise InputError(f"{name}: widelimit does not work with {tool}, as it reads the values in NumPy; {remedy}")
+
+
+def check_no_gradient(name: str, value: Any, remedy: str) -> None:
+    """For a function that gives NumPy arrays, through which a loss would lose its gradient in silence."""
+    check_untraced(name, value)
+    if is_torch_array(value) and value.requires_grad and sys.modules["torch"].is_grad_enabled():
+        raise InputError(f"{name}: it requires a gradient, and the result would have none; detach it, or {remedy}")
 
 
 def shaped_images(name: str, rows: np.ndarray, input_shape: Any) -> np.ndarray:

@@ -111,14 +111,14 @@ def by_quadrature(activation: Nonlinearity, expectation: str) -> bool:
 
 
 @np.errstate(all="ignore")
-def quadrature_error(activation: Nonlinearity, variance: float) -> float:
-    """The larger error for equal and for independent inputs, as a share of E phi(a)^2.
+def quadrature_error(activation: Nonlinearity, variance: float, expectation: str = "moment") -> float:
+    """Of "moment" or "slope_moment": the larger error for equal and for independent inputs, as a share of the first.
 
     Those two are integrals over one variable, for which a far finer and longer rule is cheap.
     """
     deviation = np.sqrt(np.maximum(variance, 0.0))
     z, weights = gaussian.fine_rule(*np.divide(break_distances(activation), deviation))
-    values = activation(deviation * z)
+    values = (activation if expectation == "moment" else activation.slope_at)(deviation * z)
     terms = (values * np.sqrt(weights)) ** 2
     if not np.isfinite(terms[np.abs(z) < gaussian.RADIUS]).all():
         raise InputError(
@@ -128,7 +128,7 @@ def quadrature_error(activation: Nonlinearity, variance: float) -> float:
     kept = np.isfinite(terms)
     exact = np.array([terms[kept].sum(), (values[kept] @ weights[kept]) ** 2])
     v = np.full(2, variance)
-    found = activation.moment(np.array([variance, 0.0]), v, v)
+    found = getattr(activation, expectation)(np.array([variance, 0.0]), v, v)
     return np.abs(found - exact).max() / exact[0] if exact[0] else 0.0
 
 

@@ -82,7 +82,8 @@ def record(cls: Class) -> Class:
 def built_in(cls: Class) -> Class:
     """Lets model files name the class by its `type`."""
     BUILT_IN[vars(cls)["type"]] = cls
-    return cls
+    # A frozen dataclass leaves its subclasses open to new attributes, so one without fields is frozen here.
+    return cls if "__dataclass_fields__" in vars(cls) else record(cls)
 
 
 def built_in_types(base: type) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import operator
 import string
 from collections import namedtuple
 from collections.abc import Callable, Sequence
@@ -15,8 +16,9 @@ from widelimit.errors import InputError, lengths, one_of, shown
 from widelimit.gram.kinds import by_kind
 from widelimit.gram.problem import checked_problem, compute_kernel, engine_for_job
 from widelimit.gram.tiles import gram_diagonal
+from widelimit.gram.uncompiled import uncompiled
 from widelimit.interop.values import Translation, Value
-from widelimit.model.images import checked_images
+from widelimit.model.images import check_no_gradient, checked_images
 from widelimit.model.layers.base import Law
 from widelimit.model.network import Network
 from widelimit.neural_tangents.nodes import Flow, Node
@@ -82,6 +84,10 @@ class Kernel:
             _covariance=covariance,
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A pickle holds the covariances themselves, and neither the images nor the network."""
+        return vars(self) | {"_covariance": functools.partial(operator.getitem, (self.cov1, self.cov2))}
+
     def __repr__(self) -> str:
         return f"Kernel(nngp=<{np.shape(self.nngp)}>, ntk=<{np.shape(self.ntk)}>)"
 
@@ -100,13 +106,15 @@ def wanted_names(get: Any, choices: Sequence[str]) -> tuple[str, ...]:
 
 
 @functools.cache
-def record_type(name: str, fields: tuple[str, ...]) -> Any:
-    return namedtuple(name, fields)
+def _record_type(name: str, fields: tuple[str, ...]) -> Any:
+    cls: Any = namedtuple(name, fields)
+    cls.__reduce__ = lambda self: (as_asked, (fields, name, self._asdict()))  # pickle cannot import the class
+    return cls
 
 
 def as_asked(get: Any, name: str, values: dict[str, Any]) -> Any:
     """The one value for a string, and otherwise a named tuple."""
-    return next(iter(values.values())) if isinstance(get, str) else record_type(name, tuple(values))(**values)
+    return next(iter(values.values())) if isinstance(get, str) else _record_type(name, tuple(values))(**values)
 
 
 class KernelFn:
@@ -123,6 +131,7 @@ class KernelFn:
             self._translations[shape] = flow, flow.value.translation()
         return self._translations[shape]
 
+    @uncompiled
     def __call__(
         self,
         x1_or_kernel: Any,
@@ -200,13 +209,13 @@ class _Job:
             return {}
         first, second = (None if x is None else np.moveaxis(x, -1, 1) for x in (x1, x2))
         kind = kinds if len(kinds) > 1 else kinds[0]
-        task, x1, x2 = checked_problem(self.net, first, second, kind, self.dtype, check_layout=False)
+        task, x1, x2 = checked_problem(self.net, first, second, kind, self.dtype)
         engine = engine_for_job(task, "auto", x1, x2, self.threads)
         found = by_kind(task, compute_kernel(engine, x1, x2, self.threads), axis=2)
         return dict(zip(kinds, map(self._arranged, found if task.both_kinds else [found])))
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
-        task, x, _ = checked_problem(self.net, np.moveaxis(x, -1, 1), None, "nngp", self.dtype, check_layout=False)
+        task, x, _ = checked_problem(self.net, np.moveaxis(x, -1, 1), None, "nngp", self.dtype)
         engine = engine_for_job(task, "auto", x, None, self.threads, diagonal=True)
         return self._arranged(gram_diagonal(engine, x, self.threads))
 
@@ -225,6 +234,7 @@ def _checked_inputs(name: str, x: Any) -> np.ndarray:
         raise InputError(f"{name}: expected images or None, got {shown(x)}; write kernel_fn(x1, None, {shown(x)})")
     if type(x).__name__.endswith("Tracer"):
         raise UnsupportedError(f"{name}: JAX cannot trace NumPy; remove jit, and for gradients use kernel_vjp")
+    check_no_gradient(name, x, "give to_network(...).net to widelimit.kernel or widelimit.torch_module")
     return checked_images(name, x, check_layout=False)
 
 

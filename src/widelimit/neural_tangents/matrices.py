@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, real_number, shown, true_or_false, whole_number
+from widelimit.errors import InputError, shown, true_or_false, whole_number
 from widelimit.inference.dynamics import Dynamics
+from widelimit.model.images import check_no_gradient
 from widelimit.model.shapes import Shape
 
 
 def _finite(name: str, values: Any) -> np.ndarray:
+    check_no_gradient(name, values, "solve with torch.linalg")
     try:
         array = np.asarray(values, float)
     except (TypeError, ValueError):
@@ -39,13 +41,24 @@ def as_matrix(name: str, kernel: Any) -> np.ndarray:
     return array.transpose(*range(0, array.ndim, 2), *range(1, array.ndim, 2)).reshape(math.prod(array.shape[::2]), -1)
 
 
+def _ridges(diag_reg: Any, points: int) -> np.ndarray:
+    """One for each point. neural-tangents multiplies the identity by `diag_reg`, so it is whatever broadcasts."""
+    ridges = _finite("diag_reg", diag_reg)
+    if ridges.ndim > 2 or not set(ridges.shape) <= {1, points} or ridges.min() < 0:
+        raise InputError(
+            f"diag_reg: expected a number of at least 0, or one for each of the {points:,} training points, got "
+            f"{shown(diag_reg)}"
+        )
+    return np.broadcast_to(ridges, (points, points)).diagonal().copy()
+
+
 class Targets:
     """`matrix` has a row for each point that the kernel tells apart, and a column for each along the traced axes.
 
     A `shape` is that of the rows: (n,), or (n, *spatial). By default it is the training set's.
     """
 
-    def __init__(self, y_train: Any, trace_axes: Any, diag_reg: float, is_absolute: bool) -> None:
+    def __init__(self, y_train: Any, trace_axes: Any, diag_reg: Any, is_absolute: bool) -> None:
         y = _finite("y_train", y_train)
         axes = trace_axes if isinstance(trace_axes, Sequence) else [trace_axes]
         self._traced = sorted({whole_number("trace_axes", axis, -y.ndim, y.ndim - 1) % y.ndim for axis in axes})
@@ -54,7 +67,7 @@ class Targets:
             raise InputError(f"y_train: expected shape (n, outputs), got {y.shape}; for one output, pass y[:, None]")
         self._shape = tuple(y.shape[axis] for axis in self._kept)
         self._columns = tuple(y.shape[axis] for axis in self._traced)
-        self._ridge = real_number("diag_reg", np.asarray(diag_reg).tolist(), least=0)
+        self._ridge = _ridges(diag_reg, math.prod(self._shape))
         self._is_absolute = true_or_false("diag_reg_absolute_scale", is_absolute)
         self.matrix = self.from_outputs("y_train", y)
 

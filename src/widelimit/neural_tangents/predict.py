@@ -35,7 +35,7 @@ class Gaussian(NamedTuple):
 def gp_inference(
     k_train_train: Any,
     y_train: Any,
-    diag_reg: float = 0.0,
+    diag_reg: Any = 0.0,
     diag_reg_absolute_scale: bool = False,
     trace_axes: Sequence[int] = (-1,),
 ) -> Callable:
@@ -44,7 +44,7 @@ def gp_inference(
     Args:
         k_train_train: An array, or what a `kernel_fn` gives with both kinds.
         y_train: `(n, outputs)`.
-        diag_reg: The ridge.
+        diag_reg: The ridge: one number, or one for each training point.
         diag_reg_absolute_scale: Whether that is not relative to the kernel.
         trace_axes: Of `y_train`.
 
@@ -94,7 +94,7 @@ def gradient_descent_mse(
     k_train_train: Any,
     y_train: Any,
     learning_rate: float = 1.0,
-    diag_reg: float = 0.0,
+    diag_reg: Any = 0.0,
     diag_reg_absolute_scale: bool = False,
     trace_axes: Sequence[int] = (-1,),
 ) -> Callable:
@@ -104,7 +104,7 @@ def gradient_descent_mse(
         k_train_train: The kernel that drives the training, as an array.
         y_train: `(n, outputs)`.
         learning_rate: Of one step.
-        diag_reg: The ridge.
+        diag_reg: The ridge: one number, or one for each training point.
         diag_reg_absolute_scale: Whether that is not relative to the kernel.
         trace_axes: Of `y_train`.
 
@@ -147,7 +147,7 @@ def gradient_descent_mse_ensemble(
     x_train: Any,
     y_train: Any,
     learning_rate: float = 1.0,
-    diag_reg: float = 0.0,
+    diag_reg: Any = 0.0,
     diag_reg_absolute_scale: bool = False,
     trace_axes: Sequence[int] = (-1,),
     **kernel_fn_train_train_kwargs: Any,
@@ -155,11 +155,11 @@ def gradient_descent_mse_ensemble(
     """The mean and the covariance over initialisations, at any times.
 
     Args:
-        kernel_fn: As `stax.serial` returns it.
+        kernel_fn: As `stax.serial` returns it, or your own function from `x1`, `x2` and `get` to an array.
         x_train: Images, `(n, *spatial, channels)`.
         y_train: `(n, outputs)`.
         learning_rate: Of one step.
-        diag_reg: The ridge.
+        diag_reg: The ridge: one number, or one for each training point.
         diag_reg_absolute_scale: Whether that is not relative to the kernel.
         trace_axes: Of `y_train`.
         **kernel_fn_train_train_kwargs: For every call of `kernel_fn`.
@@ -183,8 +183,8 @@ def gradient_descent_mse_ensemble(
         names = wanted_names(get, KINDS)
         kinds = tuple(kind for kind in KINDS if kind in names or (kind == "nngp" and compute_cov))
         if missing := tuple(kind for kind in kinds if kind not in training):
-            found = kernel_fn(x_train, None, missing, **kernel_fn_train_train_kwargs)
-            training.update({kind: targets.training_matrix(getattr(found, kind)) for kind in missing})
+            found = _kernels(kernel_fn, x_train, None, missing, kernel_fn_train_train_kwargs)
+            training.update({kind: targets.training_matrix(found[kind]) for kind in missing})
         y = targets.matrix
 
         def on_training_set(kind: str) -> Any:
@@ -198,19 +198,21 @@ def gradient_descent_mse_ensemble(
         if x_test is None:
             return as_asked(get, "Gaussians", {kind: on_training_set(kind) for kind in names})
         options = kernel_fn_train_train_kwargs | others
-        across = kernel_fn(x_test, x_train, kinds, **options)
-        new = as_matrix("kernel_fn", kernel_fn(x_test, None, "nngp", **options)) if compute_cov else np.zeros(0)
+        across = _kernels(kernel_fn, x_test, x_train, kinds, options)
+        new = np.zeros(0)
+        if compute_cov:
+            new = as_matrix("kernel_fn", _kernels(kernel_fn, x_test, None, ("nngp",), options)["nngp"])
 
         def on_test_set(kind: str) -> Any:
             flow = dynamics(kind)
-            cross, shape = targets.cross_matrix(getattr(across, kind))
+            cross, shape = targets.cross_matrix(across[kind])
             mean = _over(times, lambda time: targets.as_outputs(cross @ flow.solved(time, y), shape))
             if not compute_cov:
                 return mean
             if kind == "nngp":
                 covariance = functools.partial(flow.posterior_covariance, cross=cross, new=new)
             else:
-                priors = training["nngp"], targets.cross_matrix(across.nngp)[0], new
+                priors = training["nngp"], targets.cross_matrix(across["nngp"])[0], new
                 covariance = functools.partial(flow.covariance, cross=cross, priors=priors)
             return Gaussian(mean, _over(times, lambda time: targets.as_kernel(covariance(time), shape)))
 
@@ -240,6 +242,15 @@ def max_learning_rate(
     size = len(matrix) if y_train_size is None else whole_number("y_train_size", y_train_size)
     (largest,) = scipy.linalg.eigvalsh(matrix, subset_by_index=[len(matrix) - 1] * 2)
     return float(2 * (1 + real_number("momentum", momentum)) * size / (largest + real_number("eps", eps, least=0)))
+
+
+def _kernels(kernel_fn: Callable, x1: Any, x2: Any, kinds: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:
+    """Both kinds from one call where the function gives them so. A user's own may give just one array at a time."""
+    both = kernel_fn(x1, x2, kinds, **options) if len(kinds) > 1 else None
+    return {
+        kind: part_of("kernel_fn", both if hasattr(both, kind) else kernel_fn(x1, x2, kind, **options), kind)
+        for kind in kinds
+    }
 
 
 def _over(times: np.ndarray, value_at: Callable[[float], np.ndarray]) -> np.ndarray:

@@ -1,4 +1,7 @@
+import contextlib
 import math
+import sys
+import types
 
 import numpy as np
 import pytest
@@ -6,6 +9,7 @@ import torch
 from scipy import integrate
 
 import widelimit as wl
+from widelimit.neural_tangents import stax
 
 from networks import relative_error
 
@@ -110,9 +114,9 @@ def test_own_activation(own, built_in, kind):
 
 def test_own_activation_says_what_it_cannot_do():
     clipped = wl.Network(wl.Dense(), wl.Activation(lambda x: np.clip(x, -1, 1), name="clip"), wl.Dense())
-    with pytest.warns(UserWarning, match="quadrature of 'floor' is off"):
+    with pytest.raises(wl.InputError, match="quadrature of 'floor' is off"):
         wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.floor), wl.Dense()), [[1.0]])
-    with pytest.warns(UserWarning, match="off by a share of the order of 1 "):
+    with pytest.raises(wl.InputError, match=r"off by a share of 0\.\d at a variance of 25"):
         wl.kernel(wl.Network(wl.Dense(), wl.Activation(np.exp), wl.Dense()), [[5.0]])
     with pytest.raises(wl.InputError, match="does not match the slope"):
         wl.Activation(np.tanh, derivative=np.tanh)
@@ -126,3 +130,21 @@ def test_own_activation_says_what_it_cannot_do():
         wl.Activation(lambda x: np.exp(x) / np.exp(x).sum())
     with pytest.raises(wl.InputError, match="lipschitz"):
         wl.Activation(lambda x: 3 * x, lipschitz=1)
+
+
+def test_a_function_of_jaxs_runs_in_float64(monkeypatch):
+    """The stand-in rounds to float32 unless it is told otherwise, as JAX does."""
+    precisions = [np.float32]
+
+    @contextlib.contextmanager
+    def enable_x64(is_on):
+        precisions.append(np.float64 if is_on else np.float32)
+        yield
+        precisions.pop()
+
+    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(enable_x64=enable_x64, Array=type("Array", (), {})))
+    own = stax.ElementwiseNumerical(lambda x: np.tanh(x.astype(precisions[-1])), deg=25)
+    x = np.random.default_rng(0).normal(size=(3, 2))
+    found = stax.serial(stax.Dense(1), own, stax.Dense(1))[2](x, None, "ntk")
+    assert relative_error(found, wl.kernel(wl.Network(wl.Dense(), wl.Tanh(), wl.Dense()), x, kind="ntk")) < 1e-9
+    assert precisions == [np.float32]

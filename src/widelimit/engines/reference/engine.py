@@ -1,13 +1,15 @@
 """Runs the recursion in tiles of bounded size."""
 
 import math
+from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
 from widelimit.engines.reference import costs
 from widelimit.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
 from widelimit.engines.task import Task
-from widelimit.errors import order_of_magnitude, warn
+from widelimit.errors import InputError, order_of_magnitude, warn
 from widelimit.model.gaussian import MOST_BREAKS
 from widelimit.model.nonlinearity import by_quadrature, quadrature_error
 from widelimit.model.steps import Activate, reads_variances, walk
@@ -15,6 +17,7 @@ from widelimit.runtime import slices
 
 TILE_WORK = 2**22  # array elements touched in one step of a tile, which bounds both its time and its memory
 QUADRATURE_TOLERANCE = 1e-8
+LARGEST_QUADRATURE_ERROR = 1e-3
 
 
 class ReferenceEngine:
@@ -41,10 +44,9 @@ class ReferenceEngine:
         batches = slices(len(x), math.prod(self.tile_shape))
         parts = [with_variances(self.task.steps, x[batch]).variances for batch in batches]
         variances = {step: np.concatenate([part[step] for part in parts]) for step in parts[0]}
-        for step, values in variances.items():
+        for values in variances.values():
             self.task.check_finite(values)
-            if isinstance(step, Activate) and by_quadrature(step.activation, "moment"):
-                _warn_of_rough_quadrature(step, float(values.max()))
+        check_quadrature(self.task, {step: float(values.max()) for step, values in variances.items()})
         return Batch(x, variances)
 
     @np.errstate(all="ignore")
@@ -63,10 +65,20 @@ class ReferenceEngine:
         return np.concatenate([paired_kernel(task.steps, x, x, True, task.kinds, task.readout_steps) for x in parts])
 
 
-def _warn_of_rough_quadrature(step: Activate, variance: float) -> None:
-    if (error := quadrature_error(step.activation, variance)) > QUADRATURE_TOLERANCE:
-        warn(
-            f"{step.path}: quadrature of {step.activation.name!r} is off by a share of the order of "
-            f"{order_of_magnitude(error)} or more; it is accurate at moderate "
-            f"variances, for functions with jumps and kinks at no more than {MOST_BREAKS} distances from zero"
-        )
+def check_quadrature(task: Task, largest_variances: Mapping[Any, float]) -> None:
+    """Refuses a kernel that has under three digits, and says how many it has if that is under eight."""
+    for step, variance in largest_variances.items():
+        if not isinstance(step, Activate):
+            continue
+        needed = ("moment", "slope_moment") if task.kind == "ntk" else ("moment",)
+        rough = [name for name in needed if by_quadrature(step.activation, name)]
+        error = max((quadrature_error(step.activation, variance, name) for name in rough), default=0.0)
+        place = f"{step.path}: quadrature of {step.activation.name!r}"
+        if error > LARGEST_QUADRATURE_ERROR:
+            raise InputError(
+                f"{place} is off by a share of {error:.1g} at a variance of {variance:.3g}; it needs moderate "
+                f"variances, and jumps and kinks at no more than {MOST_BREAKS} distances from zero, so scale down the "
+                "images or the weights, or smooth the function"
+            )
+        if error > QUADRATURE_TOLERANCE:
+            warn(f"{place} is accurate to a share of the order of {order_of_magnitude(error)}, and not to all digits")

@@ -16,7 +16,7 @@ from widelimit.model.record import record
 
 @record
 class Activation(Pointwise):
-    """Your own activation. It is fast and exact if it is smooth on each side of zero, and otherwise it warns.
+    """Your own activation. It is fast and exact if it is smooth on each side of zero, and otherwise far slower.
 
     Args:
         function: From an array to one of the same shape, entry by entry.
@@ -48,7 +48,10 @@ class Activation(Pointwise):
             slopes = (self(points + 1e-5) - self(points - 1e-5)) / 2e-5
             stated = apply_elementwise(self.name, self.derivative, points)
             if np.isclose(stated, slopes, rtol=1e-2, atol=1e-3).mean() < 0.95:
-                raise InputError(f"derivative: it does not match the slope of {self.name}; check its formula")
+                raise InputError(
+                    f"derivative: it does not match the slope of {self.name}; check its formula, and that neither "
+                    "function rounds to float32"
+                )
         if self.lipschitz is not None:
             self._normalise(lipschitz=real_number("lipschitz", self.lipschitz, least=0))
             if (steepest := steepest_slope(self)) > self.lipschitz:

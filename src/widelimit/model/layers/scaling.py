@@ -92,7 +92,8 @@ class Dropout(Layer):
     """Zeroes each value with probability `p`, and divides the rest by 1 - p, as in training.
 
     Each image has a mask of its own, so only the diagonal of `kernel(net, x)` gains from it. In `kernel(net, x, x)`
-    every pair is two passes. Its output is not Gaussian, so it goes after an activation.
+    every pair is two passes. Its output is not Gaussian, so it goes after an activation. On the images themselves,
+    a kernel takes it only if the first patch is large enough to average the mask.
 
     Args:
         p: The share that is dropped, as in PyTorch: from 0 to below 1.

@@ -137,7 +137,7 @@ def Hermite(degree: int) -> Triple:
 
 
 def ElementwiseNumerical(fn: Callable, deg: int, df: Callable | None = None) -> Triple:
-    """Your own function of NumPy arrays, such as `np.tanh`.
+    """Your own function of whole arrays, such as `np.tanh` or `jnp.tanh`.
 
     `deg` asks for the accuracy of that many nodes, and gets that of `widelimit.Activation`, which is full. Without
     the derivative `df`, the NTK may take it from differences.
