@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from widelimit.engines.task import one_kind
-from widelimit.errors import InputError
+from widelimit.errors import InputError, lengths
 from widelimit.model.layers.base import named_layers
 from widelimit.model.layers.scaling import Dropout
 from widelimit.model.network import Network, checked_network
@@ -18,6 +18,8 @@ def gpytorch_kernel(
     *,
     kind: str = "nngp",
     learn: Iterable[str] | str | None = None,
+    active_dims: Sequence[int] | None = None,
+    batch_shape: Sequence[int] = (),
 ) -> Any:
     """A GPyTorch `Kernel` whose parameters are the logarithms of the network's variances and lengthscales.
 
@@ -26,6 +28,8 @@ def gpytorch_kernel(
         input_shape: `(channels, *spatial)`, to read flat rows as images. By default they are rows of features.
         kind: "nngp" or "ntk".
         learn: Fields such as `["layers[2].lengthscale"]`. By default, every variance and lengthscale that is not 0.
+        active_dims: The columns that it reads, in that order. By default, all.
+        batch_shape: As in GPyTorch, for a batch of kernels that each learn their own values.
 
     Returns:
         A `gpytorch.kernels.Kernel`. Its `.net` is the network with the present values, and `.values` has them by path.
@@ -52,4 +56,4 @@ def gpytorch_kernel(
         if unfit := [path for path in paths if path not in learnable]:
             raise InputError(f"learn: {unfit[0]} is learnt by its logarithm, so it must start as a number above 0")
         learnable = {path: learnable[path] for path in paths}
-    return NetworkKernel(net, input_shape, one_kind(kind), learnable)
+    return NetworkKernel(net, input_shape, one_kind(kind), learnable, active_dims, lengths("batch_shape", batch_shape))
