@@ -107,12 +107,12 @@ def test_circular_padding_that_reads_a_position_twice():
     assert layer.theorem == pytest.approx(2 * layer.sigma_l11 * layer.c_ker / 3)
 
 
+@pytest.mark.filterwarnings("error")
 def test_duplicates_and_near_duplicates():
     net, x = one_hidden_layer("relu"), np.array([[1.0, 0.0], [0.0, 1.0], [1.0, 0.0]])
     exact = wl.wasserstein_bound(net, x, width=64)
     assert exact.layers[1].rank == 2 and exact.theorem < 2
-    with pytest.warns(UserWarning, match="numerical rank"):
-        near = wl.wasserstein_bound(net, x + np.array([[0, 0], [0, 0], [0, 1e-6]]), width=64)
+    near = wl.wasserstein_bound(net, x + np.array([[0, 0], [0, 0], [0, 1e-6]]), width=64)
     assert near.theorem > 1e4 and near.certified == pytest.approx(exact.certified, rel=1e-4)
 
 
@@ -129,8 +129,9 @@ def test_too_large_is_refused():
         wl.wasserstein_bound(wl.preset("myrtle5"), np.ones((10, 3, 32, 32)), width=8)
 
 
-def test_a_certified_bound_above_the_theorem_is_reported_as_it_is(monkeypatch):
+def test_a_theorem_below_the_certified_bound_is_withheld(monkeypatch):
     honest = wl.wasserstein_bound(one_hidden_layer("relu"), [[1.0]], width=16)
     monkeypatch.setattr("widelimit.convergence.recursions.theorem_recursion", lambda *_: [0.0, 1e-3])
-    with pytest.warns(UserWarning, match="above Theorem 2.1"):
-        assert wl.wasserstein_bound(one_hidden_layer("relu"), [[1.0]], width=16).certified == honest.certified
+    bound = wl.wasserstein_bound(one_hidden_layer("relu"), [[1.0]], width=16)
+    assert (bound.certified, bound.theorem, bound.layers[1].theorem) == (honest.certified, None, None)
+    assert "a rank that rounding hides" in bound.reason

@@ -43,7 +43,6 @@ def test_many_outputs_against_the_radial_closed_form():
     assert gap.lower <= exact <= gap.upper < 1.3 * gap.lower
 
 
-@pytest.mark.filterwarnings("ignore:.*numerical rank")
 @pytest.mark.parametrize("seed", range(24))
 def test_the_bounds_are_ordered_on_random_networks(seed):
     case = random_case(seed, largest=5)
@@ -171,11 +170,10 @@ def test_a_deep_network_finds_its_width():
     assert found.gap.upper <= 0.1 and 500 < found.width < 1500
 
 
-def test_limits_that_cross_are_reported_as_they_are(monkeypatch):
+def test_limits_that_cross_are_refused(monkeypatch):
     monkeypatch.setattr("widelimit.convergence.bracket.lower_limit", lambda *_: 0.25)
-    with pytest.warns(UserWarning, match="limits cross"):
-        gap = wl.wasserstein_gap(NETS["relu"], [[1.0]], width=64, seed=0, draws=1024)
-    assert gap.lower == pytest.approx(0.5) and gap.upper < 0.1 and "cross" in gap.advice
+    with pytest.raises(wl.InputError, match=r"limits cross \(0.5 and .*raise the draws from 1,024"):
+        wl.wasserstein_gap(NETS["relu"], [[1.0]], width=64, seed=0, draws=1024)
 
 
 @pytest.mark.filterwarnings("error")

@@ -153,10 +153,10 @@ def test_jumps_and_narrow_bins():
     assert abs(value - np.diff(stats.norm.cdf([0.95, 1.05]))) < 4 * error < 1e-3
 
 
-def test_a_heavy_tail_is_flagged():
+def test_a_heavy_tail_is_refused():
     program = Program()
     variables = program.inputs(8 * np.eye(3))
-    with pytest.warns(UserWarning, match="disagree"):
+    with pytest.raises(wl.InputError, match="samples: the replicates disagree"):
         program.limit().expectation(lambda x, y, z: np.exp(x + y + z), *variables)
 
 

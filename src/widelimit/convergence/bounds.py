@@ -14,7 +14,7 @@ from widelimit.convergence.scope import bound_obstacle
 from widelimit.convergence.stages import Stage
 from widelimit.convergence.subjects import check_no_images, required_images
 from widelimit.convergence.tied import TiedBound
-from widelimit.errors import InputError, real_number, warn, whole_number
+from widelimit.errors import InputError, real_number, whole_number
 from widelimit.finite.widths import Width, count_channels
 from widelimit.gram.kernel import kernel, kernel_diagonal
 from widelimit.model.images import checked_images
@@ -24,7 +24,6 @@ from widelimit.model.underflow import check_underflow
 from widelimit.netsor.outputs import Outputs
 from widelimit.netsor.program import Program
 
-FRAGILE_EIGENVALUE = 1e-10  # relative to the largest
 LARGEST_P = 1000
 ROUNDING = 1e-7  # of a bound, which is a square root
 
@@ -83,8 +82,6 @@ class Bounds:
         self._trivial = _trivial(self._limit_trace(net, x, centred), outputs, p)
         if self._nodes:
             self.reason = next(filter(None, map(_theorem_obstacle, self._steps)), None)
-        if not self.reason or p > 2:
-            _warn_of_fragile_ranks(self._stages)
 
     def _limit_trace(self, net: Network, x: np.ndarray, centred: bool) -> float:
         if self._nodes:
@@ -107,13 +104,12 @@ class Bounds:
             distances = recursions.theorem_recursion(self._stages, widths, self.p)
             theorems = [math.sqrt(outputs) * distance for (_, outputs), distance in zip(channels, distances)]
         certified = layerwise if entrywise is None else min(layerwise, entrywise)
+        reason = self.reason
         if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
-            warn(
-                f"the certified bound, {certified:.3g}, is above Theorem 2.1's {theorems[-1]:.3g}. The theorem then "
-                "rests on a wrong numerical rank, so rely on the certified bound"
-            )
+            theorems = [None] * len(channels)
+            reason = "Theorem 2.1 needs a rank that rounding hides, as where images nearly coincide"
         layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self._stages, theorems))
-        return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, self.reason)
+        return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, reason)
 
     def certified(self, width: float) -> float:
         """At any real width. It is infinite where there is none."""
@@ -193,13 +189,3 @@ def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
     return LayerBound(
         *common, recursions.lipschitz(stage), fourth_moment, least, len(positive), recursions.kernel_constant(stage, p)
     )
-
-
-def _warn_of_fragile_ranks(stages: Sequence[Stage]) -> None:
-    for stage in stages[1:]:
-        if len(values := stage.positive_spectrum) and values[0] < FRAGILE_EIGENVALUE * values[-1]:
-            warn(
-                f"{stage.conv.path}: lambda_+ is {values[0] / values[-1]:.0e} of the largest eigenvalue, so Theorem "
-                f"2.1 hangs on the numerical rank ({len(values)}); the certified bound for p = 2 does not"
-            )
-            return

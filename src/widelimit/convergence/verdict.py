@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from widelimit.convergence.upper import MAX_FLOW_SIZE
-from widelimit.errors import warn
+from widelimit.errors import InputError
 
 LOOSE_RATIO = 5
 TRUSTED_ETA = 1
@@ -32,7 +32,7 @@ class WassersteinGap:
         scale: The root-mean-square norm of the output.
         confidence: About the probability that the distance lies between the limits.
         draws: How many finite networks were drawn.
-        advice: None, unless the tail is heavy, the limits lie far apart or cross, the estimate is not trusted, or a
+        advice: None, unless the tail is heavy, the limits lie far apart, the estimate is not trusted, or a
             shared offset makes up most of the scale.
         heavy_tailed: Whether the draws could not be trusted for a mean, so that `upper` is a wider limit that needs
             none.
@@ -86,10 +86,13 @@ def judged(gap: WassersteinGap, size: int, wanted_draws: float) -> WassersteinGa
     """With its trust and its advice. `size` is the rank of the limit."""
     if max(gap.lower, gap.upper) < ROUNDING * gap.scale and gap.eta < ROUNDING**2:  # every draw was alike
         return gap
+    if gap.lower > gap.upper:
+        raise InputError(
+            f"draws: the confidence limits cross ({gap.lower:.3g} and {gap.upper:.3g}), so one of them has missed; "
+            f"raise the draws from {gap.draws:,}, or take another seed"
+        )
     doubt = _doubt(gap)
     advice = list(_bracket_advice(gap, size, wanted_draws))
-    if gap.lower > gap.upper:
-        warn(advice[0])
     if doubt and not gap.heavy_tailed:
         advice.append(f"the estimate is not trusted, as {doubt}")
     if gap.offset_share > MOSTLY_OFFSET:
@@ -114,9 +117,7 @@ def _doubt(gap: WassersteinGap) -> str | None:
 
 
 def _bracket_advice(gap: WassersteinGap, size: int, wanted_draws: float) -> Iterator[str]:
-    if gap.lower > gap.upper:
-        yield f"the limits cross, so one of them has missed: raise the draws from {gap.draws:,}"
-    elif gap.heavy_tailed and math.isinf(gap.upper):
+    if gap.heavy_tailed and math.isinf(gap.upper):
         yield (
             f"{HEAVY}, and no upper limit is known: widen the network, or raise the draws. A module has none then; a "
             "network has one if its activations have a `lipschitz`, and a program if wasserstein_bound covers it at "

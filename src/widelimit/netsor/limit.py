@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.errors import InputError, warn, whole_number
+from widelimit.errors import InputError, whole_number
 from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
 from widelimit.netsor.moments import Moments, checked
 from widelimit.netsor.structure import Structure
@@ -131,7 +131,10 @@ class Limit:
         value = values.mean(0)
         error = values.std(0, ddof=1) / math.sqrt(REPLICATES)
         if error.max(initial=0) > UNRELIABLE * np.abs(value).max(initial=0) and (values > 0).all():
-            warn("the replicates disagree widely, so even the error may be too low; raise samples")
+            raise InputError(
+                f"samples: the replicates disagree by over {UNRELIABLE:.0%}, as where they miss a heavy tail; raise it "
+                f"from {REPLICATES * self._samples:,}, or reduce the variances"
+            )
         return Estimate(value, error)
 
     def _replicate(self, nodes: int | None, index: int = 0) -> Moments:
