@@ -45,3 +45,10 @@ def test_a_notebook_shows_the_progress_of_long_calls(monkeypatch, capsys, digits
     assert "kernel: " in shown and "left" in shown and shown.endswith(" " * notebook.LINE_WIDTH + "\r")
     wl.AutoGP(wl.preset("digits"), progress=False).fit(x, y)
     assert not capsys.readouterr().out
+
+
+def test_a_long_caption_keeps_its_words():
+    label, said = "immature granulocyte", "a class with a very long name"
+    (axes,) = wl.plots.mistakes(np.ones((1, 1, 2, 2)), [label], [said], probabilities=[0.9]).axes
+    assert " ".join(axes.get_title().split()) == "0 label immature granulocyte said ... a very long name (90%)"
+    assert max(map(len, axes.get_title().splitlines())) <= 20

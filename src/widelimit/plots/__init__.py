@@ -122,9 +122,9 @@ def mistakes(
     wrong = wrong[: results.MOST_MISTAKES]
     captions = [
         (
-            names[at],
-            f"label {labels[at]}",
-            f"said {predictions[at]}" + ("" if probabilities is None else f" ({sureness[at]:.0%})"),
+            [names[at]],
+            ["label", labels[at]],
+            ["said", predictions[at], *([] if probabilities is None else [f"({sureness[at]:.0%})"])],
         )
         for at in wrong
     ]

@@ -1,6 +1,7 @@
 """Figures of a model's predictions beside the truth."""
 
 import math
+import textwrap
 from collections.abc import Sequence
 
 import numpy as np
@@ -34,8 +35,8 @@ def confusion_figure(classes: Sequence[object], counts: np.ndarray) -> Figure:
     return figure
 
 
-def contact_sheet(images: np.ndarray, captions: Sequence[Sequence[object]], title: str) -> Figure:
-    """The first images, each with its lines of text."""
+def contact_sheet(images: np.ndarray, captions: Sequence[Sequence[Sequence[object]]], title: str) -> Figure:
+    """The first images, each with its lines of text. A line is a few words, of which only a long one is cut."""
     images = images[:MOST_MISTAKES]
     columns = min(max(len(images), 3), SHEET_COLUMNS)
     rows = max(math.ceil(len(images) / columns), 1)
@@ -44,7 +45,8 @@ def contact_sheet(images: np.ndarray, captions: Sequence[Sequence[object]], titl
     for index, (image, lines) in enumerate(zip(images, captions)):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_image(axes, image, images.min(), images.max())
-        axes.set_title("\n".join(map(_short, lines)), fontsize=8, parse_math=False)
+        texts = (textwrap.fill(" ".join(map(_short, line)), CAPTION_LENGTH, break_on_hyphens=False) for line in lines)
+        axes.set_title("\n".join(texts), fontsize=8, parse_math=False)
         axes.set(xticks=[], yticks=[])
     return figure
 
