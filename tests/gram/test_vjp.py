@@ -106,7 +106,7 @@ def test_blank_and_duplicate_images(case, kind):
     assert all(np.isfinite(each).all() for each in (found.x1, *found.params.values()))
     tensor = torch.tensor(x, requires_grad=True)
     wl.kernel(case.net, tensor, kind=kind, engine="reference").backward(torch.tensor(cotangent))
-    assert relative_error(found.x1, tensor.grad) < TOLERANCES[kind]
+    assert relative_error(found.x1, tensor.grad.numpy()) < TOLERANCES[kind]
 
 
 @pytest.mark.parametrize("engine", ["fused", "reference"])

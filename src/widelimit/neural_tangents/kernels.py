@@ -107,9 +107,10 @@ def wanted_names(get: Any, choices: Sequence[str]) -> tuple[str, ...]:
 
 @functools.cache
 def _record_type(name: str, fields: tuple[str, ...]) -> Any:
-    cls: Any = namedtuple(name, fields)
-    cls.__reduce__ = lambda self: (as_asked, (fields, name, self._asdict()))  # pickle cannot import the class
-    return cls
+    def reduce(self: Any) -> tuple:  # pickle cannot import the class, so it makes it again
+        return as_asked, (fields, name, self._asdict())
+
+    return type(name, (namedtuple(name, fields),), {"__slots__": (), "__reduce__": reduce})
 
 
 def as_asked(get: Any, name: str, values: dict[str, Any]) -> Any:
