@@ -1,6 +1,7 @@
 """The one rule by which a new table's columns are matched to those that were trained on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from widelimit.errors import InputError, shown
 from widelimit.labels import composed
@@ -31,6 +32,22 @@ def column_order(headings: Sequence[str], trained: Sequence[str]) -> list[int] |
         repeated = next(name for name in old if len(places[name]) > 1 or old.count(name) > 1)
         raise InputError(f"several columns are headed {repeated!r}, so they cannot be matched; name each differently")
     return [places[name][0] for name in old]
+
+
+def headings_of(table: Any) -> list[str]:
+    """Those of a data frame, if they are all text."""
+    columns = list(getattr(table, "columns", ()))
+    return columns if all(isinstance(column, str) for column in columns) else []
+
+
+def in_training_order(table: Any, trained: Sequence[str]) -> Any:
+    """A data frame with the `trained` columns. Anything else is left as it is."""
+    headings = headings_of(table)
+    try:
+        order = column_order(headings, trained)
+    except InputError as error:
+        raise InputError(f"X: {error}") from None
+    return table if order is None else table[[headings[place] for place in order]]
 
 
 def _plain(heading: str) -> str:

@@ -10,6 +10,8 @@ import numpy as np
 from widelimit.errors import shown, warn
 
 NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
 FEW_CLASSES = 20
 EVEN_CLASSES = 3  # how far the commonest of many numbered classes may be above the rarest
 
@@ -42,30 +44,30 @@ def warn_of_lookalikes(classes: np.ndarray) -> None:
         )
 
 
-def are_quantities(labels: np.ndarray) -> bool:
+def task_of(labels: np.ndarray) -> str:
     return judged(labels)[0]
 
 
-def judged(labels: np.ndarray) -> tuple[bool, str]:
-    """Whether labels are numbers to predict and not classes, and why. This is the only rule for that."""
+def judged(labels: np.ndarray) -> tuple[str, str]:
+    """Whether labels are classes or numbers to predict, and why. This is the only rule for that."""
     numbers = numbers_of(labels)
     if numbers is None:
-        return False, "the labels are names"
+        return CLASSIFICATION, "the labels are names"
     if labels.ndim > 1:
-        return True, f"each image has {labels.shape[1]} numbers"
+        return REGRESSION, f"each image has {labels.shape[1]} numbers"
     values, counts = np.unique(numbers, return_counts=True)
     if len(values) <= 2:
-        return False, "the labels take only two values"
+        return CLASSIFICATION, "the labels take only two values"
     if (values % 1).any():
-        return True, "the labels are numbers with fractions"
+        return REGRESSION, "the labels are numbers with fractions"
     if labels.dtype.kind not in "iuf":  # as folders' names are
-        return False, "the labels are names"
+        return CLASSIFICATION, "the labels are names"
     are_numbered = values[0] in (0, 1) and values[-1] - values[0] == len(values) - 1
     are_few = len(values) <= min(FEW_CLASSES, len(numbers) / 2)
     are_even = counts.min() > 1 and counts.max() <= EVEN_CLASSES * counts.min()
     if are_few or (are_numbered and are_even):
-        return False, f"the labels are {len(values):,} whole numbers that repeat"
-    return True, f"the labels are {len(values):,} different numbers"
+        return CLASSIFICATION, f"the labels are {len(values):,} whole numbers that repeat"
+    return REGRESSION, f"the labels are {len(values):,} different numbers"
 
 
 def numbers_of(labels: np.ndarray) -> np.ndarray | None:

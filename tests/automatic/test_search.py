@@ -9,8 +9,10 @@ import pytest
 import widelimit as wl
 from widelimit.automatic import designs, pace, trials
 from widelimit.automatic.expectation import Round, expectation
+from widelimit.automatic.workspace import Workspace
 from widelimit.engines.fused.engine import FusedEngine
 from widelimit.engines.task import Task
+from widelimit.inference.groups import Groups
 from widelimit.model.mirror import ignores_joint_flips
 from widelimit.model.network import steps_on
 
@@ -146,9 +148,10 @@ def test_a_stopped_search_resumes_to_the_same_model(tmp_path, monkeypatch):
 def test_choosing_among_guessers_flatters_nothing():
     stated = []
     seen = []
+    each = np.arange(200)
     for seed in range(10):
         errors = (np.random.default_rng(seed).random((30, 200)) < 0.5).astype(float)
-        found = expectation([Round(errors, errors)], errors[errors.mean(1).argmin()], np.arange(200), True)
+        found = expectation([Round(errors, errors, each)], errors[errors.mean(1).argmin()], Groups(each, each), True)
         stated.append(found.value)
         seen.append(found.leave_one_out)
     assert np.mean(seen) > 0.56 and np.mean(stated) == pytest.approx(0.5, abs=0.02)
@@ -193,10 +196,10 @@ def test_the_pace_is_measured_once(tmp_path, monkeypatch):
     monkeypatch.setattr(pace, "SHAPE", (3, 10, 10))
     measured = pace.machine_pace("float32", None, print)
     monkeypatch.setattr(pace, "_measured", lambda dtype: 77.0)
-    assert 0 < measured == pace.machine_pace("float32", tmp_path / "work", print)
+    assert 0 < measured == pace.machine_pace("float32", Workspace(tmp_path / "work"), print)
     (kept,) = (tmp_path / "cache" / "widelimit").iterdir()
     kept.write_text("nan")
-    assert pace.machine_pace("float32", tmp_path / "work", print) == measured
+    assert pace.machine_pace("float32", Workspace(tmp_path / "work"), print) == measured
     kept.write_text("")
     assert pace.machine_pace("float32", None, print) == 77
 

@@ -32,7 +32,7 @@ def save_folders(root, names, seed):
 
 def test_folds_do_not_follow_the_order_of_the_file():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(8, 20)).repeat(12, 0) + 0.05 * rng.normal(size=(96, 20))
+    x = rng.normal(size=(8, 20)).repeat(12, 0) + 0.7 * rng.normal(size=(96, 20))  # clusters, and no copies
     np.savez("d.npz", x=x, y=np.arange(96) // 12 % 2)
     assert run("classify mlp.toml d.npz --json")["accuracy"] == 1
     assert run("classify mlp.toml d.npz --no-shuffle --json")["accuracy"] < 0.8
@@ -48,7 +48,7 @@ def test_copies_share_a_fold():
     assert (
         max(each["accuracy"] for each in run("sweep digits d.npz --sizes 180 --lengthscales 1 --json")["scores"]) < 0.7
     )
-    assert "180 test image(s) are also training images" in run("classify mlp.toml d.npz d.npz")
+    assert "this is no score on new ones" in run("classify mlp.toml d.npz d.npz")
 
 
 @pytest.mark.parametrize(
@@ -92,7 +92,7 @@ def test_numbers_that_are_classes():
     report = run("classify mlp.toml train.npz test.npz --json")
     assert (report["classes"], report["accuracy"]) == ([0.5, 1.5], 1)
     np.savez("one-shot.npz", x=x, y=np.random.default_rng(0).permutation(100)[:30])
-    assert len(run("classify mlp.toml one-shot.npz --json")["classes"]) == 30
+    assert len(run("classify mlp.toml one-shot.npz --task classification --json")["classes"]) == 30
 
 
 def test_one_odd_value_does_not_put_two_sets_on_two_scales():
@@ -142,7 +142,7 @@ def test_an_accuracy_that_says_little_is_flagged():
     np.savez("noise.npz", x=x[::2], y=np.arange(20) < 2)
     assert "90% of always naming the commonest class" in run("classify mlp.toml noise.npz --folds 2")
     np.savez("d.npz", x_train=x[4:], y_train=y[4:], x_test=x[:4], y_test=y[:4])
-    assert "allows a true accuracy of 47%" in run("classify mlp.toml d.npz d.npz")
+    assert "100.00% (standard error 15.31%)" in run("classify mlp.toml d.npz d.npz")  # of 6 right in 8
 
 
 def test_a_test_table_may_lack_the_numbered_label_column():

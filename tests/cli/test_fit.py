@@ -70,7 +70,6 @@ def test_another_colour_mode_and_a_single_picture(kept, three):
     write_folder("colour", three[0][60:70], three[1][60:70], mode="RGB")
     grey, coloured = (run(f"predict {kept[0]} {folder} --json") for folder in ("grey", "colour"))
     assert coloured["probabilities"] == pytest.approx(grey["probabilities"], abs=1e-3)
-    assert "are made grey" in run(f"predict {kept[0]} colour")
     single = run(f"predict {kept[0]} grey/{grey['images'][0]} --json")
     assert (single["predictions"], single["accuracy"]) == (grey["predictions"][:1], None)
 
@@ -116,7 +115,7 @@ def test_a_row_is_predicted_alike_in_any_table(flag, fraction):
     np.save("floats.npy", [[100.0, 20.0], [250.0, 30.0]])
     assert run("predict model floats.npy --json")["predictions"][0] == pytest.approx(230.5, abs=0.1)
     write_table("renamed.csv", age=[100], weight=[20])
-    assert "lacks the first one's columns ['dose']" in run("predict model renamed.csv")
+    assert "lacks the training columns ['dose']" in run("predict model renamed.csv", code=1)
 
 
 def test_whole_numbers_keep_the_scale_that_python_fitted():
@@ -156,7 +155,7 @@ def test_the_task_can_be_overruled_and_a_model_named(digits):
     result = run("fit digits.npz -o m --model digits --readout matern:2 --task regression --invariance flip --json")
     assert result["task"] == "regression" and result["choice"]["invariance"] == "flip"
     assert wl.AutoGP.load("m").choice_.net == wl.preset("digits").with_readout(wl.Matern(2))
-    assert "100 of these images were trained on" in run("predict m digits.npz")
+    assert run("predict m digits.npz --json")["trained_on"] == 100
 
 
 def test_the_first_releases_estimators_predict():

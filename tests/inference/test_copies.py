@@ -1,12 +1,16 @@
-"""Repeated rows and bootstrap samples."""
+"""Repeated rows, bootstrap samples, altered copies, and declared groups."""
+
+import itertools
 
 import numpy as np
 import pytest
-from sklearn.datasets import load_diabetes
+from sklearn.datasets import load_diabetes, load_wine, make_blobs
 
 import widelimit as wl
-from widelimit.inference.solvers.inducing import InducingPoints
-from widelimit.inference.solvers.spectrum import Spectrum
+from widelimit.inference import copies
+from widelimit.inference.solvers.choice import solver_for_matrix
+
+from photographs import ALTERATIONS, people, photographs
 
 MLP = wl.Network(wl.Dense(weight_var=2, bias_var=0.1), wl.ReLU(), wl.Dense(weight_var=2, bias_var=0.1))
 X, Y = load_diabetes(return_X_y=True)
@@ -51,30 +55,22 @@ def test_confidence_matches_accuracy(copies):
     assert model.predict_proba(x[400:]).max(1).mean() == pytest.approx(model.score(x[400:], y[400:]), abs=0.05)
 
 
-def test_leaving_out_a_group_matches_refitting():
-    groups = np.array([0, 1, 2, 0, 3, 4, 0, 2, 5])
-    gram, y = wl.kernel(MLP, X[groups]), Y[:9]
-    predicted = Spectrum(gram).leave_one_out(y[:, None], np.array([0.01]), groups).ravel()
-    for group, prediction in enumerate(predicted):
-        rest = groups != group
-        noisy = gram[np.ix_(rest, rest)] + 0.01 * gram.diagonal().mean() * np.eye(rest.sum())
-        assert prediction == pytest.approx(gram[rest.argmin(), rest] @ np.linalg.solve(noisy, y[rest]))
-
-
-@pytest.mark.parametrize("basis", [None, np.array([0, 1, 4])])
-def test_leaving_out_parts_matches_refitting(basis):
-    groups = np.array([0, 1, 2, 0, 3, 4, 0, 2, 5])
-    parts = [np.array([4, 0]), np.array([1, 5, 2]), np.array([3])]
-    gram, y = wl.kernel(MLP, X[groups]), Y[:9]
-    solver = Spectrum(gram)
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("basis", [None, np.arange(0, 90, 2), np.arange(4)], ids=["exact", "inducing", "few inducing"])
+def test_holding_out_a_group_matches_refitting(basis, intercept):
+    groups = np.random.default_rng(0).permutation(np.repeat(np.arange(9), [1, 1, 2, 2, 3, 5, 6, 35, 35]))
+    gram, y, noises = wl.kernel(MLP, X[:90]), np.c_[Y[:90], X[90:180, 0]] / 100, np.array([0.01, 1.0])
+    solver = solver_for_matrix(gram if basis is None else gram[:, basis], basis)
     if basis is not None:
-        solver = InducingPoints.of_kernel(gram[:, basis].__getitem__, 9, basis)
         gram = gram[:, basis] @ np.linalg.solve(gram[np.ix_(basis, basis)], gram[basis])
-    predicted = solver.leave_parts_out(y[:, None], 0.01, groups, parts)[groups, 0]
-    for part in parts:
-        out = np.isin(groups, part)
-        noisy = gram[np.ix_(~out, ~out)] + 0.01 * solver.unit * np.eye((~out).sum())
-        np.testing.assert_allclose(predicted[out], gram[np.ix_(out, ~out)] @ np.linalg.solve(noisy, y[~out]))
+    found = solver.held_out(y, noises, groups, np.ones(90) if intercept else None)
+    for (index, noise), group in itertools.product(enumerate(noises), range(9)):
+        out = groups == group
+        prior = gram + noise * solver.unit * np.eye(90) + 1e6 * intercept
+        weights = np.linalg.solve(prior[np.ix_(~out, ~out)], prior[np.ix_(~out, out)]).T
+        variances = (prior[np.ix_(out, out)] - weights @ prior[np.ix_(~out, out)]).diagonal()
+        np.testing.assert_allclose(found.errors[out, index], y[out] - weights @ y[~out], atol=1e-5)
+        np.testing.assert_allclose(found.variances[out, index] * solver.unit, variances, rtol=1e-5)
 
 
 def test_copies_do_not_shrink_the_output_scale_at_a_given_noise(digits):
@@ -83,10 +79,115 @@ def test_copies_do_not_shrink_the_output_scale_at_a_given_noise(digits):
     np.testing.assert_allclose(often.output_scale_, once.output_scale_, rtol=1e-6)
 
 
-def test_near_copies_get_a_warning(digits, recwarn):
-    x, y = digits[0][:60].repeat(3, 0), digits[1][:60].repeat(3)
-    wl.GPClassifier(MLP).fit(x, y)
-    wl.GPRegressor(MLP).fit(np.random.default_rng(0).normal(size=(500, 1)), np.arange(500))
-    assert not recwarn
-    with pytest.warns(UserWarning, match="100% of the images have a near copy"):
-        wl.GPClassifier(MLP).fit(x + 1e-5 * np.random.default_rng(0).normal(size=x.shape), y)
+every_alteration = pytest.mark.parametrize("alter", ALTERATIONS.values(), ids=ALTERATIONS)
+
+
+@every_alteration
+def test_altered_copies_are_found(alter):
+    x, y = photographs(100)
+    originals = copies.originals_of(np.concatenate([x, alter(x)]), np.tile(y, 2), True)
+    assert np.mean(originals[:100] == originals[100:]) >= 0.95 and len(set(originals[:100])) >= 97
+
+
+def test_copies_are_found_across_the_cells_of_a_large_set(monkeypatch):
+    monkeypatch.setattr(copies, "LARGEST_CELL", 128)
+    x, y = photographs(600)
+    altered = ALTERATIONS["noisier"](ALTERATIONS["mirrored"](x))
+    originals = copies.originals_of(np.concatenate([x, altered]), np.tile(y, 2), True)
+    assert np.mean(originals[:600] == originals[600:]) > 0.98
+
+
+def test_many_copies_of_each_original_are_found():
+    x, y = photographs(12)
+    originals = copies.originals_of(ALTERATIONS["noisier"](x.repeat(40, 0)), y.repeat(40) % 2, True)
+    np.testing.assert_array_equal(originals, np.arange(12).repeat(40))
+
+
+def test_clean_sets_have_hardly_any_copies(digits):
+    line = np.random.default_rng(0).normal(size=(500, 1))
+    tight_classes = make_blobs(60, 50, centers=10, cluster_std=0.01, random_state=0)
+    for x, y in [digits, photographs(500), load_wine(return_X_y=True), (line, line[:, 0] > 0), tight_classes]:
+        assert copies.found_groups(x, y, True).copies <= 0.01 * len(x)
+
+
+@every_alteration
+@pytest.mark.parametrize("invariance", [None, "flip"])
+@pytest.mark.filterwarnings("ignore:the model is not clearly better")
+def test_copies_do_not_inflate_the_stated_accuracy(alter, invariance):
+    x, y = photographs(700)
+    plain = wl.AutoGP(MLP, invariance=invariance).fit(x[:100], y[:100])
+    model = wl.AutoGP(MLP, invariance=invariance).fit(np.concatenate([x[:100], alter(x[:100])]), np.tile(y[:100], 2))
+    accuracy = model.score(x[100:], y[100:])
+    assert accuracy < 0.7 and abs(model.expected_.value - accuracy) < 2 * model.expected_.standard_error
+    assert accuracy > plain.score(x[100:], y[100:]) - 0.05
+
+
+def test_mirror_images_leave_the_classifiers_noise_and_confidence():
+    x, y = photographs(400)
+    plain = wl.GPClassifier(MLP, invariance="flip").fit(x[:100], y[:100])
+    both = wl.GPClassifier(MLP, invariance="flip").fit(
+        np.concatenate([x[:100], x[:100, ..., ::-1]]), np.tile(y[:100], 2)
+    )
+    assert both.noise_ == pytest.approx(2 * plain.noise_, rel=0.2)  # as each image now counts twice
+    confidence = plain.predict_proba(x[100:]).max(1).mean()
+    assert both.predict_proba(x[100:]).max(1).mean() == pytest.approx(confidence, abs=0.02)
+
+
+@pytest.mark.parametrize("estimator", [wl.GPRegressor, wl.AutoGP])
+def test_a_regression_with_mirror_images_is_as_without_them(estimator):
+    x, y = photographs(500)
+    y = y + np.random.default_rng(0).normal(size=500)
+    plain = estimator(MLP, invariance="flip").fit(x[:100], y[:100])
+    both = estimator(MLP, invariance="flip").fit(np.concatenate([x[:100], x[:100, ..., ::-1]]), np.tile(y[:100], 2))
+    mean, deviation = both.predict(x[100:], return_std=True)
+    np.testing.assert_allclose((mean, deviation), plain.predict(x[100:], return_std=True), rtol=1e-3)
+    assert np.mean(abs(mean - y[100:]) < 1.96 * deviation) > 0.9
+    if estimator is wl.AutoGP:
+        assert both.expected_.value == pytest.approx(plain.expected_.value, rel=1e-3)
+
+
+def test_a_sweep_holds_copies_and_groups_together():
+    x, y = photographs(60)
+    net = wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense())
+    options = {"lengthscales": [2], "sizes": [120]}
+    result = wl.sweep(net, np.concatenate([x, ALTERATIONS["noisier"](x)]), np.tile(y, 2), **options)
+    assert result.best(120).accuracy < 0.7 and result.copies == 60
+    x, y, person = people(20, 6)
+    plain, grouped = (wl.sweep(net, x, y, groups=each, **options).best(120).accuracy for each in (None, person))
+    assert grouped < plain - 0.1
+
+
+@pytest.mark.parametrize("inducing", [None, 100])
+def test_with_groups_the_stated_accuracy_holds_for_new_people(inducing):
+    x, y, person = people(232, 6)
+    old = person < 32
+    plain = wl.AutoGP(MLP, inducing=inducing).fit(x[old], y[old])
+    model = wl.AutoGP(MLP, inducing=inducing).fit(x[old], y[old], groups=[f"p{each}" for each in person[old]])
+    accuracy = model.score(x[~old], y[~old])
+    assert plain.expected_.value > accuracy + 0.1 and "same people" in plain.expected_.holds_for
+    assert abs(model.expected_.value - accuracy) < min(2 * model.expected_.standard_error, 0.1)
+    assert "new groups" in model.expected_.holds_for and model.unfamiliar(x[~old]).mean() < 0.03
+    assert model.predict_proba(x[~old]).max(1).mean() == pytest.approx(accuracy, abs=0.1)
+
+
+def test_with_groups_the_intervals_hold_for_new_people():
+    x, y, person = people(240, 6)
+    y = y + np.random.default_rng(0).normal(size=240)[person] + 0.01 * np.random.default_rng(1).normal(size=len(y))
+
+    def coverage(old, are_declared):
+        model = wl.GPRegressor(MLP).fit(x[old], y[old], groups=person[old] if are_declared else None)
+        mean, deviation = model.predict(x[~old], return_std=True)
+        return np.mean(abs(mean - y[~old]) < 1.96 * deviation)
+
+    plain, grouped = (np.mean([coverage(person // 40 == part, each) for part in range(6)]) for each in (False, True))
+    assert plain < 0.85 and 0.92 < grouped < 0.98
+
+
+@pytest.mark.parametrize(
+    ("groups", "message"),
+    [([1, 2], "each of the 12 items"), ([1] * 12, "one group"), ([1, 2, None] * 4, r"groups\[2\]: it is missing")],
+)
+@pytest.mark.parametrize("estimator", [wl.GPClassifier, wl.GPRegressor, wl.AutoGP])
+def test_bad_groups(estimator, groups, message):
+    with pytest.raises(wl.InputError, match=message):
+        estimator(MLP).fit(X[:12], [0, 1] * 6, groups=groups)

@@ -65,7 +65,7 @@ def test_ninety_percent_intervals_cover():
 def test_leave_one_out_matches_refitting():
     x, y = noisy_wave(12)
     gram = wl.kernel(DENSE, x)
-    predicted = Spectrum(gram).leave_one_out(y[:, None], np.array([0.01]), np.arange(12)).ravel()
+    predicted = y - Spectrum(gram).held_out(y[:, None], np.array([0.01]), np.arange(12)).errors.ravel()
     for i, rest in enumerate(~np.eye(12, dtype=bool)):
         noisy = gram[np.ix_(rest, rest)] + 0.01 * gram.diagonal().mean() * np.eye(11)
         assert predicted[i] == pytest.approx(gram[i, rest] @ np.linalg.solve(noisy, y[rest]))

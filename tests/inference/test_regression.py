@@ -8,7 +8,6 @@ import scipy.stats
 from sklearn.base import clone
 
 import widelimit as wl
-from widelimit.inference.solvers.choice import solver_for_matrix
 
 NET = wl.Network(wl.Dense(weight_var=2, bias_var=1), wl.ReLU(), wl.Dense(bias_var=0.1))
 RNG = np.random.default_rng(0)
@@ -96,31 +95,35 @@ def test_a_noisy_target_leaves_a_clean_one_alone():
     assert together.noise_[0] != together.noise_[1]
 
 
-def test_an_offset_is_warned_of_and_an_intercept_absorbs_it(digits):
+@pytest.mark.parametrize("count", [8, 100])
+def test_an_offset_gets_an_intercept_unless_the_prior_is_fixed(digits, count):
+    x = digits[0][:150]
+    y = x[:, 0, :4].sum((1, 2)) + 1000
+
+    def score(**options):
+        model = wl.GPRegressor(wl.preset("myrtle5"), **options).fit(x[:count], y[:count])
+        return model.score(x[100:], y[100:])
+
+    assert score() == score(intercept=True) > (0.99 if count == 100 else 0)
+    assert max(score(intercept=False), score(output_scale=1e6)) < -100
+
+
+@pytest.mark.filterwarnings("ignore:the likelihood was still rising")
+def test_tune_takes_an_intercept_where_the_regressor_would():
+    found = [wl.tune(NET, X, Y[:, 0] + 1000, steps=3, **options) for options in ({}, {"intercept": True})]
+    assert found[0].net == found[1].net
+
+
+def test_an_intercept_absorbs_any_offset_and_is_not_added_without_need(digits):
     x = digits[0][:150]
     y = x[:, 0, :4].sum((1, 2))
-    with pytest.warns(UserWarning, match=r"mean is 1.01e\+03.*intercept=True"):
-        assert wl.GPRegressor(wl.preset("myrtle5")).fit(x[:100], y[:100] + 1000).score(x[100:], y[100:] + 1000) < 0
     with warnings.catch_warnings(action="error"):
-        wl.GPRegressor(wl.preset("myrtle5")).fit(x[:100], y[:100] - y.mean())
-        wl.GPRegressor(NET.with_readout(wl.Independent())).fit(X, Y[:, 0])  # whose biases can hold the offset
+        centred = wl.GPRegressor(wl.preset("myrtle5")).fit(x[:100], y[:100] - y.mean())
+        biased = wl.GPRegressor(NET.with_readout(wl.Independent())).fit(X, Y[:, 0])  # whose biases hold the offset
         near, far = (wl.GPRegressor(wl.preset("myrtle5"), intercept=True).fit(x[:100], y[:100] + by) for by in (0, 1e9))
+    assert not hasattr(centred, "intercept_") and not hasattr(biased, "intercept_")
     assert near.score(x[100:], y[100:]) > 0.8
     np.testing.assert_allclose(far.predict(x[100:]) - 1e9, near.predict(x[100:]), atol=1e-4)
-
-
-@pytest.mark.parametrize("basis", [None, np.array([0, 1, 4, 5])], ids=["exact", "inducing"])
-def test_leaving_out_a_group_refits_the_intercept(basis):
-    groups = np.array([0, 1, 2, 0, 3, 4, 0, 2, 5, 6])
-    gram = wl.kernel(NET, X[groups])
-    matrix = gram if basis is None else gram[:, basis]
-    solver = solver_for_matrix(matrix, basis)
-    prior = FLAT + (gram if basis is None else matrix @ np.linalg.solve(matrix[basis], matrix.T))
-    predicted = solver.leave_one_out(Y[:10], np.array([0.05]), groups, np.ones(10))[:, 0]
-    for group, prediction in enumerate(predicted):
-        rest = groups != group
-        noisy = prior[np.ix_(rest, rest)] + 0.05 * solver.unit * np.eye(rest.sum())
-        assert prediction == pytest.approx(prior[rest.argmin(), rest] @ np.linalg.solve(noisy, Y[:10][rest]), abs=1e-4)
 
 
 def test_samples_before_a_fit_follow_the_prior():

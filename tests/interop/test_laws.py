@@ -35,11 +35,6 @@ def error_of(net, module, x):
     return np.abs(features @ features.T / features.shape[1] - exact).max() / exact.max()
 
 
-def judge(net, x, kind="nngp"):
-    for check in net.image_checks:
-        check(x, kind)
-
-
 @pytest.mark.parametrize(
     ("module", "scale"),
     [
@@ -53,7 +48,7 @@ def test_a_first_layer_is_judged_by_the_images_effective_fan_in(module, scale):
     net = wl.from_torch(module, (20,)).net
     assert error_of(net, module, scale * ONE_HOT) > 0.08
     with pytest.raises(wl.InputError, match=r"effective fan-in of 1, .* 0.weight .*nn.init.normal_"):
-        judge(net, scale * ONE_HOT)
+        wl.kernel(net, scale * ONE_HOT)
 
 
 @pytest.mark.filterwarnings("error")
@@ -69,14 +64,29 @@ def test_a_first_layer_is_judged_by_the_images_effective_fan_in(module, scale):
 def test_where_the_law_does_not_matter_nothing_is_said(module, x):
     net = wl.from_torch(module, (20,)).net
     assert error_of(net, module, x) < 0.03
-    judge(net, x)
+    wl.kernel(net, x)
+
+
+def test_the_images_are_judged_on_every_way_to_a_kernel():
+    net = wl.from_torch(wide(uniform, nn.Tanh()).append(nn.Linear(20_000, 1)), (20,)).net
+    tensor = torch.tensor(ONE_HOT, requires_grad=True)
+    for call in (
+        lambda: wl.kernel(net, DENSE, ONE_HOT),
+        lambda: wl.kernel_diagonal(net, ONE_HOT),
+        lambda: wl.kernel(net, tensor),
+        lambda: wl.kernel(net, tensor, engine="reference"),
+        lambda: wl.GPRegressor(net, noise=0.1).fit(DENSE, [0.0, 1.0, 2.0]).predict(ONE_HOT),
+        lambda: wl.GradientFlow(net, ONE_HOT, np.ones((3, 1))),
+    ):
+        with pytest.raises(wl.InputError, match="effective fan-in"):
+            call()
 
 
 def test_one_sparse_image_among_many_is_found():
     x = np.tile(DENSE, (200, 1))
     x[317] = ONE_HOT[0]
     with pytest.raises(wl.InputError, match="effective fan-in"):
-        judge(wl.from_torch(wide(uniform, nn.Tanh()), (20,)).net, x)
+        wl.kernel(wl.from_torch(wide(uniform, nn.Tanh()), (20,)).net, x)
 
 
 @pytest.mark.filterwarnings("error")
@@ -87,7 +97,7 @@ def test_pytorchs_default_filters_take_digits(activation):
     x = load_digits().images[:5, None] / 16
     net = wl.from_torch(module, (1, 8, 8)).net
     assert error_of(net, module, x) < 0.04
-    judge(net, x, "ntk")
+    wl.kernel(net, x, kind="ntk")
 
 
 @pytest.mark.filterwarnings("error")

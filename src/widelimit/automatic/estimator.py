@@ -1,10 +1,9 @@
 """`AutoGP`: the search as an estimator, and its file."""
 
-import contextlib
 import math
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -12,26 +11,30 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
-from widelimit.automatic import files
-from widelimit.automatic.checks import learnable, warn_if_nothing_was_learnt
-from widelimit.automatic.designs import Design
+from widelimit.automatic import checks, files
+from widelimit.automatic.designs import Design, resolutions
 from widelimit.automatic.expectation import expectation
+from widelimit.automatic.fitted import Fitted, Seen
 from widelimit.automatic.pace import machine_pace
 from widelimit.automatic.search import WHITENING, Search
-from widelimit.automatic.trials import STORE_PREFIX, Candidate, Trials
-from widelimit.disk import PathLike, local_path
+from widelimit.automatic.trials import Candidate, Trials
+from widelimit.automatic.workspace import Workspace, workspace
+from widelimit.disk import PathLike
 from widelimit.engines.task import Task, checked_invariance, checked_precision, one_kind
 from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
 from widelimit.fitting import all_or_nothing
+from widelimit.headings import headings_of, in_training_order
 from widelimit.inference import archive
 from widelimit.inference.accuracy import mismatch
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.base import IMAGE_CHECKS
+from widelimit.inference.copies import copies_text, found_groups
+from widelimit.inference.familiarity import Described, Familiarity, described, sampled_rows
 from widelimit.inference.kernels import check_one_output
 from widelimit.inference.regressor import GPRegressor
-from widelimit.inference.targets import CLASSIFICATION, REGRESSION, checked_targets
-from widelimit.labels import as_classes
+from widelimit.inference.targets import checked_targets
+from widelimit.labels import CLASSIFICATION, REGRESSION, as_classes
 from widelimit.model.images import checked_images, shaped_images
 from widelimit.model.network import Network
 from widelimit.model.shapes import Shape
@@ -82,7 +85,8 @@ class AutoGP(BaseEstimator):
         input_shape: `(channels, *spatial)`, to read flat rows as images.
         dtype: Of the kernel. By default "float32" where a network is chosen for classes, and otherwise "float64".
         threads: By default, all cores.
-        store: A folder for the kernels while it works, so that a killed fit resumes. They are deleted at the end.
+        store: A folder for the kernels while it works, so that a killed fit resumes. They are deleted at the end,
+            and nothing else is. It serves one fit at a time.
         progress: Whether to show the plan and the progress. By default they show in a terminal or a notebook.
 
     Attributes:
@@ -90,6 +94,9 @@ class AutoGP(BaseEstimator):
         classes_: The sorted labels, for classification.
         choice_: A `Choice`, which says what was chosen.
         expected_: An `Expectation`: the accuracy or the RMSE on new images, with a standard error.
+        copies_: How many of the images were found to be copies of others.
+        n_features_in_: The length of the images' first axis: their channels, or a table's columns.
+        feature_names_in_: The columns' names, if a table had them.
         model_: The fitted `GPClassifier` or `GPRegressor`, which takes images that are already prepared.
 
     >>> from sklearn.datasets import load_digits
@@ -133,51 +140,70 @@ class AutoGP(BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
         task = getattr(self, "task_", self.task)
-        if task == CLASSIFICATION:
+        tags.no_validation = task is None  # any y is then valid
+        if task != REGRESSION:  # until the labels are seen too, so that scikit-learn's folds hold every class
             tags.estimator_type = "classifier"
             tags.classifier_tags = ClassifierTags()
-        elif task == REGRESSION:
+        else:
+            tags.target_tags.multi_output = True
             tags.estimator_type = "regressor"
             tags.regressor_tags = RegressorTags()
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Choose a model and fit it. If that is refused or interrupted, the estimator stays as it was.
 
         Args:
             X: Images, `(n, channels, *spatial)`, or rows of features. `load_images(folder, resize="auto")` gives
                 photographs one size.
             y: Their labels `(n,)`, or targets `(n,)` or `(n, targets)`.
+            groups: A name or a number for each image, such as its patient. A group is always held out whole, so
+                `expected_` then holds for new groups.
 
         >>> import widelimit as wl
         >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).task_
         'regression'
         """
         is_shown = is_watched() if self.progress is None else true_or_false("progress", self.progress)
-        with all_or_nothing(self) as draft, shown_if(self.progress):
-            draft._fit(X, y, say if is_shown else lambda line: None)
-        self._clear_store()
+        with all_or_nothing(self) as draft, shown_if(self.progress), workspace(self.store) as store:
+            draft._fit(X, y, groups, store, say if is_shown else lambda line: None, headings_of(X))
         return self
 
     def _fit(
-        self, X: Any, y: Any, say: Callable[[str], None], overhead: float = 0.0, names: np.ndarray | None = None
+        self,
+        X: Any,
+        y: Any,
+        declared: Any,
+        store: Workspace | None,
+        say: Callable[[str], None],
+        headings: Sequence[str],
+        overhead: float = 0.0,
+        names: np.ndarray | None = None,
     ) -> None:
         x = self._images(X)
         targets = checked_targets(y, len(x), self.task)
-        groups = copy_groups(x)
-        classes, values = learnable(x, targets, groups, names)
+        if targets.task == CLASSIFICATION:
+            column_or_1d(y, warn=True)
+        classes, values = checks.learnable(targets)
         seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
         inducing = inducing if inducing and inducing < len(x) else None
         if inducing and classes is not None and inducing < len(classes):
             raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
+        groups = found_groups(x, values, classes is not None, declared)
+        checks.check_enough(groups, classes, values)
+        for remark in filter(None, [copies_text(groups.copies, len(x)), checks.blank_images(x, names)]):
+            say(remark)
+        if wild := checks.wild_value(x, names, headings):
+            warn(wild)
         if self.task is None:
             say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
 
         is_chosen_for_classes = self.net is None and classes is not None
         dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
-        store = None if self.store is None else local_path(self.store)
         pace = 1.0 if seconds is None else machine_pace(dtype, store, say)
-        trials = Trials(x, values, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None)
+        trials = Trials(
+            x, values, groups, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None
+        )
         search = Search(trials, seconds, say, overhead)
         if self.net is None:
             outcome = search.choose(whiten, invariances, inducing)
@@ -189,10 +215,20 @@ class AutoGP(BaseEstimator):
         if isinstance(outcome.model, GPRegressor):
             outcome.model._keep_factors()
         expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
+        preparation = outcome.preparation
+        cause = wild or checks.lost_detail(
+            x.shape[1:], preparation.shape, preparation.shape == resolutions(x.shape[1:])[-1]
+        )
         remedy = "check the labels, or give more images" + ("" if search.has_tried_all else " or more `seconds=`")
-        warn_if_nothing_was_learnt(expected, values, outcome.losses, remedy)
+        checks.warn_if_nothing_was_learnt(expected, values, outcome.losses, cause or remedy)
+        rows = sampled_rows(len(x))
+        familiarity = Familiarity(partial(Described, *described(preparation.judged(x[rows]), groups.held[rows])))
         summary = str(outcome.candidate)
-        self._take(files.Fitted(outcome.model, outcome.preparation, classes, expected, summary, search.has_tried_all))
+        self._take(
+            Fitted(
+                outcome.model, preparation, classes, familiarity, expected, summary, search.has_tried_all, [*headings]
+            )
+        )
 
     def _checked_options(self, shape: Shape) -> tuple[float | None, bool | None, list[str | None], int | None]:
         """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""
@@ -212,38 +248,31 @@ class AutoGP(BaseEstimator):
             invariances = [checked_invariance(self.invariance, shape)]
         return seconds, whiten, invariances, None if self.inducing is None else whole_number("inducing", self.inducing)
 
-    def _take(self, fitted: files.Fitted) -> None:
+    def _take(self, fitted: Fitted) -> None:
         self._fitted = fitted
         self.model_ = model = fitted.model
         self.task_ = REGRESSION if fitted.classes is None else CLASSIFICATION
         self.expected_ = fitted.expectation
-        self.__dict__.pop("classes_", None)
+        self.copies_ = getattr(model, "copies_", 0)
+        for name in ("classes_", "feature_names_in_"):  # of an earlier fit
+            self.__dict__.pop(name, None)
         if fitted.classes is not None:
             self.classes_ = fitted.classes
+        if any(fitted.headings):
+            self.feature_names_in_ = np.array(fitted.headings, object)
         preparation = fitted.preparation
+        self.n_features_in_ = math.prod(preparation.given_shape) if self.input_shape else preparation.given_shape[0]
         is_whitened = preparation.whitening is not None
         self.choice_ = Choice(
             model.net, preparation.shape, is_whitened, model.invariance, model.inducing, fitted.summary
         )
-
-    def _clear_store(self) -> None:
-        """Only what a search puts there."""
-        if self.store is None:
-            return
-        store = local_path(self.store)
-        for trial in store.glob(f"{STORE_PREFIX}*.zarr"):
-            shutil.rmtree(trial, ignore_errors=True)
-        with contextlib.suppress(OSError):
-            for pace in store.glob("pace-float??.txt"):
-                pace.unlink()
-            store.rmdir()
 
     def predict(self, X: Any, return_std: bool = False) -> Any:
         """Each image's likeliest class, or its targets' posterior mean.
 
         Args:
             X: Images, `(n, channels, *spatial)`, prepared by the model itself. Pictures of another size or colour mode
-                are converted, with a warning.
+                are converted, and a data frame's columns are matched by name. If most are `unfamiliar`, it warns.
             return_std: For a regression, also give the standard deviation of a new observation.
 
         >>> import widelimit as wl
@@ -251,8 +280,8 @@ class AutoGP(BaseEstimator):
         >>> model.predict([[2.5]]).round()
         array([55.])
         """
-        if isinstance(model := self._checked().model, GPRegressor):
-            return model.predict(self._prepared(X), return_std=return_std)
+        if isinstance(self._checked().model, GPRegressor):
+            return self._regressed(self._seen_and_warned(X), return_std)
         if return_std:
             raise InputError("return_std: classes have no standard deviation; use predict_proba")
         return self.classes_[self.predict_proba(X).argmax(1)]
@@ -261,6 +290,8 @@ class AutoGP(BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(n, classes)` in the order of `classes_`. A regression has no such method.
 
+        For an `unfamiliar` image they fall toward the classes' shares.
+
         Args:
             X: Images, as for `predict`.
 
@@ -268,7 +299,21 @@ class AutoGP(BaseEstimator):
         >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).predict_proba([[0], [3]]).shape
         (2, 2)
         """
-        return self._checked().model.predict_proba(self._prepared(X))
+        return self._probabilities(self._seen_and_warned(X))
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each image is unlike the training ones, `(n,)`. About one in a hundred from their source is marked.
+
+        Args:
+            X: Images, as for `predict`.
+
+        >>> from sklearn.datasets import load_iris
+        >>> import widelimit as wl
+        >>> model = wl.AutoGP(seconds=1).fit(*load_iris(return_X_y=True))
+        >>> model.unfamiliar([[5.0, 3.3, 1.5, 0.2], [5.0, 33, 1.5, 0.2]])
+        array([False,  True])
+        """
+        return self._seen(X).unfamiliar
 
     def score(self, X: Any, y: Any) -> float:
         """The accuracy, or for a regression R^2.
@@ -281,12 +326,13 @@ class AutoGP(BaseEstimator):
         >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).score([[-3], [3]], ["a", "a"])
         0.5
         """
-        truth = checked_targets(y, len(X), REGRESSION if self._checked().classes is None else CLASSIFICATION).values
+        predictions = self.predict(X)
+        truth = checked_targets(y, len(predictions), self.task_).values
         if self.task_ == REGRESSION:
-            return float(r2_score(truth, self.predict(X)))
+            return float(r2_score(truth, predictions))
         if reason := mismatch(truth, self.classes_):
             raise InputError(f"y: {reason}")
-        return float(np.mean(as_classes(truth, self.classes_) == self.predict_proba(X).argmax(1)))
+        return float(np.mean(as_classes(truth, self.classes_) == as_classes(predictions, self.classes_)))
 
     def save(self, path: PathLike) -> None:
         """Write all that a prediction needs, as arrays and JSON with no pickle. It is the file of `widelimit fit`.
@@ -318,19 +364,37 @@ class AutoGP(BaseEstimator):
         estimator._take(fitted)
         return estimator
 
-    def _checked(self) -> files.Fitted:
+    def _checked(self) -> Fitted:
         check_is_fitted(self, "model_")
         return self._fitted
 
     def _images(self, X: Any) -> np.ndarray:
-        rows = checked_images("X", X, check_layout=False)
+        try:
+            rows = check_array(X, input_name="X", estimator=self, **IMAGE_CHECKS)
+        except ValueError as error:
+            raise InputError(f"X: {error}") from None
         return checked_images("X", shaped_images("X", rows, self.input_shape if rows.ndim == 2 else None))
 
-    def _prepared(self, X: Any) -> np.ndarray:
-        """In the form that the inner estimator was given, which for a saved one may be flat rows."""
+    def _seen(self, X: Any) -> Seen:
         fitted = self._checked()
-        if np.shape(X) == fitted.preparation.given_shape and np.ndim(X) > 1:
-            raise InputError(f"X: {np.shape(X)} is the shape of one image; pass X[None]")
+        given_shape = fitted.preparation.given_shape
+        if getattr(X, "shape", None) == given_shape and len(given_shape) > 1:
+            raise InputError(f"X: {given_shape} is the shape of one image; pass X[None]")
         fitted.model.threads = self.threads
-        x = fitted.preparation.applied(fitted.preparation.matched(self._images(X)))
-        return x if x.shape[1] == fitted.model.n_features_in_ else x.reshape(len(x), -1)
+        x = self._images(in_training_order(X, fitted.headings))
+        if x.ndim == 2 and len(given_shape) == 1 and x.shape[1:] != given_shape:
+            raise InputError(f"X has {x.shape[1]} features, but AutoGP is expecting {given_shape[0]} features as input")
+        return fitted.seen(x)
+
+    def _seen_and_warned(self, X: Any) -> Seen:
+        seen = self._seen(X)
+        if seen.is_foreign:
+            hint = f"; {seen.hint}" if seen.hint else ""
+            warn(f"most of these images are unlike the training ones, so `expected_` does not hold for them{hint}")
+        return seen
+
+    def _probabilities(self, seen: Seen) -> np.ndarray:
+        return self.model_._probabilities(seen.x, seen.strangeness)
+
+    def _regressed(self, seen: Seen, return_std: bool) -> Any:
+        return self.model_._predicted(seen.x, return_std, False, True)

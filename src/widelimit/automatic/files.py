@@ -1,35 +1,26 @@
 """A fitted `AutoGP` as one file: the estimator's own archive, with the preparation and the report beside it."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from widelimit.automatic.expectation import Expectation
+from widelimit.automatic.fitted import Fitted
 from widelimit.automatic.preparation import Preparation
 from widelimit.data.cosine_whitening import Whiten
 from widelimit.errors import InputError
 from widelimit.inference import archive
 from widelimit.inference.classifier import GPClassifier
+from widelimit.inference.familiarity import Described, Familiarity
 from widelimit.inference.regressor import GPRegressor
 from widelimit.model.network import Network
 
 NAME = "AutoGP"
 ESTIMATORS: dict[str, type[GPClassifier | GPRegressor]] = {"GPClassifier": GPClassifier, "GPRegressor": GPRegressor}
 MODEL_PREFIX = "model."
-
-
-@dataclass
-class Fitted:
-    """All that a prediction needs, and what the user was told."""
-
-    model: GPClassifier | GPRegressor  # a classifier's classes stand for `classes`, in order
-    preparation: Preparation
-    classes: np.ndarray | None
-    expectation: Expectation | None = None
-    summary: str = ""
-    is_complete: bool = False  # more time would have bought nothing
-    reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
+DESCRIPTION_PREFIX = "description_"
 
 
 def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
@@ -41,6 +32,9 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
         arrays |= {"whitening_mean": preparation.whitening.mean_, "whitening_matrices": preparation.whitening.matrices_}
     if fitted.classes is not None:
         arrays["classes"] = np.array(fitted.classes.tolist())
+    if fitted.familiarity is not None:
+        descriptions, arrays["described_groups"] = fitted.familiarity.training
+        arrays |= {f"{DESCRIPTION_PREFIX}{number}": each for number, each in enumerate(descriptions)}
     header = {
         "format": archive.FORMAT,
         "estimator": NAME,
@@ -51,6 +45,7 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
         "expectation": fitted.expectation and asdict(fitted.expectation),
         "summary": fitted.summary,
         "is_complete": fitted.is_complete,
+        "headings": fitted.headings,
         "reading": fitted.reading,
     }
     return archive.Contents(header, arrays)
@@ -64,7 +59,8 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
         shape = model.X_train_.shape[1:]
         preparation = Preparation.fitted(model.X_train_, shape, whitening=None, standardise=False)
         options = {"net": model.net, "input_shape": model.input_shape}
-        return Fitted(model, preparation, getattr(model, "classes_", None)), options
+        headings = list(getattr(model, "feature_names_in_", []))
+        return Fitted(model, preparation, getattr(model, "classes_", None), headings=headings), options
 
     own = {name.removeprefix(MODEL_PREFIX): value for name, value in arrays.items() if name.startswith(MODEL_PREFIX)}
     model = ESTIMATORS[header["model"]["estimator"]]._unpacked(archive.Contents(header["model"], own))
@@ -79,7 +75,10 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
     if classes is not None and classes.shape != model.classes_.shape:
         raise InputError("it is damaged, as its classes and its weights disagree; fit it again")
     expectation = header["expectation"] and Expectation(**header["expectation"])
-    fitted = Fitted(model, preparation, classes, expectation, header["summary"], header["is_complete"])
+    descriptions = [arrays[name] for name in sorted(arrays) if name.startswith(DESCRIPTION_PREFIX)]
+    familiarity = Familiarity(partial(Described, descriptions, arrays["described_groups"])) if descriptions else None
+    fitted = Fitted(model, preparation, classes, familiarity, expectation, header["summary"], header["is_complete"])
     fitted.reading = dict(header["reading"])
+    fitted.headings = list(header.get("headings") or fitted.reading.pop("headings", []))  # where format 2 has them
     options = {name: tuple(value) if isinstance(value, list) else value for name, value in header["options"].items()}
     return fitted, options | {"net": options["net"] and Network.from_dict(header["options"]["net"])}

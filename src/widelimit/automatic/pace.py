@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from widelimit.automatic.designs import pooled
+from widelimit.automatic.workspace import Workspace
 from widelimit.disk import replacing
 from widelimit.engines.task import Task
 from widelimit.gram.problem import engine_for_images
@@ -23,14 +24,15 @@ REPEATS = 3
 PLAUSIBLE = (1e-2, 1e4)
 
 
-def machine_pace(dtype: str, store: Path | None, say: Callable[[str], None]) -> float:
+def machine_pace(dtype: str, store: Workspace | None, say: Callable[[str], None]) -> float:
     """Seconds here for one of the cost model. An unfinished search keeps its own in its `store`."""
     from llvmlite.binding import get_host_cpu_name
 
     cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "widelimit")
     files = [cache / f"pace-{FORMAT}-{get_host_cpu_name()}-{dtype}.txt"]
-    if store is not None:
-        files.insert(0, store / f"pace-{dtype}.txt")
+    if store is not None and (_read(kept := store.folder / f"pace-{dtype}.txt") or not kept.exists()):
+        files.insert(0, kept)
+        store.used.add(kept)
     known = [_read(file) for file in files]
     pace = next(filter(None, known), None)
     if pace is None:

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 
 from widelimit.data.cosine_whitening import Whiten
-from widelimit.data.pairs import LIKE_SCALES
 from widelimit.errors import InputError, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import Shape, shape_text
@@ -15,7 +14,7 @@ from widelimit.runtime import slices
 
 CHUNK_VALUES = 2**22
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, by which Pillow too makes a picture grey
-DARKEST = 100  # how far below the training images' scale new ones may be, without a warning
+JUDGED_LENGTH = 16  # the least at which an axis is judged for familiarity, however coarse the network's is
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,20 +50,20 @@ class Preparation:
             warn("the new pictures are grey and the training ones were coloured, so expect more mistakes than stated")
             x = np.repeat(x, 3, axis=1)
         elif are_pictures and (x.shape[1], channels) == (3, 1):
-            warn("the new pictures are coloured and the training ones were grey, so they are made grey")
             x = np.einsum("nchw,c->nhw", x, LUMA)[:, None]
         if are_pictures and x.shape[1] == channels and x.shape[1:] != self.given_shape:
-            warn(f"the new pictures are resized to the training ones' {shape_text(self.given_shape[1:])}")
             x = resampled(x, self.given_shape[1:])
         if x.shape[1:] != self.given_shape:
             raise other_shape(x.shape[1:], self.given_shape)
-        peak = largest_magnitude(x)
-        if self.whitening is None and peak and not self.peak / DARKEST <= peak <= self.peak * LIKE_SCALES:
-            warn(
-                f"the new images' values reach {peak:.3g}, and the training ones' {self.peak:.3g}; "
-                "if that is not real, bring them to one scale (a file's 8-bit values are divided by 255)"
-            )
         return x
+
+    def judged(self, x: np.ndarray) -> np.ndarray:
+        """What of images of the given shape counts for familiarity: neither fine detail, nor a scale that is lost."""
+        x = resampled(x, tuple(np.clip(self.shape[1:], JUDGED_LENGTH, self.given_shape[1:]).tolist()))
+        if self.whitening is None:
+            return x
+        sizes = np.sqrt(np.square(x, dtype=float).mean(tuple(range(1, x.ndim)), keepdims=True))
+        return x / np.where(sizes > 0, sizes, 1)
 
     def _scaled(self, x: np.ndarray) -> np.ndarray:
         by_channel = (-1,) + (1,) * (x.ndim - 2)

@@ -105,7 +105,7 @@ class Search:
         best = self._compare([probe], size)[0]
         for change in changes:
             other = self._compare([best.candidate.at(**change)], size)[0]
-            self.rounds.append(_round_of([best, other]))
+            self.rounds.append(self._round_of([best, other]))
             helps = other.losses.mean() < WORTHWHILE * best.losses.mean()
             verdict = (
                 f"{'kept' if helps else 'declined'} (loss {other.losses.mean():.3g} against {best.losses.mean():.3g})"
@@ -164,8 +164,13 @@ class Search:
                 own.append(outcome._replace(model=None))  # type: ignore[arg-type]
             outcomes += own
             bests.append(min(own, key=_loss))
-        self.rounds.append(_round_of(outcomes))
+        self.rounds.append(self._round_of(outcomes))
         return [winner] if winner else bests
+
+    def _round_of(self, outcomes: Sequence[Outcome]) -> Round:
+        losses = np.array([each.losses for each in outcomes])
+        groups = self._trials.groups.of(np.sort(self._order[: losses.shape[1]]))
+        return Round(losses, np.array([each.errors for each in outcomes]), groups.held)
 
     def _affords(self, entrants: Sequence[Candidate]) -> bool:
         return sum(self._trials.seconds(each, self._count) for each in entrants) <= self._left
@@ -179,10 +184,6 @@ class Search:
 
 def _loss(outcome: Outcome) -> float:
     return float(outcome.losses.mean())
-
-
-def _round_of(outcomes: Sequence[Outcome]) -> Round:
-    return Round(np.array([each.losses for each in outcomes]), np.array([each.errors for each in outcomes]))
 
 
 def _name_of(change: dict) -> str:

@@ -12,6 +12,7 @@ import scipy.special
 
 from widelimit.automatic.designs import Design
 from widelimit.automatic.preparation import Preparation
+from widelimit.automatic.workspace import Workspace
 from widelimit.engines.task import Engine, Task
 from widelimit.errors import counted
 from widelimit.gram.fingerprint import fingerprint
@@ -19,18 +20,17 @@ from widelimit.gram.problem import engine_for_images
 from widelimit.gram.seals import seal_of
 from widelimit.gram.tiles import estimated_seconds
 from widelimit.inference.classifier import GPClassifier
-from widelimit.inference.copies import copy_groups
 from widelimit.inference.folds import are_evened_out
+from widelimit.inference.groups import Groups
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.regressor import GPRegressor
-from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
+from widelimit.inference.solvers.choice import holding_out_seconds, solving_bytes, solving_seconds
 from widelimit.inference.solvers.inducing import chosen_basis
 from widelimit.model.network import Network
 from widelimit.model.shapes import shape_text
 from widelimit.runtime import thread_count
 
 FEWEST_INDUCING = 32
-STORE_PREFIX = "trial-"
 WORTH_STORING = 2.0  # seconds
 # In the cost model's seconds, as measured beside it.
 TRIAL_SECONDS = 0.06  # for planning and checks
@@ -85,11 +85,12 @@ class Trials:
 
     x: np.ndarray
     y: np.ndarray
+    groups: Groups
     is_classification: bool
     dtype: str
     kind: str
     threads: int | None
-    store: Path | None
+    store: Workspace | None
     pace: float
     standardise: bool
 
@@ -105,6 +106,8 @@ class Trials:
         engine = self._engine(candidate)
         kernel = slowing_by_memory(engine) * estimated_seconds(engine, size, inducing, cores)
         solving = SOLVER_SHARE * solving_seconds(size, inducing) + ENTRY_SECONDS * size * (inducing or size)
+        if self.groups.are_declared:
+            solving += holding_out_seconds(self.groups.held[:: max(round(len(self.x) / size), 1)], inducing)
         preparing = VALUE_SECONDS * size * (self.x[0].size + readouts * math.prod(design.shape))
         planning = TRIAL_SECONDS + PLANNING_SECONDS * math.prod(design.shape[1:])
         return self.pace * (kernel + readouts * solving + preparing + planning)
@@ -123,14 +126,19 @@ class Trials:
         with warnings.catch_warnings(action="ignore"):  # each fit repeats them
             preparation = Preparation.fitted(x, design.shape, candidate.whitening, self.standardise)
             x = preparation.applied(x)
-            basis = None if inducing is None else chosen_basis(copy_groups(x), inducing)
+            basis = chosen_basis(x, inducing)
             kernel = NetworkKernel(self._task(candidate), self.threads)
             kernel.check(x)
-            matrices = kernel.training_matrix(x, basis, self._store_for(candidate, kernel.task, x, basis))
+            store = self._store_for(candidate, kernel.task, x, basis)
+            matrices = kernel.training_matrix(x, basis, store)
+        if self.store and store:  # only now has its fingerprint been checked
+            self.store.used.add(store)
+        groups = self.groups.of(rows)
         for index, net in enumerate(design.nets()):
             model = self._estimator(net, candidate.invariance, inducing)
             with warnings.catch_warnings(record=True, action="always") as caught:
-                losses, errors = self._fit_and_judge(model, x, y, matrices[..., index] if design.readouts else matrices)
+                matrix = matrices[..., index] if design.readouts else matrices
+                losses, errors = self._fit_and_judge(model, x, y, groups, matrix)
             narrowed = candidate.at(design=design._replace(readouts=design.readouts[index : index + 1]))
             yield Outcome(narrowed, preparation, model, losses, errors, [str(each.message) for each in caught])
 
@@ -142,19 +150,19 @@ class Trials:
         return GPRegressor(net, intercept=True, noise="each" if self.y.ndim > 1 else None, **options)
 
     def _fit_and_judge(
-        self, model: GPClassifier | GPRegressor, x: np.ndarray, y: np.ndarray, matrix: np.ndarray
+        self, model: GPClassifier | GPRegressor, x: np.ndarray, y: np.ndarray, groups: Groups, matrix: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The log loss and the mistakes; or the squared error, with and without the targets' variances taken out."""
         if isinstance(model, GPClassifier):
-            sample = model._fit(x, y, matrix)
+            sample = model._fit(x, y, groups, matrix)
             truth = np.searchsorted(model.classes_, y)
             logs = scipy.special.log_softmax(model._held_out / model.temperature_, axis=1)
             if are_evened_out(self.y):  # only now, so that choices rest on leaving out one image alone
                 model._calibrate_evenly(sample, y)
             return -logs[np.arange(len(y)), truth], (model._held_out.argmax(1) != truth).astype(float)
-        model._fit(x, y, matrix)
-        # A subset may be one image with its copies, which nothing predicts.
-        squares = (getattr(model, "_held_out", np.inf) - y.reshape(len(y), -1)) ** 2
+        model._fit(x, y, groups, matrix)
+        # A subset may be one group, which nothing predicts.
+        squares = getattr(model, "_held_out_errors", np.full((len(y), 1), np.inf)) ** 2
         return (squares / self.y.var(0)).mean(1), squares.mean(1)
 
     def _inducing(self, candidate: Candidate, size: int) -> int | None:
@@ -181,4 +189,4 @@ class Trials:
         if self.store is None or self.seconds(candidate, len(x)) < WORTH_STORING:
             return None
         name = seal_of(fingerprint(task, x, None if basis is None else x[basis]))[:16]
-        return self.store / f"{STORE_PREFIX}{name}.zarr"
+        return self.store.folder / f"trial-{name}.zarr"

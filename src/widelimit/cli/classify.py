@@ -14,16 +14,18 @@ from widelimit.cli.options import (
     Cluster,
     Computing,
     Data,
+    Groups,
     Inducing,
     Model,
+    OnlyClasses,
     Readout,
     Shuffle,
     Store,
     Whitening,
-    check_output,
     load_model,
 )
-from widelimit.cli.predictions import write_predictions
+from widelimit.cli.outputs import check_output
+from widelimit.cli.predictions import known_text, unfamiliar_text, write_predictions
 from widelimit.data.contents import SPLITS
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.runtime import duration
@@ -42,6 +44,8 @@ def classify(
     test_labels: Annotated[Path | None, Option(help="As --labels, for TEST.")] = None,
     folds: Annotated[int, Option(help="For cross-validation.")] = 4,
     shuffle: Shuffle = True,
+    groups: Groups = None,
+    task: OnlyClasses = None,
     noise: Annotated[
         float | None, Option(help="Relative to the kernel's diagonal.", show_default="by leave-one-out")
     ] = None,
@@ -58,6 +62,7 @@ def classify(
     loading: Loading,
 ) -> Report:
     """Classify images with the infinite network, and report the accuracy."""
+    from widelimit.inference.copies import copies_text
     from widelimit.inference.validation import MatrixClassifier
     from widelimit.workflows.classification import CrossValidation, HeldOutTest
 
@@ -77,15 +82,16 @@ def classify(
     classifier = MatrixClassifier(net, noise=noise, inducing=inducing, store=store, memory=memory, **asdict(computing))
     forecast = computing.forecast(net, readout_was_chosen=readout is not None)
 
-    training, labels = loading.load_labelled(data, forecast.check)
+    training, _ = loading.load_labelled(data, forecast.check, groups=groups)
+    task = task or training.task
     job: CrossValidation | HeldOutTest
     if test:
-        choice: dict[str, Any] = {"split": test_split, "limit": test_limit}
+        choice: dict[str, Any] = {"split": test_split, "limit": test_limit, "groups": groups}
         training, tested = loading.load_beside(training, test, forecast.check, test_labels, **choice)
-        job = HeldOutTest(classifier, training.data.images, labels, tested, load_model(model))
+        job = HeldOutTest(classifier, training.data, task, tested, load_model(model))
     else:
         tested = training
-        job = CrossValidation(classifier, training.data.images, labels, folds, shuffle, load_model(model))
+        job = CrossValidation(classifier, training.data, task, folds, shuffle, load_model(model))
     x = training.data.images
     announce(forecast.estimate(x, job.work, cluster.workers), store)
     start = time.perf_counter()
@@ -93,14 +99,14 @@ def classify(
         outcome = job.run(whitening.fitted_on(x), client)
     seconds = time.perf_counter() - start
 
-    result: dict[str, Any] = {"images": len(x), "classes": job.classes.tolist()}
+    result: dict[str, Any] = {"images": len(x), "classes": job.classes.tolist(), "copies": job.groups.copies}
     if test:
         count = len(outcome.predictions)
         result |= {"test_images": count, "noise": outcome.noise}
         how = f"on {count:,} test images, from {len(x):,} training images at noise {outcome.noise:.2g}"
     else:
         result["folds"] = folds
-        how = f"by {folds}-fold cross-validation on {len(x):,} images"
+        how = f"by {folds}-fold cross-validation on {len(x):,} images{', in whole groups' if groups else ''}"
     if outcome.accuracy:
         value, error = outcome.accuracy
         result |= {"accuracy": value, "seconds": seconds, "standard_error": error}
@@ -109,11 +115,17 @@ def classify(
         reason = with_flags(job.obstacle or "")
         result |= {"accuracy": None, "seconds": seconds, "reason": reason}
         lines = [f"Predicted {how}. There is no accuracy, as {reason}."]
+    lines += filter(None, [copies_text(job.groups.copies, len(x))])
+    if isinstance(job, HeldOutTest) and outcome.unfamiliar is not None:
+        result |= {"unfamiliar": outcome.unfamiliar.tolist(), "trained_on": int(job.is_known.sum())}
+        lines += known_text(job.is_known if outcome.accuracy else None) + unfamiliar_text(outcome.unfamiliar)
     if job.swept_readout:
         lines.append(f"The kernel is the one that the sweep stored, for {job.swept_readout!r}.")
     if predictions:
         columns = {"image": tested.data.sources, "label": tested.data.labels, "prediction": outcome.predictions}
-        write_predictions(predictions, columns | {"probability": outcome.probabilities})
+        write_predictions(
+            predictions, columns | {"probability": outcome.probabilities, "unfamiliar": outcome.unfamiliar}
+        )
         lines.append(f"Predictions are in {predictions}.")
     elif not outcome.accuracy:
         lines.append("--predictions writes the predictions.")

@@ -7,7 +7,7 @@ from typer import Option
 
 from widelimit.cli.display import Report, table, tell
 from widelimit.cli.gap import LEGEND, gap_table
-from widelimit.cli.options import FIGURE_SUFFIXES, check_output
+from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.cli.sweep import readout_name
 
 FIGURE = Path("widelimit-demo.png")

@@ -10,7 +10,8 @@ from typer import Option
 import widelimit as wl
 from widelimit.cli.display import Report, tell
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import Data, Readout, Threads, check_output, load_model
+from widelimit.cli.options import Data, Groups, Readout, Threads, load_model
+from widelimit.cli.outputs import check_output
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.model.presets import PRESETS
 from widelimit.runtime import duration
@@ -32,6 +33,7 @@ def fit(
     model: Annotated[str | None, Option(help=MODEL_HELP, show_default=CHOSEN)] = None,
     seconds: Annotated[float | None, Option(help="The budget.", show_default="60, or no limit with --model")] = None,
     task: Annotated[str | None, Option(help="classification or regression.", show_default="by the labels")] = None,
+    groups: Groups = None,
     whiten: Annotated[bool | None, Option(help="Whether to whiten the images.", show_default=CHOSEN)] = None,
     invariance: Annotated[str, Option(help="flip, none or auto: whether mirror images are alike.")] = "auto",
     inducing: Annotated[int | None, Option(help="How many inducing points to use.", show_default=CHOSEN)] = None,
@@ -42,6 +44,7 @@ def fit(
     loading: Loading,
 ) -> Report:
     """Choose a model for labelled images within a budget of time, and keep it in a file. A killed fit resumes."""
+    from widelimit.automatic.workspace import workspace
     from widelimit.inference.targets import TASKS
     from widelimit.workflows.applying import remember_reading
 
@@ -61,15 +64,18 @@ def fit(
         kind=kind,
         dtype=dtype,
         threads=threads,
-        store=output.with_name(output.name + WORK_SUFFIX),
     )
     forecast = Forecast(net or wl.Network(wl.Dense()), kind, dtype or "float64", threads)
     loading = _suited(loading, net)
-    loaded, labels = loading.load_labelled(data, forecast.check)
-    estimator._fit(loaded.data.images, labels, tell, START_SECONDS, loaded.data.sources)
-    remember_reading(estimator, asdict(loading), loaded)
-    estimator.save(output)
-    estimator._clear_store()
+    with workspace(output.with_name(output.name + WORK_SUFFIX)) as store:
+        loaded, labels = loading.load_labelled(data, forecast.check, groups=groups)
+        images = loaded.data
+        estimator.task = estimator.task or loaded.task
+        estimator._fit(
+            images.images, labels, images.groups, store, tell, loaded.headings, START_SECONDS, images.sources
+        )
+        remember_reading(estimator, asdict(loading) | {"groups": groups}, loaded)
+        estimator.save(output)
     took = time.perf_counter() - start
 
     choice = estimator.choice_
@@ -82,7 +88,10 @@ def fit(
     result["choice"] = vars(choice) | {"net": choice.net.to_dict()}
     result |= {expected.metric: expected.value, "standard_error": expected.standard_error}
     result |= {"leave_one_out": expected.leave_one_out, "seconds": took, "complete": is_complete}
+    result |= {"holds_for": expected.holds_for, "copies": estimator.copies_}
     lines = [f"{'Fitted' if net else 'Chose'} the {choice.summary}, in {duration(took)}.", expectation_text(expected)]
+    if groups is None:
+        lines.append("If several images come from one person, device or place, --groups gives the figure for new ones.")
     if net is None:
         lines.append("More time would gain nothing." if is_complete else "More --seconds may give a better model.")
     return Report(result, [*lines, f"The model is in {output}; use it with: widelimit predict {output} DATA"])
@@ -93,7 +102,7 @@ def expectation_text(expected: "Expectation") -> str:
         figure = f"an accuracy of {expected.value:.1%} (standard error {expected.standard_error:.1%})"
     else:
         figure = f"a root-mean-square error of {expected.value:.3g} (standard error {expected.standard_error:.2g})"
-    return f"Expect {figure} on new images from the same source as the training ones."
+    return f"Expect {figure} on {expected.holds_for}."
 
 
 def _suited(loading: Loading, net: wl.Network | None) -> Loading:

@@ -11,17 +11,8 @@ import widelimit as wl
 from widelimit.cli.display import Report, announce, table
 from widelimit.cli.flags import with_flags
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import (
-    FIGURE_SUFFIXES,
-    Data,
-    Model,
-    Plot,
-    Readout,
-    Threads,
-    check_output,
-    load_model,
-    numbers,
-)
+from widelimit.cli.options import Data, Model, Plot, Readout, Threads, load_model, numbers
+from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.errors import InputError, whole_number
 
 DEFAULT_IMAGES = 2

@@ -11,17 +11,8 @@ from typer import Argument, Option
 import widelimit as wl
 from widelimit.cli.display import Report, announce
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import (
-    Cluster,
-    Computing,
-    Data,
-    Engine,
-    Model,
-    Readout,
-    Whitening,
-    check_output,
-    load_model,
-)
+from widelimit.cli.options import Cluster, Computing, Data, Engine, Model, Readout, Whitening, load_model
+from widelimit.cli.outputs import check_output
 from widelimit.disk import replacing
 from widelimit.model.shapes import shape_text
 from widelimit.runtime import duration

@@ -20,7 +20,6 @@ from widelimit.model.presets import PRESETS
 from widelimit.model.record import built_in_types
 from widelimit.workflows.forecast import Forecast
 
-FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet")
 
 Model = Annotated[str, Argument(metavar="MODEL", help=f"A TOML file, or a preset: {', '.join(PRESETS)}.")]
@@ -35,6 +34,9 @@ Threads = Annotated[int | None, Option(help="How many threads to use.", show_def
 Shuffle = Annotated[bool, Option(help="Shuffle the images, always in the same way, before dividing them into folds.")]
 Plot = Annotated[Path | None, Option(help="Save a figure here (.png, .pdf or .svg).")]
 Inducing = Annotated[int | None, Option(help="Approximate the kernel through this many of the images.")]
+GROUPS_HELP = "What must be held out together, such as patients: a column, a file, or 'folders' within the classes."
+Groups = Annotated[str | None, Option(help=GROUPS_HELP)]
+OnlyClasses = Annotated[str | None, Option(help="classification: the labels are classes, whatever they look like.")]
 Store = Annotated[Path | None, Option(help="Keep the kernel here, so that the work resumes after a stop.")]
 
 
@@ -112,24 +114,3 @@ def numbers(place: str, text: str | list[str] | None, kind: type = int) -> list[
     except ValueError:
         what = "whole numbers" if kind is int else "numbers"
         raise InputError(f"{place}: expected {what} with commas between them, got {shown(text)}") from None
-
-
-def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: Path | None) -> None:
-    """Before the work starts, so that none is lost."""
-    if path is None:
-        return
-    if suffixes and path.suffix.casefold() not in suffixes:
-        raise InputError(f"{path}: expected a name that ends in {' or '.join(suffixes)}")
-    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"{path}: the folder {folder} does not exist or is not writable; create it, or choose another")
-    if path.is_dir() and not (suffixes and path.suffix.casefold() == ".zarr"):
-        raise InputError(f"{path}: it is a folder; name a file")
-    if path.exists() and any(each and each.exists() and _is_read_with(path, each) for each in inputs):
-        raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")
-
-
-def _is_read_with(path: Path, source: Path) -> bool:
-    """It is that file, or a picture in one of that folder's classes."""
-    is_in_a_class = source.resolve() in path.resolve().parent.parents
-    return path.samefile(source) or (is_in_a_class and path.suffix.casefold() == ".png")

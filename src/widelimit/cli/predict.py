@@ -13,9 +13,10 @@ from widelimit.cli.display import Report, announce, table, tell
 from widelimit.cli.fit import expectation_text
 from widelimit.cli.flags import with_flags
 from widelimit.cli.loading import TestLoading
-from widelimit.cli.options import FIGURE_SUFFIXES, Data, Threads, check_output
-from widelimit.cli.predictions import write_predictions
-from widelimit.errors import InputError, warn
+from widelimit.cli.options import Data, Threads
+from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
+from widelimit.cli.predictions import known_text, unfamiliar_text, write_predictions
+from widelimit.errors import InputError
 from widelimit.workflows.forecast import FEWER, Forecast, Work
 
 if TYPE_CHECKING:
@@ -58,20 +59,25 @@ def predict(
     tell(f"{data}: {images.summary}")
     _announce(model, len(images.images))
 
-    outcome = applying.regressed(model, loaded) if is_regression else applying.classified(model, loaded)
+    seen = model._seen(images.images)
+    if seen.factor != 1:
+        tell(f"To be on the training values' scale, they are multiplied by {seen.factor:.6g}.")
+    outcome = (applying.regressed if is_regression else applying.classified)(model, loaded, seen)
     if isinstance(outcome, applying.Regressed):
         columns, result, parts = _of_regression(outcome, plot)
     else:
         columns, result, parts = _of_classes(outcome, images, plot, mistakes)
-    columns = {"image": images.sources, "label": images.labels} | columns
+    columns = {"image": images.sources, "label": images.labels} | columns | {"unfamiliar": seen.unfamiliar}
+    result["unfamiliar"] = seen.unfamiliar.tolist()
+    if outcome.is_known is not None:
+        result["trained_on"] = int(outcome.is_known.sum())
+    parts += known_text(outcome.is_known) + unfamiliar_text(seen.unfamiliar, seen.hint)
     if output:
         write_predictions(output, columns)
     if outcome.obstacle:
         result["reason"] = with_flags(outcome.obstacle)
-        parts.append(f"There is no score, as {result['reason']}.")
-        if plot or mistakes:
-            warn("without a score there is no figure")
-    if outcome.obstacle and model.expected_:
+        parts.append(f"There is no score{' and no figure' if plot or mistakes else ''}, as {result['reason']}.")
+    if outcome.obstacle and model.expected_ and not seen.is_foreign:
         parts.append(expectation_text(model.expected_))
     rows = [f"Predictions are in {output}."] if output else _rows(columns)
     return Report({"task": model.task_, "images": images.sources.tolist()} | result, [*rows, *parts])
@@ -94,7 +100,7 @@ def _of_classes(outcome: "Classified", images: "Images", plot: Path | None, mist
         rows = [(str(name), *row) for name, row in zip(outcome.classes, counts)]
         parts.append(table(["label \\ prediction", *map(str, outcome.classes)], rows))
     parts.append(
-        f"Accuracy {value:.2%} (standard error {error:.2%}) on {len(outcome.predictions):,} images, at a mean "
+        f"Accuracy {value:.2%} (standard error {error:.2%}) on {outcome.confusion.sum():,} images, at a mean "
         f"confidence of {result['confidence']:.1%}."
     )
     if plot:
@@ -124,7 +130,7 @@ def _of_regression(outcome: "Regressed", plot: Path | None) -> Shown:
     explained = "" if scores["r2"] is None else f", R^2 {scores['r2']:.3f}"
     parts.append(
         f"Root-mean-square error {scores['rmse']:.3g}{explained}; the intervals hold {scores['coverage']:.0%} of the "
-        f"{len(lower):,} targets."
+        "targets."
     )
     if plot:
         wl.plots.intervals(outcome.targets, outcome.means, outcome.deviations, plot)
@@ -134,6 +140,8 @@ def _of_regression(outcome: "Regressed", plot: Path | None) -> Shown:
 
 def _rows(columns: dict[str, np.ndarray | None]) -> list[Any]:
     given = {name: values for name, values in columns.items() if values is not None}
+    if (marks := given.pop("unfamiliar")).any():
+        given["unfamiliar"] = np.where(marks, "yes", "")
     deviations = [values.min() for name, values in given.items() if name.startswith("deviation")]
     decimals = _decimals(min(deviations)) if deviations else 3
     cells = [_cells(values[:MOST_ROWS], decimals) for values in given.values()]

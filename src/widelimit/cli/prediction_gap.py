@@ -10,7 +10,8 @@ import widelimit as wl
 from widelimit.cli.display import Report, table
 from widelimit.cli.flags import with_flags
 from widelimit.cli.loading import Loading
-from widelimit.cli.options import FIGURE_SUFFIXES, Data, Model, Plot, Readout, Threads, check_output, load_model
+from widelimit.cli.options import Data, Model, Plot, Readout, Threads, load_model
+from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.data.contents import SPLITS
 from widelimit.errors import one_of, whole_number
 from widelimit.workflows.forecast import Forecast
@@ -54,7 +55,7 @@ def prediction_gap(
         data, check, limit=DEFAULT_IMAGES if loading.limit is None else loading.limit
     )
     training, tested = loading.load_beside(training, test, check, **choice)
-    names, targets = targets_of(labels, regression)
+    names, targets = targets_of(labels, regression, training.task)
     options: dict[str, Any] = {"noise": noise, "output_scale": output_scale, "draws": draws, "threads": threads}
     gap = wl.prediction_gap(net, training.data.images, targets, tested.data.images, width=width, seed=seed, **options)
 

@@ -10,19 +10,20 @@ import widelimit as wl
 from widelimit.cli.display import Report, announce, table
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
-    FIGURE_SUFFIXES,
     Cluster,
     Computing,
     Data,
+    Groups,
     Model,
+    OnlyClasses,
     Plot,
     Shuffle,
     Store,
     Whitening,
-    check_output,
     load_model,
     numbers,
 )
+from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 
 if TYPE_CHECKING:
     from widelimit.inference.sweeps import Score
@@ -42,6 +43,8 @@ def sweep(
     ] = None,
     folds: Annotated[int, Option(help="For cross-validation.")] = 4,
     shuffle: Shuffle = True,
+    groups: Groups = None,
+    task: OnlyClasses = None,
     plot: Plot = None,
     store: Store = None,
     computing: Computing,
@@ -50,7 +53,9 @@ def sweep(
     loading: Loading,
 ) -> Report:
     """Cross-validate readouts from independent to mean-pooled, from one pass of the network."""
+    from widelimit.inference.copies import copies_text
     from widelimit.inference.sweeps import LENGTHSCALES
+    from widelimit.inference.targets import checked_classes
     from widelimit.workflows.classification import sweep_work
 
     check_output(plot, FIGURE_SUFFIXES, data)
@@ -62,10 +67,13 @@ def sweep(
     net = load_model(model)
     loading = loading.suited_to(net)
     forecast = computing.forecast(net, readouts=[wl.Independent(), wl.MeanPool()])
-    loaded, y = loading.load_labelled(data, forecast.check)
+    loaded, y = loading.load_labelled(data, forecast.check, groups=groups)
+    task = task or loaded.task
+    checked_classes(y, len(y), task)
     x = loaded.data.images
     announce(forecast.estimate(x, sweep_work(len(y), **plan), cluster.workers), store)
     x = whitening.fitted_on(x)(x)
+    plan |= {"groups": loaded.data.groups, "task": task}
     with cluster.client(store) as client:
         result = wl.sweep(net, x, y, shuffle=shuffle, store=store, client=client, **plan, **asdict(computing))
 
@@ -78,6 +86,7 @@ def sweep(
     parts: list[Any] = [
         table(["readout", *(f"N = {size:,}" for size in result.sizes)], rows),
         f"{folds}-fold accuracy ± standard error over disjoint subsets; * marks the best. {CAVEAT}",
+        *filter(None, [copies_text(result.copies, len(x))]),
     ]
     if plot:
         wl.plots.sweep({Path(model).stem: result}, plot)
@@ -86,7 +95,7 @@ def sweep(
         vars(score) | {"readout": score.readout.type, "lengthscale": getattr(score.readout, "lengthscale", None)}
         for score in result.scores
     ]
-    return Report({"folds": folds, "scores": scores, "note": CAVEAT}, parts)
+    return Report({"folds": folds, "scores": scores, "note": CAVEAT, "copies": result.copies}, parts)
 
 
 def readout_name(correlation: object) -> str:

@@ -19,7 +19,7 @@ from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layo
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
 from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
-from widelimit.labels import NUMBER, are_quantities, numbers_of, warn_of_lookalikes
+from widelimit.labels import NUMBER, REGRESSION, numbers_of, task_of, warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.shapes import shape_text
@@ -60,6 +60,7 @@ class Loaded(NamedTuple):
     guessed_divisor: float | None  # of whole numbers whose depth the file does not state
     peak: float | None  # that `rescale` divided by
     headings: Sequence[str]  # of a table's pixels, with "" where there is none
+    task: str | None  # that all the labels make it, if the few within the limit would pass for the other
 
 
 def load_images(
@@ -183,7 +184,10 @@ class Reading:
                 count = counted(len(np.unique(groups)), "group", "groups")
                 contents.notes.insert(0, f"{count} from {contents.groups.origin}")
         origin = contents.labels.origin if contents.labels else ""
+        task = None
         if labels is not None:
+            if task_of(labels[chosen]) != (of_all := task_of(labels)):
+                task = of_all
             labels = labels[chosen]
             contents.notes.insert(0, f"labels from {origin}")
             if needs_labels:
@@ -195,9 +199,11 @@ class Reading:
             images = images / peak
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
         sources = rows if contents.sources is None else contents.sources[rows]
-        summary = f"{_summary(images, labels)} ({'; '.join(contents.notes)})"
+        summary = f"{_summary(images, labels, task)} ({'; '.join(contents.notes)})"
         names = tuple(contents.headings) if any(contents.headings) else ()
-        return Loaded(Images(images, labels, sources, summary, groups, names), origin, divisor, peak, contents.headings)
+        return Loaded(
+            Images(images, labels, sources, summary, groups, names), origin, divisor, peak, contents.headings, task
+        )
 
     def _read(self, path: Path, headings: Sequence[str]) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""
@@ -347,10 +353,10 @@ def _codec(encoding: str) -> str:
     return name
 
 
-def _summary(images: np.ndarray, labels: np.ndarray | None) -> str:
+def _summary(images: np.ndarray, labels: np.ndarray | None, task: str | None = None) -> str:
     count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
-    if labels is not None and are_quantities(labels) and (numbers := numbers_of(labels)) is not None:
+    if labels is not None and (task or task_of(labels)) == REGRESSION and (numbers := numbers_of(labels)) is not None:
         classes = f"{len(kinds):,} different numbers from {numbers.min():.4g} to {numbers.max():.4g} as labels"
     return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"

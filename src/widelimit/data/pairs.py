@@ -22,18 +22,19 @@ def load_second(
 ) -> Loaded:
     """With the first set's `arguments` and `headings`, but its own file of `labels`. It need not have any."""
     own: dict[str, Any] = {**arguments, "labels": labels}
+    if Path(own.get("groups") or "").is_file():  # which is the first set's alone
+        own["groups"] = None
     if arguments["labels"] and is_table(arguments["labels"]) and not labels:  # the column is that table's
         own["label_column"] = None
-    try:
-        return Reading(**own).load(path, labels is not None, check_shape, headings)
-    except InputError as error:
-        if own["label_column"] is None:
-            raise
-        try:  # the second set may lack that column
-            own["label_column"] = "none"
-            return Reading(**own).load(path, labels is not None, check_shape, headings)
-        except InputError:
-            raise error from None
+    errors = []
+    # The second set may lack the first one's groups, or its column of labels.
+    for lacking in ({}, {"groups": None}, {"label_column": own["label_column"] and "none"}):
+        if not lacking or any(own.get(name) != value for name, value in lacking.items()):
+            try:
+                return Reading(**own | lacking).load(path, labels is not None, check_shape, headings)
+            except InputError as error:
+                errors.append(error)
+    raise errors[0]
 
 
 def matched(first: Loaded, second: Loaded, path: Path) -> tuple[Loaded, Loaded]:
@@ -70,8 +71,6 @@ def factor_for_one_scale(divisor: float, peak: float, holds_features: bool, seco
     is_as_typed = second.guessed_divisor or second.headings
     if is_as_typed and holds_features:  # which, unlike pixels, are in the same units in every table
         return factor
-    if not (is_as_typed or holds_features):  # pixels of a stated depth, or floats
-        return 1.0
     ratio = (largest_magnitude(second.data.images) or 1) / (peak or 1)
     return factor if abs(math.log(ratio * factor)) < abs(math.log(ratio)) else 1.0
 

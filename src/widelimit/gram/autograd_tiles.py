@@ -63,6 +63,8 @@ class Recursion:
         """What is checked on the way to an engine, and in it."""
         steps = self.task.steps
         check_masks(steps, x.numpy(force=True))
+        for check in self.task.net.image_checks:
+            check(x.numpy(force=True), self.task.kind)
         activations = (step.activation for step in walk(steps) if isinstance(step, Activate))
         if not any(by_quadrature(each, name) for each in activations for name in ("moment", "slope_moment")):
             return

@@ -64,6 +64,8 @@ def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | No
     flips = [flipped(x) for x in (x1, x2) if x is not None and task.invariance]
     for images in (x1,) if x2 is None else (x1, x2):
         check_masks(task.steps, images)
+        for check in task.net.image_checks:
+            check(images, task.kind)
     task = with_brightness(task, x1, x2, *flips)
     for guess in guesses(task) if name != "reference" else ():
         engine: Any = choose_engine(guess, name)

@@ -3,7 +3,6 @@
 import contextlib
 import errno
 import os
-import shutil
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -21,7 +20,6 @@ from widelimit.gram.tiles import Tile
 from widelimit.model.correlations import Matern
 
 STALE_SECONDS = 3600  # no live run takes this long to write a tile
-FORMAT_1_DRAFTS = "." + 32 * "[0-9a-f]" + DRAFT_SUFFIX  # the folders beside a store, in which that format was begun
 
 
 class StoreWriter(StoredGram):
@@ -96,9 +94,6 @@ def _remove_drafts(folder: Path) -> None:
         with contextlib.suppress(OSError):
             if time.time() - draft.stat().st_mtime > STALE_SECONDS:
                 draft.unlink()
-    for draft in folder.parent.glob(FORMAT_1_DRAFTS):
-        if not (draft / "c").exists():  # it never held a tile
-            shutil.rmtree(draft, ignore_errors=True)
 
 
 @contextlib.contextmanager

@@ -8,7 +8,6 @@ from widelimit.errors import shown, warn
 from widelimit.labels import as_classes
 from widelimit.runtime import require_memory
 
-FEW_IMAGES = 300  # with more, a perfect record shows an accuracy of 99%
 INTERVAL_DEVIATIONS = 1.959963984540054  # on each side, for 95% of a normal law
 
 
@@ -52,7 +51,7 @@ def confusion_matrix(
 
 
 def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Accuracy:
-    """In the standard error, a group of copies counts as one draw."""
+    """In the standard error, a group counts as one draw."""
     correct = truth == predicted
     value = float(correct.mean())
     error = float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct)
@@ -62,10 +61,15 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Ac
             f"the accuracy is not clearly above the {commonest:.0%} of always naming the commonest class; "
             "check that the labels belong to these images"
         )
-    draws = len(np.unique(groups))
-    if value == 1 and draws < FEW_IMAGES:
-        warn(
-            f"no error among {draws} different images still allows a true accuracy of {0.05 ** (1 / draws):.0%} "
-            "(at 95% confidence), whatever the standard error says"
-        )
-    return Accuracy(value, error)
+    return Accuracy(value, error or binomial_error(value, len(np.unique(groups))))
+
+
+def binomial_error(share: float, draws: int) -> float:
+    """As in the interval of Agresti and Coull, imagined draws keep a perfect record from giving certainty."""
+    share = (share * draws + 2) / (draws + 4)
+    return (share * (1 - share) / (draws + 4)) ** 0.5
+
+
+def scored_items(is_known: np.ndarray) -> np.ndarray:
+    """Test items that were trained on would flatter a score, unless all were and that is the score asked for."""
+    return np.arange(len(is_known)) if is_known.all() else np.flatnonzero(~is_known)

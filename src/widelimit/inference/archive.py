@@ -16,10 +16,9 @@ from widelimit.model.network import Network
 from widelimit.npy import read_npy
 from widelimit.runtime import require_memory
 
-FORMAT = 2
-ADDED_OPTIONS = {"output_scale": None, "intercept": False, "invariance": None, "inducing": None}  # with their defaults
+FORMAT = 3
 REGRESSION_PARTS = ("intercept_", "_intercept_weights", "_intercept_variance", "_gains", "_vectors", "_values", "_unit")
-OPTIONAL = ("feature_names_in_", *REGRESSION_PARTS)
+OPTIONAL = ("feature_names_in_", "copies_", "_held_groups", "_shares", *REGRESSION_PARTS)
 
 Result = TypeVar("Result")
 
@@ -45,9 +44,9 @@ def read(path: PathLike, build: Callable[[Contents], Result]) -> Result:
         try:
             arrays = _arrays(file)
             header = json.loads(arrays.pop("header").tobytes())
-            if header["format"] not in (1, FORMAT):
+            if header["format"] not in range(1, FORMAT + 1):
                 raise InputError(
-                    f"this widelimit reads estimator formats 1 and {FORMAT}, got {shown(header['format'])}; upgrade it"
+                    f"this widelimit reads estimator formats 1 to {FORMAT}, got {shown(header['format'])}; upgrade it"
                 )
             if header.get("arrays", sorted(arrays)) != sorted(arrays):
                 raise InputError("it is damaged, as some of its arrays are missing; fit it again")
@@ -71,14 +70,12 @@ def _arrays(file: BinaryIO) -> dict[str, Any]:
 
 
 def packed(estimator: Any, task: Task, learnt: dict[str, Any]) -> Contents:
-    """`task` is the kernel that was fitted. What format 1 can hold is written in it, which every release reads."""
+    """`task` is the kernel that was fitted."""
     options = estimator.get_params(deep=False)
     options |= {"net": task.net.to_dict(), "kind": task.kind, "dtype": task.dtype, "invariance": task.invariance}
-    options = {name: value for name, value in options.items() if value is not ADDED_OPTIONS.get(name, ...)}
-    is_new = {*options, *learnt} & {*ADDED_OPTIONS, *REGRESSION_PARTS} or np.ndim(learnt["noise_"])
     arrays = {name: value for name, value in learnt.items() if isinstance(value, np.ndarray) and value.dtype != object}
     header = {
-        "format": FORMAT if is_new else 1,
+        "format": FORMAT,
         "estimator": type(estimator).__name__,
         "options": options,
         "learnt": {name: value for name, value in learnt.items() if name not in arrays},

@@ -1,17 +1,20 @@
 """What the classifier and the regressor share: options, images, the solve, and files."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from widelimit.disk import PathLike
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, real_number, warn, whole_number
+from widelimit.headings import headings_of, in_training_order
 from widelimit.inference import archive
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.familiarity import Familiarity, described
+from widelimit.inference.groups import Groups
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
 from widelimit.inference.solvers.choice import Sample, choose_solver, solver_for_matrix, tuning_sample
@@ -30,7 +33,7 @@ IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images
 class GaussianProcess(BaseEstimator):
     _learnt: ClassVar[tuple[str, ...]] = (
         *("X_train_", "weights_", "n_features_in_", "feature_names_in_"),
-        *("noise_", "jitter_", "output_scale_", "log_marginal_likelihood_"),
+        *("noise_", "jitter_", "output_scale_", "log_marginal_likelihood_", "copies_", "_held_groups"),
     )
 
     def __init__(
@@ -57,6 +60,21 @@ class GaussianProcess(BaseEstimator):
         self.threads = threads
         self.store = store
         self.memory = memory
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each item is unlike the training ones, `(n,)`. About one in a hundred from their source is marked.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+
+        >>> from sklearn.datasets import load_iris
+        >>> import widelimit as wl
+        >>> x, y = load_iris(return_X_y=True)
+        >>> wl.GPClassifier(wl.Network(wl.Dense())).fit(x, y).unfamiliar([[5.0, 3.3, 1.5, 0.2], [5.0, 33, 1.5, 0.2]])
+        array([False,  True])
+        """
+        x = self._new_images(X)
+        return self._familiarity.strangeness(x) > 1
 
     def save(self, path: PathLike) -> None:
         """Write the fitted estimator, with its training or inducing images, as arrays and JSON with no pickle.
@@ -91,6 +109,7 @@ class GaussianProcess(BaseEstimator):
     def _unpacked(cls, contents: archive.Contents) -> Self:
         estimator = archive.unpacked(contents, cls, cls._learnt)
         estimator._fix_task(estimator.X_train_.shape[1:])
+        estimator._remember_images()
         return estimator
 
     def _new_task(self, shape: Shape, readouts: Sequence[Correlation] = ()) -> Task:
@@ -107,28 +126,32 @@ class GaussianProcess(BaseEstimator):
     def _kernel_of(self, task: Task) -> NetworkKernel:
         return NetworkKernel(task, self.threads)
 
-    def _basis(self, groups: np.ndarray) -> np.ndarray | None:
+    def _basis(self, x: np.ndarray) -> np.ndarray | None:
         """The rows of the inducing images, if there are to be any."""
-        return chosen_basis(groups, None if self.inducing is None else whole_number("inducing", self.inducing))
+        return chosen_basis(x, None if self.inducing is None else whole_number("inducing", self.inducing))
+
+    def _remember_images(self) -> None:
+        self._familiarity = Familiarity(partial(described, self.X_train_, getattr(self, "_held_groups", None)))
 
     def _take_images(
-        self, X: np.ndarray, matrix: np.ndarray | None, gains: np.ndarray | None = None
+        self, x: np.ndarray, groups: Groups, matrix: np.ndarray | None, gains: np.ndarray | None = None
     ) -> tuple[Solver, Sample]:
         """Returns the solver for the images' kernel, and the sample on which all else is chosen.
 
         `matrix` is that kernel, if it is known. `gains` multiply its rows and columns.
         """
-        x = self._images(X)
         self._fix_task(x.shape[1:])
         self._kernel.check(x)
-        groups = copy_groups(x)
-        basis = self._basis(groups)
+        basis = self._basis(x)
         self.X_train_ = x.copy() if basis is None else x[basis]
+        self.copies_ = groups.copies
+        self._held_groups = groups.held if basis is None else groups.held[basis]
+        self._remember_images()
         solver: Solver
         if matrix is None:
             solver = choose_solver(self._kernel, x, basis, gains, self.store, self._budget())
         else:
-            solver = solver_for_matrix(matrix, basis)
+            solver = solver_for_matrix(matrix, basis, gains)
         return solver, tuning_sample(solver, self._kernel, x, groups, gains, self._budget())
 
     def _set_noise(self, solver: Solver, sample: Sample, noise: float | np.ndarray, is_given: bool) -> None:
@@ -163,13 +186,16 @@ class GaussianProcess(BaseEstimator):
         check_is_fitted(self, "weights_")
         if getattr(X, "shape", None) == self.X_train_.shape[1:] and self.X_train_.ndim > 2:
             raise InputError(f"X: {X.shape} is the shape of one image; pass X[None]")
-        x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
+        if headings_of(X) and hasattr(self, "feature_names_in_"):
+            x = self._images(check_array(in_training_order(X, self.feature_names_in_), **IMAGE_CHECKS))
+        else:
+            x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
         if x.shape[1:] != self.X_train_.shape[1:]:
             raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {self.X_train_.shape[1:]}")
-        self._kernel.check(x)
         return x
 
     def _cross_kernels(self, x: np.ndarray) -> Iterator[np.ndarray]:
+        self._kernel.check(x)
         rows = max(int(min(PREDICTION_ENTRIES, self._budget() / BYTES_PER_ENTRY)) // len(self.X_train_), 1)
         return map(self._kernel.rows_against(x, self.X_train_), slices(len(x), rows))
 

@@ -12,9 +12,11 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widelimit.errors import InputError, real_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
-from widelimit.inference.copies import first_members, group_means
+from widelimit.inference.copies import found_groups
 from widelimit.inference.evidence import Evidence
+from widelimit.inference.familiarity import faded
 from widelimit.inference.folds import stratified_parts
+from widelimit.inference.groups import first_members, renumbered
 from widelimit.inference.solvers.base import Solver
 from widelimit.inference.solvers.choice import Sample
 from widelimit.inference.solvers.decomposition import Decomposition
@@ -42,7 +44,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     Args:
         net: A network whose output has no positions, as after `Dense`.
         noise: A variance, relative to the mean of the kernel's diagonal. By default, the one with the least
-            leave-one-out squared error, where copies of an image are left out together.
+            leave-one-out squared error, where copies and groups are left out together.
         invariance: "flip" gives an image and its mirror image, along the last axis, the same prediction.
         inducing: Approximate the kernel through this many of the images, in time and memory of n times that.
         kind: "nngp" or "ntk".
@@ -54,6 +56,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
 
     Attributes:
         classes_: The sorted labels, `(classes,)`.
+        copies_: How many of the images were found to be copies of others.
         noise_: The noise that was given or chosen.
         jitter_: What had to be added to it for a singular kernel.
         temperature_: That of `predict_proba`.
@@ -68,14 +71,15 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     array([4, 0, 5])
     """
 
-    _learnt = (*GaussianProcess._learnt, "classes_", "temperature_")
+    _learnt = (*GaussianProcess._learnt, "classes_", "temperature_", "_shares")
 
-    def fit(self, X: Any, y: Any) -> Self:
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Condition on labelled images. If that is refused or interrupted, the estimator stays as it was.
 
         Args:
             X: Images, `(n, channels, *spatial)`, or rows of features.
             y: Their labels, `(n,)`.
+            groups: A name or a number for each, such as its patient. A group is always held out whole.
 
         >>> import widelimit as wl
         >>> model = wl.GPClassifier(wl.Network(wl.Dense())).fit([[-2], [-1], [1], [2]], ["a", "a", "b", "b"])
@@ -83,22 +87,23 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         ['a', 'b']
         """
         with all_or_nothing(self) as draft:
-            draft._fit(X, y)
+            draft._fit(X, y, groups)
         return self
 
-    def _fit(self, X: Any, y: Any, matrix: np.ndarray | None = None) -> Sample:
+    def _fit(self, X: Any, y: Any, groups: Any = None, matrix: np.ndarray | None = None) -> Sample:
         X, y = validate_data(self, X, y, **IMAGE_CHECKS)
         check_classification_targets(y)
         self.classes_, targets = centred_one_hot(y)
         if self.noise is not None:
             real_number("noise", self.noise, least=0)
-        solver, sample = self._take_images(X, matrix)
+        x = self._images(X)
+        solver, sample = self._take_images(x, found_groups(x, targets.argmax(1), True, groups), matrix)
         self._learn(solver, sample, targets)
         return sample
 
     def _learn(self, solver: Solver, sample: Sample, targets: np.ndarray) -> None:
         known = targets[sample.rows]
-        noise = sample.spectrum.noise_by_leave_one_out(known, sample.groups) if self.noise is None else self.noise
+        noise = sample.spectrum.noise_for_classes(known, sample.groups) if self.noise is None else self.noise
         self._set_noise(solver, sample, noise, is_given=self.noise is not None)
         solution = solver.solve(targets, self._ridge)
         self.weights_ = solver.weights(solution, targets, self._ridge)
@@ -106,8 +111,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.log_marginal_likelihood_ = None
         if isinstance(solver, Decomposition):
             self.log_marginal_likelihood_ = Evidence(solver, targets).log_likelihood(self._ridge, self.output_scale_)
-        scores = sample.spectrum.leave_one_out(known, np.array([self._ridge]), sample.groups)[:, 0]
-        self._calibrate(sample, known, scores)
+        self._shares = (targets > 0).mean(0)
+        self._calibrate(sample, known, sample.groups.held)
 
     def _calibrate_evenly(self, sample: Sample, y: np.ndarray) -> None:
         """Anew, leaving out one image of every class at a time.
@@ -116,15 +121,19 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         than a new one would.
         """
         known = centred_one_hot(y)[1][sample.rows]
-        labels = y[sample.rows][first_members(sample.groups)]
+        groups = sample.groups.held
+        labels = y[sample.rows][first_members(groups)]
         count = min(len(labels) // len(self.classes_), MOST_PARTS)
-        if count > 1:
-            parts = stratified_parts(labels, count, shuffle=True)
-            self._calibrate(sample, known, sample.spectrum.leave_parts_out(known, self._ridge, sample.groups, parts))
+        if count > 1 and np.mean(labels[groups] == y[sample.rows]) > 0.9:  # groups of mixed classes need no evening
+            parts = np.empty(len(labels), int)
+            for number, part in enumerate(stratified_parts(labels, count, shuffle=True)):
+                parts[part] = number
+            self._calibrate(sample, known, renumbered(parts[groups]))
 
-    def _calibrate(self, sample: Sample, known: np.ndarray, scores: np.ndarray) -> None:
-        self.temperature_ = _temperature(scores, group_means((known > 0).astype(float), sample.groups))
-        self._held_out = scores[sample.groups]  # of each of the sample's images
+    def _calibrate(self, sample: Sample, known: np.ndarray, parts: np.ndarray) -> None:
+        """On each of the sample's images as predicted from those outside its part."""
+        self._held_out = known - sample.spectrum.held_out(known, np.array([self._ridge]), parts).errors[:, 0]
+        self.temperature_ = _temperature(self._held_out, known > 0, sample.groups.weights)
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The posterior mean of each class's target.
@@ -160,6 +169,8 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     def predict_proba(self, X: Any) -> np.ndarray:
         """A softmax of the posterior means, at the temperature that fits the leave-one-out predictions best.
 
+        For an `unfamiliar` item it falls toward the classes' shares, as far as the predicted class stays the likeliest.
+
         Args:
             X: Images, `(n, channels, *spatial)`, or rows of features.
 
@@ -171,7 +182,12 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         >>> model.predict_proba([[0]])
         array([[0.5, 0.5]])
         """
-        return scipy.special.softmax(self._means(self._new_images(X)) / self.temperature_, axis=1)
+        x = self._new_images(X)
+        return self._probabilities(x, self._familiarity.strangeness(x))
+
+    def _probabilities(self, x: np.ndarray, strangeness: np.ndarray) -> np.ndarray:
+        shares = getattr(self, "_shares", np.full(len(self.classes_), 1 / len(self.classes_)))  # from format 3 on
+        return faded(scipy.special.softmax(self._means(x) / self.temperature_, axis=1), strangeness, shares)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of the images whose class is predicted.
@@ -190,9 +206,9 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         return super().score(X, respelt(np.asarray(y), self.classes_), sample_weight)
 
 
-def _temperature(scores: np.ndarray, truth: np.ndarray) -> float:
+def _temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> float:
     # As in Platt scaling, one imagined error keeps a perfect record from giving certainty.
-    smoothed = (truth * len(truth) + 1 / truth.shape[1]) / (len(truth) + 1)
+    smoothed = weights[:, None] * (truth * weights.sum() + 1 / truth.shape[1]) / (weights.sum() + 1)
     size = np.abs(scores).max() or 1.0
 
     def loss(log_temperature: float) -> float:

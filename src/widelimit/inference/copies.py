@@ -1,31 +1,66 @@
-"""Finds the images that are copies of one another, as repeated rows and bootstrap samples are.
+"""Finds the items that derive from one original: repeated, mirrored, resized, saved again, brighter or noisier.
 
-A copy predicts its twin perfectly, which says nothing about new images. So copies stay together wherever a noise, a
-temperature or a fold is chosen.
+A copy predicts its twin, which says nothing about new items. So copies stay together wherever a noise, a temperature,
+a choice or an accuracy is made. The rule is heuristic: two items of one label are copies if they are far nearer than
+chance would bring neighbours.
+
+If an item's k-th neighbour lies at the distance d, and the data has the dimension m, then about k (r / d)^m items lie
+within r by chance. The distances to the k-th and the (k / 2)-th neighbours give m.
 """
 
-import numpy as np
-from scipy import sparse
-from scipy.spatial import KDTree
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from widelimit.errors import warn
+import numpy as np
+
+from widelimit.inference.groups import Groups, checked_groups, first_members, linked, merged, renumbered
+from widelimit.inference.views import CHUNK_VALUES, View, views
 from widelimit.runtime import slices
 
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less
 SAME_TARGET = 1e-3  # of the targets' spread
-NEIGHBOURS = 8
-NEARLY_SAME = 1e-3  # of the distance to the farthest of those neighbours
+RANKS = (4, 16, 64, 256)  # the k above; each finds sets of up to half as many copies
+LOCAL_RANK = 16  # the least from which one item's dimension is estimated
+FARTHEST_COPY = 0.7  # of the distance to the k-th neighbour
+FARTHEST_IN_CROWDS = 0.1  # likewise, above the LOCAL_RANK, where a crowd could pass for copies
+PLAIN_COPY = 0.02  # likewise; so near, no other evidence is needed
+CHANCE_SHARE = 0.2  # of the copies found, that chance may account for
+MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
+WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
+LARGEST_CELL = 1024  # items that are all compared with each other
+DIVISIONS = 3  # of a larger set into such cells; each may part a few copies
 
 
-def copy_groups(*sets: np.ndarray) -> np.ndarray:
-    """A number for each image of the sets, which copies share. Groups are numbered in the order of their first images.
+class Pairs(NamedTuple):
+    first: np.ndarray
+    second: np.ndarray
+    ratio: np.ndarray  # r / d
+    chance: np.ndarray  # k (r / d)^m
 
-    Images are compared along a few random directions, so the time is that of reading them.
-    """
-    origin = sets[0][0].astype(float).ravel()
+
+def found_groups(x: np.ndarray, y: np.ndarray, is_classification: bool, declared: Any = None) -> Groups:
+    """`y` holds each item's class or targets. `declared` is the user's `groups`, or what an earlier search found."""
+    if isinstance(declared, Groups):  # on the items before they were prepared, which may have made some equal
+        originals = merged(declared.originals, identical_groups(x))
+        return declared._replace(originals=originals, held=merged(declared.held, originals))
+    named = checked_groups(declared, len(x))
+    originals = originals_of(x, y, is_classification)
+    return Groups(originals, originals if named is None else merged(originals, named), named is not None)
+
+
+def copies_text(copies: int, items: int) -> str | None:
+    """For the user."""
+    found = f"{copies:,} of the {items:,} images {'is a copy' if copies == 1 else 'are copies'} of others"
+    return f"{found}, or nearly so. Copies are always held out together." if copies else None
+
+
+def identical_groups(x: np.ndarray) -> np.ndarray:
+    """A number for each item, which equal ones share. They are compared along a few random directions."""
+    origin = x[0].astype(float).ravel()
     directions = np.random.default_rng(0).standard_normal((len(origin), PROBES))
-    parts = (x[part].reshape(-1, len(origin)) for x in sets for part in slices(len(x), 2**22 // len(origin) + 1))
+    parts = (x[part].reshape(-1, len(origin)) for part in slices(len(x), CHUNK_VALUES // len(origin) + 1))
     shadows = np.concatenate([(part - origin) @ directions for part in parts])
     runs = np.empty(shadows.shape, int)
     for shadow, run in zip(shadows.T, runs.T):
@@ -33,54 +68,128 @@ def copy_groups(*sets: np.ndarray) -> np.ndarray:
         deviations = np.abs(shadow - np.median(shadow))
         spread = np.median(deviations) or deviations.mean()  # a median, so that an outlier cannot make the rest alike
         run[order] = np.cumsum(np.diff(shadow[order], prepend=shadow.min()) > SAME_IMAGE * spread)
-    groups = renumbered(np.unique(runs, axis=0, return_inverse=True)[1].ravel())
-    _warn_of_near_copies(shadows[first_members(groups)])
-    return groups
+    return renumbered(np.unique(runs, axis=0, return_inverse=True)[1].ravel())
 
 
-def _warn_of_near_copies(shadows: np.ndarray) -> None:
-    if len(shadows) <= NEIGHBOURS or not np.isfinite(shadows).all():
-        return
-    asked = shadows[:: len(shadows) // 512 + 1]
-    distances, _ = KDTree(shadows).query(asked, k=[2, NEIGHBOURS + 1])  # the nearest is the image itself
-    has_twin = distances[:, 0] < NEARLY_SAME * distances[:, 1]
-    if has_twin.sum() > max(0.05 * len(asked), 5):  # in one dimension, a few are so close by chance
-        warn(
-            f"about {has_twin.mean():.0%} of the images have a near copy, which counts as another image and flatters "
-            "the noise and the accuracy; keep one of each, or make them equal"
-        )
+@np.errstate(all="ignore")
+def originals_of(x: np.ndarray, y: np.ndarray | None = None, is_classification: bool = False) -> np.ndarray:
+    """A number for each item, which copies share. Equal items are copies whatever their labels."""
+    identical = identical_groups(x)
+    distinct = first_members(identical)
+    labels = np.zeros(len(distinct), int) if y is None else _label_numbers(y[distinct], is_classification)
+    groups = np.arange(len(distinct))
+    found = [_near_pairs(view) for view in views(x if len(distinct) == len(x) else x[distinct])]
+    candidates = [each[rank] for rank in RANKS for each in found if rank in each]
+    plain = [(pairs, (pairs.ratio < PLAIN_COPY) & (pairs.chance * len(labels) < CHANCE_SHARE)) for pairs in candidates]
+    likely = [(pairs, _beyond_chance(pairs, labels)) for pairs in candidates]
+    for pairs, is_copy in sorted(plain + likely, key=lambda each: each[1].sum()):  # the most cautious first
+        is_copy = is_copy & (labels[pairs.first] == labels[pairs.second])
+        joined = linked(groups, pairs.first[is_copy], pairs.second[is_copy])
+        sizes = np.bincount(joined)[joined]
+        is_class = is_classification & (sizes > WHOLE_CLASS * np.bincount(labels)[labels])
+        is_class &= sizes > sizes[~is_class].max(initial=0)  # or else it is a rare class with one original
+        groups = renumbered(np.where(is_class, -1 - groups, joined))
+    return groups[identical]
 
 
-def renumbered(groups: np.ndarray) -> np.ndarray:
-    """From 0, in the order of their first members."""
-    _, firsts, places = np.unique(groups, return_index=True, return_inverse=True)
-    return np.argsort(np.argsort(firsts))[places]
+def seen_before(training: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Which new items are copies of training ones; and a number for each new item, which its copies share."""
+    known, originals = np.split(originals_of(np.concatenate([training, new])), [len(training)])
+    return np.isin(originals, known), renumbered(originals)
 
 
-def first_members(groups: np.ndarray) -> np.ndarray:
-    return np.unique(groups, return_index=True)[1]
-
-
-def membership(groups: np.ndarray) -> sparse.csr_array:
-    """Zeros and ones, with a row for each group and a column for each image."""
-    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-
-
-def group_sums(members: sparse.csr_array, values: np.ndarray) -> np.ndarray:
-    """`members @ values` for some rows of a membership, without a copy of all the values."""
-    images = np.unique(members.indices)
-    return members[:, images] @ values[images]
-
-
-def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return membership(groups) @ values / np.bincount(groups)[:, None]
-
-
-def observations(groups: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """The rows that are evidence about the noise.
+def observations(originals: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """A number for each row, which those share that are one piece of evidence about the noise.
 
     Copies with one target are one observation. Copies whose targets differ were measured again, and all count.
     """
-    firsts = first_members(groups)
-    differs = (np.abs(targets - targets[firsts][groups]) > SAME_TARGET * np.ptp(targets, axis=0)).any(1)
-    return np.union1d(firsts, np.flatnonzero(np.isin(groups, groups[differs])))
+    firsts = first_members(originals)
+    differs = (np.abs(targets - targets[firsts][originals]) > SAME_TARGET * np.ptp(targets, axis=0)).any(1)
+    return renumbered(np.where(np.isin(originals, originals[differs]), -1 - np.arange(len(targets)), originals))
+
+
+def _label_numbers(y: np.ndarray, is_classification: bool) -> np.ndarray:
+    rows = y.reshape(len(y), -1)
+    if not is_classification:  # as far as a pass through float32 or text keeps them
+        rows = np.rint((rows - rows.min(0)) / np.where(np.ptp(rows, axis=0) > 0, np.ptp(rows, axis=0), 1) / SAME_IMAGE)
+    return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
+
+
+def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
+    """The nearest pairs, as far as chance explains few of the farthest among them, and few mix labels."""
+    order = np.argsort(pairs.chance, kind="stable")
+    chances = pairs.chance[order]
+    counts = np.arange(1, len(order) + 1)
+    about_as_near = counts - np.searchsorted(chances, chances / 10)
+    is_rare = chances * len(labels) <= CHANCE_SHARE * about_as_near
+    is_pure = np.cumsum((labels[pairs.first] != labels[pairs.second])[order]) <= MIXED_SHARE * counts
+    return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)
+
+
+def _near_pairs(view: View) -> dict[int, Pairs]:
+    """For each of the ranks that the set is large enough for."""
+    found = defaultdict(list)
+    for cell in _cells(view.ways):
+        squares = _squared_distances([each[cell] for each in view.ways])
+        ascending = np.sort(squares)
+        for nominal in RANKS:
+            if nominal >= 2 * len(cell) or len(cell) < 2 * RANKS[0]:
+                break
+            rank = min(nominal, len(cell) // 2)
+            usual = ascending[:, rank - 1]
+            # An item's own estimate is too rough to raise the dimension, but it may lower it.
+            wide = min(max(rank, LOCAL_RANK), len(cell) // 2)
+            own = np.log(ascending[:, wide - 1] / ascending[:, wide // 2 - 1])
+            growth = np.maximum(own, np.median(np.log(usual / ascending[:, rank // 2 - 1])))
+            dimensions = np.clip(np.nan_to_num(2 * np.log(2) / growth), 1, view.ways[0].shape[1])
+            farthest = FARTHEST_IN_CROWDS if view.has_crowds and rank > LOCAL_RANK else FARTHEST_COPY
+            reach = usual * np.minimum((CHANCE_SHARE / rank) ** (1 / dimensions), farthest) ** 2
+            rows = np.flatnonzero(ascending[:, 0] < reach)
+            places, second = np.nonzero(squares[rows] < np.minimum(reach[rows, None], reach))
+            first = rows[places]
+            ratio = np.sqrt(squares[first, second] / np.minimum(usual[first], usual[second]))
+            chance = rank * ratio ** np.minimum(dimensions[first], dimensions[second])
+            found[nominal].append((cell[first], cell[second], ratio, chance))
+    return {rank: _each_once(Pairs(*map(np.concatenate, zip(*parts)))) for rank, parts in found.items()}
+
+
+def _each_once(pairs: Pairs) -> Pairs:
+    kept = first_members(pairs.first * (pairs.second.max(initial=0) + 1) + pairs.second)
+    return Pairs(*(values[kept] for values in pairs))
+
+
+def _squared_distances(ways: list[np.ndarray]) -> np.ndarray:
+    """Each pair's least over the ways to mirror or turn one of the two. An item is infinitely far from itself."""
+    # Descriptions of pictures have the length 1, but a table's columns may need every digit.
+    precision = np.float32 if len(ways) > 1 else float
+    origin = np.median(ways[0], axis=0)
+    plain = (ways[0] - origin).astype(precision)
+    squares = np.full((len(plain),) * 2, np.inf, precision)
+    for turned in ways:
+        turned = (turned - origin).astype(precision)
+        extended = np.column_stack([-2 * turned, (turned**2).sum(1)])
+        np.minimum(squares, np.pad(plain, [(0, 0), (0, 1)], constant_values=1) @ extended.T, out=squares)
+    squares += (plain**2).sum(1, keepdims=True)
+    np.fill_diagonal(squares, np.inf)
+    return np.maximum(squares, 0, out=squares)
+
+
+def _cells(ways: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """Sets of items that lie near each other, so that the time grows with their number and not with its square."""
+    keys = ways[0] if len(ways) == 1 else np.sum([each**2 for each in ways], axis=0)
+    rng = np.random.default_rng(0)
+
+    def divided(items: np.ndarray) -> Iterator[np.ndarray]:
+        if len(items) <= LARGEST_CELL:
+            yield items
+            return
+        one, other = keys[rng.choice(items, 2, replace=False)]
+        for half in np.array_split(items[np.argsort(keys[items] @ (one - other), kind="stable")], 2):
+            yield from divided(half)
+
+    everything = np.arange(len(keys))
+    if len(everything) <= 2 * LARGEST_CELL:
+        yield everything
+        return
+    for _ in range(DIVISIONS):
+        yield from divided(everything)

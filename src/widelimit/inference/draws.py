@@ -28,7 +28,7 @@ def prior_draws(
     """(n, draws); or (n, targets, draws), if the regressor's `noise` or `output_scale` has a number for each target."""
     require_room(len(x))
     sizes = [np.size(each) for each in (noise, output_scale) if np.ndim(each)]
-    model = NoiseModel(noise, output_scale, None, (len(x), max(sizes, default=1)))
+    model = NoiseModel(noise, output_scale, None, (len(x), max(sizes, default=1)), np.arange(len(x)))
     kernel.check(x)
     gram = kernel.gram(x).astype(float)
     samples = gaussian_draws(gram, model.targets, draws, rng)

@@ -10,6 +10,31 @@ from widelimit.inference.solvers.decomposition import Decomposition
 Scales = Callable[[float], np.ndarray]  # each target's output scale, at a noise
 
 
+class HeldOutEvidence:
+    """Stands in for `Evidence` where items come in groups, whose members the likelihood would take for independent.
+
+    The noise is the one that predicts new groups best, and the scales are those that give their errors' size.
+    """
+
+    def __init__(
+        self, spectrum: Decomposition, targets: np.ndarray, constant: np.ndarray | None, groups: np.ndarray
+    ) -> None:
+        self._spectrum = spectrum
+        self._targets = targets
+        self._constant = constant
+        self._groups = groups
+
+    def likeliest_scales(self, noise: float) -> np.ndarray:
+        errors, variances = self._spectrum.held_out(self._targets, np.array([noise]), self._groups, self._constant)
+        return (errors[:, 0] ** 2 / variances).mean(0) / self._spectrum.unit
+
+    def likeliest_noise(self, scales_at: Scales | None = None, grid: np.ndarray | None = None) -> float:
+        """The errors depend on neither argument."""
+        sizes = np.sqrt((self._targets**2).mean(0))
+        targets = self._targets / np.where(sizes > 0, sizes, 1)
+        return self._spectrum.noise_by_held_out(targets, self._groups, np.ones(len(targets)), self._constant)
+
+
 class Evidence:
     """Each column of targets is N(intercept * constant, scale * (K + noise * unit)), and the columns are independent.
 

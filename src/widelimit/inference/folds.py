@@ -3,7 +3,7 @@
 import numpy as np
 
 from widelimit.errors import InputError
-from widelimit.inference.copies import first_members, renumbered
+from widelimit.inference.groups import first_members, renumbered
 
 Fold = tuple[np.ndarray, np.ndarray]  # the images to train on, and those to test
 
@@ -32,13 +32,13 @@ def are_evened_out(labels: np.ndarray) -> bool:
 
 
 def split_into_folds(labels: np.ndarray, groups: np.ndarray, folds: int, shuffle: bool) -> list[Fold]:
-    """Stratified, with each group of copies in one fold."""
+    """Stratified, with each group in one fold."""
     groups = renumbered(groups)
     firsts = first_members(groups)
     if len(firsts) < folds:
         raise InputError(
-            f"folds: {len(groups):,} images hold only {len(firsts)} different one(s), too few for {folds} folds; "
-            "use fewer folds or more images"
+            f"folds: {len(groups):,} images hold only {len(firsts)} different one(s) or group(s), too few for "
+            f"{folds} folds; use fewer folds or more images"
         )
     tested = (np.isin(groups, part) for part in stratified_parts(labels[firsts], folds, shuffle))
     return [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tested]

@@ -5,16 +5,16 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.errors import InputError, real_number, shown, warn
-from widelimit.inference.copies import group_means, observations
-from widelimit.inference.evidence import Evidence
+from widelimit.errors import InputError, real_number, shown
+from widelimit.inference.evidence import Evidence, HeldOutEvidence
+from widelimit.inference.groups import Groups, first_members
 from widelimit.inference.solvers.choice import Sample
 from widelimit.inference.solvers.decomposition import UNTESTED_NOISE, Decomposition
 
 EACH = "each"
 KNOWN_NOISE_GRID = np.logspace(-14, 8, 89)  # wide, since it stands for the output scale
-FEWEST_FOR_OFFSET = 10  # images, to judge whether an intercept is missed
-HARMFUL_SHARE = 0.05  # of the targets' variance
+FEWEST_FOR_INTERCEPT = 3  # groups, to judge whether one is needed
+WORTHWHILE_SHARE = 0.01  # of the targets' variance, that an intercept must gain
 
 
 class Observed(NamedTuple):
@@ -24,18 +24,36 @@ class Observed(NamedTuple):
     targets: np.ndarray
     constant: np.ndarray | None  # the intercept's column
     unit: float  # of the noise in the whole fit
+    groups: Groups
 
-    def evidence(self, columns: Any) -> Evidence:
-        return Evidence(self.spectrum, self.targets[:, columns], self.constant)
+    def evidence(self, columns: Any) -> Evidence | HeldOutEvidence:
+        if not self.has_declared_groups:
+            return Evidence(self.spectrum, self.targets[:, columns], self.constant)
+        return HeldOutEvidence(self.spectrum, self.targets[:, columns], self.constant, self.groups.held)
+
+    @property
+    def has_declared_groups(self) -> bool:
+        return self.groups.are_declared and bool(self.groups.held.any())
+
+    def held_out_errors(self, noise: Any) -> np.ndarray:
+        """Of each row, as predicted from the other groups: (rows, targets)."""
+        errors = np.empty_like(self.targets)
+        for each, columns in by_noise(noise, self.targets.shape[1]):
+            found = self.spectrum.held_out(self.targets[:, columns], np.array([each]), self.groups.held, self.constant)
+            errors[:, columns] = found.errors[:, 0]
+        return errors
 
 
 class NoiseModel:
-    """The checked options, for targets of `shape`.
+    """The checked options, for targets of `shape`. Repeats of one measurement share a number in `observations`.
 
     Known variances v become one noise: with each row multiplied by its gain sqrt(mean(v) / v), all have mean(v).
+    Where the noise is chosen, c copies with one target each have c times that noise, and so count as one.
     """
 
-    def __init__(self, noise: Any, output_scale: Any, variances: Any, shape: tuple[int, ...]) -> None:
+    def __init__(
+        self, noise: Any, output_scale: Any, variances: Any, shape: tuple[int, ...], observations: np.ndarray
+    ) -> None:
         self.targets = shape[1]
         self._is_shared = noise is None
         if isinstance(noise, str) and noise != EACH:
@@ -44,8 +62,12 @@ class NoiseModel:
         self.scales = None
         if output_scale is not None:
             self.scales = np.full(self.targets, self._for_targets("output_scale", output_scale, above=0))
-        self.gains = None
-        if variances is not None:
+        self._are_known = variances is not None
+        self._observations = np.arange(shape[0]) if self._are_known else observations
+        counts = np.bincount(self._observations)[self._observations]
+        self._has_repeats = counts.max() > 1
+        self.gains = counts**-0.5 if self._has_repeats and self.given is None else None
+        if self._are_known:
             if noise is not None:
                 raise InputError("noise_variance: it takes the place of `noise=`; give only one of the two")
             variances = _checked_variances(variances, shape[0])
@@ -54,7 +76,7 @@ class NoiseModel:
 
     @property
     def is_given(self) -> bool:
-        return self.given is not None or self.gains is not None
+        return self.given is not None or self._are_known
 
     def weighted(self, columns: np.ndarray) -> np.ndarray:
         return columns if self.gains is None else columns * self.gains[:, None]
@@ -63,38 +85,47 @@ class NoiseModel:
         """Copies with one target count once, unless the user has said what each row's noise is."""
         rows = sample.rows
         spectrum = sample.spectrum
-        distinct = observations(sample.groups, targets[rows])
-        if len(distinct) < len(rows) and self.gains is None:
+        groups = sample.groups
+        gains = np.ones(len(targets))
+        if self._has_repeats:
+            distinct = first_members(self._observations[rows])
+            gains = gains if self.gains is None else 1 / self.gains
             rows = rows[distinct]
-            spectrum = spectrum.restricted(distinct)
-        return Observed(spectrum, targets[rows], None if constant is None else constant[rows], unit)
+            groups = groups.of(distinct)
+            spectrum = spectrum.restricted(distinct, gains[rows])
+        column = None if constant is None else (gains * constant)[rows]
+        return Observed(spectrum, (gains[:, None] * targets)[rows], column, unit, groups)
 
     def likeliest(self, seen: Observed) -> float | np.ndarray:
         """The noise: one number, or one for each target."""
         if self.given is not None:
             return self.given
-        if self.gains is not None:
+        if self._are_known:
             return np.array([self._noise_of_known(seen, column) for column in range(self.targets)])
         if self._is_shared:
             return self._noise_of(seen, np.arange(self.targets))
         return np.array([self._noise_of(seen, np.array([column])) for column in range(self.targets)])
 
-    def output_scales(self, seen: Observed, noise: Any, of_all_rows: np.ndarray, sampled: int) -> np.ndarray:
-        """`of_all_rows` are the likeliest where none of the `sampled` rows is a repeat."""
+    def output_scales(self, seen: Observed, noise: Any, of_all_rows: np.ndarray) -> np.ndarray:
+        """`of_all_rows` are the likeliest where the rows are independent."""
         if self.scales is not None:
             return self.scales
-        if self.gains is not None:
+        if self._are_known:
             return self._mean_variance / (noise * seen.unit)
-        if len(seen.targets) == sampled:
+        if not self._has_repeats and not seen.has_declared_groups:
             return of_all_rows
         scales = np.empty(self.targets)
         for each, columns in by_noise(noise, self.targets):
             scales[columns] = seen.evidence(columns).likeliest_scales(each)
         return np.where(seen.targets.any(0), scales, 1.0)
 
-    def log_likelihood(self, seen: Observed, noise: Any, scales: np.ndarray) -> float:
-        parts = by_noise(noise, self.targets)
-        total = sum(seen.evidence(columns).log_likelihood(each, scales[columns]) for each, columns in parts)
+    def log_likelihood(
+        self, solver: Decomposition, targets: np.ndarray, constant: np.ndarray | None, noise: Any, scales: np.ndarray
+    ) -> float:
+        total = sum(
+            Evidence(solver, targets[:, columns], constant).log_likelihood(each, scales[columns])
+            for each, columns in by_noise(noise, self.targets)
+        )
         return total if self.gains is None else total + self.targets * float(np.log(self.gains).sum())
 
     def _noise_of(self, seen: Observed, columns: np.ndarray) -> float:
@@ -131,40 +162,27 @@ def by_noise(noise: Any, targets: int) -> Iterator[tuple[float, np.ndarray]]:
     return ((float(each), np.flatnonzero(noises == each)) for each in np.unique(noises))
 
 
-def held_out(sample: Sample, targets: np.ndarray, noise: Any, constant: np.ndarray | None) -> np.ndarray:
-    """Each of the sample's groups as predicted from the others: (groups, targets)."""
-    known = targets[sample.rows]
-    constant = None if constant is None else constant[sample.rows]
-    out = np.empty((sample.groups.max() + 1, targets.shape[1]))
-    for each, columns in by_noise(noise, targets.shape[1]):
-        predicted = sample.spectrum.leave_one_out(known[:, columns], np.array([each]), sample.groups, constant)
-        out[:, columns] = predicted[:, 0]
-    return out
-
-
 @np.errstate(all="ignore")
-def warn_of_offset(sample: Sample, targets: np.ndarray, gains: np.ndarray | None, noise: Any) -> None:
-    """If a target lies far from 0, and leave-one-out shows that the missing intercept costs much."""
-    constant = np.ones(len(targets)) if gains is None else gains
-    given = targets / constant[:, None]
-    is_offset = np.abs(given.mean(0)) > given.std(0)
-    if not is_offset.any() or sample.groups.max() < FEWEST_FOR_OFFSET:
-        return
-    noises = np.broadcast_to(noise, targets.shape[1])[is_offset]
-    targets = targets[:, is_offset]
-    given = given[:, is_offset]
-    truth = group_means(targets[sample.rows], sample.groups)
-    without = ((held_out(sample, targets, noises, None) - truth) ** 2).mean(0)
-    tried = sample.spectrum.noise_grid()[::4]
-    by_trial = sample.spectrum.leave_one_out(targets[sample.rows], tried, sample.groups, constant[sample.rows])
-    with_one = ((by_trial - truth[:, None]) ** 2).mean(0).min(0)
-    variances = given.var(0) * (constant**2).mean()
-    if (is_harmed := (without > 1.5 * with_one + HARMFUL_SHARE * variances) & (variances > 0)).any():
-        worst = is_harmed.argmax()
-        warn(
-            f"y: its mean is {given[:, worst].mean():.3g} and the prior's is 0, which spoils the predictions (R^2 "
-            f"{1 - without[worst] / variances[worst]:.2g} by leave-one-out); use intercept=True"
-        )
+def needs_intercept(model: NoiseModel, sample: Sample, targets: np.ndarray, unit: float) -> bool:
+    """Whether a target lies far from 0, and held-out groups are predicted clearly better with an intercept."""
+    is_offset = np.abs(targets.mean(0)) > targets.std(0)
+    if model.scales is not None or not is_offset.any() or sample.groups.held.max() + 1 < FEWEST_FOR_INTERCEPT:
+        return False
+
+    seen = model.observed(sample, model.weighted(targets), model.weighted(np.ones((len(targets), 1)))[:, 0], unit)
+    assert seen.constant is not None
+    rivals = (
+        seen._replace(constant=None),
+        seen._replace(targets=seen.targets - np.outer(seen.constant, targets.mean(0))),
+    )
+    without, with_one = (
+        each.held_out_errors(np.maximum(model.likeliest(each), each.spectrum.least_noise)) for each in rivals
+    )
+    gains = without**2 - with_one**2
+    variances = targets.var(0) * (seen.constant**2).mean()
+    # A few wild errors make the gain uncertain, but it is then also far above the targets' own variance.
+    least = np.clip(2 * gains.std(0) / len(gains) ** 0.5, WORTHWHILE_SHARE * variances, variances / 2)
+    return bool((is_offset & (gains.mean(0) > least)).any())
 
 
 def _checked_variances(variances: Any, count: int) -> np.ndarray:

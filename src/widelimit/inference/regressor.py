@@ -12,8 +12,9 @@ from widelimit.errors import InputError, true_or_false, warn, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.archive import REGRESSION_PARTS
 from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
+from widelimit.inference.copies import found_groups, observations
 from widelimit.inference.draws import gaussian_draws, prior_draws
-from widelimit.inference.noise import NoiseModel, Observed, by_noise, held_out, warn_of_offset
+from widelimit.inference.noise import NoiseModel, Observed, by_noise, needs_intercept
 from widelimit.inference.solvers.base import Factors, Solver
 from widelimit.inference.solvers.choice import choose_solver
 from widelimit.inference.solvers.decomposition import Decomposition
@@ -37,6 +38,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         output_scale: A factor of the kernel and the noise: one number, or one for each target. By default each
             has its likeliest one.
         intercept: Add a constant with a flat prior to each target, whose uncertainty then counts in the error bars.
+            With "auto", it is added where leave-one-out shows the need, unless `output_scale` is given.
         invariance: "flip" gives an image and its mirror image, along the last axis, the same prediction.
         inducing: Approximate the kernel through this many of the images, in time and memory of n times that.
         kind: "nngp" or "ntk".
@@ -48,7 +50,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
 
     Attributes:
         noise_: The noise that was given or chosen: a number, or `(targets,)` where each has its own.
-        intercept_: Of each target, `(targets,)`, with `intercept` only.
+        intercept_: Of each target, `(targets,)`, if one was fitted.
+        copies_: How many of the images were found to be copies of others.
         jitter_: What had to be added to it for a singular kernel.
         output_scale_: The scale that was given or chosen, for each target, `(targets,)`.
         log_marginal_likelihood_: Of the targets, or None after an iterative solve.
@@ -69,7 +72,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         *,
         noise: Any = None,
         output_scale: Any = None,
-        intercept: bool = False,
+        intercept: bool | str = "auto",
         invariance: str | None = None,
         inducing: int | None = None,
         kind: str = "nngp",
@@ -94,7 +97,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         self.output_scale = output_scale
         self.intercept = intercept
 
-    def fit(self, X: Any, y: Any, *, noise_variance: Any = None) -> Self:
+    def fit(self, X: Any, y: Any, *, noise_variance: Any = None, groups: Any = None) -> Self:
         """Condition on images and their targets. If that is refused or interrupted, the estimator stays as it was.
 
         Args:
@@ -102,6 +105,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             y: The targets, `(n,)` or `(n, targets)`.
             noise_variance: The known variance of each image's measurement, in the squared units of `y`: `(n,)`, or
                 one number. It takes the place of `noise`, and a new observation is given its mean.
+            groups: A name or a number for each image, such as its patient. The noise and the output scale are then
+                those that predict new groups.
 
         >>> import widelimit as wl
         >>> model = wl.GPRegressor(wl.Network(wl.Dense()), noise=0.01).fit([[1], [2], [3]], [2.1, 3.9, 6.0])
@@ -109,19 +114,27 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         0.01
         """
         with all_or_nothing(self) as draft:
-            draft._fit(X, y, noise_variance=noise_variance)
+            draft._fit(X, y, groups, noise_variance=noise_variance)
         return self
 
-    def _fit(self, X: Any, y: Any, matrix: np.ndarray | None = None, noise_variance: Any = None) -> None:
+    def _fit(
+        self, X: Any, y: Any, groups: Any = None, matrix: np.ndarray | None = None, noise_variance: Any = None
+    ) -> None:
         X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **IMAGE_CHECKS)
         self.flat_targets_ = y.ndim == 1
         targets = y.reshape(len(y), -1).astype(float)
-        noise = NoiseModel(self.noise, self.output_scale, noise_variance, targets.shape)
+        has_intercept = None if self.intercept == "auto" else true_or_false("intercept", self.intercept)
+        x = self._images(X)
+        found = found_groups(x, targets, False, groups)
+        noise = NoiseModel(
+            self.noise, self.output_scale, noise_variance, targets.shape, observations(found.originals, targets)
+        )
         for name in REGRESSION_PARTS:  # of an earlier fit
             self.__dict__.pop(name, None)
+        solver, sample = self._take_images(x, found, matrix, noise.gains)
         constant = None
         centre = np.zeros(targets.shape[1])
-        if true_or_false("intercept", self.intercept):
+        if needs_intercept(noise, sample, targets, solver.unit) if has_intercept is None else has_intercept:
             constant = noise.weighted(np.ones((len(y), 1)))[:, 0]
             centre = np.median(targets, axis=0)  # so that a large offset costs no digits
         targets = noise.weighted(targets - centre)
@@ -129,24 +142,24 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             what = "0" if constant is None else "the same"
             warn(f"y: a target is {what} for every image, which says nothing of its scale, so the prior's stays")
 
-        solver, sample = self._take_images(X, matrix, noise.gains)
         if noise.gains is not None:
             self._gains = noise.gains[solver.basis]
         seen = noise.observed(sample, targets, constant, solver.unit)
         self._set_noise(solver, sample, noise.likeliest(seen), is_given=noise.is_given)
         with np.errstate(all="ignore"):
             misfits = self._solve(solver, targets, constant, centre)
-            self._set_output_scale(noise.output_scales(seen, self._ridge, misfits, len(sample.rows)))
+            self._set_output_scale(noise.output_scales(seen, self._ridge, misfits))
         self._keep(solver)
         self.log_marginal_likelihood_ = None
         if isinstance(solver, Decomposition):
             self.log_marginal_likelihood_ = noise.log_likelihood(
-                Observed(solver, targets, constant, solver.unit), self._ridge, self.output_scale_
+                solver, targets, constant, self._ridge, self.output_scale_
             )
-        if constant is None:
-            warn_of_offset(sample, targets, noise.gains, self._ridge)
-        elif noise.gains is None and sample.groups.any():
-            self._held_out = centre + held_out(sample, targets, self._ridge, constant)[sample.groups]
+        if constant is not None and sample.groups.held.any():
+            every_row = Observed(
+                sample.spectrum, targets[sample.rows], constant[sample.rows], solver.unit, sample.groups
+            )
+            self._held_out_errors = every_row.held_out_errors(self._ridge) / constant[sample.rows, None]
 
     def _solve(
         self, solver: Solver, targets: np.ndarray, constant: np.ndarray | None, centre: np.ndarray
@@ -206,7 +219,9 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         >>> mean.round(1), deviation.round(1)
         (array([7.9]), array([0.4]))
         """
-        x = self._new_images(X)
+        return self._predicted(self._new_images(X), return_std, return_cov, include_noise)
+
+    def _predicted(self, x: np.ndarray, return_std: bool, return_cov: bool, include_noise: bool) -> Any:
         if return_std and return_cov:
             raise InputError("return_std and return_cov: ask for only one of them")
         if not (return_std or return_cov):

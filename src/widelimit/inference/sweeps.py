@@ -10,7 +10,7 @@ import numpy as np
 from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, lengths, real_number, whole_number
 from widelimit.inference.classifier import centred_one_hot
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.copies import found_groups
 from widelimit.inference.folds import fixed_order, split_into_folds, stratified_order
 from widelimit.inference.solvers.spectrum import require_room
 from widelimit.inference.targets import checked_classes
@@ -49,9 +49,11 @@ class Sweep:
 
     Attributes:
         scores: A `Score` for each size and readout.
+        copies: How many of the images were found to be copies of others.
     """
 
     scores: tuple[Score, ...]
+    copies: int = 0
 
     def __repr__(self) -> str:
         best = self.best(self.sizes[-1])
@@ -100,6 +102,7 @@ def sweep(
     x: Any,
     y: Any,
     *,
+    groups: Any = None,
     lengthscales: Sequence[float] = LENGTHSCALES,
     sizes: Sequence[int] | None = None,
     folds: int = 4,
@@ -118,9 +121,10 @@ def sweep(
         net: A network that ends in a `Dense` whose input has positions.
         x: Images, `(n, channels, *spatial)`.
         y: Their labels, `(n,)`.
+        groups: A name or a number for each image, such as its patient.
         lengthscales: Of the Matérn readouts. The default `LENGTHSCALES` are 23, from 0.1 to about 30,000.
         sizes: Numbers of images. By default all, a half, a quarter and an eighth.
-        folds: For cross-validation. Copies of an image share one.
+        folds: For cross-validation. Copies of an image share one, as do the members of a group.
         shuffle: Whether subsets and folds follow a fixed shuffle, or the images' own order.
         task: "classification" takes labels for classes although they look like numbers to predict.
         kind: "nngp" or "ntk".
@@ -149,7 +153,7 @@ def sweep(
     readouts = sweep_readouts(lengthscales)
     _, targets = centred_one_hot(y)
     classes = targets.argmax(1)
-    groups = copy_groups(x)
+    found = found_groups(x, classes, True, groups)
     classifier = MatrixClassifier(net, kind=kind, dtype=dtype, threads=threads, invariance=invariance)
     kernel = classifier.kernel_for(x.shape[1:], readouts)
     kernel.check(x)
@@ -162,12 +166,13 @@ def sweep(
         advance = progress_counter("cross-validation", len(readouts) * sum(len(subset) ** 3 for subset in subsets))
         for subset in subsets:
             images = block[subset]
-            splits = split_into_folds(classes[images], groups[images], folds, shuffle=False)
+            splits = split_into_folds(classes[images], found.held[images], folds, shuffle=False)
             for readout, gram in zip(readouts, np.moveaxis(grams, -1, 0)):
                 accuracy = accuracy_at_best_noise(classifier, gram[np.ix_(subset, subset)], targets[images], splits)
                 accuracies[len(subset), readout].append(accuracy)
                 advance(len(subset) ** 3)
-    return Sweep(tuple(_score(size, readout, np.array(each)) for (size, readout), each in accuracies.items()))
+    scores = tuple(_score(size, readout, np.array(each)) for (size, readout), each in accuracies.items())
+    return Sweep(scores, found.copies)
 
 
 def sweep_order(classes: np.ndarray, shuffle: bool) -> np.ndarray:

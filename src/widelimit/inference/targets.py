@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.errors import InputError, one_of, shown
-from widelimit.labels import judged, numbers_of
+from widelimit.labels import CLASSIFICATION, REGRESSION, judged, numbers_of
 
-CLASSIFICATION = "classification"
-REGRESSION = "regression"
 TASKS = (CLASSIFICATION, REGRESSION)
 
 
@@ -24,8 +22,7 @@ def checked_targets(y: Any, count: int, task: str | None) -> Targets:
     numbers = numbers_of(labels)
     reason = "as asked"
     if task is None:
-        are_quantities, reason = judged(labels)
-        task = REGRESSION if are_quantities else CLASSIFICATION
+        task, reason = judged(labels)
     if task == CLASSIFICATION:
         if labels.ndim > 1:
             raise InputError(f"y: classes need one label for each image, got shape {labels.shape}; try y.argmax(1)")
@@ -37,16 +34,18 @@ def checked_targets(y: Any, count: int, task: str | None) -> Targets:
 
 def checked_classes(y: Any, count: int, task: str | None) -> np.ndarray:
     """The labels, for work that only classifies."""
-    found = checked_targets(y, count, task if task is None else one_of("task", task, [CLASSIFICATION]))
+    found = checked_targets(y, count, task)
     if found.task == REGRESSION:
         raise InputError(
-            f"{found.reason}, which makes this a regression; use `widelimit fit` or GPRegressor, or if they are "
+            f"the labels make this a regression ({found.reason}); use `widelimit fit` or GPRegressor, or if they are "
             "classes, `task='classification'`"
         )
     return found.values
 
 
 def _checked_labels(y: Any, count: int) -> np.ndarray:
+    if y is None:
+        raise InputError("y: this requires y to be passed, but the target y is None")
     labels = np.asarray(y)
     if labels.ndim not in (1, 2) or len(labels) != count or not labels.size:
         raise InputError(f"y: expected a label or a row of targets for each of the {count:,} images, got {shown(y)}")

@@ -11,11 +11,14 @@ from widelimit.engines.task import Task
 from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
 from widelimit.gram.vjp import kernel_vjp
 from widelimit.inference.classifier import centred_one_hot
-from widelimit.inference.copies import copy_groups, observations
+from widelimit.inference.copies import found_groups, observations
 from widelimit.inference.evidence import Evidence
+from widelimit.inference.groups import first_members
 from widelimit.inference.kernels import NetworkKernel
+from widelimit.inference.regressor import GPRegressor
 from widelimit.inference.solvers.spectrum import Spectrum, require_room
-from widelimit.inference.targets import CLASSIFICATION, checked_targets
+from widelimit.inference.targets import checked_targets
+from widelimit.labels import CLASSIFICATION
 from widelimit.model.images import checked_images
 from widelimit.model.mirror import flipped
 from widelimit.model.network import Network
@@ -66,7 +69,7 @@ def tune(
     params: Iterable[str] | str | None = None,
     task: str | None = None,
     noise: float | None = None,
-    intercept: bool = False,
+    intercept: bool | str = "auto",
     steps: int = 100,
     kind: str = "nngp",
     invariance: str | None = None,
@@ -112,12 +115,17 @@ def tune(
     require_room(len(x))
     found = checked_targets(y, len(x), task)
     targets = centred_one_hot(found.values)[1] if found.task == CLASSIFICATION else found.values.reshape(len(x), -1)
-    if true_or_false("intercept", intercept):
+    is_classification = found.task == CLASSIFICATION
+    groups = found_groups(x, found.values if is_classification else targets, is_classification)
+    if intercept == "auto":
+        trial = GPRegressor(net, noise=noise, kind=kind, invariance=invariance, threads=threads)
+        intercept = not is_classification and hasattr(trial.fit(x, targets, groups=groups), "intercept_")
+    if has_intercept := true_or_false("intercept", intercept):
         targets = targets - np.median(targets, axis=0)
     if not targets.any(0).all():
         raise InputError("y: a target is the same for every image, so every network fits it alike; remove it")
-    rows = observations(copy_groups(x), targets)
-    problem = _Problem(kernel_task, x[rows], targets[rows], noise, intercept, threads)
+    rows = first_members(observations(groups.originals, targets))
+    problem = _Problem(kernel_task, x[rows], targets[rows], noise, has_intercept, threads)
 
     with shown_if(progress):
         advance = progress_counter("tuning", steps)

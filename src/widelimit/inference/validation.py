@@ -7,8 +7,9 @@ import numpy as np
 
 from widelimit.errors import warn
 from widelimit.inference.classifier import GPClassifier
-from widelimit.inference.copies import first_members, renumbered
+from widelimit.inference.copies import identical_groups
 from widelimit.inference.folds import Fold
+from widelimit.inference.groups import Groups, first_members
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.choice import solver_for_matrix, whole_sample
 from widelimit.model.correlations import Correlation
@@ -23,7 +24,7 @@ class MatrixClassifier(GPClassifier):
         return self._kernel_of(self._new_task(shape, readouts))
 
     def fit_matrix(
-        self, matrix: np.ndarray, targets: np.ndarray, groups: np.ndarray, basis: np.ndarray | None = None
+        self, matrix: np.ndarray, targets: np.ndarray, groups: Groups, basis: np.ndarray | None = None
     ) -> Self:
         """The matrix has a column for each image of the basis, by default all."""
         solver = solver_for_matrix(matrix, basis)
@@ -40,9 +41,9 @@ class MatrixClassifier(GPClassifier):
         return (scores.argmax(1) for scores in solver.predictions(cross, targets, solver.noise_grid()))
 
 
-def bases_of_folds(groups: np.ndarray, folds: Sequence[Fold], inducing: int) -> list[np.ndarray]:
+def bases_of_folds(x: np.ndarray, folds: Sequence[Fold], inducing: int) -> list[np.ndarray]:
     """Each fold's inducing images: its first training ones in one fixed shuffle, so that the folds share most."""
-    order = np.random.default_rng(0).permutation(first_members(renumbered(groups)))
+    order = np.random.default_rng(0).permutation(first_members(identical_groups(x)))
     return [np.sort(order[np.isin(order, train)][:inducing]) for train, _ in folds]
 
 
@@ -50,7 +51,7 @@ def cross_validated_classes(
     classifier: MatrixClassifier,
     matrix: np.ndarray,
     targets: np.ndarray,
-    groups: np.ndarray,
+    groups: Groups,
     folds: Sequence[Fold],
     bases: Sequence[np.ndarray] | None = None,
 ) -> np.ndarray:
@@ -58,8 +59,8 @@ def cross_validated_classes(
 
     With `bases`, the matrix has a column only for each image that is in one of them.
     """
-    if single := sum(len(np.unique(groups[members])) == 1 for members in targets.T > 0):
-        warn(f"{single} class(es) have a single image, which cross-validation cannot get right")
+    if single := sum(len(np.unique(groups.held[members])) == 1 for members in targets.T > 0):
+        warn(f"{single} class(es) have a single image or group, which cross-validation cannot get right")
     predicted = np.empty(len(targets), int)
     for index, (train, test) in enumerate(folds):
         columns = train
@@ -67,7 +68,7 @@ def cross_validated_classes(
         if bases:
             columns = np.searchsorted(np.unique(np.concatenate(bases)), bases[index])
             basis = np.searchsorted(train, bases[index])
-        classifier.fit_matrix(matrix[np.ix_(train, columns)], targets[train], groups[train], basis)
+        classifier.fit_matrix(matrix[np.ix_(train, columns)], targets[train], groups.of(train), basis)
         predicted[test] = classifier.predict_matrix(matrix[np.ix_(test, columns)])
     return predicted
 

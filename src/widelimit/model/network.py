@@ -1,8 +1,9 @@
 """The immutable description of a network."""
 
+import copy
 import dataclasses
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,6 +36,8 @@ class Network:
 
     layers: tuple[Layer, ...]
     input_shape: Shape | None = None
+    # Each takes images and a kind of kernel, and refuses those on which a translation is not right for its original.
+    image_checks: tuple[Callable[[Array, str], None], ...] = dataclasses.field(default=(), compare=False)
 
     def __init__(self, *layers: Layer, input_shape: Sequence[int] | None = None) -> None:
         if not layers:
@@ -134,7 +137,13 @@ def checked_network(net: object) -> Network:
 
 def with_layers(net: Network, layers: Iterable[Layer]) -> Network:
     """A copy with other layers, for the same images."""
-    return Network(*layers, input_shape=net.input_shape)
+    return with_image_checks(Network(*layers, input_shape=net.input_shape), net.image_checks)
+
+
+def with_image_checks(net: Network, checks: Iterable[Callable[[Array, str], None]]) -> Network:
+    checked = copy.copy(net)
+    object.__setattr__(checked, "image_checks", tuple(checks))
+    return checked
 
 
 def steps_on(net: Network, shape: Shape) -> Steps:

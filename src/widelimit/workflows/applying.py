@@ -9,14 +9,22 @@ import numpy as np
 from sklearn.metrics import r2_score
 
 from widelimit.automatic.estimator import AutoGP
+from widelimit.automatic.fitted import Seen
 from widelimit.automatic.preparation import other_shape
-from widelimit.data.load import Images, Loaded
+from widelimit.data.load import Loaded
 from widelimit.data.pairs import factor_for_one_scale, load_second
-from widelimit.errors import InputError, warn
-from widelimit.inference.accuracy import INTERVAL_DEVIATIONS, Accuracy, accuracy, confusion_matrix, mismatch
-from widelimit.inference.copies import copy_groups
-from widelimit.inference.targets import REGRESSION, checked_targets
-from widelimit.labels import as_classes
+from widelimit.errors import InputError
+from widelimit.inference.accuracy import (
+    INTERVAL_DEVIATIONS,
+    Accuracy,
+    accuracy,
+    confusion_matrix,
+    mismatch,
+    scored_items,
+)
+from widelimit.inference.copies import seen_before
+from widelimit.inference.targets import checked_targets
+from widelimit.labels import REGRESSION, as_classes
 from widelimit.model.shapes import Shape, shape_text
 
 REMEMBERED = ("shape", "layout")
@@ -25,8 +33,9 @@ REMEMBERED = ("shape", "layout")
 def remember_reading(model: AutoGP, arguments: Mapping[str, Any], loaded: Loaded) -> None:
     """`arguments` are those of `load_images`. A column belongs to the data, or to a file of labels."""
     reading = {name: arguments[name] for name in REMEMBERED}
+    reading["groups"] = None if Path(arguments["groups"] or "").is_file() else arguments["groups"]
     reading["column_of_labels" if arguments["labels"] else "column_of_data"] = arguments["label_column"]
-    reading |= {"divisor": loaded.guessed_divisor, "peak": loaded.peak, "headings": list(loaded.headings)}
+    reading |= {"divisor": loaded.guessed_divisor, "peak": loaded.peak}
     model._fitted.reading = reading
 
 
@@ -37,6 +46,7 @@ def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     channels, *spatial = given_shape
     own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
     own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
+    own["groups"] = reading.get("groups")  # so that they are taken neither for labels nor for features
     if not spatial:
         own["shape"] = own["shape"] or str(channels)
     takes_pictures = len(spatial) == 2
@@ -47,7 +57,7 @@ def load_for(model: AutoGP, path: Path, arguments: Mapping[str, Any]) -> Loaded:
         if takes_pictures and len(shape[2:]) != 2:
             raise other_shape(shape[1:], given_shape)
 
-    loaded = load_second(path, own, own["labels"], check_axes, reading.get("headings", ()))
+    loaded = load_second(path, own, own["labels"], check_axes, model._fitted.headings)
     data = loaded.data
     if (factor := _factor_to_training_scale(model, loaded)) != 1:
         summary = f"{data.summary}. To be on the training values' scale, they are then multiplied by {factor:.6g}"
@@ -65,7 +75,7 @@ def _factor_to_training_scale(model: AutoGP, loaded: Loaded) -> float:
     preparation = model._fitted.preparation
     rescaling = reading.get("peak") or 1
     divisor = reading.get("divisor") or 1
-    holds_features = bool(reading.get("headings")) and len(preparation.given_shape) == 1
+    holds_features = bool(model._fitted.headings) and len(preparation.given_shape) == 1
     return factor_for_one_scale(divisor, preparation.peak * rescaling, holds_features, loaded) / rescaling
 
 
@@ -77,6 +87,7 @@ class Classified(NamedTuple):
     accuracy: Accuracy | None = None
     classes: list[Any] | None = None  # of the confusion matrix: the model's, and then any new ones
     confusion: np.ndarray | None = None
+    is_known: np.ndarray | None = None  # whether the model holds a copy of each image
 
 
 class Regressed(NamedTuple):
@@ -85,6 +96,7 @@ class Regressed(NamedTuple):
     obstacle: str | None
     targets: np.ndarray | None = None
     scores: dict[str, float | None] | None = None
+    is_known: np.ndarray | None = None
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,55 +104,48 @@ class Regressed(NamedTuple):
         return self.means - margin, self.means + margin
 
 
-def classified(model: AutoGP, loaded: Loaded) -> Classified:
+def classified(model: AutoGP, loaded: Loaded, seen: Seen) -> Classified:
     data = loaded.data
     classes = model.classes_
     obstacle = "the images have no labels" if data.labels is None else mismatch(data.labels, classes)
     if obstacle and data.labels is not None:
         obstacle += f"; they were taken from {loaded.label_origin}, so check that, or give `labels=`"
-    groups = None if obstacle else _groups(model, data)
-    probabilities = model.predict_proba(data.images)
+    probabilities = model._probabilities(seen)
     predicted = probabilities.argmax(1)
     result = Classified(classes[predicted], probabilities.max(1), obstacle)
-    if data.labels is None or groups is None:
+    if data.labels is None or obstacle:
         return result
     truth = as_classes(data.labels, classes)
     labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
-    names, counts = confusion_matrix(labels, result.predictions, classes)
-    return result._replace(labels=labels, accuracy=accuracy(truth, predicted, groups), classes=names, confusion=counts)
+    is_known, groups = seen_before(model.model_.X_train_, seen.x)
+    rows = scored_items(is_known)
+    names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
+    score = accuracy(truth[rows], predicted[rows], groups[rows])
+    return result._replace(labels=labels, accuracy=score, classes=names, confusion=counts, is_known=is_known)
 
 
-def regressed(model: AutoGP, loaded: Loaded) -> Regressed:
+def regressed(model: AutoGP, loaded: Loaded, seen: Seen) -> Regressed:
     data = loaded.data
     targets = None
     obstacle: str | None = "the images have no labels"
     if data.labels is not None:
         try:
             targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
-            _groups(model, data)
             obstacle = None
         except InputError:
             obstacle = f"the labels, from {loaded.label_origin}, are not all numbers"
-    means, deviations = model.predict(data.images, return_std=True)
+    means, deviations = model._regressed(seen, return_std=True)
     if means.shape[1:] == (1,):
         means = means[:, 0]
         deviations = deviations[:, 0]
     if targets is None or means.ndim > 1:
         return Regressed(means, deviations, obstacle or "the model has several targets, and the files give one")
+    is_known, _ = seen_before(model.model_.X_train_, seen.x)
+    rows = scored_items(is_known)
+    errors = (means - targets)[rows]
     scores = {
-        "rmse": float(np.sqrt(np.mean((means - targets) ** 2))),
-        "r2": float(r2_score(targets, means)) if np.ptp(targets) else None,
-        "coverage": float(np.mean(np.abs(means - targets) <= INTERVAL_DEVIATIONS * deviations)),
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+        "r2": float(r2_score(targets[rows], means[rows])) if np.ptp(targets[rows]) else None,
+        "coverage": float(np.mean(np.abs(errors) <= INTERVAL_DEVIATIONS * deviations[rows])),
     }
-    return Regressed(means, deviations, None, targets, scores)
-
-
-def _groups(model: AutoGP, data: Images) -> np.ndarray:
-    """Of copies among the new images. It warns of those that the model holds."""
-    held = model.model_.X_train_
-    prepared = model._prepared(data.images).reshape(-1, *held.shape[1:])
-    seen, groups = np.split(copy_groups(held, prepared), [len(held)])
-    if known := int(np.isin(groups, seen).sum()):
-        at_least = "at least " if model.choice_.inducing else ""
-        warn(f"{at_least}{known:,} of these images were trained on, which flatters the score")
-    return groups
+    return Regressed(means, deviations, None, targets, scores, is_known)

@@ -5,16 +5,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.data.load import Loaded
+from widelimit.data.load import Images, Loaded
 from widelimit.disk import local_path
 from widelimit.errors import warn, whole_number
-from widelimit.inference.accuracy import Accuracy, accuracy, mismatch
+from widelimit.inference.accuracy import Accuracy, accuracy, mismatch, scored_items
 from widelimit.inference.classifier import centred_one_hot
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.copies import found_groups, seen_before
 from widelimit.inference.folds import split_into_folds
+from widelimit.inference.groups import merged, renumbered
 from widelimit.inference.solvers.choice import solving_bytes, solving_seconds
 from widelimit.inference.solvers.spectrum import decomposition_seconds, require_room
 from widelimit.inference.sweeps import sweep_readouts, sweep_sizes
+from widelimit.inference.targets import checked_classes
 from widelimit.inference.validation import MatrixClassifier, bases_of_folds, cross_validated_classes
 from widelimit.labels import as_classes
 from widelimit.model.correlations import Correlation
@@ -30,6 +32,7 @@ class Outcome(NamedTuple):
     accuracy: Accuracy | None
     probabilities: np.ndarray | None = None  # of those labels
     noise: float | None = None
+    unfamiliar: np.ndarray | None = None
 
 
 class _Classification:
@@ -37,15 +40,15 @@ class _Classification:
 
     work: Work
 
-    def __init__(
-        self, classifier: MatrixClassifier, images: np.ndarray, labels: np.ndarray, swept_net: Network | None
-    ) -> None:
+    def __init__(self, classifier: MatrixClassifier, data: Images, task: str | None, swept_net: Network | None) -> None:
+        images = data.images
         self._classifier = classifier
         self._images = images
         self._swept_net = swept_net or classifier.net
         self._kernel = classifier.kernel_for(images.shape[1:])
-        self.classes, self._targets = centred_one_hot(labels)
+        self.classes, self._targets = centred_one_hot(checked_classes(data.labels, len(images), task))
         self._codes = self._targets.argmax(1)  # since scikit-learn takes a label such as 0.5 for a target
+        self.groups = found_groups(images, self._codes, True, data.groups)
         self.obstacle: str | None = None  # to giving an accuracy
         self.swept_readout: Correlation | None = None  # if the kernel came from a sweep
 
@@ -70,22 +73,22 @@ class CrossValidation(_Classification):
     def __init__(
         self,
         classifier: MatrixClassifier,
-        images: np.ndarray,
-        labels: np.ndarray,
+        data: Images,
+        task: str | None,
         folds: int,
         shuffle: bool,
         swept_net: Network | None = None,
     ) -> None:
-        super().__init__(classifier, images, labels, swept_net)
+        super().__init__(classifier, data, task, swept_net)
+        images = data.images
         folds = whole_number("folds", folds, 2, len(images))
         inducing = classifier.inducing if (classifier.inducing or len(images)) < len(images) else None
         if inducing is None:
             require_room(len(images))
         else:  # the shared kernel, a fold's part of it, and that part's features
             require_memory(3 * solving_bytes(len(images), inducing), "cross-validation", "use fewer `inducing=`")
-        self._groups = copy_groups(images)
-        self._folds = split_into_folds(self._codes, self._groups, folds, shuffle)
-        self._bases = None if inducing is None else bases_of_folds(self._groups, self._folds, inducing)
+        self._folds = split_into_folds(self._codes, self.groups.held, folds, shuffle)
+        self._bases = None if inducing is None else bases_of_folds(images, self._folds, inducing)
         self._columns = None if self._bases is None else np.unique(np.concatenate(self._bases))
         seconds = sum(solving_seconds(len(train), inducing) for train, _ in self._folds)
         self.work = Work([(len(images), None if self._columns is None else len(self._columns))], seconds)
@@ -97,48 +100,56 @@ class CrossValidation(_Classification):
         if matrix is None:
             matrix = self._kernel.training_matrix(x, self._columns, self._classifier.store, client)
         predicted = cross_validated_classes(
-            self._classifier, matrix, self._targets, self._groups, self._folds, self._bases
+            self._classifier, matrix, self._targets, self.groups, self._folds, self._bases
         )
-        return Outcome(self.classes[predicted], accuracy(self._codes, predicted, self._groups))
+        return Outcome(self.classes[predicted], accuracy(self._codes, predicted, self.groups.held))
 
 
 class HeldOutTest(_Classification):
     def __init__(
         self,
         classifier: MatrixClassifier,
-        images: np.ndarray,
-        labels: np.ndarray,
+        data: Images,
+        task: str | None,
         test: Loaded,
         swept_net: Network | None = None,
     ) -> None:
-        super().__init__(classifier, images, labels, swept_net)
+        super().__init__(classifier, data, task, swept_net)
+        images = data.images
         self._test = test.data
-        seen, self._groups = np.split(copy_groups(images, test.data.images), [len(images)])
-        if known := int(np.isin(self._groups, seen).sum()):
-            warn(f"{known:,} test image(s) are also training images, which flatters an accuracy")
+        self.is_known, self._test_groups = seen_before(images, test.data.images)
+        if data.groups is not None and test.data.groups is not None:
+            names = test.data.groups.astype(str)
+            is_its_own = np.char.endswith(test.data.sources.astype(str), names) & (test.data.sources.dtype.kind == "U")
+            self.is_known |= np.isin(names, data.groups.astype(str)) & ~is_its_own
+            self._test_groups = merged(self._test_groups, renumbered(test.data.groups))
         if test.data.labels is None:
             self.obstacle = "they have no labels"
         elif reason := mismatch(test.data.labels, self.classes):
             self.obstacle = f"{reason}; they were taken from {test.label_origin}, so check that, or give `test_labels=`"
             warn(f"there will be no accuracy, as {self.obstacle}")
         inducing = classifier.inducing if (classifier.inducing or len(images)) < len(images) else None
-        kernels = [(len(images), inducing), (len(self._groups), inducing or len(images))]
+        kernels = [(len(images), inducing), (len(self.is_known), inducing or len(images))]
         self.work = Work(kernels, solving_seconds(len(images), inducing))
 
     def run(self, transform: Transform, client: Any) -> Outcome:
         x = transform(self._images)
         classifier = self._classifier
-        basis = classifier._basis(copy_groups(x))
+        basis = classifier._basis(x)
         matrix = self._from_sweep(x, basis)
         if matrix is None and client is not None and classifier.store is not None:  # the fit then finds it finished
             self._kernel.stored(x, classifier.store, client, None if basis is None else x[basis])
-        classifier._fit(x, self._codes, matrix)
-        probabilities = classifier.predict_proba(transform(self._test.images))
+        classifier._fit(x, self._codes, self.groups, matrix)
+        new = classifier._new_images(transform(self._test.images))
+        strangeness = classifier._familiarity.strangeness(new)
+        probabilities = classifier._probabilities(new, strangeness)
         predicted = probabilities.argmax(1)
         score = None
         if self._test.labels is not None and not self.obstacle:
-            score = accuracy(as_classes(self._test.labels, self.classes), predicted, self._groups)
-        return Outcome(self.classes[predicted], score, probabilities.max(1), self._classifier.noise_)
+            rows = scored_items(self.is_known)
+            truth = as_classes(self._test.labels, self.classes)
+            score = accuracy(truth[rows], predicted[rows], self._test_groups[rows])
+        return Outcome(self.classes[predicted], score, probabilities.max(1), classifier.noise_, strangeness > 1)
 
 
 def sweep_work(images: int, lengthscales: Sequence[float], sizes: Sequence[int] | None, folds: int) -> Work:

@@ -7,7 +7,7 @@ from sklearn.model_selection import train_test_split
 
 from widelimit.convergence.gap import wasserstein_gap
 from widelimit.inference.classifier import centred_one_hot
-from widelimit.inference.copies import copy_groups
+from widelimit.inference.copies import found_groups
 from widelimit.inference.sweeps import sweep_readouts
 from widelimit.inference.validation import MatrixClassifier
 from widelimit.model.correlations import Correlation, Independent, Matern, MeanPool
@@ -39,7 +39,7 @@ def run_demo() -> Demo:
     grams = kernel.gram(x)
     crosses = kernel.cross(x_test, x)
     classes, targets = centred_one_hot(y)
-    groups = copy_groups(x)
+    groups = found_groups(x, y, True)
     accuracies = {}
     for index, readout in enumerate(readouts):
         predicted = classifier.fit_matrix(grams[..., index], targets, groups).predict_matrix(crosses[..., index])

@@ -14,7 +14,7 @@ from widelimit.finite.widths import Width
 from widelimit.gram.kernel import kernel
 from widelimit.inference.classifier import centred_one_hot
 from widelimit.inference.regressor import GPRegressor
-from widelimit.labels import refuse_regression
+from widelimit.labels import REGRESSION, task_of
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
 from widelimit.model.steps import gaussian_readout
@@ -78,7 +78,8 @@ def prediction_gap(
     costs.check_affordable(network, draws, FEWEST_DRAWS)
 
     with shown_if(progress):
-        model = GPRegressor(net, noise=noise, output_scale=output_scale, threads=threads).fit(x, columns)
+        model = GPRegressor(net, noise=noise, output_scale=output_scale, intercept=False, threads=threads)
+        model.fit(x, columns)
         limit = kernel(net, images, threads=threads).reshape(len(images), -1)
         ridge = (model.noise_ + model.jitter_) * (limit.diagonal()[: len(x)].mean() or 1.0)
         deviations = np.sqrt(model.output_scale_)
@@ -152,19 +153,15 @@ def _checked_targets(y: Any, count: int) -> np.ndarray:
     return targets
 
 
-def targets_of(labels: np.ndarray, regression: bool) -> tuple[list[Any], np.ndarray]:
+def targets_of(labels: np.ndarray, regression: bool, task: str | None) -> tuple[list[Any], np.ndarray]:
     """A name for each column of targets, and those: the labels as numbers, or centred one-hot rows."""
     if regression:
         try:
             return ["label"], labels.astype(float)[:, None]
         except ValueError:
             raise InputError(f"regression: the labels are not all numbers, got {shown(labels.tolist())}") from None
-    try:
-        refuse_regression(labels)
-    except InputError:
-        raise InputError(
-            "the labels look like numbers to predict, and not like classes; give `regression=True`"
-        ) from None
+    if (task or task_of(labels)) == REGRESSION:
+        raise InputError("the labels look like numbers to predict, and not like classes; give `regression=True`")
     classes, targets = centred_one_hot(labels)
     kept = slice(1, None) if len(classes) == 2 else slice(None)  # the first of two is minus the second
     return classes[kept].tolist(), targets[:, kept]

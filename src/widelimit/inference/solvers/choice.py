@@ -7,10 +7,10 @@ import numpy as np
 
 from widelimit.disk import PathLike
 from widelimit.errors import InputError
-from widelimit.inference.copies import renumbered
+from widelimit.inference.groups import Groups
 from widelimit.inference.kernels import NetworkKernel
 from widelimit.inference.solvers.base import Solver
-from widelimit.inference.solvers.decomposition import Decomposition
+from widelimit.inference.solvers.decomposition import NOISE_GRID, Decomposition
 from widelimit.inference.solvers.inducing import InducingPoints, inducing_bytes, inducing_seconds
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum, decomposition_seconds
 from widelimit.runtime import byte_size
@@ -23,12 +23,20 @@ class Sample(NamedTuple):
     """Training images whose kernel is decomposed: all, or a subset if the whole is past the memory budget."""
 
     rows: np.ndarray
-    groups: np.ndarray  # of copies
+    groups: Groups
     spectrum: Decomposition
 
 
 def solving_seconds(images: int, inducing: int | None) -> float:
     return decomposition_seconds(images) if inducing is None else inducing_seconds(images, inducing)
+
+
+def holding_out_seconds(groups: np.ndarray, inducing: int | None) -> float:
+    """What large groups add to a fit: a block for each, at every noise of the grid."""
+    sizes = np.bincount(groups).astype(float)
+    rank = inducing or len(groups)
+    blocks = np.where(sizes <= rank, len(NOISE_GRID) * sizes**2 * (rank + 4 * sizes), 4 * sizes * rank**2)
+    return 5e-11 * float(blocks[sizes > 1].sum())
 
 
 def solving_bytes(images: int, inducing: int | None) -> int:
@@ -62,21 +70,25 @@ def choose_solver(
     return ConjugateGradients(kernel.stored(x, store), unit, ITERATIVE_SHARE * budget, gains)
 
 
-def solver_for_matrix(matrix: np.ndarray, basis: np.ndarray | None = None) -> Decomposition:
+def solver_for_matrix(
+    matrix: np.ndarray, basis: np.ndarray | None = None, gains: np.ndarray | None = None
+) -> Decomposition:
     """For a kernel that is already in memory, with a column for each image of the basis."""
-    return Spectrum(matrix) if basis is None else InducingPoints.of_kernel(matrix.__getitem__, len(matrix), basis)
+    if basis is None:
+        return Spectrum(matrix, gains)
+    return InducingPoints.of_kernel(matrix.__getitem__, len(matrix), basis, gains)
 
 
-def whole_sample(spectrum: Decomposition, groups: np.ndarray) -> Sample:
-    return Sample(np.arange(len(groups)), renumbered(groups), spectrum)
+def whole_sample(spectrum: Decomposition, groups: Groups) -> Sample:
+    return Sample(np.arange(spectrum.count), groups, spectrum)
 
 
 def tuning_sample(
-    solver: Solver, kernel: NetworkKernel, x: np.ndarray, groups: np.ndarray, gains: np.ndarray | None, budget: float
+    solver: Solver, kernel: NetworkKernel, x: np.ndarray, groups: Groups, gains: np.ndarray | None, budget: float
 ) -> Sample:
     if isinstance(solver, Decomposition):
         return whole_sample(solver, groups)
     size = int(np.clip(math.sqrt(ITERATIVE_SHARE * budget / BYTES_PER_ENTRY), 2, LARGEST_SUBSET))
     rows = np.random.default_rng(0).permutation(len(x))[:size]
     spectrum = Spectrum(kernel.gram(x[rows]), None if gains is None else gains[rows])
-    return Sample(rows, renumbered(groups[rows]), spectrum)
+    return Sample(rows, groups.of(rows), spectrum)

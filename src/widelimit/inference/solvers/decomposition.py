@@ -1,18 +1,20 @@
 """Solvers that know the kernel's eigenvalues. They serve every noise level at once, and so can choose it."""
 
 import abc
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from widelimit.inference.copies import group_means, membership
+from widelimit.inference.groups import Groups, by_size, group_sums
 from widelimit.inference.solvers.base import Factors, Solver
 from widelimit.runtime import slices
 
 NOISE_GRID = np.logspace(-10, 2, 49)
 UNTESTED_NOISE = 1e-4  # where the targets say nothing of it
 VALUES_HELD = 2**23  # of predictions, over a batch of noises
+ITEMS_HELD = 1024  # whose groups are worked on together
+SMALL_GROUP = 32  # whose blocks are made for all noises at once
 
 
 class Rotated(NamedTuple):
@@ -20,6 +22,13 @@ class Rotated(NamedTuple):
 
     values: np.ndarray
     coordinates: np.ndarray
+
+
+class HeldOut(NamedTuple):
+    """Each item as predicted from the items outside its group."""
+
+    errors: np.ndarray  # (items, noises, targets): the target less the prediction
+    variances: np.ndarray  # (items, noises): that the model expects of them, over `unit`
 
 
 class Decomposition(Solver):
@@ -32,22 +41,22 @@ class Decomposition(Solver):
     def factors(self) -> Factors: ...
 
     @abc.abstractmethod
-    def restricted(self, rows: np.ndarray) -> "Decomposition":
-        """That of some of the images, without computing their kernel again."""
+    def restricted(self, rows: np.ndarray, gains: np.ndarray) -> "Decomposition":
+        """That of some of the images, without computing their kernel again. `gains` multiply its rows and columns."""
 
     @abc.abstractmethod
     def rotated(self, columns: np.ndarray) -> Rotated: ...
 
     @abc.abstractmethod
-    def group_forms(self, right: np.ndarray, noises: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """m^T P right, (groups, noises, columns), and m^T P m, (groups, noises).
-
-        m marks a group's images, and P is the inverse of K + noise, times any factor for each noise.
-        """
+    def times_precision(self, right: np.ndarray, noises: np.ndarray) -> np.ndarray:
+        """P right, (items, noises, columns), where P is the inverse of K / unit + noise."""
 
     @abc.abstractmethod
-    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
-        """M P M^T for some rows M of a membership, with the P of `group_forms`."""
+    def within_groups(self, members: np.ndarray, noises: np.ndarray, right: np.ndarray) -> HeldOut:
+        """B^-1 right and the diagonal of B^-1, for each group's block B of P.
+
+        `members` is (groups, size), and those two axes stand for the items in `right` and in the result.
+        """
 
     def inverse_form(self, columns: np.ndarray, noise: float) -> tuple[np.ndarray, np.ndarray]:
         return self.factors.inverse_form(columns, noise)
@@ -60,43 +69,59 @@ class Decomposition(Solver):
         zeros = self.count - len(self.values)
         return float(np.log(self.values + noise).sum() + (zeros * np.log(noise) if zeros else 0))
 
-    def leave_one_out(
+    def held_out(
         self, targets: np.ndarray, noises: np.ndarray, groups: np.ndarray, constant: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Each group of copies as predicted from the other groups: shape (groups, noises, targets).
+    ) -> HeldOut:
+        """In closed form. With the column `constant`, an intercept is fitted anew without each group."""
+        solved = self.times_precision(targets if constant is None else np.column_stack([targets, constant]), noises)
+        errors = np.empty_like(solved)
+        variances = np.empty(solved.shape[:2])
+        for members in by_size(groups, ITEMS_HELD):
+            errors[members], variances[members] = self.within_groups(members, noises, solved[members])
+        if constant is None:
+            return HeldOut(errors, variances)
+        others = np.tensordot(constant, solved, 1) - group_sums(solved[..., -1:] * errors, groups)[groups]
+        of_constant = errors[..., -1:] / others[..., -1:]
+        return HeldOut(
+            errors[..., :-1] - of_constant * others[..., :-1], variances + (of_constant * errors[..., -1:])[..., 0]
+        )
 
-        Copies act as one image with their mean target and less noise. With the column `constant`, an intercept is
-        fitted anew without each group.
-        """
-        right = targets if constant is None else np.column_stack([targets, constant])
-        solved, precisions = self.group_forms(right, noises, groups)
-        if constant is not None:
-            of_constant = solved[..., -1]
-            totals = np.tensordot(group_means(constant[:, None], groups)[:, 0], solved, 1)  # (noises, columns)
-            intercepts = totals[:, :-1] / totals[:, -1:]
-            solved = solved[..., :-1] - of_constant[..., None] * intercepts
-            precisions = precisions - of_constant**2 / totals[:, -1]
-        return group_means(targets, groups)[:, None] - solved / precisions[..., None]
-
-    def leave_parts_out(
-        self, targets: np.ndarray, noise: float, groups: np.ndarray, parts: list[np.ndarray]
-    ) -> np.ndarray:
-        """Each group of copies as predicted from the groups outside its part: shape (groups, targets)."""
-        solved = self.group_forms(targets, np.array([noise]), groups)[0][:, 0]
-        members = membership(groups)
-        predictions = group_means(targets, groups)
-        for part in parts:
-            predictions[part] -= np.linalg.solve(self.joint_precision(members[part], noise), solved[part])
-        return predictions
-
-    def noise_by_leave_one_out(self, targets: np.ndarray, groups: np.ndarray) -> float:
-        """For centred one-hot targets. An image alone in its class has no say: it would ask for endless noise."""
-        means = group_means(targets, groups)
-        classes = means.argmax(1)
-        has_peers = np.bincount(classes)[classes] > 1
-        if not has_peers.any():
-            return max(UNTESTED_NOISE, self.least_noise)
+    def noise_by_held_out(
+        self, targets: np.ndarray, groups: np.ndarray, weights: np.ndarray, constant: np.ndarray | None = None
+    ) -> float:
+        """The one of the grid with the least squared error, in which each item has its weight."""
         grid = np.unique(self.noise_grid())
         batches = (grid[part] for part in slices(len(grid), max(VALUES_HELD // targets.size, 1)))
-        misses = ((self.leave_one_out(targets, batch, groups) - means[:, None])[has_peers] for batch in batches)
-        return float(grid[np.concatenate([(each**2).sum((0, 2)) for each in misses]).argmin()])
+        squares = (self.held_out(targets, batch, groups, constant).errors ** 2 for batch in batches)
+        return float(grid[np.concatenate([weights @ each.sum(2) for each in squares]).argmin()])
+
+    def noise_for_classes(self, targets: np.ndarray, groups: Groups) -> float:
+        """For centred one-hot targets. A class that lies in one group has no say: it would ask for endless noise."""
+        has_peers = (group_sums(targets > 0, groups.held) > 0).sum(0)[targets.argmax(1)] > 1
+        if not has_peers.any():
+            return max(UNTESTED_NOISE, self.least_noise)
+        return self.noise_by_held_out(targets, groups.held, has_peers * groups.weights)
+
+
+def weighted_products(rows: np.ndarray, weights: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+    """R diag(w) R^T for each group's `rows`, (groups, size, rank), and each column w of `weights`.
+
+    It yields some of those columns at a time, with their products: (groups, columns, size, size).
+    """
+    if rows.shape[1] <= SMALL_GROUP:
+        lines = [np.tensordot(rows * line[:, None], weights, 1) for line in rows.swapaxes(0, 1)]
+        yield slice(None), np.transpose(lines, (1, 3, 0, 2))
+    else:
+        for column in slices(weights.shape[1], 1):
+            yield column, ((rows * weights[:, column].T) @ rows.swapaxes(1, 2))[:, None]
+
+
+def solved_blocks(blocks: Iterator[tuple[slice, np.ndarray]], right: np.ndarray) -> HeldOut:
+    """What `within_groups` returns, from blocks in the form of `weighted_products`."""
+    found = HeldOut(np.empty_like(right), np.empty(right.shape[:3]))
+    for noises, block in blocks:
+        part = right[:, :, noises].swapaxes(1, 2)
+        inverse = 1 / block if block.shape[-1] == 1 else np.linalg.inv(block)
+        found.errors[:, :, noises] = (inverse * part if block.shape[-1] == 1 else inverse @ part).swapaxes(1, 2)
+        found.variances[:, :, noises] = np.linalg.diagonal(inverse).swapaxes(1, 2)
+    return found

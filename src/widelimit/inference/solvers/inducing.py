@@ -6,11 +6,11 @@ Q is held as unit * F F^T, where the features F have orthogonal columns, so ever
 from collections.abc import Callable
 
 import numpy as np
-from scipy import sparse
 
-from widelimit.inference.copies import first_members, group_sums, membership
+from widelimit.inference.copies import identical_groups
+from widelimit.inference.groups import first_members
 from widelimit.inference.solvers.base import Factors
-from widelimit.inference.solvers.decomposition import Decomposition, Rotated
+from widelimit.inference.solvers.decomposition import Decomposition, HeldOut, Rotated, solved_blocks, weighted_products
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY, Spectrum
 from widelimit.runtime import slices
 
@@ -29,12 +29,11 @@ def inducing_seconds(images: int, inducing: int) -> float:
     return 1e-10 * inducing**2 * (images + 2 * inducing)
 
 
-def chosen_basis(groups: np.ndarray, inducing: int | None) -> np.ndarray | None:
+def chosen_basis(x: np.ndarray, inducing: int | None) -> np.ndarray | None:
     """A fixed random choice of different images, or None if the count leaves none out."""
-    firsts = first_members(groups)
-    if inducing is None or inducing >= len(groups):
+    if inducing is None or inducing >= len(x):
         return None
-    return np.sort(np.random.default_rng(0).permutation(firsts)[:inducing])
+    return np.sort(np.random.default_rng(0).permutation(first_members(identical_groups(x)))[:inducing])
 
 
 class InducingPoints(Decomposition):
@@ -79,8 +78,10 @@ class InducingPoints(Decomposition):
     def factors(self) -> Factors:
         return Factors(self.unit * self._projection * np.sqrt(self.values), self.values, self.unit)
 
-    def restricted(self, rows: np.ndarray) -> "InducingPoints":
-        return InducingPoints(self._features[rows], self._projection, np.asarray(self.basis), self._inner)
+    def restricted(self, rows: np.ndarray, gains: np.ndarray) -> "InducingPoints":
+        return InducingPoints(
+            gains[:, None] * self._features[rows], self._projection, np.asarray(self.basis), self._inner
+        )
 
     def rotated(self, columns: np.ndarray) -> Rotated:
         """What the features do not span stays in the images' own coordinates, with the eigenvalue 0."""
@@ -97,21 +98,24 @@ class InducingPoints(Decomposition):
     def weights(self, solution: np.ndarray, right: np.ndarray, noise: float) -> np.ndarray:
         return self._projection @ self._coefficients(right, noise)
 
-    def group_forms(self, right: np.ndarray, noises: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inverse = 1 / (self.values[:, None] + noises)
-        coefficients = inverse[:, :, None] * (self._features.T @ right)[:, None, :]
-        members = membership(groups)
-        solved = np.repeat((members @ right)[:, None], len(noises), axis=1)
-        precisions = np.repeat(np.bincount(groups)[:, None].astype(float), len(noises), axis=1)
-        for rows in _chunks((len(solved), len(self.values))):
-            features = group_sums(members[rows], self._features)
-            solved[rows] -= np.tensordot(features, coefficients, 1)
-            precisions[rows] -= features**2 @ inverse
-        return solved, precisions
+    def times_precision(self, right: np.ndarray, noises: np.ndarray) -> np.ndarray:
+        scaled = (self._features.T @ right)[:, None, :] / (self.values[:, None] + noises)[..., None]
+        return (right[:, None, :] - np.tensordot(self._features, scaled, 1)) / noises[:, None]
 
-    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
-        features = group_sums(members, self._features)
-        return np.diag(members.sum(1)) - features / (self.values + noise) @ features.T
+    def within_groups(self, members: np.ndarray, noises: np.ndarray, right: np.ndarray) -> HeldOut:
+        features = self._features[members]
+        _, size, rank = features.shape
+        if size <= rank:
+            products = weighted_products(features, 1 / (self.values[:, None] + noises))
+            blocks = ((part, (np.eye(size) - each) / noises[part, None, None]) for part, each in products)
+            return solved_blocks(blocks, right)
+        # By Woodbury's identity, B^-1 = noise (Id + F (G + noise)^-1 F^T), where G is F^T F of all the other items.
+        values, vectors = np.linalg.eigh(np.diag(self.values) - features.swapaxes(1, 2) @ features)
+        features = features @ vectors
+        weights = 1 / (np.maximum(values, 0)[..., None] + noises)
+        inner = np.einsum("gir,gint->grnt", features, right, optimize=True) * weights[..., None]
+        errors = right + np.einsum("gir,grnt->gint", features, inner, optimize=True)
+        return HeldOut(noises[:, None] * errors, noises * (1 + features**2 @ weights))
 
     def _coefficients(self, right: np.ndarray, noise: float) -> np.ndarray:
         return self._features.T @ right / (self.values[:, None] + noise)

@@ -4,12 +4,10 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 import scipy.linalg
-from scipy import sparse
 
-from widelimit.inference.copies import group_sums, membership
 from widelimit.inference.solvers.base import Factors
-from widelimit.inference.solvers.decomposition import Decomposition, Rotated
-from widelimit.runtime import require_memory, slices
+from widelimit.inference.solvers.decomposition import Decomposition, HeldOut, Rotated, solved_blocks, weighted_products
+from widelimit.runtime import require_memory
 
 BYTES_PER_ENTRY = 32  # the matrix, its eigenvectors and LAPACK's workspace
 
@@ -50,8 +48,8 @@ class Spectrum(Decomposition):
     def factors(self) -> Factors:
         return Factors(self.vectors, self.values, self.unit)
 
-    def restricted(self, rows: np.ndarray) -> "Spectrum":
-        factor = self.vectors[rows] * np.sqrt(self.unit * self.values)
+    def restricted(self, rows: np.ndarray, gains: np.ndarray) -> "Spectrum":
+        factor = gains[:, None] * self.vectors[rows] * np.sqrt(self.unit * self.values)
         gram = factor @ factor.T
         del factor
         part = Spectrum(gram)
@@ -69,18 +67,9 @@ class Spectrum(Decomposition):
         right = self.vectors.T @ targets
         return (left @ (right / (self.values[:, None] + noise)) for noise in noises)
 
-    def group_forms(self, right: np.ndarray, noises: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inverse = 1 / (self.values[:, None] + noises)
-        scaled = (inverse[:, :, None] * (self.vectors.T @ right)[:, None, :]).reshape(len(right), -1)
-        members = membership(groups)
-        solved = np.empty((members.shape[0], len(noises), right.shape[1]))
-        precisions = np.empty(solved.shape[:2])
-        for rows in slices(len(solved), 1024):
-            vectors = group_sums(members[rows], self.vectors)
-            solved[rows] = (vectors @ scaled).reshape(solved[rows].shape)
-            precisions[rows] = vectors**2 @ inverse
-        return solved, precisions
+    def times_precision(self, right: np.ndarray, noises: np.ndarray) -> np.ndarray:
+        scaled = (self.vectors.T @ right)[:, None, :] / (self.values[:, None] + noises)[..., None]
+        return np.tensordot(self.vectors, scaled, 1)
 
-    def joint_precision(self, members: sparse.csr_array, noise: float) -> np.ndarray:
-        vectors = group_sums(members, self.vectors)
-        return vectors / (self.values + noise) @ vectors.T
+    def within_groups(self, members: np.ndarray, noises: np.ndarray, right: np.ndarray) -> HeldOut:
+        return solved_blocks(weighted_products(self.vectors[members], 1 / (self.values[:, None] + noises)), right)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.interop.values import Translation, Value
 from widelimit.model.layers.scaling import LayerNorm
+from widelimit.model.network import with_image_checks
 from widelimit.model.shapes import checked_input_shape
 from widelimit.runtime import optional_package
 
@@ -56,12 +57,12 @@ def from_torch(
     _check_normalised_outputs(output)
     found = output.translation()
     # Only the images tell whether a first layer that is not normal has this kernel, so it is asked again then.
-    object.__setattr__(found.net, "image_checks", tuple(weights.laws.first_layers))
+    net = with_image_checks(found.net, weights.laws.first_layers)
     doubts = _doubts(weights)
     for doubt in doubts:
         warn(doubt)
     frozen = ["all its weights and biases are frozen, so its NTK is 0"] * weights.are_frozen
-    return dataclasses.replace(found, variances=weights.variances, notes=(*doubts, *frozen, *found.notes))
+    return dataclasses.replace(found, net=net, variances=weights.variances, notes=(*doubts, *frozen, *found.notes))
 
 
 def _check_parts(module: Any) -> None:

@@ -1,0 +1,70 @@
+"""The files that commands write. They are checked before the work starts, so that neither it nor a file is lost."""
+
+import os
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from widelimit.errors import InputError
+
+FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
+FIGURE_STARTS = (b"\x89PNG", b"\xff\xd8", b"%PDF", b"<?xml", b"<svg")
+
+
+def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: Path | None) -> None:
+    """Without `suffixes` it is a fitted model. What exists is replaced only if a command could have written it."""
+    if path is None:
+        return
+    if suffixes and path.suffix.casefold() not in suffixes:
+        raise InputError(f"{path}: expected a name that ends in {' or '.join(suffixes)}")
+    folder = Path(os.path.realpath(path)).parent if path.is_symlink() else path.parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"{path}: the folder {folder} does not exist or is not writable; create it, or choose another")
+    if path.is_dir() and not (suffixes and path.suffix.casefold() == ".zarr"):
+        raise InputError(f"{path}: it is a folder; name a file")
+    if path.exists() and any(each and each.exists() and _is_read_with(path, each) for each in inputs):
+        raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")
+    if path.is_file() and path.stat().st_size and (what := _users_own(path) if suffixes else _no_model(path)):
+        raise InputError(f"{path}: it exists and is {what}, so it is left as it is; choose another name, or delete it")
+
+
+def _is_read_with(path: Path, source: Path) -> bool:
+    """It is that file, or a picture in one of that folder's classes."""
+    is_in_a_class = source.resolve() in path.resolve().parent.parents
+    return path.samefile(source) or (is_in_a_class and path.suffix.casefold() == ".png")
+
+
+def _no_model(path: Path) -> str | None:
+    if zipfile.is_zipfile(path):
+        with zipfile.ZipFile(path) as archive:
+            if {"weights_.npy", "model.weights_.npy"} & set(archive.namelist()):
+                return None
+    return "no fitted model"
+
+
+def _users_own(path: Path) -> str | None:
+    """What the file is, if it is data that no command writes."""
+    with path.open("rb") as file:
+        start = file.read(2**16)
+        file.seek(max(file.tell(), path.stat().st_size - 2**16))
+        ends = start + file.read()
+    if start.startswith(FIGURE_STARTS):
+        return None if b"Matplotlib" in ends else "a picture or a document, and no plot"
+    if start.startswith(np.lib.format.MAGIC_PREFIX):
+        return None if _may_be_kernel(path) else "an array, and no kernel"
+    header, *rows = start.splitlines()
+    is_ours = header.removeprefix(b"\xef\xbb\xbf").startswith(b"image,") and b",prediction" in header
+    return "a table, and not one of predictions" if rows and not is_ours else None
+
+
+def _may_be_kernel(path: Path) -> bool:
+    """It holds floats, and is shaped (n1, n2, *spatial, *spatial). A table of floats passes for one."""
+    try:
+        array = np.load(path, mmap_mode="r")
+    except ValueError:
+        return False
+    half = (array.ndim - 2) // 2
+    are_images = array.ndim > 2 and array.shape[0] != array.shape[1] <= 4
+    is_shaped = array.ndim >= 2 and array.shape[2 : 2 + half] == array.shape[2 + half :]
+    return array.dtype.kind == "f" and is_shaped and not are_images

@@ -1,0 +1,120 @@
+"""Short descriptions of items, in which a copy lies near its original whatever was done to it."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.fft
+from scipy import sparse
+
+from widelimit.runtime import slices
+
+CHUNK_VALUES = 2**22
+MOST_VALUES = 64  # of a description; longer ones are projected at random
+THUMBNAIL_POSITIONS = 256
+COARSE_POSITIONS = 36  # the frequencies that outlast resizing and compression
+LEVEL_WEIGHT = 0.05  # of brightness and contrast, which so tell apart only what is otherwise alike
+
+
+class View(NamedTuple):
+    ways: list[np.ndarray]  # (n, values) for the items as they are, and then for each way to mirror or turn them
+    has_crowds: bool  # whether many unrelated items may lie close together, as all straight strokes do
+
+
+def views(x: np.ndarray) -> Iterator[View]:
+    if math.prod(x.shape[2:]) == 1:
+        rows = x.reshape(len(x), -1)
+        yield View([shortened(rows, MOST_VALUES)], has_crowds=True)
+        if rows.shape[1] <= MOST_VALUES:  # longer rows are pixels or spectra, whose faint columns are mostly noise
+            yield View([rows / np.where(rows.std(0) > 0, rows.std(0), 1)], has_crowds=True)
+        return
+    small = thumbnails(x, THUMBNAIL_POSITIONS, grey=True)
+    axes = tuple(range(1, small.ndim))
+    means = small.mean(axes, keepdims=True)
+    contrasts = small.std(axes, keepdims=True)
+    levels = LEVEL_WEIGHT * np.column_stack([means.ravel() - means.mean(), contrasts.ravel()]) / (small.std() or 1)
+    small = ((small - means) / np.where(contrasts > 0, contrasts, 1)).astype(np.float32)
+
+    def described(values: np.ndarray) -> np.ndarray:
+        values = values.reshape(len(x), -1)
+        lengths = np.linalg.norm(values, axis=1, keepdims=True)
+        return shortened(np.column_stack([values / np.where(lengths > 0, lengths, 1), levels]), MOST_VALUES)
+
+    spatial = axes[1:]
+    coarse = _low_frequencies(scipy.fft.dctn(small, axes=spatial, norm="ortho"), signed=False)
+    coarse = scipy.fft.idctn(coarse, axes=spatial, norm="ortho")
+    yield View([described(each) for each in _mirrored_and_turned(coarse)], has_crowds=False)
+
+    # The Fourier transform's magnitudes do not move with the picture, if its edges are faded.
+    for axis in spatial:
+        small *= _along(axis, np.hanning(small.shape[axis] + 2)[1:-1] ** 0.5, small.ndim)
+    magnitudes = np.abs(_low_frequencies(scipy.fft.fftn(small, axes=spatial), signed=True))
+    quarter: tuple = (..., *(slice(length // 2, None) for length in magnitudes.shape[2:]))
+    ways = np.array([each[quarter] for each in _mirrored_and_turned(magnitudes)])
+    yield View([described(np.concatenate([ways.mean(0), ways.std(0)], axis=1))], has_crowds=True)
+
+
+def thumbnails(x: np.ndarray, positions: int, grey: bool = False) -> np.ndarray:
+    """Means over blocks, with at most about that many positions. With `grey`, a picture's colours are averaged too."""
+    side = _side(positions, x.shape[2:])
+    parts = []
+    for part in slices(len(x), CHUNK_VALUES // x[0].size + 1):
+        small = x[part].mean(1, keepdims=True) if grey and x.ndim == 4 and x.shape[1] == 3 else x[part].astype(float)
+        for axis, length in enumerate(x.shape[2:], 2):
+            if length > side:
+                small = np.moveaxis(np.moveaxis(small, axis, -1) @ _block_means(length, side), -1, axis)
+        parts.append(small)
+    return np.concatenate(parts)
+
+
+def _block_means(length: int, blocks: int) -> np.ndarray:
+    """(length, blocks). A position on a border is shared, so that mirroring and shrinking commute."""
+    borders = np.linspace(0, length, blocks + 1)
+    return np.diff(np.clip(borders - np.arange(length)[:, None], 0, 1)) * blocks / length
+
+
+def _side(positions: int, spatial: tuple[int, ...]) -> int:
+    return round(positions ** (1 / max(sum(length > 1 for length in spatial), 1)))
+
+
+def _low_frequencies(spectrum: np.ndarray, signed: bool) -> np.ndarray:
+    """The coarsest along each axis. The higher among them are raised, as pictures have little of those.
+
+    A `signed` spectrum is Fourier's. It keeps the negative frequencies too, and loses the mean.
+    """
+    side = _side(COARSE_POSITIONS, spectrum.shape[2:])
+    squares = np.zeros(())
+    for axis, length in enumerate(spectrum.shape[2:], 2):
+        count = min(side, math.ceil((0.5 if signed else 0.6) * length))
+        kept = np.arange(1 - count if signed else 0, count)
+        spectrum = spectrum.take(kept, axis)
+        squares = squares + _along(axis, kept**2, spectrum.ndim)
+    return spectrum * (squares**0.25 + (0 if signed else 0.5)).astype(np.float32)
+
+
+def _along(axis: int, values: np.ndarray, axes: int) -> np.ndarray:
+    return values.reshape(-1, *[1] * (axes - axis - 1))
+
+
+def _mirrored_and_turned(x: np.ndarray) -> Iterator[np.ndarray]:
+    """In the last two spatial axes, starting with `x` itself."""
+    axes = [-1, -2][: x.ndim - 2]
+    turns = [x, x.swapaxes(-1, -2)] if len(axes) == 2 and x.shape[-1] == x.shape[-2] else [x]
+    for turned, count in itertools.product(turns, range(len(axes) + 1)):
+        yield from (np.flip(turned, flipped) for flipped in itertools.combinations(axes, count))
+
+
+def shortened(rows: np.ndarray, most: int) -> np.ndarray:
+    """Along that many random directions, if they are longer. Those keep distances, roughly."""
+    if rows.shape[1] <= most:
+        return rows.astype(float)
+    directions = _directions(rows.shape[1], most)
+    return np.concatenate([rows[part] @ directions for part in slices(len(rows), CHUNK_VALUES // rows.shape[1] + 1)])
+
+
+def _directions(length: int, count: int) -> sparse.csr_array:
+    """Each value goes to one of them, with a random sign."""
+    rng = np.random.default_rng(0)
+    return sparse.csr_array((rng.choice([-1.0, 1.0], length), (np.arange(length), rng.permutation(length) % count)))
