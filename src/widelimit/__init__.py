@@ -81,7 +81,7 @@ __all__ = [
     "kernel_vjp", "load_images", "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width",
     "sample", "sampled_kernel", "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 
 def __getattr__(name: str) -> Any:

@@ -4,6 +4,7 @@ import contextlib
 import warnings
 
 import numpy as np
+import pandas
 import pytest
 
 import widelimit as wl
@@ -234,6 +235,18 @@ def test_format_2_loads():
     np.testing.assert_allclose(classifier.predict_proba(x), expected["probabilities"], atol=1e-6)
     regressor = wl.GPRegressor.load(FIXTURES / "regressor-format-2.npz")
     np.testing.assert_allclose(regressor.predict(x, return_std=True), expected["regression"], rtol=1e-6)
+
+
+def test_format_3_loads():
+    """Likewise. The first row is like the training ones, the second a little unlike them, and the third far."""
+    x = pandas.DataFrame({"dose": [0.3, 0.3, 0.3], "age": [50.0, 190.0, 5000.0]})
+    expected = np.load(FIXTURES / "format-3-predictions.npz")
+    for name, estimator in {"auto": wl.AutoGP, "classifier": wl.GPClassifier}.items():
+        model = estimator.load(FIXTURES / f"{name}-format-3.npz")
+        assert model.copies_ == 5 and model.unfamiliar(x).tolist() == [False, True, True]
+        with warnings.catch_warnings(action="ignore"):
+            np.testing.assert_allclose(model.predict_proba(x), expected[name], atol=1e-6)
+    assert "new groups" in wl.AutoGP.load(FIXTURES / "auto-format-3.npz").expected_.holds_for
 
 
 def test_a_damaged_file_is_refused_or_whole(tmp_path):

@@ -222,7 +222,6 @@ def test_where_a_store_may_lie(tmp_path, monkeypatch):
     for name in ("home", "scratch", "empty"):
         (tmp_path / name).mkdir()
     (tmp_path / "link").symlink_to("scratch")
-    (tmp_path / f".{32 * 'a'}.partial").mkdir()  # as a killed run of format 1 left it
     rename = os.rename
 
     def as_on_windows(source, target):

@@ -90,6 +90,7 @@ def test_altered_copies_are_found(alter):
 
 
 def test_copies_are_found_across_the_cells_of_a_large_set(monkeypatch):
+    monkeypatch.setattr(copies, "LARGEST_WHOLE", 0)
     monkeypatch.setattr(copies, "LARGEST_CELL", 128)
     x, y = photographs(600)
     altered = ALTERATIONS["noisier"](ALTERATIONS["mirrored"](x))

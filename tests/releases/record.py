@@ -172,8 +172,6 @@ COMMANDS = [  # whose JSON the manual describes
     "classify net.toml digits.npz renamed.npz",
 ]
 
-UNPROMISED_DEFAULTS = {"GPRegressor": "intercept"}  # about to change; empty this for the next release
-
 RESULTS = [
     "wl.kernel(net, x[:3])",
     "wl.kernel(everything, x[:2], new, kind='ntk')",
@@ -286,9 +284,6 @@ def record(folder):
             "json": {line: promises.json_keys(line) for line in COMMANDS},
             "results": {code: promises.plain(eval(code, names)) for code in RESULTS},
         }
-    for owner, argument in UNPROMISED_DEFAULTS.items():
-        parameters = promised["interfaces"]["wl"]["members"][owner]["parameters"]
-        next(each for each in parameters if each["name"] == argument)["default"] = None
     (folder / "promises.json").write_text(json.dumps(promised, indent=1) + "\n")
 
 

@@ -189,7 +189,7 @@ class AutoGP(BaseEstimator):
         inducing = inducing if inducing and inducing < len(x) else None
         if inducing and classes is not None and inducing < len(classes):
             raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
-        groups = found_groups(x, values, classes is not None, declared)
+        groups = found_groups(x, values, classes is not None, declared, self.threads)
         checks.check_enough(groups, classes, values)
         for remark in filter(None, [copies_text(groups.copies, len(x)), checks.blank_images(x, names)]):
             say(remark)

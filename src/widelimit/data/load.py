@@ -310,7 +310,7 @@ def _check_words(labels: np.ndarray, notes: list[str]) -> None:
     is_word = np.array([not NUMBER.fullmatch(label) for label in labels.tolist()])
     if is_word.any() and not is_word.all():
         word, numbers = shown(str(labels[is_word][0])), as_numbers(labels[~is_word].tolist())
-        if is_word.mean() < 0.1 and numbers is not None and are_quantities(numbers):
+        if is_word.mean() < 0.1 and numbers is not None and task_of(numbers) == REGRESSION:
             raise InputError(f"the labels are measurements, but one is {word}; mend or remove it")
         notes.append(f"the labels mix numbers with words such as {word}, so all are read as text")
 

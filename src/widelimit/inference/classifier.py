@@ -97,7 +97,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         if self.noise is not None:
             real_number("noise", self.noise, least=0)
         x = self._images(X)
-        solver, sample = self._take_images(x, found_groups(x, targets.argmax(1), True, groups), matrix)
+        solver, sample = self._take_images(x, found_groups(x, targets.argmax(1), True, groups, self.threads), matrix)
         self._learn(solver, sample, targets)
         return sample
 

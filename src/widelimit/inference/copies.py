@@ -8,15 +8,15 @@ If an item's k-th neighbour lies at the distance d, and the data has the dimensi
 within r by chance. The distances to the k-th and the (k / 2)-th neighbours give m.
 """
 
-from collections import defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from widelimit.inference.groups import Groups, checked_groups, first_members, linked, merged, renumbered
 from widelimit.inference.views import CHUNK_VALUES, View, views
-from widelimit.runtime import slices
+from widelimit.runtime import map_on_threads, one_blas_thread, slices, thread_count
 
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less
@@ -29,7 +29,8 @@ PLAIN_COPY = 0.02  # likewise; so near, no other evidence is needed
 CHANCE_SHARE = 0.2  # of the copies found, that chance may account for
 MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
 WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
-LARGEST_CELL = 1024  # items that are all compared with each other
+LARGEST_WHOLE = 2048  # items that are all compared with each other
+LARGEST_CELL = 512
 DIVISIONS = 3  # of a larger set into such cells; each may part a few copies
 
 
@@ -40,13 +41,15 @@ class Pairs(NamedTuple):
     chance: np.ndarray  # k (r / d)^m
 
 
-def found_groups(x: np.ndarray, y: np.ndarray, is_classification: bool, declared: Any = None) -> Groups:
+def found_groups(
+    x: np.ndarray, y: np.ndarray, is_classification: bool, declared: Any = None, threads: int | None = None
+) -> Groups:
     """`y` holds each item's class or targets. `declared` is the user's `groups`, or what an earlier search found."""
     if isinstance(declared, Groups):  # on the items before they were prepared, which may have made some equal
         originals = merged(declared.originals, identical_groups(x))
         return declared._replace(originals=originals, held=merged(declared.held, originals))
     named = checked_groups(declared, len(x))
-    originals = originals_of(x, y, is_classification)
+    originals = originals_of(x, y, is_classification, threads)
     return Groups(originals, originals if named is None else merged(originals, named), named is not None)
 
 
@@ -72,13 +75,15 @@ def identical_groups(x: np.ndarray) -> np.ndarray:
 
 
 @np.errstate(all="ignore")
-def originals_of(x: np.ndarray, y: np.ndarray | None = None, is_classification: bool = False) -> np.ndarray:
+def originals_of(
+    x: np.ndarray, y: np.ndarray | None = None, is_classification: bool = False, threads: int | None = None
+) -> np.ndarray:
     """A number for each item, which copies share. Equal items are copies whatever their labels."""
     identical = identical_groups(x)
     distinct = first_members(identical)
     labels = np.zeros(len(distinct), int) if y is None else _label_numbers(y[distinct], is_classification)
     groups = np.arange(len(distinct))
-    found = [_near_pairs(view) for view in views(x if len(distinct) == len(x) else x[distinct])]
+    found = [_near_pairs(view, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
     candidates = [each[rank] for rank in RANKS for each in found if rank in each]
     plain = [(pairs, (pairs.ratio < PLAIN_COPY) & (pairs.chance * len(labels) < CHANCE_SHARE)) for pairs in candidates]
     likely = [(pairs, _beyond_chance(pairs, labels)) for pairs in candidates]
@@ -126,31 +131,43 @@ def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
     return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)
 
 
-def _near_pairs(view: View) -> dict[int, Pairs]:
+def _near_pairs(view: View, threads: int | None) -> dict[int, Pairs]:
     """For each of the ranks that the set is large enough for."""
-    found = defaultdict(list)
-    for cell in _cells(view.ways):
-        squares = _squared_distances([each[cell] for each in view.ways])
-        ascending = np.sort(squares)
-        for nominal in RANKS:
-            if nominal >= 2 * len(cell) or len(cell) < 2 * RANKS[0]:
-                break
-            rank = min(nominal, len(cell) // 2)
-            usual = ascending[:, rank - 1]
-            # An item's own estimate is too rough to raise the dimension, but it may lower it.
-            wide = min(max(rank, LOCAL_RANK), len(cell) // 2)
-            own = np.log(ascending[:, wide - 1] / ascending[:, wide // 2 - 1])
-            growth = np.maximum(own, np.median(np.log(usual / ascending[:, rank // 2 - 1])))
-            dimensions = np.clip(np.nan_to_num(2 * np.log(2) / growth), 1, view.ways[0].shape[1])
-            farthest = FARTHEST_IN_CROWDS if view.has_crowds and rank > LOCAL_RANK else FARTHEST_COPY
-            reach = usual * np.minimum((CHANCE_SHARE / rank) ** (1 / dimensions), farthest) ** 2
-            rows = np.flatnonzero(ascending[:, 0] < reach)
-            places, second = np.nonzero(squares[rows] < np.minimum(reach[rows, None], reach))
-            first = rows[places]
-            ratio = np.sqrt(squares[first, second] / np.minimum(usual[first], usual[second]))
-            chance = rank * ratio ** np.minimum(dimensions[first], dimensions[second])
-            found[nominal].append((cell[first], cell[second], ratio, chance))
-    return {rank: _each_once(Pairs(*map(np.concatenate, zip(*parts)))) for rank, parts in found.items()}
+    with one_blas_thread:
+        found = list(map_on_threads(partial(_within_cell, view), _cells(view.ways), thread_count(threads)))
+    by_rank = {rank: [each[rank] for each in found if rank in each] for rank in found[0]}
+    return {rank: _each_once(Pairs(*map(np.concatenate, zip(*parts)))) for rank, parts in by_rank.items()}
+
+
+@np.errstate(all="ignore")
+def _within_cell(view: View, cell: np.ndarray) -> dict[int, Pairs]:
+    if len(cell) < 2 * RANKS[0]:
+        return {}
+    squares = _squared_distances([each[cell] for each in view.ways])
+    ascending = np.sort(squares)
+
+    def growths(rank: int) -> np.ndarray:
+        rank = min(rank, len(cell) // 2)
+        return np.log(ascending[:, rank - 1] / ascending[:, rank // 2 - 1])
+
+    found = {}
+    for nominal in (each for each in RANKS if each < 2 * len(cell)):
+        rank = min(nominal, len(cell) // 2)
+        usual = ascending[:, rank - 1]
+        # An item's own estimate is too rough to raise the dimension, but it may lower it.
+        growth = np.maximum(growths(max(rank, LOCAL_RANK)), np.median(growths(rank)))
+        dimensions = np.clip(np.nan_to_num(2 * np.log(2) / growth), 1, view.ways[0].shape[1])
+        farthest = FARTHEST_IN_CROWDS if view.has_crowds and rank > LOCAL_RANK else FARTHEST_COPY
+        reach = usual * np.minimum((CHANCE_SHARE / rank) ** (1 / dimensions), farthest) ** 2
+        rows = np.flatnonzero(ascending[:, 0] < reach)
+        places, second = np.divmod(np.flatnonzero(squares[rows] < reach[rows, None]), len(cell))
+        is_mutual = squares[rows[places], second] < reach[second]
+        first = rows[places[is_mutual]]
+        second = second[is_mutual]
+        ratio = np.sqrt(squares[first, second] / np.minimum(usual[first], usual[second]), dtype=float)
+        chance = rank * ratio ** np.minimum(dimensions[first], dimensions[second])
+        found[nominal] = Pairs(cell[first], cell[second], ratio, chance)
+    return found
 
 
 def _each_once(pairs: Pairs) -> Pairs:
@@ -160,15 +177,13 @@ def _each_once(pairs: Pairs) -> Pairs:
 
 def _squared_distances(ways: list[np.ndarray]) -> np.ndarray:
     """Each pair's least over the ways to mirror or turn one of the two. An item is infinitely far from itself."""
-    # Descriptions of pictures have the length 1, but a table's columns may need every digit.
-    precision = np.float32 if len(ways) > 1 else float
-    origin = np.median(ways[0], axis=0)
-    plain = (ways[0] - origin).astype(precision)
-    squares = np.full((len(plain),) * 2, np.inf, precision)
-    for turned in ways:
-        turned = (turned - origin).astype(precision)
-        extended = np.column_stack([-2 * turned, (turned**2).sum(1)])
-        np.minimum(squares, np.pad(plain, [(0, 0), (0, 1)], constant_values=1) @ extended.T, out=squares)
+    origin = np.median(ways[0][:: len(ways[0]) // 32 + 1], axis=0)  # so that products cancel few digits
+    plain = ways[0] - origin
+    padded = np.pad(plain, [(0, 0), (0, 1)], constant_values=1)
+    products = (padded @ np.column_stack([-2 * each, (each**2).sum(1)]).T for each in (way - origin for way in ways))
+    squares = next(products)
+    for product in products:
+        np.minimum(squares, product, out=squares)
     squares += (plain**2).sum(1, keepdims=True)
     np.fill_diagonal(squares, np.inf)
     return np.maximum(squares, 0, out=squares)
@@ -188,7 +203,7 @@ def _cells(ways: list[np.ndarray]) -> Iterator[np.ndarray]:
             yield from divided(half)
 
     everything = np.arange(len(keys))
-    if len(everything) <= 2 * LARGEST_CELL:
+    if len(everything) <= LARGEST_WHOLE:
         yield everything
         return
     for _ in range(DIVISIONS):

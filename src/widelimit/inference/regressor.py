@@ -125,7 +125,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
         targets = y.reshape(len(y), -1).astype(float)
         has_intercept = None if self.intercept == "auto" else true_or_false("intercept", self.intercept)
         x = self._images(X)
-        found = found_groups(x, targets, False, groups)
+        found = found_groups(x, targets, False, groups, self.threads)
         noise = NoiseModel(
             self.noise, self.output_scale, noise_variance, targets.shape, observations(found.originals, targets)
         )

@@ -153,7 +153,7 @@ def sweep(
     readouts = sweep_readouts(lengthscales)
     _, targets = centred_one_hot(y)
     classes = targets.argmax(1)
-    found = found_groups(x, classes, True, groups)
+    found = found_groups(x, classes, True, groups, threads)
     classifier = MatrixClassifier(net, kind=kind, dtype=dtype, threads=threads, invariance=invariance)
     kernel = classifier.kernel_for(x.shape[1:], readouts)
     kernel.check(x)

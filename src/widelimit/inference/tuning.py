@@ -116,7 +116,7 @@ def tune(
     found = checked_targets(y, len(x), task)
     targets = centred_one_hot(found.values)[1] if found.task == CLASSIFICATION else found.values.reshape(len(x), -1)
     is_classification = found.task == CLASSIFICATION
-    groups = found_groups(x, found.values if is_classification else targets, is_classification)
+    groups = found_groups(x, found.values if is_classification else targets, is_classification, threads=threads)
     if intercept == "auto":
         trial = GPRegressor(net, noise=noise, kind=kind, invariance=invariance, threads=threads)
         intercept = not is_classification and hasattr(trial.fit(x, targets, groups=groups), "intercept_")

@@ -40,7 +40,8 @@ def views(x: np.ndarray) -> Iterator[View]:
     def described(values: np.ndarray) -> np.ndarray:
         values = values.reshape(len(x), -1)
         lengths = np.linalg.norm(values, axis=1, keepdims=True)
-        return shortened(np.column_stack([values / np.where(lengths > 0, lengths, 1), levels]), MOST_VALUES)
+        unit = values / np.where(lengths > 0, lengths, 1)
+        return shortened(np.column_stack([unit, levels]), MOST_VALUES).astype(np.float32)
 
     spatial = axes[1:]
     coarse = _low_frequencies(scipy.fft.dctn(small, axes=spatial, norm="ortho"), signed=False)

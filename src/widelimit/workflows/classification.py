@@ -48,7 +48,7 @@ class _Classification:
         self._kernel = classifier.kernel_for(images.shape[1:])
         self.classes, self._targets = centred_one_hot(checked_classes(data.labels, len(images), task))
         self._codes = self._targets.argmax(1)  # since scikit-learn takes a label such as 0.5 for a target
-        self.groups = found_groups(images, self._codes, True, data.groups)
+        self.groups = found_groups(images, self._codes, True, data.groups, classifier.threads)
         self.obstacle: str | None = None  # to giving an accuracy
         self.swept_readout: Correlation | None = None  # if the kernel came from a sweep
 

@@ -1,4 +1,4 @@
-"""The ways in which a picture comes to be in a set twice. Each takes and gives (n, channels, height, width) in [0, 1]."""
+"""The ways in which a picture comes to be in a set twice. Images are (n, channels, height, width), in [0, 1]."""
 
 import io
 
