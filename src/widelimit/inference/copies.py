@@ -31,7 +31,7 @@ MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
 WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
 LARGEST_WHOLE = 2048  # items that are all compared with each other
 LARGEST_CELL = 512
-DIVISIONS = 3  # of a larger set into such cells; each may part a few copies
+DIVISIONS = 2  # of a larger set into such cells; each may part a few copies
 
 
 class Pairs(NamedTuple):
