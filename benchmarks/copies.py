@@ -27,7 +27,7 @@ from alterations import KINDS
 
 SIDE = 10
 ORIGINALS = 80
-TESTED = 400
+TESTED = 300
 SECONDS = 2
 
 

@@ -4,6 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
+from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_diabetes, load_wine, make_blobs
 
 import widelimit as wl
@@ -107,7 +108,8 @@ def test_many_copies_of_each_original_are_found():
 def test_clean_sets_have_hardly_any_copies(digits):
     line = np.random.default_rng(0).normal(size=(500, 1))
     tight_classes = make_blobs(60, 50, centers=10, cluster_std=0.01, random_state=0)
-    for x, y in [digits, photographs(500), load_wine(return_X_y=True), (line, line[:, 0] > 0), tight_classes]:
+    blobs = [make_blobs(200, 10, centers=5, cluster_std=spread, random_state=0) for spread in (0.5, 0.7, 1)]
+    for x, y in [digits, photographs(500), load_wine(return_X_y=True), (line, line[:, 0] > 0), tight_classes, *blobs]:
         assert copies.found_groups(x, y, True).copies <= 0.01 * len(x)
 
 
@@ -121,6 +123,20 @@ def test_copies_do_not_inflate_the_stated_accuracy(alter, invariance):
     accuracy = model.score(x[100:], y[100:])
     assert accuracy < 0.7 and abs(model.expected_.value - accuracy) < 2 * model.expected_.standard_error
     assert accuracy > plain.score(x[100:], y[100:]) - 0.05
+
+
+def test_a_search_trains_on_one_sharp_copy_that_faces_each_way():
+    x, y = photographs(50)
+    blurred = gaussian_filter(x, (0, 0, 1.6, 1.6))
+    everything = np.concatenate([blurred, x, ALTERATIONS["brighter"](x), x[..., ::-1]])
+    originals = np.tile(np.arange(50), 4)
+    assert copies.without_spare_copies(everything, np.tile(y, 4), originals).tolist() == [
+        *range(50, 100),
+        *range(150, 200),
+    ]
+    assert len(copies.without_spare_copies(everything, np.arange(200), originals)) == 200
+    plain, doubled = (wl.AutoGP(seconds=1).fit(*each) for each in [(x, y), (everything[50:150], np.tile(y, 2))])
+    assert (doubled.choice_, doubled.expected_, doubled.copies_) == (plain.choice_, plain.expected_, 50)
 
 
 def test_mirror_images_leave_the_classifiers_noise_and_confidence():

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from widelimit.automatic.designs import resolutions
 from widelimit.automatic.expectation import Expectation
 from widelimit.errors import InputError, counted, shown, warn
 from widelimit.inference.classifier import centred_one_hot
@@ -77,9 +78,10 @@ def wild_value(x: np.ndarray, names: np.ndarray | None, headings: Sequence[str])
     )
 
 
-def lost_detail(given: Shape, seen: Shape, is_highest: bool) -> str | None:
+def lost_detail(given: Shape, seen: Shape) -> str | None:
     if math.prod(given) < COARSE * math.prod(seen):
         return None
+    is_highest = seen == resolutions(given)[-1]
     remedy = "cut them into shorter pieces or give their spectra" if is_highest else "give more `seconds=`"
     averaged = f"the {shape_text(given)} values were averaged to {shape_text(seen)} for the network"
     return f"{averaged}; if their fine detail matters, {remedy}"

@@ -1,9 +1,8 @@
 """`AutoGP`: the search as an estimator, and its file."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -11,10 +10,11 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from widelimit.automatic import checks, files
-from widelimit.automatic.designs import Design, resolutions
+from widelimit.automatic.designs import Design
+from widelimit.automatic.examples import Given, examined
 from widelimit.automatic.expectation import expectation
 from widelimit.automatic.fitted import Fitted, Seen
 from widelimit.automatic.pace import machine_pace
@@ -29,8 +29,6 @@ from widelimit.headings import headings_of, in_training_order
 from widelimit.inference import archive
 from widelimit.inference.accuracy import mismatch
 from widelimit.inference.base import IMAGE_CHECKS
-from widelimit.inference.copies import copies_text, found_groups
-from widelimit.inference.familiarity import Described, Familiarity, described, sampled_rows
 from widelimit.inference.kernels import check_one_output
 from widelimit.inference.regressor import GPRegressor
 from widelimit.inference.targets import checked_targets
@@ -166,43 +164,23 @@ class AutoGP(BaseEstimator):
         """
         is_shown = is_watched() if self.progress is None else true_or_false("progress", self.progress)
         with all_or_nothing(self) as draft, shown_if(self.progress), workspace(self.store) as store:
-            draft._fit(X, y, groups, store, say if is_shown else lambda line: None, headings_of(X))
+            draft._fit(Given(X, y, groups, headings_of(X)), store, say if is_shown else lambda line: None)
         return self
 
-    def _fit(
-        self,
-        X: Any,
-        y: Any,
-        declared: Any,
-        store: Workspace | None,
-        say: Callable[[str], None],
-        headings: Sequence[str],
-        overhead: float = 0.0,
-        names: np.ndarray | None = None,
-    ) -> None:
-        x = self._images(X)
-        targets = checked_targets(y, len(x), self.task)
-        if targets.task == CLASSIFICATION:
-            column_or_1d(y, warn=True)
-        classes, values = checks.learnable(targets)
-        seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
+    def _fit(self, given: Given, store: Workspace | None, say: Callable[[str], None], overhead: float = 0.0) -> None:
+        given = given._replace(x=self._images(given.x))
+        seconds, whiten, invariances, inducing = self._checked_options(given.x.shape[1:])
+        examples = examined(given, self.task, self.threads, say)
+        x, y, classes, groups, copies, wild_value = examples.thinned(say) if self.net is None else examples
         inducing = inducing if inducing and inducing < len(x) else None
         if inducing and classes is not None and inducing < len(classes):
             raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
-        groups = found_groups(x, values, classes is not None, declared, self.threads)
-        checks.check_enough(groups, classes, values)
-        for remark in filter(None, [copies_text(groups.copies, len(x)), checks.blank_images(x, names)]):
-            say(remark)
-        if wild := checks.wild_value(x, names, headings):
-            warn(wild)
-        if self.task is None:
-            say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
 
         is_chosen_for_classes = self.net is None and classes is not None
         dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
         pace = 1.0 if seconds is None else machine_pace(dtype, store, say)
         trials = Trials(
-            x, values, groups, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None
+            x, y, groups, classes is not None, dtype, self.kind, self.threads, store, pace, self.net is None
         )
         search = Search(trials, seconds, say, overhead)
         if self.net is None:
@@ -215,20 +193,16 @@ class AutoGP(BaseEstimator):
         if isinstance(outcome.model, GPRegressor):
             outcome.model._keep_factors()
         expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
-        preparation = outcome.preparation
-        cause = wild or checks.lost_detail(
-            x.shape[1:], preparation.shape, preparation.shape == resolutions(x.shape[1:])[-1]
-        )
+        cause = wild_value or checks.lost_detail(x.shape[1:], outcome.preparation.shape)
         remedy = "check the labels, or give more images" + ("" if search.has_tried_all else " or more `seconds=`")
-        checks.warn_if_nothing_was_learnt(expected, values, outcome.losses, cause or remedy)
-        rows = sampled_rows(len(x))
-        familiarity = Familiarity(partial(Described, *described(preparation.judged(x[rows]), groups.held[rows])))
-        summary = str(outcome.candidate)
-        self._take(
-            Fitted(
-                outcome.model, preparation, classes, familiarity, expected, summary, search.has_tried_all, [*headings]
-            )
-        )
+        checks.warn_if_nothing_was_learnt(expected, y, outcome.losses, cause or remedy)
+
+        outcome.model.copies_ = copies
+        fitted = Fitted(outcome.model, outcome.preparation, classes, expectation=expected, headings=[*given.headings])
+        fitted.summary = str(outcome.candidate)
+        fitted.is_complete = search.has_tried_all
+        fitted.remember(x, groups.held)
+        self._take(fitted)
 
     def _checked_options(self, shape: Shape) -> tuple[float | None, bool | None, list[str | None], int | None]:
         """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""

@@ -1,6 +1,7 @@
 """All that a prediction needs, and the one road from new images to what the model sees."""
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from widelimit.automatic.expectation import Expectation
 from widelimit.automatic.preparation import Preparation
 from widelimit.inference.classifier import GPClassifier
-from widelimit.inference.familiarity import Familiarity
+from widelimit.inference.familiarity import Described, Familiarity, described, sampled_rows
 from widelimit.inference.regressor import GPRegressor
 
 DEPTH_FACTORS = (1 / 255, 255, 1 / 65535, 65535)  # between pixels as files store them and as they are read
@@ -44,6 +45,11 @@ class Fitted:
     is_complete: bool = False  # more time would have bought nothing
     headings: list[str] = field(default_factory=list)  # of the training table, with "" where there is none
     reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
+
+    def remember(self, x: np.ndarray, groups: np.ndarray) -> None:
+        """What the training images are like."""
+        rows = sampled_rows(len(x))
+        self.familiarity = Familiarity(partial(Described, *described(self.preparation.judged(x[rows]), groups[rows])))
 
     def seen(self, images: np.ndarray) -> Seen:
         """Values that are unfamiliar as they are, and familiar on a scale that files are known to have, take that."""

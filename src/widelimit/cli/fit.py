@@ -44,6 +44,7 @@ def fit(
     loading: Loading,
 ) -> Report:
     """Choose a model for labelled images within a budget of time, and keep it in a file. A killed fit resumes."""
+    from widelimit.automatic.examples import Given
     from widelimit.automatic.workspace import workspace
     from widelimit.inference.targets import TASKS
     from widelimit.workflows.applying import remember_reading
@@ -71,9 +72,8 @@ def fit(
         loaded, labels = loading.load_labelled(data, forecast.check, groups=groups)
         images = loaded.data
         estimator.task = estimator.task or loaded.task
-        estimator._fit(
-            images.images, labels, images.groups, store, tell, loaded.headings, START_SECONDS, images.sources
-        )
+        given = Given(images.images, labels, images.groups, loaded.headings, images.sources)
+        estimator._fit(given, store, tell, START_SECONDS)
         remember_reading(estimator, asdict(loading) | {"groups": groups}, loaded)
         estimator.save(output)
     took = time.perf_counter() - start

@@ -8,6 +8,7 @@ If an item's k-th neighbour lies at the distance d, and the data has the dimensi
 within r by chance. The distances to the k-th and the (k / 2)-th neighbours give m.
 """
 
+import math
 from collections.abc import Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -24,11 +25,13 @@ SAME_TARGET = 1e-3  # of the targets' spread
 RANKS = (4, 16, 64, 256)  # the k above; each finds sets of up to half as many copies
 LOCAL_RANK = 16  # the least from which one item's dimension is estimated
 FARTHEST_COPY = 0.7  # of the distance to the k-th neighbour
-FARTHEST_IN_CROWDS = 0.1  # likewise, above the LOCAL_RANK, where a crowd could pass for copies
+FARTHEST_IN_CROWDS = 0.1  # likewise, where a crowd or a class could pass for copies
+GAP = 2  # there, the next neighbour must be this many times as far as the last copy
 PLAIN_COPY = 0.02  # likewise; so near, no other evidence is needed
 CHANCE_SHARE = 0.2  # of the copies found, that chance may account for
 MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
 WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
+BLURRED = 0.6  # of the sharpest copy's squared steps
 LARGEST_WHOLE = 2048  # items that are all compared with each other
 LARGEST_CELL = 512
 DIVISIONS = 2  # of a larger set into such cells; each may part a few copies
@@ -82,8 +85,9 @@ def originals_of(
     identical = identical_groups(x)
     distinct = first_members(identical)
     labels = np.zeros(len(distinct), int) if y is None else _label_numbers(y[distinct], is_classification)
+    classes = labels if is_classification else np.zeros_like(labels)
     groups = np.arange(len(distinct))
-    found = [_near_pairs(view, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
+    found = [_near_pairs(view, classes, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
     candidates = [each[rank] for rank in RANKS for each in found if rank in each]
     plain = [(pairs, (pairs.ratio < PLAIN_COPY) & (pairs.chance * len(labels) < CHANCE_SHARE)) for pairs in candidates]
     likely = [(pairs, _beyond_chance(pairs, labels)) for pairs in candidates]
@@ -101,6 +105,31 @@ def seen_before(training: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.n
     """Which new items are copies of training ones; and a number for each new item, which its copies share."""
     known, originals = np.split(originals_of(np.concatenate([training, new])), [len(training)])
     return np.isin(originals, known), renumbered(originals)
+
+
+def without_spare_copies(x: np.ndarray, y: np.ndarray, originals: np.ndarray) -> np.ndarray:
+    """The rows to train on: of an original's copies that face the same way, the first that is not blurred.
+
+    Mirror images stay, as nothing says which way is right. So do copies whose labels differ, and a table's repeated
+    rows, which say how common they are.
+    """
+    labels = _label_numbers(y, False)
+    firsts = first_members(originals)[originals]
+    rows = np.flatnonzero(
+        (np.bincount(originals)[originals] > 1) & ~np.isin(originals, originals[labels != labels[firsts]])
+    )
+    if not len(rows) or math.prod(x.shape[2:]) == 1:
+        return np.arange(len(x))
+    copies = x[rows]
+    ways = next(views(copies)).ways
+    distances = [((each - ways[0][np.searchsorted(rows, firsts[rows])]) ** 2).sum(1) for each in ways]
+    sets = renumbered(originals[rows] * len(ways) + np.argmin(distances, axis=0))
+    sharpness = np.array([np.square(np.diff(each.astype(float))).sum() / (each.var() or 1) for each in copies])
+    sharpest = np.zeros(sets.max() + 1)
+    np.maximum.at(sharpest, sets, sharpness)
+    is_sharp = sharpness >= BLURRED * sharpest[sets]
+    kept = rows[is_sharp][first_members(sets[is_sharp])]
+    return np.union1d(np.setdiff1d(np.arange(len(x)), rows), kept)
 
 
 def observations(originals: np.ndarray, targets: np.ndarray) -> np.ndarray:
@@ -131,16 +160,16 @@ def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
     return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)
 
 
-def _near_pairs(view: View, threads: int | None) -> dict[int, Pairs]:
+def _near_pairs(view: View, classes: np.ndarray, threads: int | None) -> dict[int, Pairs]:
     """For each of the ranks that the set is large enough for."""
     with one_blas_thread:
-        found = list(map_on_threads(partial(_within_cell, view), _cells(view.ways), thread_count(threads)))
+        found = list(map_on_threads(partial(_within_cell, view, classes), _cells(view.ways), thread_count(threads)))
     by_rank = {rank: [each[rank] for each in found if rank in each] for rank in found[0]}
     return {rank: _each_once(Pairs(*map(np.concatenate, zip(*parts)))) for rank, parts in by_rank.items()}
 
 
 @np.errstate(all="ignore")
-def _within_cell(view: View, cell: np.ndarray) -> dict[int, Pairs]:
+def _within_cell(view: View, classes: np.ndarray, cell: np.ndarray) -> dict[int, Pairs]:
     if len(cell) < 2 * RANKS[0]:
         return {}
     squares = _squared_distances([each[cell] for each in view.ways])
@@ -150,6 +179,9 @@ def _within_cell(view: View, cell: np.ndarray) -> dict[int, Pairs]:
         rank = min(rank, len(cell) // 2)
         return np.log(ascending[:, rank - 1] / ascending[:, rank // 2 - 1])
 
+    # A neighbour of a higher rank may lie outside a crowd, or in another class, which makes all within seem near.
+    class_size = np.median(np.bincount(classes[cell])[classes[cell]])
+    trusted_rank = min(class_size - 1, LOCAL_RANK if view.has_crowds else len(cell))
     found = {}
     for nominal in (each for each in RANKS if each < 2 * len(cell)):
         rank = min(nominal, len(cell) // 2)
@@ -157,9 +189,12 @@ def _within_cell(view: View, cell: np.ndarray) -> dict[int, Pairs]:
         # An item's own estimate is too rough to raise the dimension, but it may lower it.
         growth = np.maximum(growths(max(rank, LOCAL_RANK)), np.median(growths(rank)))
         dimensions = np.clip(np.nan_to_num(2 * np.log(2) / growth), 1, view.ways[0].shape[1])
-        farthest = FARTHEST_IN_CROWDS if view.has_crowds and rank > LOCAL_RANK else FARTHEST_COPY
+        farthest = FARTHEST_COPY if rank <= trusted_rank else FARTHEST_IN_CROWDS
         reach = usual * np.minimum((CHANCE_SHARE / rank) ** (1 / dimensions), farthest) ** 2
         rows = np.flatnonzero(ascending[:, 0] < reach)
+        if rank > trusted_rank:  # copies stand apart, where a crowd thins out
+            within = (ascending[rows] < reach[rows, None]).sum(1)
+            rows = rows[ascending[rows, within] > GAP**2 * ascending[rows, within - 1]]
         places, second = np.divmod(np.flatnonzero(squares[rows] < reach[rows, None]), len(cell))
         is_mutual = squares[rows[places], second] < reach[second]
         first = rows[places[is_mutual]]
