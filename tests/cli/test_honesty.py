@@ -64,6 +64,17 @@ def test_copies_of_training_images_are_left_out_of_a_tests_score(command):
     assert mixed["accuracy"] == new["accuracy"] and mixed["trained_on"] == 100
 
 
+@pytest.mark.parametrize("command", ["classify mlp.toml train.npz", "predict model.npz"])
+@pytest.mark.parametrize("spread", [0.02, 0.1, 0.3])
+def test_a_tight_class_is_not_taken_for_training_images(command, spread):
+    x, y = photographs(105)
+    x = x[y] + spread * (x - x.mean())
+    np.savez("train.npz", x=x[5:55], y=y[5:55])
+    np.savez("test.npz", x=x[55:], y=y[55:])
+    assert run(f"fit train.npz {FIT} --json")["copies"] == 0
+    assert run(f"{command} test.npz --json")["trained_on"] == 0
+
+
 @pytest.mark.parametrize("command", [f"fit {{}} {FIT}", "classify mlp.toml {}"])
 def test_groups_from_a_column_or_a_file(command):
     x, y, person = people(32, 6)

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_diabetes, load_wine, make_blobs
 
 import widelimit as wl
-from widelimit.inference import copies
+from widelimit.inference import copies, neighbours
 from widelimit.inference.solvers.choice import solver_for_matrix
 
 from photographs import ALTERATIONS, people, photographs
@@ -91,8 +91,8 @@ def test_altered_copies_are_found(alter):
 
 
 def test_copies_are_found_across_the_cells_of_a_large_set(monkeypatch):
-    monkeypatch.setattr(copies, "LARGEST_WHOLE", 0)
-    monkeypatch.setattr(copies, "LARGEST_CELL", 128)
+    monkeypatch.setattr(neighbours, "LARGEST_WHOLE", 0)
+    monkeypatch.setattr(neighbours, "LARGEST_CELL", 128)
     x, y = photographs(600)
     altered = ALTERATIONS["noisier"](ALTERATIONS["mirrored"](x))
     originals = copies.originals_of(np.concatenate([x, altered]), np.tile(y, 2), True)

@@ -18,7 +18,7 @@ from widelimit.runtime import require_memory
 
 FORMAT = 3
 REGRESSION_PARTS = ("intercept_", "_intercept_weights", "_intercept_variance", "_gains", "_vectors", "_values", "_unit")
-OPTIONAL = ("feature_names_in_", "copies_", "_held_groups", "_shares", *REGRESSION_PARTS)
+OPTIONAL = ("feature_names_in_", "copies_", "_held_groups", "_shares", "_labels", *REGRESSION_PARTS)
 
 Result = TypeVar("Result")
 

@@ -71,7 +71,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
     array([4, 0, 5])
     """
 
-    _learnt = (*GaussianProcess._learnt, "classes_", "temperature_", "_shares")
+    _learnt = (*GaussianProcess._learnt, "classes_", "temperature_", "_shares", "_labels")
 
     def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
         """Condition on labelled images. If that is refused or interrupted, the estimator stays as it was.
@@ -111,6 +111,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         self.log_marginal_likelihood_ = None
         if isinstance(solver, Decomposition):
             self.log_marginal_likelihood_ = Evidence(solver, targets).log_likelihood(self._ridge, self.output_scale_)
+        self._labels = targets.argmax(1)[solver.basis]
         self._shares = (targets > 0).mean(0)
         self._calibrate(sample, known, sample.groups.held)
 

@@ -3,45 +3,25 @@
 A copy predicts its twin, which says nothing about new items. So copies stay together wherever a noise, a temperature,
 a choice or an accuracy is made. The rule is heuristic: two items of one label are copies if they are far nearer than
 chance would bring neighbours.
-
-If an item's k-th neighbour lies at the distance d, and the data has the dimension m, then about k (r / d)^m items lie
-within r by chance. The distances to the k-th and the (k / 2)-th neighbours give m.
 """
 
 import math
-from collections.abc import Iterator
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from widelimit.inference.groups import Groups, checked_groups, first_members, linked, merged, renumbered
-from widelimit.inference.views import CHUNK_VALUES, View, views
-from widelimit.runtime import map_on_threads, one_blas_thread, slices, thread_count
+from widelimit.inference.neighbours import CHANCE_SHARE, RANKS, Pairs, near_pairs
+from widelimit.inference.views import CHUNK_VALUES, views
+from widelimit.runtime import slices
 
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less
 SAME_TARGET = 1e-3  # of the targets' spread
-RANKS = (4, 16, 64, 256)  # the k above; each finds sets of up to half as many copies
-LOCAL_RANK = 16  # the least from which one item's dimension is estimated
-FARTHEST_COPY = 0.7  # of the distance to the k-th neighbour
-FARTHEST_IN_CROWDS = 0.1  # likewise, where a crowd or a class could pass for copies
-GAP = 2  # there, the next neighbour must be this many times as far as the last copy
-PLAIN_COPY = 0.02  # likewise; so near, no other evidence is needed
-CHANCE_SHARE = 0.2  # of the copies found, that chance may account for
+PLAIN_COPY = 0.02  # of the distance to a usual neighbour; so near, no other evidence is needed
 MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
 WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
 BLURRED = 0.6  # of the sharpest copy's squared steps
-LARGEST_WHOLE = 2048  # items that are all compared with each other
-LARGEST_CELL = 512
-DIVISIONS = 2  # of a larger set into such cells; each may part a few copies
-
-
-class Pairs(NamedTuple):
-    first: np.ndarray
-    second: np.ndarray
-    ratio: np.ndarray  # r / d
-    chance: np.ndarray  # k (r / d)^m
 
 
 def found_groups(
@@ -85,25 +65,40 @@ def originals_of(
     identical = identical_groups(x)
     distinct = first_members(identical)
     labels = np.zeros(len(distinct), int) if y is None else _label_numbers(y[distinct], is_classification)
-    classes = labels if is_classification else np.zeros_like(labels)
-    groups = np.arange(len(distinct))
-    found = [_near_pairs(view, classes, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
+    classes = None if y is None else labels if is_classification else np.zeros_like(labels)
+    found = [near_pairs(view, classes, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
     candidates = [each[rank] for rank in RANKS for each in found if rank in each]
-    plain = [(pairs, (pairs.ratio < PLAIN_COPY) & (pairs.chance * len(labels) < CHANCE_SHARE)) for pairs in candidates]
-    likely = [(pairs, _beyond_chance(pairs, labels)) for pairs in candidates]
-    for pairs, is_copy in sorted(plain + likely, key=lambda each: each[1].sum()):  # the most cautious first
-        is_copy = is_copy & (labels[pairs.first] == labels[pairs.second])
-        joined = linked(groups, pairs.first[is_copy], pairs.second[is_copy])
-        sizes = np.bincount(joined)[joined]
-        is_class = is_classification & (sizes > WHOLE_CLASS * np.bincount(labels)[labels])
-        is_class &= sizes > sizes[~is_class].max(initial=0)  # or else it is a rare class with one original
-        groups = renumbered(np.where(is_class, -1 - groups, joined))
-    return groups[identical]
+    levels = [each.where((each.ratio < PLAIN_COPY) & (each.chance * len(labels) < CHANCE_SHARE)) for each in candidates]
+    levels += [each.where(_beyond_chance(each, labels)) for each in candidates]
+    levels = [each.where(labels[each.first] == labels[each.second]) for each in levels]
+    return _joined(sorted(levels, key=lambda each: len(each.first)), labels, is_classification)[identical]
 
 
-def seen_before(training: np.ndarray, new: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which new items are copies of training ones; and a number for each new item, which its copies share."""
-    known, originals = np.split(originals_of(np.concatenate([training, new])), [len(training)])
+def _joined(levels: list[Pairs], labels: np.ndarray, is_classification: bool) -> np.ndarray:
+    """The groups that the pairs make, from the most cautious level on. No whole class is taken for copies."""
+
+    def is_class(groups: np.ndarray) -> np.ndarray:
+        sizes = np.bincount(groups)[groups]
+        is_most = is_classification & (sizes > WHOLE_CLASS * np.bincount(labels)[labels])
+        return is_most & (sizes > sizes[~is_most].max(initial=0))  # or else it is a rare class with one original
+
+    groups = loosest = np.arange(len(labels))
+    for pairs in levels:
+        loosest = linked(loosest, pairs.first, pairs.second)
+    is_tight = is_class(loosest)
+    for pairs in (each.where(each.is_trusted | ~is_tight[each.first]) for each in levels):
+        joined = linked(groups, pairs.first, pairs.second)
+        groups = renumbered(np.where(is_class(joined), -1 - groups, joined))
+    return groups
+
+
+def seen_before(training: np.ndarray, new: np.ndarray, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Which new items are copies of training ones; and a number for each new item, which its copies share.
+
+    `classes` are those of both sets in turn, if they are known.
+    """
+    found = originals_of(np.concatenate([training, new]), classes, is_classification=classes is not None)
+    known, originals = np.split(found, [len(training)])
     return np.isin(originals, known), renumbered(originals)
 
 
@@ -158,88 +153,3 @@ def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
     is_rare = chances * len(labels) <= CHANCE_SHARE * about_as_near
     is_pure = np.cumsum((labels[pairs.first] != labels[pairs.second])[order]) <= MIXED_SHARE * counts
     return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)
-
-
-def _near_pairs(view: View, classes: np.ndarray, threads: int | None) -> dict[int, Pairs]:
-    """For each of the ranks that the set is large enough for."""
-    with one_blas_thread:
-        found = list(map_on_threads(partial(_within_cell, view, classes), _cells(view.ways), thread_count(threads)))
-    by_rank = {rank: [each[rank] for each in found if rank in each] for rank in found[0]}
-    return {rank: _each_once(Pairs(*map(np.concatenate, zip(*parts)))) for rank, parts in by_rank.items()}
-
-
-@np.errstate(all="ignore")
-def _within_cell(view: View, classes: np.ndarray, cell: np.ndarray) -> dict[int, Pairs]:
-    if len(cell) < 2 * RANKS[0]:
-        return {}
-    squares = _squared_distances([each[cell] for each in view.ways])
-    ascending = np.sort(squares)
-
-    def growths(rank: int) -> np.ndarray:
-        rank = min(rank, len(cell) // 2)
-        return np.log(ascending[:, rank - 1] / ascending[:, rank // 2 - 1])
-
-    # A neighbour of a higher rank may lie outside a crowd, or in another class, which makes all within seem near.
-    class_size = np.median(np.bincount(classes[cell])[classes[cell]])
-    trusted_rank = min(class_size - 1, LOCAL_RANK if view.has_crowds else len(cell))
-    found = {}
-    for nominal in (each for each in RANKS if each < 2 * len(cell)):
-        rank = min(nominal, len(cell) // 2)
-        usual = ascending[:, rank - 1]
-        # An item's own estimate is too rough to raise the dimension, but it may lower it.
-        growth = np.maximum(growths(max(rank, LOCAL_RANK)), np.median(growths(rank)))
-        dimensions = np.clip(np.nan_to_num(2 * np.log(2) / growth), 1, view.ways[0].shape[1])
-        farthest = FARTHEST_COPY if rank <= trusted_rank else FARTHEST_IN_CROWDS
-        reach = usual * np.minimum((CHANCE_SHARE / rank) ** (1 / dimensions), farthest) ** 2
-        rows = np.flatnonzero(ascending[:, 0] < reach)
-        if rank > trusted_rank:  # copies stand apart, where a crowd thins out
-            within = (ascending[rows] < reach[rows, None]).sum(1)
-            rows = rows[ascending[rows, within] > GAP**2 * ascending[rows, within - 1]]
-        places, second = np.divmod(np.flatnonzero(squares[rows] < reach[rows, None]), len(cell))
-        is_mutual = squares[rows[places], second] < reach[second]
-        first = rows[places[is_mutual]]
-        second = second[is_mutual]
-        ratio = np.sqrt(squares[first, second] / np.minimum(usual[first], usual[second]), dtype=float)
-        chance = rank * ratio ** np.minimum(dimensions[first], dimensions[second])
-        found[nominal] = Pairs(cell[first], cell[second], ratio, chance)
-    return found
-
-
-def _each_once(pairs: Pairs) -> Pairs:
-    kept = first_members(pairs.first * (pairs.second.max(initial=0) + 1) + pairs.second)
-    return Pairs(*(values[kept] for values in pairs))
-
-
-def _squared_distances(ways: list[np.ndarray]) -> np.ndarray:
-    """Each pair's least over the ways to mirror or turn one of the two. An item is infinitely far from itself."""
-    origin = np.median(ways[0][:: len(ways[0]) // 32 + 1], axis=0)  # so that products cancel few digits
-    plain = ways[0] - origin
-    padded = np.pad(plain, [(0, 0), (0, 1)], constant_values=1)
-    products = (padded @ np.column_stack([-2 * each, (each**2).sum(1)]).T for each in (way - origin for way in ways))
-    squares = next(products)
-    for product in products:
-        np.minimum(squares, product, out=squares)
-    squares += (plain**2).sum(1, keepdims=True)
-    np.fill_diagonal(squares, np.inf)
-    return np.maximum(squares, 0, out=squares)
-
-
-def _cells(ways: list[np.ndarray]) -> Iterator[np.ndarray]:
-    """Sets of items that lie near each other, so that the time grows with their number and not with its square."""
-    keys = ways[0] if len(ways) == 1 else np.sum([each**2 for each in ways], axis=0)
-    rng = np.random.default_rng(0)
-
-    def divided(items: np.ndarray) -> Iterator[np.ndarray]:
-        if len(items) <= LARGEST_CELL:
-            yield items
-            return
-        one, other = keys[rng.choice(items, 2, replace=False)]
-        for half in np.array_split(items[np.argsort(keys[items] @ (one - other), kind="stable")], 2):
-            yield from divided(half)
-
-    everything = np.arange(len(keys))
-    if len(everything) <= LARGEST_WHOLE:
-        yield everything
-        return
-    for _ in range(DIVISIONS):
-        yield from divided(everything)

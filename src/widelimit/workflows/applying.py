@@ -117,7 +117,8 @@ def classified(model: AutoGP, loaded: Loaded, seen: Seen) -> Classified:
         return result
     truth = as_classes(data.labels, classes)
     labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
-    is_known, groups = seen_before(model.model_.X_train_, seen.x)
+    held = getattr(model.model_, "_labels", None)  # from format 3 on
+    is_known, groups = seen_before(model.model_.X_train_, seen.x, None if held is None else np.r_[held, truth])
     rows = scored_items(is_known)
     names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
     score = accuracy(truth[rows], predicted[rows], groups[rows])
@@ -140,7 +141,7 @@ def regressed(model: AutoGP, loaded: Loaded, seen: Seen) -> Regressed:
         deviations = deviations[:, 0]
     if targets is None or means.ndim > 1:
         return Regressed(means, deviations, obstacle or "the model has several targets, and the files give one")
-    is_known, _ = seen_before(model.model_.X_train_, seen.x)
+    is_known, _ = seen_before(model.model_.X_train_, seen.x, None)
     rows = scored_items(is_known)
     errors = (means - targets)[rows]
     scores = {

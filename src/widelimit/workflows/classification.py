@@ -117,7 +117,8 @@ class HeldOutTest(_Classification):
         super().__init__(classifier, data, task, swept_net)
         images = data.images
         self._test = test.data
-        self.is_known, self._test_groups = seen_before(images, test.data.images)
+        both = None if test.data.labels is None else np.r_[self._codes, as_classes(test.data.labels, self.classes)]
+        self.is_known, self._test_groups = seen_before(images, test.data.images, both)
         if data.groups is not None and test.data.groups is not None:
             names = test.data.groups.astype(str)
             is_its_own = np.char.endswith(test.data.sources.astype(str), names) & (test.data.sources.dtype.kind == "U")

@@ -8,6 +8,7 @@ activation, whose second moments are measured here under both laws.
 import functools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -60,7 +61,8 @@ class Reader(NamedTuple):
         return max(np.abs(first - second).max() / max(second.max(), 1e-300) for first, second in moments)
 
 
-class FirstLayer(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class FirstLayer:
     """A layer on the images whose parameters are not normal, and an activation that reads it."""
 
     steps: Sequence[Step]  # from the images to its own
