@@ -13,7 +13,7 @@ from sklearn.model_selection import ShuffleSplit
 import widelimit as wl
 from widelimit.automatic.preparation import resampled
 
-DRAWS = 5
+DRAWS = 10
 SECONDS = 2
 UNIT_FACTOR = 18  # between glucose in mg/dL and in mmol/L
 
@@ -34,10 +34,12 @@ def strangers_to(x: np.ndarray, other: np.ndarray | None) -> dict[str, np.ndarra
     }
 
 
-def report(name: str, x: np.ndarray, y: np.ndarray, size: int, other: np.ndarray | None = None) -> None:
+def report(
+    name: str, x: np.ndarray, y: np.ndarray, size: int, other: np.ndarray | None = None, **options: bool
+) -> None:
     rows = []
     for train, test in ShuffleSplit(DRAWS, train_size=size, test_size=min(300, len(x) - size), random_state=0).split(x):
-        model = wl.AutoGP(seconds=SECONDS).fit(x[train], y[train])
+        model = wl.AutoGP(seconds=SECONDS, **options).fit(x[train], y[train])
         seen = model._seen(x[test])
         faded = model._probabilities(seen)
         plain = model._probabilities(seen._replace(strangeness=np.zeros(len(test))))
@@ -61,7 +63,8 @@ def main() -> None:
     cifar, mnist = (wl.load_images(path, limit=2000) for path in (options.cifar10, options.mnist))
     digits = load_digits()
     for size in (100, 1000):
-        report("CIFAR-10", cifar.images, cifar.labels, size, mnist.images)
+        report("CIFAR-10, not whitened", cifar.images, cifar.labels, size, mnist.images, whiten=False)
+        report("CIFAR-10, whitened", cifar.images, cifar.labels, size, mnist.images, whiten=True)
         report("MNIST", mnist.images, mnist.labels, size, cifar.images)
         report("digits", digits.images[:, None] / 16, digits.target, size, cifar.images)
     for name, load in {"iris": load_iris, "wine": load_wine, "cancer": load_breast_cancer}.items():

@@ -150,6 +150,6 @@ def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
     chances = pairs.chance[order]
     counts = np.arange(1, len(order) + 1)
     about_as_near = counts - np.searchsorted(chances, chances / 10)
-    is_rare = chances * len(labels) <= CHANCE_SHARE * about_as_near
+    is_rare = chances * len(labels) <= CHANCE_SHARE * np.maximum(about_as_near - 2, 0.1)  # a pair is in twice
     is_pure = np.cumsum((labels[pairs.first] != labels[pairs.second])[order]) <= MIXED_SHARE * counts
     return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)

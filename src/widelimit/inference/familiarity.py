@@ -25,6 +25,7 @@ MOST_ITEMS = 2000  # of the training ones, that a new one is compared with
 FOLDS = 10
 NEIGHBOURS_SHARE = 0.005  # of those, that must be near; so a stray one makes nothing familiar
 MARKED_SHARE = 0.002  # of familiar items, by each measure
+MOST_MARKED = 0.012  # of held-out training items, by each measure
 TAIL_SHARE = 0.1  # beyond this quantile, a measure is taken to fall off exponentially
 LEAST_EXCESS = 1.0  # beyond a value's range, in its standard deviations
 SHRINKAGE = 0.05  # of correlations, so that a direction without variance does not decide alone
@@ -32,6 +33,7 @@ MOST_COLUMNS = 256
 FEWEST_PIXELS = 48
 THUMBNAIL_POSITIONS = 64
 FAINTEST = 1e-3  # of a column's typical value, which its logarithm does not go below
+FLAT = 0.003  # of an image's deviation; a smaller difference counts as none
 FADING_WIDTH = 0.5  # of the strangeness above 1; familiar items that are marked mostly lie within it
 
 
@@ -74,7 +76,9 @@ class Familiarity:
         descriptions, groups = self.training
         if not groups.any() or len(np.unique(descriptions[0], axis=0)) < FEWEST_ITEMS:
             return []
-        return [_Judge.calibrated(values.astype(float), groups % FOLDS) for values in descriptions]
+        first, *others = (_Judge.calibrated(values.astype(float), groups % FOLDS) for values in descriptions)
+        # One pixel of a thumbnail that is usually blank means nothing, so only the first judges single values.
+        return [first, *(each._replace(limits=each.limits * [1, np.inf]) for each in others)]
 
 
 @np.errstate(all="ignore")
@@ -169,9 +173,9 @@ def _limit(measure: np.ndarray) -> float:
     count = max(round(TAIL_SHARE * len(measure)), min(10, len(measure) // 2))
     start, *tail = np.sort(measure)[-count - 1 :]
     excesses = np.subtract(tail, start)
-    length = np.minimum(excesses, 8 * np.median(excesses)).mean()  # so that a stray training item has little say
+    length = np.minimum(excesses, 5 * np.median(excesses)).mean()  # so that a stray training item has little say
     extended = start + length * count * ((count / (len(measure) + 1) / MARKED_SHARE) ** (1 / count) - 1)
-    return max(extended, np.quantile(measure, 1 - 4 * MARKED_SHARE, method="lower"))
+    return max(extended, np.quantile(measure, 1 - MOST_MARKED, method="lower"))
 
 
 def _descriptions(x: np.ndarray) -> list[np.ndarray]:
@@ -199,4 +203,5 @@ def _texture(x: np.ndarray) -> np.ndarray:
     skew = ((values / units) ** 3).mean(1, keepdims=True)
     roughness = (steps**2).mean(1, keepdims=True) - 2
     patches = np.quantile(np.abs(steps), [0.25, 0.5, 0.9], axis=1).T
-    return np.hstack([x.mean(positions), x.std(positions), by_octave, colourfulness, skew, roughness, patches])
+    shares = FLAT + np.hstack([colourfulness, patches])
+    return np.hstack([x.mean(positions), x.std(positions), by_octave, skew, roughness, shares])
