@@ -14,7 +14,9 @@ from widelimit.runtime import slices
 CHUNK_VALUES = 2**22
 MOST_VALUES = 64  # of a description; longer ones are projected at random
 THUMBNAIL_POSITIONS = 256
-COARSE_POSITIONS = 36  # the frequencies that outlast resizing and compression
+COARSE_FREQUENCIES = 36  # that outlast resizing and compression
+COARSEST_FREQUENCIES = 16
+FAINT_BAND = 0.03  # of all the coarse frequencies' amplitude; a fainter band is mostly noise, and is not raised in full
 LEVEL_WEIGHT = 0.05  # of brightness and contrast, which so tell apart only what is otherwise alike
 
 
@@ -44,17 +46,21 @@ def views(x: np.ndarray) -> Iterator[View]:
         return shortened(np.column_stack([unit, levels]), MOST_VALUES).astype(np.float32)
 
     spatial = axes[1:]
-    coarse = _low_frequencies(scipy.fft.dctn(small, axes=spatial, norm="ortho"), signed=False)
-    coarse = scipy.fft.idctn(coarse, axes=spatial, norm="ortho")
-    yield View([described(each) for each in _mirrored_and_turned(coarse)], has_crowds=False)
+    cosines = scipy.fft.dctn(small, axes=spatial, norm="ortho")
+    coarse, radii = _lowest(cosines, COARSE_FREQUENCIES, share=0.6)
+    spectra = [coarse * (np.sqrt(radii) + 0.5)]  # pictures have little of the higher ones
+    if small.shape[2:] == x.shape[2:]:  # so few positions that resizing blurs even those
+        spectra.append(_sharpened(*_lowest(cosines, COARSEST_FREQUENCIES, share=1)))
+    for spectrum in spectra:
+        ways = _mirrored_and_turned(scipy.fft.idctn(spectrum, axes=spatial, norm="ortho"))
+        yield View([described(each) for each in ways], has_crowds=False)
 
-    # The Fourier transform's magnitudes do not move with the picture, if its edges are faded.
-    for axis in spatial:
-        small *= _along(axis, np.hanning(small.shape[axis] + 2)[1:-1] ** 0.5, small.ndim)
-    magnitudes = np.abs(_low_frequencies(scipy.fft.fftn(small, axes=spatial), signed=True))
+    # The Fourier transform's magnitudes do not move with the picture.
+    spectrum, radii = _lowest(scipy.fft.fftn(small, axes=spatial), COARSE_FREQUENCIES, share=0.5, signed=True)
+    magnitudes = np.abs(spectrum) * np.sqrt(radii)
     quarter: tuple = (..., *(slice(length // 2, None) for length in magnitudes.shape[2:]))
-    ways = np.array([each[quarter] for each in _mirrored_and_turned(magnitudes)])
-    yield View([described(np.concatenate([ways.mean(0), ways.std(0)], axis=1))], has_crowds=True)
+    alike = np.array([each[quarter] for each in _mirrored_and_turned(magnitudes)])
+    yield View([described(np.concatenate([alike.mean(0), alike.std(0)], axis=1))], has_crowds=True)
 
 
 def thumbnails(x: np.ndarray, positions: int, grey: bool = False) -> np.ndarray:
@@ -80,23 +86,24 @@ def _side(positions: int, spatial: tuple[int, ...]) -> int:
     return round(positions ** (1 / max(sum(length > 1 for length in spatial), 1)))
 
 
-def _low_frequencies(spectrum: np.ndarray, signed: bool) -> np.ndarray:
-    """The coarsest along each axis. The higher among them are raised, as pictures have little of those.
+def _sharpened(spectrum: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """With every band of frequencies equally strong, which undoes a blur."""
+    bands = np.rint(radii ** (max(sum(length > 1 for length in radii.shape), 1) / 2)).astype(int)
+    amplitudes = np.sqrt(np.square(spectrum).sum(1).reshape(len(spectrum), -1) @ np.eye(bands.max() + 1)[bands.ravel()])
+    amplitudes += FAINT_BAND * np.linalg.norm(amplitudes, axis=1, keepdims=True)
+    return spectrum / np.where(amplitudes > 0, amplitudes, 1)[:, None, bands]
 
-    A `signed` spectrum is Fourier's. It keeps the negative frequencies too, and loses the mean.
-    """
-    side = _side(COARSE_POSITIONS, spectrum.shape[2:])
+
+def _lowest(spectrum: np.ndarray, most: int, share: float, signed: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Frequencies within that `share` of each axis, and their distances from 0. `signed` keeps their negatives too."""
+    side = _side(most, spectrum.shape[2:])
     squares = np.zeros(())
     for axis, length in enumerate(spectrum.shape[2:], 2):
-        count = min(side, math.ceil((0.5 if signed else 0.6) * length))
+        count = min(side, math.ceil(share * length))
         kept = np.arange(1 - count if signed else 0, count)
         spectrum = spectrum.take(kept, axis)
-        squares = squares + _along(axis, kept**2, spectrum.ndim)
-    return spectrum * (squares**0.25 + (0 if signed else 0.5)).astype(np.float32)
-
-
-def _along(axis: int, values: np.ndarray, axes: int) -> np.ndarray:
-    return values.reshape(-1, *[1] * (axes - axis - 1))
+        squares = squares + (kept**2).reshape(-1, *[1] * (spectrum.ndim - axis - 1))
+    return spectrum, np.sqrt(squares, dtype=np.float32)
 
 
 def _mirrored_and_turned(x: np.ndarray) -> Iterator[np.ndarray]:
