@@ -98,7 +98,10 @@ def test_rows_without_labels_stay_where_none_are_needed(tmp_path):
 
 SPLIT_DATA = {
     "csv": ({"d": table(y=LABELS, **PIXEL_COLUMNS, split=SPLIT)}, None),
-    "usage": ({"d": table(mood=LABELS, **PIXEL_COLUMNS, Usage=["Training", "PublicTest", "Training", "?"])}, None),
+    "usage": (
+        {"d": table(mood=LABELS, **PIXEL_COLUMNS, Usage=["Training", "PublicTest", "Training", "PrivateTest"])},
+        None,
+    ),
     "a flag": ({"d": table(y=LABELS, **PIXEL_COLUMNS, is_train=[1, 0, 1, 0])}, None),
     "parquet": ({"d": parquet(y=LABELS, **PIXEL_COLUMNS, split=SPLIT)}, None),
     "parquet pictures": ({"d": hugging_face(GREY, label=LABELS, split=SPLIT)}, None),
@@ -143,6 +146,41 @@ def test_split_columns_that_select_nothing(tmp_path):
     with pytest.raises(wl.InputError, match=r"'split' holds \['0', '1'\]"):
         load(split=[0, 1] * 2)
     assert load(usage=[0.5, 7] * 2, split=["train"] * 4).headings == ("a", "usage")
+
+
+@pytest.mark.parametrize("heading", ["usage", "subset", "set"])
+def test_an_ambiguous_heading_is_a_split_only_if_all_its_values_are(heading, tmp_path):
+    def load(*cells):
+        return wl.load_images(write(tmp_path, {"d": table(y=LABELS, **PIXEL_COLUMNS, **{heading: cells})}))
+
+    assert len(load("car", "train", "bus", "train").images) == 4
+    with pytest.raises(wl.InputError, match=r"\['dev'\] beside the names of splits"):
+        load("train", "train", "test", "dev")
+
+
+def test_a_flag_of_sound_rows_is_no_split(tmp_path):
+    def load(*flags):
+        return wl.load_images(write(tmp_path, {"d": table(y=LABELS, **PIXEL_COLUMNS, is_valid=flags)}))
+
+    assert load(False, True, False, False).sources.tolist() == [0, 2, 3]
+    with pytest.raises(wl.InputError, match=r"true in 3 of 4 rows.*remove it"):
+        load(True, True, False, True)
+
+
+@pytest.mark.parametrize("header", ["a,b,c,d,e,f,label\n", ""])
+def test_a_table_may_be_mostly_words(header, tmp_path):
+    rows = "".join(f"{i}.5,5.1,u,u,u,u,{label}\n" for i, label in enumerate(LABELS))
+    path = write(tmp_path, {"d": (header + rows).encode()})
+    data = wl.load_images(path, shape="2", label_column=None if header else "last")
+    assert data.images.tolist() == [[i + 0.5, 5.1] for i in range(4)] and data.labels.tolist() == LABELS.tolist()
+
+
+@either_table
+def test_headings_that_end_in_the_word_id_are_no_features(container, tmp_path):
+    names = ["valid", "lipid", "GRID", "sample_id", "PassengerId", "PatientID", "Site ID"]
+    data = wl.load_images(write(tmp_path, {"d": container(**dict.fromkeys(names, LABELS), class_id=LABELS)}), shape=3)
+    assert data.headings == ("valid", "lipid", "GRID") and data.labels.tolist() == LABELS.tolist()
+    assert "class_id" in data.summary.split(";")[0]
 
 
 @either_table

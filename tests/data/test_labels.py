@@ -178,6 +178,70 @@ def test_two_tables_are_matched_by_their_ids(container, ids, tmp_path):
         load(tmp_path, images, table(id=[*ids[:3], 5], label=LABELS))
 
 
+NAMES, IDS, PATIENTS = ["a.png", "b.png", "c.png", "d.png"], [20, 7, 31, 9], [5, 5, 6, 8]
+BY_IDS = {
+    "parquet pictures": (parquet(image=[{"bytes": picture(x), "path": n} for x, n in zip(GREY, NAMES)]), "file", NAMES),
+    "npz files": (npz(x=GREY, files=NAMES), "file", NAMES),
+    "npz paths": (npz(x=GREY, paths=[f"data/{name}" for name in NAMES]), "image", NAMES),
+    "npz": (npz(x=GREY, id=IDS), "id", IDS),
+    "npz splits": (npz(x_train=GREY, ids_test=IDS[::-1], ids_train=IDS), "id", IDS),
+    "hdf5": (hdf5({"x": GREY, "sample_id": list("wxyz")}), "SampleID", list("wxyz")),
+    "mat": (mat(X=GREY.transpose(2, 3, 1, 0), id=np.array(IDS, float)), "id", IDS),
+    "csv": (table(PassengerId=IDS, **PIXEL_COLUMNS), "PassengerId", IDS),
+    "two headings": (table(id=IDS, **PIXEL_COLUMNS), "sample_id", IDS),
+}
+
+
+@pytest.mark.parametrize("container", [table, npz])
+@pytest.mark.parametrize(("images", "heading", "ids"), BY_IDS.values(), ids=BY_IDS)
+def test_labels_and_groups_follow_the_images_names_or_ids(images, heading, ids, container, tmp_path):
+    heading = "files" if container is npz and ids is NAMES else heading
+    groups = write(tmp_path, {"g": container(**{heading: ids[::-1]}, group=PATIENTS[::-1])})
+    data = load(tmp_path, {"x": images}, container(**{heading: ids[::-1]}, label=LABELS[::-1]), groups=groups)
+    assert data.labels.tolist() == LABELS.tolist() and data.groups.tolist() == PATIENTS
+    assert "labels matched by position" in load(tmp_path, {"x": images}, text(LABELS)).summary
+
+
+@pytest.mark.parametrize("groups", [None, "patient_id"])
+def test_ids_that_repeat(groups, tmp_path):
+    def labels(**columns):
+        images = {"x": table(patient_id=PATIENTS, sample_id=IDS, **PIXEL_COLUMNS)}
+        data = load(tmp_path, images, table(**columns), groups=groups)
+        assert groups is None or data.groups.tolist() == PATIENTS
+        return data.labels.tolist()
+
+    assert labels(patient_id=[8, 6, 5], kind=[2, 1, 0]) == [0, 0, 1, 2]
+    assert labels(patient_id=PATIENTS, kind=[3, 2, 1, 0]) == [3, 2, 1, 0]
+    assert labels(patient_id=PATIENTS[::-1], sample_id=IDS[::-1], kind=[3, 2, 1, 0]) == [0, 1, 2, 3]
+    assert labels(sample_id=IDS[::-1], species_id=LABELS[::-1]) == LABELS.tolist()
+    with pytest.raises(wl.InputError, match="'patient_id' differs"):
+        labels(patient_id=PATIENTS[::-1], kind=[3, 2, 1, 0])
+
+
+def test_an_id_outranks_row_numbers(tmp_path):
+    images = {"x": table(index=range(4), id=IDS, **PIXEL_COLUMNS)}
+    data = load(tmp_path, images, table(index=range(4), id=IDS[::-1], y=LABELS[::-1]))
+    assert data.labels.tolist() == LABELS.tolist()
+
+
+def test_matconvnets_set_is_not_the_images(tmp_path):
+    imdb = mat(images={"data": GREY.transpose(2, 3, 1, 0), "labels": LABELS + 1.0, "set": [1.0, 1, 1, 3]})
+    data = wl.load_images(write(tmp_path, {"imdb.mat": imdb}))
+    np.testing.assert_array_equal(data.images, GREY / 255)
+    assert data.labels.tolist() == (LABELS + 1).tolist()
+
+
+def test_a_class_may_be_named_thumbs_beside_a_preview(tmp_path):
+    names = ["cover", "thumbs/1", "thumbs/2", "toes/1", "toes/2"]
+    data = wl.load_images(write(tmp_path, {f"d/{name}.png": picture(GREY[0]) for name in names}))
+    assert data.labels.tolist() == ["thumbs", "thumbs", "toes", "toes"]
+
+
+def test_parquet_files_of_no_split_are_reported(tmp_path):
+    files = {f"d/data/{name}-0.parquet": parquet(y=LABELS, **PIXEL_COLUMNS) for name in ("train", "extra")}
+    assert "['extra-0.parquet'] left out" in wl.load_images(write(tmp_path, files)).summary
+
+
 def test_a_word_among_measurements_is_refused_and_one_among_classes_is_a_class(tmp_path):
     images = {"x.npy": npy(GREY[np.arange(40) % 4])}
     with pytest.raises(wl.InputError, match="measurements, but one is 'unknown'"):

@@ -60,7 +60,7 @@ class Contents:
     sources: np.ndarray | None = None  # each image's name, where it has one
     root: Path | None = None  # the folder that those names start from
     headings: Sequence[str] = ()  # of a table's columns of pixels, with "" where there is none
-    ids: dict[str, Callable[[], list[str]]] = field(default_factory=dict)  # a table's columns that name its rows
+    ids: dict[str, Callable[[], list[str]]] = field(default_factory=dict)  # what names each image, by `id_key`
     outside_split: np.ndarray | bool = False  # a mask of the images
 
 

@@ -164,7 +164,8 @@ def _separator(lines: list[Line]) -> str:
     """The first that cuts rows into numbers. Commas come late, since they may be decimal ones."""
     sample = lines[len(lines) // 2 :][:3] + lines[-3:]
     for separator in SEPARATORS:
-        if any(separator in line[1] and _is_data(cells_of(line, separator)) for line in sample):
+        rows = [cells_of(line, separator) for line in sample if separator in line[1]]
+        if any(_is_data(cells, words=0 if separator == " " else len(cells)) for cells in rows):  # prose has spaces too
             if separator == " " and any("," in line[1] for line in sample):
                 raise InputError("its rows mix commas and spaces between values; save it with one pixel in each cell")
             return separator
@@ -174,9 +175,10 @@ def _separator(lines: list[Line]) -> str:
     )
 
 
-def _is_data(cells: list[str]) -> bool:
+def _is_data(cells: list[str], words: int = 0) -> bool:
+    """At least two numbers, which are half of the cells but for so many words."""
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers >= 2 and 2 * numbers >= sum(map(bool, cells))
+    return numbers >= 2 and 2 * numbers >= sum(map(bool, cells)) - words
 
 
 def _number_columns(numbers: list[str]) -> bool:
@@ -189,12 +191,14 @@ def _number_columns(numbers: list[str]) -> bool:
 
 def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, list[Line]]:
     """Drops titles above the table and remarks below it."""
-    width = max(sum(map(bool, cells_of(line, separator))) for line in lines[len(lines) // 2 :][:SAMPLE_ROWS])
+    sample = [cells_of(line, separator) for line in lines[len(lines) // 2 :][:SAMPLE_ROWS]]
+    width = max(sum(map(bool, cells)) for cells in sample)
+    words = 0 if all(map(_is_data, sample)) else width - max(sum(map(bool, map(NUMBER.fullmatch, c))) for c in sample)
 
     def is_heading(line: Line) -> bool:
         cells = cells_of(line, separator)
         numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-        return len(cells) >= width - 1 and (_number_columns(numbers) or not _is_data(cells))
+        return len(cells) >= width - 1 and (_number_columns(numbers) or not _is_data(cells, words))
 
     def is_title(line: Line) -> bool:
         cells = [cell for cell in cells_of(line, separator) if cell] or [""]

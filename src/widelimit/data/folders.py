@@ -72,7 +72,7 @@ def _read_packed(folder: Path, files: list[Path], pictures: int, request: Reques
 
     batches = [file for file in files if BATCH.fullmatch(file.name) and cifar.may_be_batch(file)]
     mnist = [file for file in files if IDX_IMAGES.fullmatch(file.name)]
-    shards = [file for file in files if file.suffix.casefold() == ".parquet"]
+    shards = tables = [file for file in files if file.suffix.casefold() == ".parquet"]
     if pictures:
         shards = [
             file for file in shards if (pictures <= MOST_PREVIEWS or splits_of(file)) and not request.has_label_file
@@ -91,6 +91,8 @@ def _read_packed(folder: Path, files: list[Path], pictures: int, request: Reques
     else:
         contents = cifar.read_batches(chosen, request) if chosen[0] in batches else idx.read_idx(chosen[0], request)
     contents.notes.insert(0, f"read {shown(names)}")
+    if unread := [file.name for file in tables if file not in chosen and not splits_of(file)]:
+        contents.notes.append(f"{shown(unread)} left out")
     return contents
 
 
@@ -184,12 +186,22 @@ def _files(folder: Path) -> tuple[list[Path], list[Path]]:
             folders.clear()
             continue
         seen.add(place)
-        has_pictures = any(name.casefold().endswith(PICTURE_SUFFIXES) for name in names)
-        skipped = [name for name in folders if FOREIGN.fullmatch(name) or (has_pictures and THUMBNAILS.fullmatch(name))]
+        skipped = [
+            name for name in folders if FOREIGN.fullmatch(name) or _holds_thumbnails(Path(root, name), folders, names)
+        ]
         folders[:] = [name for name in folders if name not in skipped]
         foreign += [Path(root, name) for name in skipped]
         files += [Path(root, name) for name in names if not name.startswith(".")]
     return sorted(files, key=lambda path: path.parts), foreign
+
+
+def _holds_thumbnails(folder: Path, folders: list[str], files: list[str]) -> bool:
+    """Among other subfolders, one that has more pictures than lie beside it is a class."""
+    if not THUMBNAILS.fullmatch(folder.name):
+        return False
+    beside = sum(name.casefold().endswith(PICTURE_SUFFIXES) for name in files)
+    has_peers = any(not (FOREIGN.fullmatch(name) or THUMBNAILS.fullmatch(name)) for name in folders)
+    return beside > 0 and not (has_peers and len(_pictures_in(folder)) > beside)
 
 
 def _pictures_in(folder: Path) -> list[str]:

@@ -1,5 +1,6 @@
 """Labels or groups that lie apart from their images: a vector in the images' order, or a table."""
 
+import re
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import Kind, kind_of
 from widelimit.data.matching import aligned, check_order, is_file_name
 from widelimit.data.named_arrays import Archive
-from widelimit.data.sheets import INDEX_NAMES, LABEL_NAMES, Sheet, roles_in
+from widelimit.data.sheets import INDEX_NAMES, LABEL_NAMES, Sheet, id_key, is_id, roles_in
 from widelimit.errors import InputError
 from widelimit.labels import NUMBER
 
@@ -51,12 +52,20 @@ def read_label_file(
     sheet, roles, key = aligned(sheet, lambda each: roles_in(each, request, names), contents, request, what)
     rest = [i for i in roles.rest if i != key and not all(map(is_file_name, sheet.column(i)))]
     rest = [i for i in rest if not sheet.headed(INDEX_NAMES, [i])]
+    rest = [i for i in rest if not _names_rows(sheet, i, contents)] or rest
     if not (columns := roles.labels or [i for i in rest if not sheet.headed(LABEL_NAMES, [i])] or rest):
         raise InputError(f"it has names or row numbers, but no column of {what}; add one headed {names[0]}")
     if len(columns) > 1 and what == "groups":
         raise InputError(f"{len(columns)} of its columns could be the groups; head one of them group")
     roles.apply(sheet, contents, request)
-    return Annotation(path.name, lambda rows: _as_targets(sheet.only(rows).labels(columns)))
+    origin = f"{path.name}, {sheet.described(columns)}" if any(sheet.headings) else path.name
+    return Annotation(origin, lambda rows: _as_targets(sheet.only(rows).labels(columns)))
+
+
+def _names_rows(sheet: Sheet, column: int, contents: Contents) -> bool:
+    """An id that repeats, and that the images lack, may be the label or the group, as species_id is."""
+    heading = sheet.headings[column]
+    return is_id(heading) and (id_key(str(heading)) in contents.ids or len({*sheet.column(column)}) == len(sheet.lines))
 
 
 def _as_targets(labels: np.ndarray) -> np.ndarray:
@@ -72,7 +81,11 @@ def _from_archive(archive: Archive, request: Request, contents: Contents, what: 
     vector = archive.vector(name)
     count = len(vector)
     texts = {"row": list(map(str, range(count)))}
-    for heading, array in (("file", archive.files), (str(archive.splits).split("/")[-1], archive.splits)):
+    ids = [(re.sub("(?<=.)id$", "_id", key), array) for key, array in archive.ids().items()]
+    ids = [
+        (heading, array) for heading, array in ids if array != name and not (contents.root and array == archive.groups)
+    ]
+    for heading, array in (*ids, (str(archive.splits).split("/")[-1], archive.splits)):
         if array and len(cells := archive.texts(array)) == count:
             texts[heading] = cells
         elif array and heading == "file" and contents.root:
@@ -107,7 +120,7 @@ def _has_header(rows: list[list[str]], request: Request, count: int) -> bool:
     known = (*LABEL_NAMES, *INDEX_NAMES, *GROUP_NAMES, "split", request.label_column, request.groups)
     is_new_word = [not NUMBER.fullmatch(cell) and cell not in column for cell, column in zip(first, below)]
     for cell, column, is_new in zip(first, below, is_new_word):
-        is_known = cell.casefold() in [name.casefold() for name in known if name is not None]
+        is_known = is_id(cell) or cell.casefold() in [name.casefold() for name in known if name is not None]
         if is_new and (is_known or is_file_name(column[0]) or all(map(NUMBER.fullmatch, column))):
             return True
     return all(is_new_word) and len(rows) == count + 1

@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit.data.contents import Contents, Request
 from widelimit.data.kinds import PICTURE_SUFFIXES
-from widelimit.data.sheets import INDEX_NAMES, Roles, Sheet
+from widelimit.data.sheets import ROW_NUMBERS, Roles, Sheet, id_key
 from widelimit.data.splits import split_named
 from widelimit.errors import InputError, shown
 from widelimit.labels import NUMBER, composed
@@ -41,6 +41,7 @@ def aligned(
 def check_order(contents: Contents, what: str) -> None:
     """Files have an order only where sorting as text agrees with sorting as a file manager does."""
     if contents.sources is None:
+        contents.notes.append(f"{what} matched by position")
         return
     names = contents.sources.tolist()
     natural = sorted(names, key=lambda name: re.sub(r"\d+", lambda run: run[0].zfill(20), name.casefold()).split("/"))
@@ -54,29 +55,71 @@ def check_order(contents: Contents, what: str) -> None:
 
 
 def _by_ids(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
-    for column in sheet.headed(INDEX_NAMES, roles.rest):
-        heading, cells = str(sheet.headings[column]), sheet.column(column)
-        places = {cell: row for row, cell in enumerate(cells)}
-        theirs = contents.ids.get(heading.casefold(), list)()
-        if theirs == cells:
-            break
-        if theirs and len(places) == len(cells) and all(each in places for each in theirs):
-            return column, [places[each] for each in theirs]
-        if theirs and heading:  # pandas's row numbers may have been reset in one of the two
-            raise InputError(f"its column {heading!r} differs from the images'; give each of their ids one row")
+    """By all the ids that both have, or else by the names of the files that the images were made from."""
+    shared = _shared_ids(sheet, roles, contents)
+    if shared and (rows := _rows_of_ids(sheet, shared)):
+        return max(shared, key=lambda i: len({*shared[i]})), rows
+    if roles.rest and len(names := contents.ids.get("file", list)()) == len(contents.pixels):
+        files = [PurePosixPath(composed(name or "?").replace("\\", "/")) for name in names]
+        if (found := _by_names(sheet, roles, contents, split, names, files))[0] is not None:
+            return found
+    if headings := [repr(sheet.headings[i]) for i in shared if sheet.headings[i]]:  # pandas may have reset its numbers
+        raise InputError(
+            f"its column {' or '.join(headings)} differs from the images'; give each of their ids one row, or give "
+            "both an id that does not repeat"
+        )
+    for column in sheet.ids(roles.rest):
         numbers = sheet.numbers([column])[:, 0]
         if (np.diff(numbers) < 0).any() and numbers.min() in (0, 1) and (np.diff(np.sort(numbers)) == 1).all():
             raise InputError(
-                f"its column {heading or column + 1!r} counts the images, but not in order; sort the rows by it, or "
-                "remove it if they are in the images' order already"
+                f"its column {sheet.headings[column] or column + 1!r} counts the images, but not in order; sort the "
+                "rows by it, or remove it if they are in the images' order already"
             )
     return None, list(range(len(sheet.lines)))
+
+
+def _shared_ids(sheet: Sheet, roles: Roles, contents: Contents) -> dict[int, list[str]]:
+    """The images' ids for each column that has their heading, or else their values. Row numbers come last."""
+    keys = {i: id_key(heading) for i in [*roles.rest, *roles.groups] if (heading := sheet.headings[i]) is not None}
+    ids = {
+        key: _plain(cells)
+        for key, read in contents.ids.items()
+        if (key in keys.values() or sheet.ids(roles.rest)) and len(cells := read()) == len(contents.pixels)
+    }
+    by_heading = {i: ids[key] for i, key in keys.items() if key in ids}
+    by_values = {
+        i: cells
+        for key, cells in ids.items()
+        for i in sheet.ids(roles.rest)
+        if not {key, keys[i]} & {*ROW_NUMBERS} and sorted({*cells}) == sorted(_plain(sheet.column(i)))
+    }
+    return {i: cells for i, cells in by_heading.items() if keys[i] not in ROW_NUMBERS} or by_values or by_heading
+
+
+def _rows_of_ids(sheet: Sheet, shared: dict[int, list[str]]) -> list[int] | None:
+    """Ids may repeat in the table only if they stand in the images' order."""
+    theirs, own = list(zip(*shared.values())), list(zip(*(_plain(sheet.column(i)) for i in shared)))
+    if theirs == own:
+        return list(range(len(own)))
+    places = {each: row for row, each in enumerate(own)}
+    return [places[each] for each in theirs] if len(places) == len(own) and {*theirs} <= {*places} else None
+
+
+def _plain(ids: list[str]) -> list[str]:
+    """MATLAB and pandas may write 7 as 7.0."""
+    return [composed(each).removesuffix(".0") for each in ids]
 
 
 def _by_files(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
     assert contents.root is not None and contents.sources is not None
     sources = contents.sources.tolist()
     files = [PurePosixPath(composed(Path(os.path.abspath(contents.root / each)).as_posix())) for each in sources]
+    return _by_names(sheet, roles, contents, split, sources, files)
+
+
+def _by_names(
+    sheet: Sheet, roles: Roles, contents: Contents, split: str, sources: list[str], files: list[PurePosixPath]
+) -> tuple[int | None, list[int]]:
     candidates = roles.rest if len(sheet.headings) > 1 or is_file_name(sheet.column(0)[0]) else []
     matches = {i: _match(sheet.column(i), files) for i in candidates if _may_name_files(sheet, i)}
     best = max(matches, key=lambda i: sum(map(bool, matches[i])), default=None)
@@ -84,7 +127,7 @@ def _by_files(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tup
         if named := [name for i in candidates if is_file_name(name := sheet.column(i)[0])]:
             raise InputError(
                 f"none of its names, such as {shown(named[0])}, is that of an image, such as {shown(sources[0])}; "
-                "check that it belongs to this folder"
+                "check that it belongs to these images"
             )
         return None, list(range(len(sheet.lines)))
     found, names = matches[best], sheet.column(best)

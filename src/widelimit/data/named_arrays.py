@@ -10,12 +10,12 @@ import numpy as np
 
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import SPLITS, Contents, Request, read_array, vector_annotation
+from widelimit.data.sheets import FILE_NAMES, id_key, is_id
 from widelimit.data.splits import SPLIT_NAMES, rows_of_split, splits_in, splits_of_rows
 from widelimit.errors import InputError, shown
 
 IMAGE_KEYS = ("images", "x", "data", "image", "imgs", "features", "inputs", "arr0", "img", "fea")
 LABEL_KEYS = ("labels", "y", "label", "target", "targets", "arr1", "finelabels", "gnd", "ans")
-FILE_KEYS = ("files", "filenames", "paths", "file", "filename", "path")
 
 Arrays = dict[str, Callable[[], np.ndarray]]  # only those that are wanted are read
 
@@ -36,7 +36,7 @@ class Archive:
         self._column = None if chosen or request.wants_no_labels or is_a_tables else request.label_column
         self.labels = chosen or self.claim(*LABEL_KEYS)
         self.images = self.claim(*IMAGE_KEYS)
-        self.files = self.claim(*FILE_KEYS)
+        self.files = self.claim(*FILE_NAMES)
         self.splits = self.claim(*SPLIT_NAMES)
         self.only = next(iter(arrays)) if len(arrays) == 1 else None
 
@@ -65,6 +65,16 @@ class Archive:
                 return found[0]
         return None
 
+    def ids(self) -> dict[str, str]:
+        """The arrays that name the images, such as files, id or train/sample_id, by `id_key`."""
+        found = {"file": self.files} if self.files else {}
+        own_split = rf"(?i)(?<![a-z])({'|'.join(SPLITS[self._request.split])})(?![a-z])"
+        for name in filter(None, [*self._free, self.groups]):
+            heading = re.sub(own_split, "", name.split("/")[-1]).strip("_- ")
+            if heading and is_id(heading) and {*splits_in(name)} <= {self._request.split}:
+                found.setdefault(id_key(heading), name)
+        return found
+
     def pixels(self) -> np.ndarray:
         if name := self.images or self.only:
             return self.arrays[name]()
@@ -75,6 +85,7 @@ class Archive:
     def contents(self, pixels: np.ndarray | None = None) -> Contents:
         contents = Contents(self.pixels() if pixels is None else pixels, notes=[f"array {self.images or self.only!r}"])
         count = len(contents.pixels)
+        contents.ids = {key: partial(self.texts, name) for key, name in self.ids().items()}
         if self.labels and not self.only:
             contents.labels = vector_annotation(f"array {self.labels!r}", partial(self.vector, self.labels), count)
         if self.groups:
@@ -104,8 +115,8 @@ class Archive:
 
 
 def _spelling(name: str) -> str:
-    """The same for x_train, X-Train and dataset/x/train_set."""
-    return re.sub(r"dataset|(?<![a-z])set(?![a-z])|[\W_]", "", name.casefold())
+    """The same for x_train, X-Train and dataset/x/train_set. In images/set, the set is an array of its own."""
+    return re.sub(r"dataset|(?<![a-z])set(?![a-z])(?<!/set$)|[\W_]", "", name.casefold())
 
 
 def npz_arrays(path: Path) -> Arrays:

@@ -15,7 +15,6 @@ from widelimit.data.kinds import PICTURE_SIGNATURE, kind_of
 from widelimit.data.named_arrays import IMAGE_KEYS
 from widelimit.data.pictures.stack import PictureStack
 from widelimit.data.sheets import (
-    INDEX_NAMES,
     LABEL_NAMES,
     Sheet,
     in_numbered_order,
@@ -88,7 +87,7 @@ def read_parquet(paths: Sequence[Path], request: Request) -> Contents:
 def _images(table: Any, sheet: Sheet, columns: list[int], request: Request) -> tuple[Contents, list[int]]:
     """The contents, and the columns that they were made from."""
     names = table.column_names
-    numbers = [i for i in columns if _is_number(table[i].type) and not sheet.headed(INDEX_NAMES, [i])]
+    numbers = [i for i in columns if _is_number(table[i].type) and not sheet.ids([i])]
     encoded = [i for i in columns if re.search(r"binary(_view)?$|^struct<.*\bbytes: ", str(table[i].type))]
     pictures = [i for i in encoded if len(table) and PICTURE_SIGNATURE.match(_encoded(table[i], 0))]
     lists = [i for i in columns if _list_shape(table[i])[0]]
@@ -137,7 +136,12 @@ def _pictures(column: Any, request: Request) -> Contents:
             raise InputError("it holds no picture, or only a file's name; load the folder of the pictures instead")
         return io.BytesIO(data)
 
-    return Contents(PictureStack([f"row {row}" for row in range(len(column))], encoded, request.size), layout="first")
+    stack = PictureStack([f"row {row}" for row in range(len(column))], encoded, request.size)
+    contents = Contents(stack, layout="first")
+    fields = [column.type.field(i).name for i in range(column.type.num_fields)]
+    if "path" in fields and any(paths := column.flatten()[fields.index("path")].to_pylist()):
+        contents.ids["file"] = lambda: [path or f"row {row}" for row, path in enumerate(paths)]
+    return contents
 
 
 def _list_shape(values: Any) -> tuple[bool, list[int]]:

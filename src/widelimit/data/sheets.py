@@ -18,7 +18,22 @@ from widelimit.headings import column_order
 from widelimit.labels import composed
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
-INDEX_NAMES = ("", "id", "index", "unnamed: 0", "imageid", "image_id", "file", "filename", "path", "__index_level_0__")
+ROW_NUMBERS = ("", "index", "unnamed: 0", "__index_level_0__")
+FILE_NAMES = ("files", "filenames", "paths", "file", "filename", "path")
+INDEX_NAMES = (*ROW_NUMBERS, "id", "imageid", "image_id", "file", "filename", "path")
+ENDS_IN_ID = re.compile(r"((^|[\W_])(?i:id)|[a-z\d]I[dD])s?$")  # sample_id and PassengerId, but not valid or GRID
+
+
+def id_key(heading: str) -> str:
+    """The same for sample_id, SampleID and sample_ids, and for all the names of a column of files."""
+    name = composed(heading).casefold()
+    if name in ROW_NUMBERS:
+        return name
+    return "file" if name in FILE_NAMES else re.sub(r"[\W_]|(?<=id)s$", "", name)
+
+
+def is_id(heading: str | None) -> bool:
+    return heading is not None and (heading.casefold() in INDEX_NAMES or bool(ENDS_IN_ID.search(heading)))
 
 
 class Sheet(NamedTuple):
@@ -30,6 +45,15 @@ class Sheet(NamedTuple):
 
     def headed(self, names: Sequence[str], among: Sequence[int]) -> list[int]:
         return [i for i in among if (heading := self.headings[i]) is not None and heading.casefold() in names]
+
+    def ids(self, among: Sequence[int]) -> list[int]:
+        return [i for i in among if is_id(self.headings[i])]
+
+    def described(self, columns: Sequence[int]) -> str:
+        if len(columns) > 1:
+            return f"{len(columns)} one-hot columns"
+        heading = self.headings[columns[0]]
+        return f"column {columns[0] + 1}" + (f" ({heading})" if heading else "")
 
     def only(self, rows: Sequence[int] | np.ndarray) -> "Sheet":
         def column(index: int) -> list[str]:
@@ -50,8 +74,7 @@ class Sheet(NamedTuple):
         return from_one_hot(self.numbers(columns), [self.headings[i] for i in columns])
 
     def annotation(self, columns: Sequence[int]) -> Annotation:
-        origin = f"column {columns[0] + 1}" if len(columns) == 1 else f"{len(columns)} one-hot columns"
-        return Annotation(origin, lambda rows: self.only(rows).labels(columns))
+        return Annotation(self.described(columns), lambda rows: self.only(rows).labels(columns))
 
     def left_out(self, columns: Sequence[int]) -> list[str]:
         notes = [f"column {i + 1} ({self.headings[i] or 'unnamed'}) left out" for i in columns[:8]]
@@ -67,9 +90,8 @@ class Roles(NamedTuple):
     rest: list[int]
 
     def apply(self, sheet: Sheet, contents: Contents, request: Request) -> None:
-        contents.ids |= {
-            name: partial(sheet.column, i) for name in INDEX_NAMES for i in sheet.headed([name], self.rest)
-        }
+        for i in sheet.ids([*self.groups, *self.rest]):
+            contents.ids.setdefault(id_key(str(sheet.headings[i])), partial(sheet.column, i))
         if self.groups and not contents.groups:
             contents.groups = sheet.annotation(self.groups)
         if self.splits:
@@ -83,7 +105,7 @@ def roles_in(sheet: Sheet, request: Request, label_names: Sequence[str] = LABEL_
     groups = groups or [i for i in range(len(names)) if wanted == str(i + 1)]
     rest = [i for i in range(len(names)) if i not in groups]
     if request.label_column is None:
-        labels = sheet.headed(label_names, rest)
+        labels = sheet.headed(label_names, rest) or sheet.headed([f"{name}_id" for name in label_names], rest)
     elif set(labels := named_columns(sheet.headings, request.label_column)) & set(groups):
         raise InputError(f"column {groups[0] + 1} cannot hold both labels and groups; give `groups=` another")
     rest = [i for i in rest if i not in labels]

@@ -10,7 +10,8 @@ from widelimit.data.contents import SPLITS
 from widelimit.errors import InputError, shown
 
 FLAGS = {"is_train": ("train", "test"), "is_test": ("test", "train"), "is_valid": ("val", "train")}  # true, false
-SPLIT_NAMES = ("split", "partition", "usage", "subset", "set", *FLAGS)
+AMBIGUOUS = ("usage", "subset", "set")
+SPLIT_NAMES = ("split", "partition", *AMBIGUOUS, *FLAGS)
 
 
 def split_named(word: str) -> str | None:
@@ -28,8 +29,22 @@ def splits_of_rows(name: str, cells: Sequence[str]) -> list[str] | None:
     """A cell that names no split stays. None if the column is about something else, as one named usage may be."""
     truths = dict(zip(("true", "false", "1", "0"), 2 * FLAGS.get(name, ())))
     meanings = {cell: truths.get(cell.casefold()) or (*splits_in(cell), cell)[0] for cell in set(cells)}
-    if {*meanings.values()} & {*SPLITS}:
-        return [meanings[cell] for cell in cells]
+    splits = [meanings[cell] for cell in cells]
+    named, others = {*splits} & {*SPLITS}, {*splits} - {*SPLITS}
+    if name in AMBIGUOUS and others:
+        if len(named) > 1:
+            raise InputError(
+                f"its {name!r} holds {shown(sorted(others))} beside the names of splits; rename it split to choose "
+                "rows by it, or anything else to keep them all"
+            )
+        return None
+    if name == "is_valid" and splits.count("val") > splits.count("train") > 0:
+        raise InputError(
+            f"its 'is_valid' is true in {splits.count('val'):,} of {len(splits):,} rows, so it may mark sound rows and "
+            "not those for validation; remove it, or replace it by a column split of train and val"
+        )
+    if named:
+        return splits
     if name in ("split", "partition"):
         raise InputError(f"its {name!r} holds {shown(sorted(meanings))}; write train, test or val there, or rename it")
     return None

@@ -12,7 +12,7 @@ from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.csv_numbers import read_numbers
 from widelimit.data.csv_text import SAMPLE_ROWS, cell_of, cells_of, find_table
 from widelimit.data.layout import is_image
-from widelimit.data.sheets import INDEX_NAMES, Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
+from widelimit.data.sheets import Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
 from widelimit.errors import InputError
 from widelimit.labels import FEW_CLASSES, NUMBER
 
@@ -31,7 +31,7 @@ def read_csv(path: Path, request: Request) -> Contents:
     first_cells = list(zip(*(row for row in sample if len(row) == width)))
     blank = [i for i in roles.rest if not any(first_cells[i]) and not headings[i]]
     rest = [i for i in roles.rest if i not in blank]
-    indices = sheet.headed(INDEX_NAMES, rest)
+    indices = sheet.ids(rest)
     trained = trained_columns(sheet, rest, request, notes)
     others = sorted({*rest} - {*indices, *(trained or [])})
     worded = [i for i in others if _are_words(first_cells[i])]
