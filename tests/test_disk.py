@@ -36,11 +36,12 @@ def workplace(tmp_path, monkeypatch, digits):
 def test_a_link_and_a_mode_are_kept(name):
     real = Path("private", name)
     real.parent.mkdir()
-    real.write_text("old")
+    WRITERS[name](real)
+    old = real.stat().st_ino
     real.chmod(0o600)
     Path(name).symlink_to(real)
     WRITERS[name](name)
-    assert Path(name).is_symlink() and real.read_bytes() != b"old" and stat.S_IMODE(real.stat().st_mode) == 0o600
+    assert Path(name).is_symlink() and real.stat().st_ino != old and stat.S_IMODE(real.stat().st_mode) == 0o600
     assert os.listdir("private") == [name]
 
 
@@ -55,7 +56,7 @@ def test_the_home_folder(name, tmp_path, monkeypatch):
 @pytest.mark.parametrize("images", [20, 200])  # NumPy hands a small array to the C library's buffer, and a large one on
 def test_a_write_that_fails_names_its_cause_and_keeps_the_old_file(images, digits):
     np.save("x.npy", digits[0][:images])
-    Path("k.npy").write_text("old")
+    np.save("k.npy", np.eye(2))
     result = subprocess.run(
         [
             sys.executable,
@@ -77,7 +78,7 @@ def test_a_write_that_fails_names_its_cause_and_keeps_the_old_file(images, digit
         text=True,
     )
     assert result.returncode == 1 and f"error: k.npy: {os.strerror(errno.EFBIG)}" in result.stderr
-    assert Path("k.npy").read_text() == "old" and sorted(os.listdir()) == ["d.npz", "k.npy", "x.npy"]
+    assert np.array_equal(np.load("k.npy"), np.eye(2)) and sorted(os.listdir()) == ["d.npz", "k.npy", "x.npy"]
 
 
 @pytest.mark.parametrize(

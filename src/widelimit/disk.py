@@ -7,7 +7,8 @@ import os
 import re
 import stat
 import uuid
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,6 +30,19 @@ def local_path(path: PathLike) -> Path:
     if URL.match(os.fspath(path)) and not expanded.exists():
         raise InputError(f"{path}: widelimit reads and writes local files only; give a path on a mounted disk")
     return expanded
+
+
+def check_replaceable(path: Path, unlike: Callable[[Path], str | None]) -> None:
+    """`unlike` says what a file is, if it is of another kind than the one to be written."""
+    if path.is_file() and path.stat().st_size and (what := unlike(path)):
+        raise InputError(f"{path}: it exists and is {what}, so it is left as it is; choose another name, or delete it")
+
+
+def unlike_a_model(path: Path) -> str | None:
+    with contextlib.suppress(zipfile.BadZipFile), zipfile.ZipFile(path) as archive:
+        if {"weights_.npy", "model.weights_.npy"} & set(archive.namelist()):
+            return None
+    return "no fitted model"
 
 
 class _CheckedWriter(io.BufferedWriter):

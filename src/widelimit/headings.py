@@ -1,6 +1,7 @@
 """The one rule by which a new table's columns are matched to those that were trained on."""
 
 from collections.abc import Sequence
+from numbers import Real
 from typing import Any
 
 from widelimit.errors import InputError, shown
@@ -35,19 +36,26 @@ def column_order(headings: Sequence[str], trained: Sequence[str]) -> list[int] |
 
 
 def headings_of(table: Any) -> list[str]:
-    """Those of a data frame, if they are all text."""
+    """Those of a data frame, if they are all text or numbers."""
     columns = list(getattr(table, "columns", ()))
-    return columns if all(isinstance(column, str) for column in columns) else []
+    return list(map(str, columns)) if all(isinstance(column, str | Real) for column in columns) else []
 
 
 def in_training_order(table: Any, trained: Sequence[str]) -> Any:
     """A data frame with the `trained` columns. Anything else is left as it is."""
     headings = headings_of(table)
+    if _is_unnamed(headings, beside=trained) or _is_unnamed(trained, beside=headings):
+        return table
     try:
         order = column_order(headings, trained)
     except InputError as error:
         raise InputError(f"X: {error}") from None
-    return table if order is None else table[[headings[place] for place in order]]
+    return table if order is None else table[[table.columns[place] for place in order]]
+
+
+def _is_unnamed(headings: Sequence[str], beside: Sequence[str]) -> bool:
+    """Beside a table that is headed by words, a data frame's default 0, 1, 2, ... are no names."""
+    return list(headings) == list(map(str, range(len(headings)))) and not any(map(str.isdigit, beside))
 
 
 def _plain(heading: str) -> str:

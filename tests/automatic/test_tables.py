@@ -56,3 +56,52 @@ def test_detail_that_was_averaged_away_is_named():
     x = np.sin((2.0 + 0.3 * y[:, None, None]) * np.arange(8000) + rng.uniform(0, 7, (60, 1, 1)))
     with pytest.warns(UserWarning, match="not clearly better.*1x8000 values were averaged to"):
         wl.AutoGP(seconds=1).fit(x + rng.normal(size=x.shape), y)
+
+
+@every_estimator
+@pytest.mark.parametrize("first", [0, 400])
+def test_numbered_columns_are_matched_by_name(estimator, first, tmp_path):
+    named, y = load_wine(return_X_y=True, as_frame=True)
+    x = named.set_axis(range(first, first + 13), axis=1)
+    expected = estimator.fit(x, y).predict(x)
+    estimator.save(tmp_path / "model.npz")
+    for model in (estimator, type(estimator).load(tmp_path / "model.npz"), wl.AutoGP.load(tmp_path / "model.npz")):
+        for new in (x[x.columns[::-1]], x.to_numpy(), x if first else named):
+            np.testing.assert_allclose(model.predict(new), expected)
+        with pytest.raises(wl.InputError, match="lacks the training columns"):
+            model.predict(x.rename(columns={first: 99}))
+
+
+@every_estimator
+@pytest.mark.parametrize("shape", [(12,), (1, 6, 6)])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_booleans_are_zeros_and_ones(estimator, shape, tmp_path):
+    x = np.random.default_rng(0).random((80, *shape)) > 0.5
+    estimator.fit(x, x.reshape(80, -1)[:, 0].astype(int)).save(tmp_path / "model.npz")
+    for model in (estimator, type(estimator).load(tmp_path / "model.npz"), wl.AutoGP.load(tmp_path / "model.npz")):
+        for new in (x, np.ones_like(x[:2])):
+            np.testing.assert_allclose(model.predict(new), estimator.predict(new.astype(float)), atol=1e-9)
+            np.testing.assert_array_equal(model.unfamiliar(new), estimator.unfamiliar(new.astype(float)))
+
+
+@every_estimator
+def test_saving_replaces_only_a_model(estimator, tmp_path):
+    x, y = load_iris(return_X_y=True)
+    np.savez(tmp_path / "mine.npz", x=x)
+    with pytest.raises(wl.InputError, match="left as it is"):
+        estimator.fit(x, y).save(tmp_path / "mine.npz")
+    assert list(np.load(tmp_path / "mine.npz")) == ["x"]
+    for _ in range(2):
+        estimator.save(tmp_path / "model.npz")
+
+
+def test_groups_of_one_claim_no_more_than_no_groups():
+    x, y = load_iris(return_X_y=True)  # two of its rows are equal
+    model = wl.AutoGP(net=MLP)
+    assert model.fit(x, y, groups=np.arange(150)).expected_.holds_for == model.fit(x, y).expected_.holds_for
+    assert "new groups" in model.fit(x, y, groups=np.arange(150) // 2).expected_.holds_for
+
+
+def test_constant_rows_are_called_copies():
+    with pytest.raises(wl.InputError, match="all the items are one image, or copies"):
+        wl.AutoGP(seconds=1).fit(np.ones((30, 4)), np.arange(30) % 2)

@@ -163,6 +163,7 @@ def test_a_limit_does_not_turn_classes_into_numbers(digits):
         ("fit d.npz --model mlp.toml -o", "table.csv"),
         ("fit d.npz --seconds 1 -o", "mlp.toml"),
         ("classify mlp.toml d.npz --predictions", "table.csv"),
+        ("classify mlp.toml d.npz --predictions", "notes.csv"),
         ("kernel mlp.toml d.npz -o", "images.npy"),
         ("sweep digits d.npz --lengthscales 1 --plot", "photo.png"),
     ],
@@ -173,6 +174,7 @@ def test_a_file_is_replaced_only_by_its_like(line, name):
     shutil.copy("d.npz", "mydata.npz")
     np.save("images.npy", x)
     save_table("table.csv", [[1, 2]], ["a", "b"])
+    Path("notes.csv").write_text("image,label,prediction,notes\n0,1,1,checked\n")
     Image.new("L", (4, 4)).save("photo.png")
     before = Path(name).read_bytes()
     assert "left as it is" in run(f"{line} {name}", code=1) and Path(name).read_bytes() == before

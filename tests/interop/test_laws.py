@@ -1,9 +1,11 @@
 """Weights and biases that are not normal, against the kernels of modules that draw them."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_iris
 from torch import nn
 
 import widelimit as wl
@@ -75,7 +77,7 @@ def test_the_images_are_judged_on_every_way_to_a_kernel():
         lambda: wl.kernel_diagonal(net, ONE_HOT),
         lambda: wl.kernel(net, tensor),
         lambda: wl.kernel(net, tensor, engine="reference"),
-        lambda: wl.GPRegressor(net, noise=0.1).fit(DENSE, [0.0, 1.0, 2.0]).predict(ONE_HOT),
+        lambda: wl.GPRegressor(net, noise=0.1).fit(ONE_HOT, [0.0, 1.0, 2.0]),
         lambda: wl.GradientFlow(net, ONE_HOT, np.ones((3, 1))),
     ):
         with pytest.raises(wl.InputError, match="effective fan-in"):
@@ -109,3 +111,25 @@ def test_a_hidden_uniform_bias_is_refused_where_it_matters():
     nn.init.uniform_(module[2].bias, -2, 2)  # E tanh^2 is 1 - tanh(2) / 2 = 0.518, and 0.449 for a normal one
     with pytest.raises(wl.InputError, match=r"module.3 \(Tanh\): the uniform 2.bias moves .* by up to 1\d%"):
         wl.from_torch(module, (20,))
+
+
+def test_an_estimator_judges_its_training_images_and_no_batch():
+    x, y = load_iris(return_X_y=True)
+    x = 0.7 * (x - x.mean(0)) / x.std(0)
+    torch.manual_seed(0)
+    net = wl.from_torch(nn.Sequential(nn.Linear(4, 256), nn.Tanh(), nn.Linear(256, 3)), (4,)).net
+    with pytest.raises(wl.InputError, match="effective fan-in"):
+        wl.kernel(net, x[15:16])
+    classifier, regressor = wl.GPClassifier(net).fit(x, y), wl.GPRegressor(net).fit(x, y)
+    assert classifier.predict(x[15:16]) == classifier.predict(x)[15]
+    alone, together = (np.array(regressor.predict(each, return_std=True)) for each in (x[15:16], x))
+    np.testing.assert_allclose(alone, together[:, 15:16], atol=1e-6)
+    with pytest.raises(wl.InputError, match="effective fan-in"):
+        classifier.fit(8 * np.eye(4), [0, 0, 1, 1])
+
+
+@pytest.mark.parametrize("activation", [nn.GELU("tanh"), nn.Mish(), nn.Softsign(), nn.Hardtanh(), nn.LogSigmoid()])
+def test_a_translated_network_can_be_pickled(activation):
+    net = wl.from_torch(nn.Sequential(nn.Linear(20, 64), activation, nn.Linear(64, 3)), (20,)).net
+    copy = pickle.loads(pickle.dumps(net))
+    np.testing.assert_array_equal(copy.layers[1].values_on_grid(), net.layers[1].values_on_grid())

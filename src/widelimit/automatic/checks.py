@@ -34,8 +34,9 @@ def learnable(targets: Targets) -> tuple[np.ndarray | None, np.ndarray]:
 
 def check_enough(groups: Groups, classes: np.ndarray | None, values: np.ndarray) -> None:
     one, several = ("group", "groups") if groups.are_declared else ("image", "different images")
-    if groups.held.max() + 1 < FEWEST_IMAGES:
-        raise InputError(f"there are only {counted(groups.held.max() + 1, one, several)}; give at least three")
+    if (count := groups.held.max() + 1) < FEWEST_IMAGES:
+        found = f"there are only {count} {several}" if count > 1 else f"all the items are one {one}, or copies of it"
+        raise InputError(f"{found}; give at least three {several}")
     if classes is None:
         return
     counts = np.bincount(np.unique(np.column_stack([values, groups.held]), axis=0)[:, 0])

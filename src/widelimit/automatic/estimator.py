@@ -312,7 +312,7 @@ class AutoGP(BaseEstimator):
         """Write all that a prediction needs, as arrays and JSON with no pickle. It is the file of `widelimit fit`.
 
         Args:
-            path: The file, which is replaced whole or not at all.
+            path: The file. An earlier model is replaced whole or not at all, and any other file is refused.
 
         >>> import widelimit as wl
         >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).save("line.npz")

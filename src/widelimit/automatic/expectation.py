@@ -53,7 +53,8 @@ def expectation(rounds: Sequence[Round], errors: np.ndarray, groups: Groups, is_
     expected = seen + max(flattery, 0.0)  # an estimate of what cannot be negative
     draws = int(groups.held.max()) + 1
     spread = float(np.linalg.norm(np.bincount(groups.held, errors - seen))) / len(errors) * (draws / (draws - 1)) ** 0.5
-    scope = f"new groups, drawn as the {draws:,} training groups were" if groups.are_declared else SAME_SOURCE
+    are_grouped = groups.held.max() < groups.originals.max()  # some group holds two different images
+    scope = f"new groups, drawn as the {draws:,} training groups were" if are_grouped else SAME_SOURCE
     if not is_classification:
         error = WIDENING * spread / (2 * seen**0.5) if seen else 0.0
         return Expectation("rmse", expected**0.5, error, seen**0.5, scope)

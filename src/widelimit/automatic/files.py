@@ -59,7 +59,7 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
         shape = model.X_train_.shape[1:]
         preparation = Preparation.fitted(model.X_train_, shape, whitening=None, standardise=False)
         options = {"net": model.net, "input_shape": model.input_shape}
-        headings = list(getattr(model, "feature_names_in_", []))
+        headings = model._training_headings
         return Fitted(model, preparation, getattr(model, "classes_", None), headings=headings), options
 
     own = {name.removeprefix(MODEL_PREFIX): value for name, value in arrays.items() if name.startswith(MODEL_PREFIX)}

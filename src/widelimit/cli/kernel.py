@@ -25,7 +25,12 @@ def kernel(
     other: Annotated[Path | None, Argument(metavar="[OTHER]", help="The columns' images, if not DATA's.")] = None,
     *,
     output: Annotated[
-        Path, Option("--output", "-o", help="A .npy file, or a .zarr store, which resumes after a stop.")
+        Path,
+        Option(
+            "--output",
+            "-o",
+            help="A .npy file, which replaces any matrix of floats of that name; or a .zarr store, which resumes.",
+        ),
     ],
     readout: Readout = None,
     engine: Engine = "auto",

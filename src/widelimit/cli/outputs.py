@@ -1,15 +1,19 @@
 """The files that commands write. They are checked before the work starts, so that neither it nor a file is lost."""
 
 import os
-import zipfile
+import re
 from pathlib import Path
 
 import numpy as np
 
+from widelimit.disk import check_replaceable, unlike_a_model
 from widelimit.errors import InputError
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 FIGURE_STARTS = (b"\x89PNG", b"\xff\xd8", b"%PDF", b"<?xml", b"<svg")
+PREDICTIONS_HEADER = re.compile(
+    rb"image(,label)?,prediction( 1)?(,(prediction|deviation|lower|upper)( \d+)?)*(,probability)?(,unfamiliar)?"
+)
 
 
 def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: Path | None) -> None:
@@ -25,22 +29,13 @@ def check_output(path: Path | None, suffixes: tuple[str, ...] | None, *inputs: P
         raise InputError(f"{path}: it is a folder; name a file")
     if path.exists() and any(each and each.exists() and _is_read_with(path, each) for each in inputs):
         raise InputError(f"{path}: it is also an input, and would be overwritten; choose another name")
-    if path.is_file() and path.stat().st_size and (what := _users_own(path) if suffixes else _no_model(path)):
-        raise InputError(f"{path}: it exists and is {what}, so it is left as it is; choose another name, or delete it")
+    check_replaceable(path, _users_own if suffixes else unlike_a_model)
 
 
 def _is_read_with(path: Path, source: Path) -> bool:
     """It is that file, or a picture in one of that folder's classes."""
     is_in_a_class = source.resolve() in path.resolve().parent.parents
     return path.samefile(source) or (is_in_a_class and path.suffix.casefold() == ".png")
-
-
-def _no_model(path: Path) -> str | None:
-    if zipfile.is_zipfile(path):
-        with zipfile.ZipFile(path) as archive:
-            if {"weights_.npy", "model.weights_.npy"} & set(archive.namelist()):
-                return None
-    return "no fitted model"
 
 
 def _users_own(path: Path) -> str | None:
@@ -53,9 +48,10 @@ def _users_own(path: Path) -> str | None:
         return None if b"Matplotlib" in ends else "a picture or a document, and no plot"
     if start.startswith(np.lib.format.MAGIC_PREFIX):
         return None if _may_be_kernel(path) else "an array, and no kernel"
-    header, *rows = start.splitlines()
-    is_ours = header.removeprefix(b"\xef\xbb\xbf").startswith(b"image,") and b",prediction" in header
-    return "a table, and not one of predictions" if rows and not is_ours else None
+    if path.suffix.casefold() != ".csv":
+        return "a file of another kind"
+    header = start.splitlines()[0].removeprefix(b"\xef\xbb\xbf")
+    return None if PREDICTIONS_HEADER.fullmatch(header) else "not a table of widelimit's predictions alone"
 
 
 def _may_be_kernel(path: Path) -> bool:

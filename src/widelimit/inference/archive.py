@@ -9,7 +9,7 @@ from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import numpy as np
 
-from widelimit.disk import PathLike, local_path, replacing
+from widelimit.disk import PathLike, check_replaceable, local_path, replacing, unlike_a_model
 from widelimit.engines.task import Task
 from widelimit.errors import InputError, shown
 from widelimit.model.network import Network
@@ -18,7 +18,7 @@ from widelimit.runtime import require_memory
 
 FORMAT = 3
 REGRESSION_PARTS = ("intercept_", "_intercept_weights", "_intercept_variance", "_gains", "_vectors", "_values", "_unit")
-OPTIONAL = ("feature_names_in_", "copies_", "_held_groups", "_shares", "_labels", *REGRESSION_PARTS)
+OPTIONAL = ("feature_names_in_", "_headings", "copies_", "_held_groups", "_shares", "_labels", *REGRESSION_PARTS)
 
 Result = TypeVar("Result")
 
@@ -32,6 +32,7 @@ def write(path: PathLike, contents: Contents) -> None:
     def plain(value: Any) -> Any:
         return value.tolist() if hasattr(value, "tolist") else os.fspath(value)
 
+    check_replaceable(local_path(path), unlike_a_model)
     # Some arrays are optional, so a lost one would go unnoticed without their list.
     text = json.dumps(contents.header | {"arrays": sorted(contents.arrays)}, default=plain)
     header = np.frombuffer(text.encode(), np.uint8)

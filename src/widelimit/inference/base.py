@@ -1,6 +1,7 @@
 """What the classifier and the regressor share: options, images, the solve, and files."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, Self
 
@@ -22,7 +23,7 @@ from widelimit.inference.solvers.inducing import chosen_basis
 from widelimit.inference.solvers.spectrum import BYTES_PER_ENTRY
 from widelimit.model.correlations import Correlation
 from widelimit.model.images import checked_images, shaped_images
-from widelimit.model.network import Network
+from widelimit.model.network import Network, with_image_checks
 from widelimit.model.shapes import Shape
 from widelimit.runtime import slices, total_memory
 
@@ -32,7 +33,7 @@ IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images
 
 class GaussianProcess(BaseEstimator):
     _learnt: ClassVar[tuple[str, ...]] = (
-        *("X_train_", "weights_", "n_features_in_", "feature_names_in_"),
+        *("X_train_", "weights_", "n_features_in_", "feature_names_in_", "_headings"),
         *("noise_", "jitter_", "output_scale_", "log_marginal_likelihood_", "copies_", "_held_groups"),
     )
 
@@ -80,7 +81,7 @@ class GaussianProcess(BaseEstimator):
         """Write the fitted estimator, with its training or inducing images, as arrays and JSON with no pickle.
 
         Args:
-            path: The .npz file, which is replaced whole or not at all.
+            path: The .npz file. An earlier model is replaced whole or not at all, and any other file is refused.
 
         >>> import widelimit as wl
         >>> wl.GPRegressor(wl.Network(wl.Dense())).fit([[1.0], [2.0]], [1.0, 2.1]).save("line.npz")
@@ -152,7 +153,10 @@ class GaussianProcess(BaseEstimator):
             solver = choose_solver(self._kernel, x, basis, gains, self.store, self._budget())
         else:
             solver = solver_for_matrix(matrix, basis, gains)
-        return solver, tuning_sample(solver, self._kernel, x, groups, gains, self._budget())
+        sample = tuning_sample(solver, self._kernel, x, groups, gains, self._budget())
+        # A translated network has now judged the training images. Its verdict on new ones would depend on their batch.
+        self._task = replace(self._task, net=with_image_checks(self._task.net, ()))
+        return solver, sample
 
     def _set_noise(self, solver: Solver, sample: Sample, noise: float | np.ndarray, is_given: bool) -> None:
         """To that noise, with as little more as the precision needs."""
@@ -182,12 +186,20 @@ class GaussianProcess(BaseEstimator):
     def _images(self, X: np.ndarray) -> np.ndarray:
         return checked_images("X", shaped_images("X", X, self.input_shape))
 
+    def _validated(self, X: Any, y: Any, **checks: bool) -> tuple[np.ndarray, np.ndarray]:
+        self._headings = headings_of(X)  # `feature_names_in_` is set only where they are text
+        return validate_data(self, X, y, **checks, **IMAGE_CHECKS)
+
+    @property
+    def _training_headings(self) -> list[str]:
+        return list(getattr(self, "feature_names_in_", getattr(self, "_headings", [])))
+
     def _new_images(self, X: Any) -> np.ndarray:
         check_is_fitted(self, "weights_")
         if getattr(X, "shape", None) == self.X_train_.shape[1:] and self.X_train_.ndim > 2:
             raise InputError(f"X: {X.shape} is the shape of one image; pass X[None]")
-        if headings_of(X) and hasattr(self, "feature_names_in_"):
-            x = self._images(check_array(in_training_order(X, self.feature_names_in_), **IMAGE_CHECKS))
+        if headings_of(X) and self._training_headings:
+            x = self._images(check_array(in_training_order(X, self._training_headings), **IMAGE_CHECKS))
         else:
             x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
         if x.shape[1:] != self.X_train_.shape[1:]:

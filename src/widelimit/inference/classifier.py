@@ -7,11 +7,11 @@ import scipy.optimize
 import scipy.special
 from sklearn.base import ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from widelimit.errors import InputError, real_number
 from widelimit.fitting import all_or_nothing
-from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
+from widelimit.inference.base import GaussianProcess
 from widelimit.inference.copies import found_groups
 from widelimit.inference.evidence import Evidence
 from widelimit.inference.familiarity import faded
@@ -91,7 +91,7 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
         return self
 
     def _fit(self, X: Any, y: Any, groups: Any = None, matrix: np.ndarray | None = None) -> Sample:
-        X, y = validate_data(self, X, y, **IMAGE_CHECKS)
+        X, y = self._validated(X, y)
         check_classification_targets(y)
         self.classes_, targets = centred_one_hot(y)
         if self.noise is not None:

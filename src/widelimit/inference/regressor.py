@@ -5,13 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
-from sklearn.utils.validation import validate_data
 
 from widelimit.disk import PathLike
 from widelimit.errors import InputError, true_or_false, warn, whole_number
 from widelimit.fitting import all_or_nothing
 from widelimit.inference.archive import REGRESSION_PARTS
-from widelimit.inference.base import IMAGE_CHECKS, GaussianProcess
+from widelimit.inference.base import GaussianProcess
 from widelimit.inference.copies import found_groups, observations
 from widelimit.inference.draws import gaussian_draws, prior_draws
 from widelimit.inference.noise import NoiseModel, Observed, by_noise, needs_intercept
@@ -120,7 +119,7 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
     def _fit(
         self, X: Any, y: Any, groups: Any = None, matrix: np.ndarray | None = None, noise_variance: Any = None
     ) -> None:
-        X, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **IMAGE_CHECKS)
+        X, y = self._validated(X, y, multi_output=True, y_numeric=True)
         self.flat_targets_ = y.ndim == 1
         targets = y.reshape(len(y), -1).astype(float)
         has_intercept = None if self.intercept == "auto" else true_or_false("intercept", self.intercept)

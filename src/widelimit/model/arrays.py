@@ -58,7 +58,7 @@ def erf(x: Array) -> Array:
 
 def largest_magnitude(values: np.ndarray) -> float:
     """Without the copy that `abs` would make."""
-    return float(max(values.max(), -values.min()))
+    return max(float(values.max()), -float(values.min()))
 
 
 def matrix_root(covariance: np.ndarray) -> np.ndarray:

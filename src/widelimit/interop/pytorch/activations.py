@@ -1,7 +1,8 @@
 """PyTorch's functions of one value, by their names, as layers. Each takes the function's own further arguments."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -55,11 +56,20 @@ OTHERS = (
 )
 
 
-def wrapped(name: str, function: Callable[[torch.Tensor], torch.Tensor]) -> Activation:
-    """PyTorch's own function, with its derivative from autograd."""
+def wrapped(name: str, function: Callable[..., torch.Tensor], options: Sequence, keywords: dict) -> Activation:
+    """PyTorch's own function, with its derivative from autograd. It is built of parts that can be pickled."""
+    value = partial(_value, function, options, keywords)
+    slope = partial(_slope, value)
+    return Activation(partial(_on_either_library, value), name=name, derivative=partial(_on_either_library, slope))
 
-    def on_either_library(tensor_function: Callable) -> Callable[[Array], Array]:
-        return lambda x: tensor_function(x) if torch.is_tensor(x) else tensor_function(torch.tensor(x)).numpy()
 
-    slope = torch.func.grad(lambda x: function(x.clone()).sum())
-    return Activation(on_either_library(function), name=name, derivative=on_either_library(slope))
+def _value(function: Callable[..., torch.Tensor], options: Sequence, keywords: dict, x: torch.Tensor) -> torch.Tensor:
+    return function(x.clone(), *options, **keywords)
+
+
+def _slope(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
+    return torch.func.grad(lambda z: function(z).sum())(x)
+
+
+def _on_either_library(function: Callable[[torch.Tensor], torch.Tensor], x: Array) -> Array:
+    return function(x) if torch.is_tensor(x) else function(torch.tensor(x)).numpy()

@@ -199,11 +199,7 @@ def _activated(call: Call, rules: Operations, arguments: tuple, keywords: dict) 
     if not isinstance(x, Traced) or any(isinstance(each, Traced | Tensor) for each in (*options, *keywords.values())):
         raise InputError("its options must be plain numbers")
     layers = _apply(activations.BUILT_IN[name], options, keywords) if name in activations.BUILT_IN else None
-
-    def function(values: Tensor) -> Tensor:
-        return torch_function(values.clone(), *options, **keywords)
-
-    return rules.by_channel(x, *(layers or [activations.wrapped(name, function)]))
+    return rules.by_channel(x, *(layers or [activations.wrapped(name, torch_function, options, keywords)]))
 
 
 def _no_limit(name: str) -> InputError:
