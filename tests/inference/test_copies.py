@@ -105,6 +105,28 @@ def test_many_copies_of_each_original_are_found():
     np.testing.assert_array_equal(originals, np.arange(12).repeat(40))
 
 
+@pytest.mark.parametrize("each", [3, 4, 9, 14])
+def test_noisy_copies_are_found_in_a_set_of_few_originals(each):
+    x, _ = photographs(30)
+    noisy = x.repeat(each, 0) + np.random.default_rng(0).normal(0, 0.08, (30 * each, *x.shape[1:]))
+    originals = copies.originals_of(noisy, np.arange(30).repeat(each) % 10, True)
+    assert 30 <= originals.max() + 1 <= 33
+
+
+def test_copies_whose_targets_were_jittered_are_found():
+    rng = np.random.default_rng(0)
+    x, y = X[:100].repeat(3, 0) + rng.normal(0, 0.02, (300, 10)), Y[:100].repeat(3) + rng.normal(0, 1, 300)
+    originals = copies.originals_of(x, y)
+    assert len(np.unique(originals[::3])) == 100  # no two patients are joined
+    assert len(x) - len(np.unique(originals)) >= 0.95 * 200
+
+
+def test_rows_that_share_a_dominant_column_are_no_copies():
+    rng = np.random.default_rng(0)
+    x = np.column_stack([100 * rng.integers(10, size=1000), rng.normal(size=(1000, 3))])
+    assert copies.found_groups(x, x[:, 0] + x[:, 1], False).copies <= 10
+
+
 def test_clean_sets_have_hardly_any_copies(digits):
     line = np.random.default_rng(0).normal(size=(500, 1))
     tight_classes = make_blobs(60, 50, centers=10, cluster_std=0.01, random_state=0)

@@ -18,6 +18,8 @@ from widelimit.runtime import slices
 PROBES = 8
 SAME_IMAGE = 1e-6  # of the images' spread; whitening or a pass through float32 moves a copy by less
 SAME_TARGET = 1e-3  # of the targets' spread
+NEAR_TARGET = 0.25  # of the targets' mean deviation; a copy's target may have been jittered too
+MANY_COPIES = 0.05  # of the items
 PLAIN_COPY = 0.02  # of the distance to a usual neighbour; so near, no other evidence is needed
 MIXED_SHARE = 0.1  # of the near pairs, that may differ in their labels
 WHOLE_CLASS = 0.8  # a group with more of its class than this is the class itself
@@ -62,16 +64,31 @@ def originals_of(
     x: np.ndarray, y: np.ndarray | None = None, is_classification: bool = False, threads: int | None = None
 ) -> np.ndarray:
     """A number for each item, which copies share. Equal items are copies whatever their labels."""
-    identical = identical_groups(x)
-    distinct = first_members(identical)
-    labels = np.zeros(len(distinct), int) if y is None else _label_numbers(y[distinct], is_classification)
-    classes = None if y is None else labels if is_classification else np.zeros_like(labels)
-    found = [near_pairs(view, classes, threads) for view in views(x if len(distinct) == len(x) else x[distinct])]
+    found = identical_groups(x)
+    while True:  # many copies of one item hide each other, so those that are found make way for a second look
+        kept = first_members(found)
+        items = x if len(kept) == len(x) else x[kept]
+        joined = _near_groups(items, None if y is None else y[kept], is_classification, threads)
+        found = joined[found]
+        if joined.max() + 1 >= (1 - MANY_COPIES) * len(kept):
+            return found
+
+
+def _near_groups(x: np.ndarray, y: np.ndarray | None, is_classification: bool, threads: int | None) -> np.ndarray:
+    labels = _label_numbers(y, True) if y is not None and is_classification else np.zeros(len(x), int)
+    targets = labels[:, None] if y is None or is_classification else y.reshape(len(y), -1).astype(float)
+    spread = 0 if is_classification else np.abs(targets - np.median(targets, axis=0)).mean(0)
+
+    def agree(pairs: Pairs) -> np.ndarray:
+        tolerance = spread * np.where(pairs.is_trusted, NEAR_TARGET, SAME_IMAGE)[:, None]
+        return (np.abs(targets[pairs.first] - targets[pairs.second]) <= tolerance).all(1)
+
+    found = [near_pairs(view, None if y is None else labels, threads) for view in views(x)]
     candidates = [each[rank] for rank in RANKS for each in found if rank in each]
-    levels = [each.where((each.ratio < PLAIN_COPY) & (each.chance * len(labels) < CHANCE_SHARE)) for each in candidates]
-    levels += [each.where(_beyond_chance(each, labels)) for each in candidates]
-    levels = [each.where(labels[each.first] == labels[each.second]) for each in levels]
-    return _joined(sorted(levels, key=lambda each: len(each.first)), labels, is_classification)[identical]
+    levels = [each.where((each.ratio < PLAIN_COPY) & (each.chance * len(x) < CHANCE_SHARE)) for each in candidates]
+    levels += [each.where(_beyond_chance(each, agree(each), len(x))) for each in candidates]
+    levels = [each.where(agree(each)) for each in levels]
+    return _joined(sorted(levels, key=lambda each: len(each.first)), labels, is_classification)
 
 
 def _joined(levels: list[Pairs], labels: np.ndarray, is_classification: bool) -> np.ndarray:
@@ -144,12 +161,12 @@ def _label_numbers(y: np.ndarray, is_classification: bool) -> np.ndarray:
     return np.unique(rows, axis=0, return_inverse=True)[1].ravel()
 
 
-def _beyond_chance(pairs: Pairs, labels: np.ndarray) -> np.ndarray:
+def _beyond_chance(pairs: Pairs, agree: np.ndarray, items: int) -> np.ndarray:
     """The nearest pairs, as far as chance explains few of the farthest among them, and few mix labels."""
     order = np.argsort(pairs.chance, kind="stable")
     chances = pairs.chance[order]
     counts = np.arange(1, len(order) + 1)
     about_as_near = counts - np.searchsorted(chances, chances / 10)
-    is_rare = chances * len(labels) <= CHANCE_SHARE * np.maximum(about_as_near - 2, 0.1)  # a pair is in twice
-    is_pure = np.cumsum((labels[pairs.first] != labels[pairs.second])[order]) <= MIXED_SHARE * counts
+    is_rare = chances * items <= CHANCE_SHARE * np.maximum(about_as_near - 2, 0.1)  # a pair is in twice
+    is_pure = np.cumsum(~agree[order]) <= MIXED_SHARE * counts
     return pairs.chance <= chances[is_rare & is_pure].max(initial=-1)

@@ -14,7 +14,7 @@ from widelimit.inference.groups import first_members
 from widelimit.inference.views import View
 from widelimit.runtime import map_on_threads, one_blas_thread, thread_count
 
-RANKS = (4, 16, 64, 256)  # the k above; each finds sets of up to half as many copies
+RANKS = (4, 8, 16, 32, 64, 256)  # the k above; each finds sets of up to half as many copies
 LOCAL_RANK = 16  # the least from which one item's dimension is estimated
 FARTHEST_COPY = 0.7  # of the distance to the k-th neighbour
 FARTHEST_IN_CROWDS = 0.1  # likewise, where a crowd or a class could pass for copies
@@ -61,6 +61,8 @@ def _within_cell(view: View, classes: np.ndarray | None, cell: np.ndarray) -> di
     found = {}
     for nominal in (each for each in RANKS if each < 2 * len(cell)):
         rank = min(nominal, len(cell) // 2)
+        if rank / 2 < trusted_rank < rank:
+            rank = int(trusted_rank)
         usual = ascending[:, rank - 1]
         # An item's own estimate is too rough to raise the dimension, but it may lower it.
         growth = np.maximum(growths(max(rank, LOCAL_RANK)), np.median(growths(rank)))
