@@ -202,6 +202,8 @@ def _texture(x: np.ndarray) -> np.ndarray:
     colourfulness = x.std(1).reshape(len(x), -1).mean(1, keepdims=True) / units
     skew = ((values / units) ** 3).mean(1, keepdims=True)
     roughness = (steps**2).mean(1, keepdims=True) - 2
-    patches = np.quantile(np.abs(steps), [0.25, 0.5, 0.9], axis=1).T
+    # Means of the smallest steps, since a quantile leaps where about that share of a picture is flat.
+    means_so_far = np.sort(np.abs(steps)).cumsum(1) / np.arange(1, steps.shape[1] + 1)
+    patches = means_so_far[:, (steps.shape[1] * np.array([0.5, 0.7, 0.9])).astype(int)]
     shares = FLAT + np.hstack([colourfulness, patches])
     return np.hstack([x.mean(positions), x.std(positions), by_octave, skew, roughness, shares])
