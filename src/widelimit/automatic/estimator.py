@@ -276,7 +276,7 @@ class AutoGP(BaseEstimator):
         return self._probabilities(self._seen_and_warned(X))
 
     def unfamiliar(self, X: Any) -> np.ndarray:
-        """Whether each image is unlike the training ones, `(n,)`. About one in a hundred from their source is marked.
+        """Whether each image is unlike the training ones, `(n,)`. Of those from their source, 1% to 2% are.
 
         Args:
             X: Images, as for `predict`.

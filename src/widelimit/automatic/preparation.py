@@ -14,7 +14,7 @@ from widelimit.runtime import slices
 
 CHUNK_VALUES = 2**22
 LUMA = (0.299, 0.587, 0.114)  # ITU-R BT.601, by which Pillow too makes a picture grey
-JUDGED_LENGTH = 16  # the least at which an axis is judged for familiarity, however coarse the network's is
+JUDGED_LENGTH = 20  # the least at which an axis is judged for familiarity, however coarse the network's is
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ def unfamiliar_text(unfamiliar: np.ndarray, hint: str = "") -> list[str]:
         return []
     count = f"{unfamiliar.sum():,} of the {len(unfamiliar):,} images {'is' if unfamiliar.sum() == 1 else 'are'}"
     if unfamiliar.mean() <= 0.5:
-        return [f"{count} marked as unfamiliar; about one in a hundred from the training source is."]
+        return [f"{count} marked as unfamiliar; of those from the training source, 1% to 2% are."]
     return [f"{count} unfamiliar: unlike the training ones, so do not rely on their predictions{hint and f'; {hint}'}."]
 
 

@@ -63,7 +63,7 @@ class GaussianProcess(BaseEstimator):
         self.memory = memory
 
     def unfamiliar(self, X: Any) -> np.ndarray:
-        """Whether each item is unlike the training ones, `(n,)`. About one in a hundred from their source is marked.
+        """Whether each item is unlike the training ones, `(n,)`. Of those from their source, 1% to 2% are.
 
         Args:
             X: Images, `(n, channels, *spatial)`, or rows of features.

@@ -24,7 +24,7 @@ FEWEST_ITEMS = 10  # below it, nothing can be called unusual
 MOST_ITEMS = 2000  # of the training ones, that a new one is compared with
 FOLDS = 10
 NEIGHBOURS_SHARE = 0.005  # of those, that must be near; so a stray one makes nothing familiar
-MARKED_SHARE = 0.002  # of familiar items, by each measure
+MARKED_SHARES = (0.005, 0.001)  # of familiar items, by each measure of the first description and of the second
 MOST_MARKED = 0.012  # of held-out training items, by each measure
 TAIL_SHARE = 0.1  # beyond this quantile, a measure is taken to fall off exponentially
 LEAST_EXCESS = 1.0  # beyond a value's range, in its standard deviations
@@ -33,7 +33,7 @@ MOST_COLUMNS = 256
 FEWEST_PIXELS = 48
 THUMBNAIL_POSITIONS = 64
 FAINTEST = 1e-3  # of a column's typical value, which its logarithm does not go below
-FLAT = 0.003  # of an image's deviation; a smaller difference counts as none
+FLAT = 0.001  # of an image's deviation; a smaller difference counts as none
 FADING_WIDTH = 0.5  # of the strangeness above 1; familiar items that are marked mostly lie within it
 
 
@@ -76,7 +76,10 @@ class Familiarity:
         descriptions, groups = self.training
         if not groups.any() or len(np.unique(descriptions[0], axis=0)) < FEWEST_ITEMS:
             return []
-        first, *others = (_Judge.calibrated(values.astype(float), groups % FOLDS) for values in descriptions)
+        first, *others = (
+            _Judge.calibrated(values.astype(float), groups % FOLDS, share)
+            for values, share in zip(descriptions, MARKED_SHARES)
+        )
         # One pixel of a thumbnail that is usually blank means nothing, so only the first judges single values.
         return [first, *(each._replace(limits=each.limits * [1, np.inf]) for each in others)]
 
@@ -150,9 +153,9 @@ class _Judge(NamedTuple):
     limits: np.ndarray  # of its measures
 
     @classmethod
-    def calibrated(cls, values: np.ndarray, folds: np.ndarray) -> "_Judge":
+    def calibrated(cls, values: np.ndarray, folds: np.ndarray, share: float) -> "_Judge":
         held_out = [_Reference(values[folds != fold]).measures(values[folds == fold]) for fold in np.unique(folds)]
-        limits = [_limit(measure) for measure in np.concatenate(held_out).T]
+        limits = [_limit(measure, share) for measure in np.concatenate(held_out).T]
         return cls(_Reference(values), np.maximum(limits, LEAST_EXCESS))
 
     def shares(self, values: np.ndarray) -> np.ndarray:
@@ -168,13 +171,13 @@ def _is_amount(column: np.ndarray) -> bool:
     return bool(column.min() == 0 or low < 3 * least or high - middle > 1.5 * (middle - low))
 
 
-def _limit(measure: np.ndarray) -> float:
-    """What MARKED_SHARE of new items would pass. A small set has no such quantile, so its tail is extended."""
+def _limit(measure: np.ndarray, share: float) -> float:
+    """What that `share` of new items would pass. A small set has no such quantile, so its tail is extended."""
     count = max(round(TAIL_SHARE * len(measure)), min(10, len(measure) // 2))
     start, *tail = np.sort(measure)[-count - 1 :]
     excesses = np.subtract(tail, start)
     length = np.minimum(excesses, 5 * np.median(excesses)).mean()  # so that a stray training item has little say
-    extended = start + length * count * ((count / (len(measure) + 1) / MARKED_SHARE) ** (1 / count) - 1)
+    extended = start + length * count * ((count / (len(measure) + 1) / share) ** (1 / count) - 1)
     return max(extended, np.quantile(measure, 1 - MOST_MARKED, method="lower"))
 
 
