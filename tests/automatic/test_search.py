@@ -13,6 +13,7 @@ from widelimit.automatic.expectation import Round, expectation
 from widelimit.automatic.workspace import Workspace
 from widelimit.engines.fused.engine import FusedEngine
 from widelimit.engines.task import Task
+from widelimit.inference.familiarity import Familiarity
 from widelimit.inference.groups import Groups
 from widelimit.model.mirror import ignores_joint_flips
 from widelimit.model.network import steps_on
@@ -227,8 +228,9 @@ def test_refusals_come_before_any_trial(x, y, options, message, spent):
     assert not spent
 
 
-def test_format_2_loads():
-    """The values are those that the models gave before they were saved."""
+def test_format_2_loads(monkeypatch):
+    """The values are those that the models gave before they were saved, by a version that marked no items."""
+    monkeypatch.setattr(Familiarity, "strangeness", lambda self, x: np.zeros(len(x)))
     x = np.sin(np.arange(24.0)).reshape(2, 1, 12)
     expected = np.load(FIXTURES / "format-2-predictions.npz")
     classifier = wl.AutoGP.load(FIXTURES / "auto-format-2.npz")
