@@ -55,52 +55,27 @@ def plain_kernel(workload, axes):
             k = sum(padded[window] for window in windows)
         return k * (2 / 9)
 
-    depths = DEPTHS[workload.split("-")[0]]
-    diagonal = workload.endswith("independent")
-
-    def layer(_, state):
-        k, v1, v2 = state
-        k = box(k, [(2,), (3,)] if diagonal else [(2, 4), (3, 5)])
-        v1, v2 = box(v1, [(2,), (3,)]), box(v2, [(2,), (3,)])
-        product = v1 * v2 if diagonal else v1[..., None, None] * v2[:, :, None, None]
-        cosine = jnp.clip(k / jnp.sqrt(product), -1, 1)
-        k = jnp.sqrt(product) * (jnp.sqrt(1 - cosine**2) + (jnp.pi - jnp.arccos(cosine)) * cosine) / (2 * jnp.pi)
-        return k, v1 / 2, v2 / 2
-
-    def layers(depth, k, v1, v2):
-        # A loop keeps XLA from fusing the layers, which would compute each many times over.
-        return jax.lax.fori_loop(0, depth, layer, (k, v1, v2))[0]
-
-    def pooled(k):
-        return k.reshape(*k.shape[:2], *(k.shape[-1] // 2, 2) * 4).mean((3, 5, 7, 9))
-
-    def products(x1, x2):
-        if not diagonal:
-            x1, x2 = x1[:, :, :, :, None, None], x2[:, :, None, None]
-        return sum(x1[..., channel] * x2[..., channel] for channel in range(x1.shape[-1])) / x1.shape[-1]
-
-    def variances(x):
-        """Before each run of layers. After a pool, they need each image's whole table with itself."""
-        found = [(x**2).mean(-1)]
-        k = products(x, x)
-        for depth in depths[:-1]:
-            k = pooled(layers(depth, k, found[-1], found[-1]))
-            found.append(jnp.einsum("abyxyx->abyx", k))
-        return found
-
     def kernel(x1, x2):
-        x1, x2 = x1[:, None], x2[None]
-        k = products(x1, x2)
-        for index, (depth, v1, v2) in enumerate(zip(depths, variances(x1), variances(x2))):
-            k = layers(depth, pooled(k) if index else k, v1, v2)
+        diagonal = workload.endswith("independent")
+        k = jnp.einsum("ayxc,byxc->abyx" if diagonal else "ayxc,bvuc->abyxvu", x1, x2) / x1.shape[-1]
+
+        def layer(_, state):
+            k, v1, v2 = state
+            k = box(k, [(2,), (3,)] if diagonal else [(2, 4), (3, 5)])
+            v1, v2 = box(v1, [(1,), (2,)]), box(v2, [(1,), (2,)])
+            product = v1[:, None] * v2 if diagonal else v1[:, None, :, :, None, None] * v2[None, :, None, None]
+            cosine = jnp.clip(k / jnp.sqrt(product), -1, 1)
+            k = jnp.sqrt(product) * (jnp.sqrt(1 - cosine**2) + (jnp.pi - jnp.arccos(cosine)) * cosine) / (2 * jnp.pi)
+            return k, v1 / 2, v2 / 2
+
+        # A loop keeps XLA from fusing the layers, which would compute each many times over.
+        k = jax.lax.fori_loop(0, 14, layer, (k, (x1**2).mean(-1), (x2**2).mean(-1)))[0]
         return k.mean(tuple(range(2, k.ndim)))
 
     return kernel
 
 
 def batch_sizes(workload):
-    if jax.default_backend() == "gpu":
-        return (256, 512) if "independent" in workload else (16, 32)
     if workload == "dense":
         return 160, 320, 640, 1280
     return (4, 8, 16, 32, 64, 128) if "independent" in workload else (1, 2, 4, 8, 10)
@@ -115,7 +90,7 @@ def main(peer, path, workload, dtype):
     for batch in batch_sizes(workload):
         x1, x2 = jnp.asarray(images[:batch]), jnp.asarray(images[-batch:][::-1])
         compiled, times = kernel.lower(x1, x2).compile(), []
-        while sum(times) < (0.3 if jax.default_backend() == "gpu" else 2):
+        while sum(times) < 2:
             start = time.perf_counter()
             jax.block_until_ready(compiled(x1, x2))
             times.append(time.perf_counter() - start)
@@ -125,8 +100,7 @@ def main(peer, path, workload, dtype):
     best = min(timings, key=timings.get)
     first = jax.tree.leaves(kernel(images[:1], images[-1:]))[0]
     value = jnp.linalg.norm(first.ravel()) if "gradient" in workload else first[0, 0]
-    found = {"seconds": timings[best], "batch": best, "value": float(value), "platform": jax.default_backend()}
-    print(json.dumps(found))
+    print(json.dumps({"seconds": timings[best], "batch": best, "value": float(value)}))
 
 
 if __name__ == "__main__":

@@ -28,7 +28,6 @@ class FlipEngine:
         self.name = inner.name
         self.task = task
         self.seconds_per_pair = len(self.terms) * inner.seconds_per_pair
-        self.most_threads = inner.most_threads
         self.lanes = inner.lanes
         self.bytes_per_image = 2 * inner.bytes_per_image
         self.panel_scale = inner.panel_scale

@@ -176,16 +176,12 @@ class Engine(Protocol):
 
     name: str
     task: Task
-    seconds_per_pair: float  # on one core or one GPU, roughly
+    seconds_per_pair: float  # on one core, roughly
     lanes: int  # pairs that are computed together
     bytes_per_image: int  # in a prepared panel
     panel_scale: int  # times the usual memory, for a panel
     bytes_per_thread: int
     tile_shape: tuple[int, int]  # that takes a fraction of a second
-
-    @property
-    def most_threads(self) -> int | None:
-        """That can work on tiles at once, if there is a limit."""
 
     @property
     def reason(self) -> str:

@@ -1,33 +1,25 @@
 """The kernel as a differentiable PyTorch tensor.
 
 Nothing of the forward pass is kept, so memory does not grow with the number of pairs. On the CPU both passes run on the
-fused engine wherever it applies, and on an NVIDIA GPU the forward one does. Otherwise `autograd_tiles`
-runs and differentiates the reference recursion.
+fused engine wherever it applies. Otherwise `autograd_tiles` differentiates the reference recursion.
 """
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-from widelimit.engines.choice import EngineRefusal, checked_engine
+from widelimit.engines.choice import ENGINES
 from widelimit.engines.reference.engine import ReferenceEngine
 from widelimit.engines.task import Engine, Task
-from widelimit.errors import InputError, shown, warn
+from widelimit.errors import InputError, one_of, shown
 from widelimit.gram.autograd_tiles import Recursion
 from widelimit.gram.doubts import check_bias_at_zero, check_breaks
 from widelimit.gram.kinds import by_kind
-from widelimit.gram.problem import (
-    Kind,
-    SlowEngineWarning,
-    checked_problem,
-    compute_kernel,
-    engine_for_job,
-    warn_of_slow_engine,
-)
+from widelimit.gram.problem import Kind, checked_problem, compute_kernel, engine_for_job, warn_of_slow_engine
 from widelimit.gram.tiles import gram_diagonal
 from widelimit.gram.uncompiled import uncompiled
 from widelimit.model.images import check_untraced
@@ -69,15 +61,18 @@ def differentiable_kernel(
     options = {"dtype": getattr(torch, task.dtype), "device": [*given, *values.values()][0].device}
     images = [_tensor("x", x).to(**options) for x in (x1, x2) if x is not None]
     job = _Job(Recursion(task, list(values), diagonal, symmetric=x2 is None and not diagonal), threads)
-    name = checked_engine(engine)
+    name = one_of("engine", engine, ENGINES)
+    on_cpu = images[0].device.type == "cpu"
+    if name == "fused" and not on_cpu:
+        raise InputError(
+            f"`engine='fused'` runs on the CPU, and the images are on {images[0].device}; use `engine='auto'`"
+        )
     learnt = [path for path, value in values.items() if value.requires_grad and torch.is_grad_enabled()]
     with_gradient = bool(learnt) or any(x.requires_grad for x in images)
     check_bias_at_zero(task.steps, learnt, array1, array2)
     known = None
-    choose = functools.partial(
-        engine_for_job, task, x1=array1, x2=array2, threads=threads, diagonal=diagonal, with_gradient=with_gradient
-    )
-    if chosen := _engine_on(images[0].device, name, choose):
+    if name != "reference" and on_cpu:
+        chosen = engine_for_job(task, name, array1, array2, threads, diagonal=diagonal, with_gradient=with_gradient)
         known = gram_diagonal(chosen, array1, threads) if diagonal else compute_kernel(chosen, array1, array2, threads)
         if chosen.name == "fused" and _can_be_fused(task, learnt, name, pairs=known.size // task.entries):
             job.fused = chosen
@@ -85,23 +80,6 @@ def differentiable_kernel(
         check_breaks(task.steps)
     result = _Kernel.apply(job, known, images[0], images[-1], *(value.to(**options) for value in values.values()))
     return by_kind(task, result, axis=1 if diagonal else 2)
-
-
-def _engine_on(device: torch.device, name: str, choose: Callable[[str], Engine]) -> Engine | None:
-    """None where the recursion runs on the tensors themselves."""
-    if name == "reference":
-        return None
-    if device.type == "cpu" or name.startswith("cuda"):
-        return choose(name)
-    if name == "fused":
-        raise InputError(f"`engine='fused'` runs on the CPU, and the images are on {device}; use `engine='auto'`")
-    if device.type != "cuda":
-        return None
-    try:
-        return choose(str(device))
-    except EngineRefusal as refusal:
-        warn(f"{refusal.__cause__}, so the far slower reference recursion runs on {device}", SlowEngineWarning)
-        return None
 
 
 def vjp_by_autograd(
@@ -193,9 +171,7 @@ class _Kernel(torch.autograd.Function):
     def forward(ctx: Any, job: _Job, known: np.ndarray | None, *inputs: torch.Tensor) -> torch.Tensor:
         ctx.job = job
         ctx.save_for_backward(*inputs)
-        if known is None:
-            return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:])
-        return torch.from_numpy(known).to(inputs[0].device)
+        return job.recursion.evaluate(inputs[0], inputs[1], inputs[2:]) if known is None else torch.from_numpy(known)
 
     @staticmethod
     @uncompiled  # a compiled training step calls it too

@@ -70,7 +70,7 @@ def engine_for_images(task: Task, name: str, x1: np.ndarray, x2: np.ndarray | No
     for guess in guesses(task) if name != "reference" else ():
         engine: Any = choose_engine(guess, name)
         panels = (x[part] for x in (x1, x2) if x is not None for part in slices(len(x), panel_size(engine)))
-        if engine.name == "reference" or all(engine.is_in_range(images, 1) for images in panels):
+        if engine.name != "fused" or all(engine.is_in_range(images, 1) for images in panels):
             return engine
     return choose_engine(task, name)
 

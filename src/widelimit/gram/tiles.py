@@ -34,8 +34,7 @@ def panel_size(engine: Engine) -> int:
 
 def usable_threads(engine: Engine, threads: int | None) -> int:
     images = 2 * engine.tile_shape[1] * engine.bytes_per_image
-    usable = threads_within_memory(engine.bytes_per_thread, threads, "the kernel", shared_bytes=images)
-    return min(usable, engine.most_threads or usable)
+    return threads_within_memory(engine.bytes_per_thread, threads, "the kernel", shared_bytes=images)
 
 
 def threads_within_memory(bytes_per_thread: int, threads: int | None, what: str, shared_bytes: int = 0) -> int:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.engines.choice import checked_engine, choose_engine
+from widelimit.engines.choice import ENGINES, choose_engine
 from widelimit.engines.task import INVARIANCES, NO_POSITIONS, Engine, Task, checked_precision, one_kind
 from widelimit.errors import one_of, warn
 from widelimit.gram.problem import engine_for_images
@@ -48,7 +48,7 @@ class Forecast:
     def __post_init__(self) -> None:
         """Before any data is read, so that no file takes the blame for an option."""
         one_kind(self.kind)
-        checked_engine(self.engine)
+        one_of("engine", self.engine, ENGINES)
         checked_precision(self.dtype)
         if self.invariance is not None:
             one_of("invariance", self.invariance, INVARIANCES)

@@ -18,7 +18,7 @@ from widelimit.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.engines.fused.running import machine
 from widelimit.engines.fused.running.lanes import lane_count
 from widelimit.engines.fused.schema import SUMMARIES, Products
-from widelimit.engines.fused.scope import activations_summary, fused_activations
+from widelimit.engines.fused.scope import fused_activations
 from widelimit.engines.task import Task
 from widelimit.model.steps import has_dropout
 from widelimit.runtime import map_on_threads, slices
@@ -48,7 +48,6 @@ class Panel:
 
 class FusedEngine:
     name = "fused"
-    most_threads = None
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -74,8 +73,12 @@ class FusedEngine:
 
     @property
     def reason(self) -> str:
-        blas = ", and the input's products come from BLAS" if self.uses_blas else ""
-        return activations_summary(self.activations) + blas
+        general = {step: each for step, each in self.activations.items() if each.summary}
+        activations = "every activation has a closed form"
+        if general:
+            step = max(general, key=lambda each: general[each].cycles)
+            activations = f"the dearest activation is {step.activation.name} at {step.path}, as {general[step].summary}"
+        return activations + (", and the input's products come from BLAS" if self.uses_blas else "")
 
     def prepare(self, images: np.ndarray, threads: int) -> Panel:
         panel = self._unfinished_panel(images)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -113,14 +113,6 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
         if expansion := routines[step].expansion:
             size += expansion.factor_count * step.positions * task.itemsize
     return routines
-
-
-def activations_summary(routines: Mapping[Activate, FusedActivation]) -> str:
-    general = {step: each for step, each in routines.items() if each.summary}
-    if not general:
-        return "every activation has a closed form"
-    step = max(general, key=lambda each: general[each].cycles)
-    return f"the dearest activation is {step.activation.name} at {step.path}, as {general[step].summary}"
 
 
 def _expanded_steps(task: Task) -> list[Activate]:

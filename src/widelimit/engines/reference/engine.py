@@ -24,7 +24,6 @@ class ReferenceEngine:
     name = "reference"
     lanes = 1
     panel_scale = 1
-    most_threads = None
 
     def __init__(self, task: Task, reason: str = "it was asked for") -> None:
         self.task = task

@@ -71,7 +71,7 @@ def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_varianc
     for node in reversed(nodes):
         if len(needs[node]) > most:
             most = len(needs[node])
-            require_room(nodes, axis, most)
+            _require_room(nodes, axis, most)
         if records_variances and has_variances(node):
             needs[node] = _union(needs[node], diagonal_pairs(node.shape[axis]))
         for other, pairs in node.reads(axis, needs[node]):
@@ -79,7 +79,7 @@ def _needs(nodes: Sequence[Node], axis: int, wanted: np.ndarray, records_varianc
     return needs
 
 
-def require_room(nodes: Sequence[Node], axis: int, pairs: int) -> None:
+def _require_room(nodes: Sequence[Node], axis: int, pairs: int) -> None:
     """What one node needs, the others mostly need too, so a plan that cannot fit is refused before it grows."""
     total = sum(min(pairs, node.shape[axis] ** 2) for node in nodes)
     require_memory(BYTES_PER_PAIR * total, "the plan of this kernel", SMALLER_IMAGES)

@@ -48,7 +48,15 @@ def make_plan(
 ) -> Plan:
     """With `differentiated`, the steps whose weights and bias want gradients, the plan is for the reverse pass."""
     profile = Profile(nodes, task.shape)
-    nodes, wanted = nodes_and_wanted_pairs(nodes, task, purpose)
+    if purpose is Purpose.VARIANCES:
+        nodes = nodes[: max(index for index, node in enumerate(nodes) if has_variances(node)) + 1]
+    last = nodes[-1]
+    # Readouts stand side by side on the last node's diagonal.
+    wants_every_pair = purpose is not Purpose.VARIANCES and not task.readouts
+    if wants_every_pair:
+        require_memory(50 * math.prod(last.shape) ** 2, "the kernel of one pair", SMALLER_IMAGES)
+    wanted = [np.arange(length**2) if wants_every_pair else diagonal_pairs(length) for length in last.shape]
+
     runs = split_into_runs(nodes)
     replay = None if differentiated is None else plan_replay(runs, differentiated)
     needs_variances = purpose is not Purpose.PAIRS
@@ -65,7 +73,7 @@ def make_plan(
     for run, group in schedule.passes:
         writer.write_pass(runs[run], group, wanted=not replay or run <= max(checkpointed, default=-1))
     tangent = arena.size if task.kind == "ntk" else 0
-    results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, nodes[-1], task)
+    results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, last, wants_every_pair)
     program = Program(
         **writer.finished_arrays(task.dtype),
         results=np.add.outer([tangent if kind == "ntk" else 0 for kind in task.kinds], results)
@@ -89,29 +97,11 @@ def make_plan(
     return Plan(program, arena_size, batch, cycles, writer.gradient_slots, writer.gradient_size)
 
 
-def nodes_and_wanted_pairs(
-    nodes: Sequence[Node], task: Task, purpose: Purpose
-) -> tuple[Sequence[Node], list[np.ndarray]]:
-    """The nodes that the purpose needs, and the pairs of the last one along each axis."""
-    if purpose is Purpose.VARIANCES:
-        nodes = nodes[: max(index for index, node in enumerate(nodes) if has_variances(node)) + 1]
-    shape = nodes[-1].shape
-    if purpose is Purpose.VARIANCES or task.readouts:  # readouts stand side by side on the last node's diagonal
-        return nodes, [diagonal_pairs(length) for length in shape]
-    require_memory(50 * math.prod(shape) ** 2, "the kernel of one pair", SMALLER_IMAGES)
-    return nodes, [np.arange(length**2) for length in shape]
-
-
-def result_pairs(node: Node, task: Task) -> tuple[np.ndarray, np.ndarray]:
-    """The last node's rows and columns, which broadcast to the kernel's entries."""
+def _result_addresses(arena: Arena, node: Node, every_pair: bool) -> np.ndarray:
+    """In the order of the kernel's entries."""
     height, width = node.shape
-    if task.readouts:
-        y1, x1 = y2, x2 = np.indices((height, width), sparse=True)
-    else:
+    if every_pair:
         y1, x1, y2, x2 = np.indices((height, width, height, width), sparse=True)
-    return y1 * height + y2, x1 * width + x2
-
-
-def _result_addresses(arena: Arena, node: Node, task: Task) -> np.ndarray:
-    rows, columns = result_pairs(node, task)
-    return arena.row_addresses(node, rows) + arena.places_in_row(node, columns)
+    else:
+        y1, x1 = y2, x2 = np.indices((height, width), sparse=True)
+    return arena.row_addresses(node, y1 * height + y2) + arena.places_in_row(node, x1 * width + x2)

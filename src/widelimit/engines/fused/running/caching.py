@@ -9,7 +9,7 @@ from typing import Any
 from numba import njit
 from numba.core.caching import FunctionCache
 
-from widelimit.engines.fused import schema, series
+from widelimit.engines.fused import schema
 from widelimit.engines.fused.running import lanes
 from widelimit.model import gaussian
 
@@ -19,8 +19,7 @@ def code_version() -> int:
 
     That includes the lane width: under NUMBA_CPU_NAME=generic, machines of every width share one cache.
     """
-    files = sorted(Path(__file__).parent.glob("*.py"))
-    files += [Path(schema.__file__), Path(series.__file__), Path(gaussian.__file__)]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(schema.__file__), Path(gaussian.__file__)]
     sources = b"".join(file.read_bytes() for file in files)
     return int.from_bytes(hashlib.sha256(sources + str(lanes.BITS).encode()).digest()[:7])
 

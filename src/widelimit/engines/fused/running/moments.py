@@ -8,7 +8,6 @@ routines for the reverse pass give `Slopes`. The compiler drops whatever a calle
 
 import math
 
-from widelimit.engines.fused import series
 from widelimit.engines.fused.running.lanes import (
     Vector,
     copysign,
@@ -23,13 +22,17 @@ from widelimit.engines.fused.running.lanes import (
     tiny,
     zeros_like,
 )
-from widelimit.engines.fused.running.polynomials import on_lanes
+from widelimit.engines.fused.running.polynomials import fitted_series
 from widelimit.engines.fused.schema import ERF, GELU, NORMALISE
 from widelimit.model.gaussian import PARALLEL_ULPS
 
-_excess = on_lanes(series.EXCESS)
-_angle_per_sine = on_lanes(series.ANGLE_PER_SINE)
-_arcsine_ratio = on_lanes(series.ARCSINE_RATIO)
+# With u = 1 - cos t. The degrees bring each to the rounding error of float32 and of float64.
+# (sin t - t cos t) / (pi u^1.5)
+_excess = fitted_series(math.sqrt(8) / (3 * math.pi), lambda n: (2 * n - 1) ** 2 / (4 * n * (2 * n + 3)), 1, (5, 14))
+# t / (pi sin t)
+_angle_per_sine = fitted_series(1 / math.pi, lambda n: n / (2 * n + 1), 1, (8, 18))
+# arcsin(x) / x, as a function of x^2
+_arcsine_ratio = fitted_series(1, lambda n: (2 * n - 1) ** 2 / (2 * n * (2 * n + 1)), 0.25, (5, 12))
 
 
 # D; V's slopes in each image's variance; dD/dk; and D's slopes in each variance. Where the size is the standard

@@ -1,14 +1,13 @@
-"""Polynomials on SIMD lanes. Coefficients start at x^0."""
+"""Polynomials on SIMD lanes, in the place of arccos and arcsin. Coefficients start at x^0."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.polynomial import Polynomial
+from numpy.polynomial import Chebyshev, Polynomial
 
 from widelimit.engines.fused.running.lanes import binary_operation, bits_of, constant_like, multiply_add
-from widelimit.engines.fused.series import Series
 
 LONGEST_CHAIN = 16  # of multiply-adds that wait for each other; beyond it the processor runs out of other work
 SHIFTS = np.arange(-3, 3, 0.05)
@@ -57,20 +56,24 @@ def adapted(coefficients: np.ndarray, end: float) -> Adapted:
     return next(each for each in _adaptations(coefficients) if np.abs(each.at(x) - expected).max() <= ALLOWANCE)
 
 
-def on_lanes(series: Series) -> Any:
-    """As a function of x and a factor.
+def fitted_series(first: float, ratio: Callable[[int], float], end: float, degrees: tuple[int, int]) -> Any:
+    """A power series, given by its first term and the ratio of its terms, interpolated on [0, end].
 
-    The factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would
-    load a true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
+    The result is a function of x and a factor, and takes the first degree in float32 and the second in float64. The
+    factor joins the coefficients outside the caller's loop. That also keeps them in registers, where LLVM would load a
+    true constant again at every use, so pass a factor that is known only at run time, even if it is 1.
     """
-    search = functools.cache(lambda: adapted(series.double, series.end))  # only if anything is compiled
+    series = Polynomial(np.cumprod([first, *map(ratio, range(1, 80))]))
+    fits = (Chebyshev.interpolate(series, degree, domain=[0, end]) for degree in degrees)
+    single, double = (fit.convert(kind=Polynomial).coef.astype(float) for fit in fits)
+    search = functools.cache(lambda: adapted(double, end))  # only if anything is compiled
 
     def build(builder: Any, x: Any, factor: Any) -> Any:
         writer = _Writer(builder, factor)
         if bits_of(x) == 32:
-            return writer.horner(series.single, x)
-        if len(series.double) > LONGEST_CHAIN:
-            return writer.in_four_chains(series.double, x)
+            return writer.horner(single, x)
+        if len(double) > LONGEST_CHAIN:
+            return writer.in_four_chains(double, x)
         return writer.adapted(search(), x)
 
     return binary_operation(build)
