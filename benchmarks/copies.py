@@ -19,9 +19,9 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_wine
 from sklearn.model_selection import StratifiedShuffleSplit
 
 import widelimit as wl
-from widelimit.automatic.estimator import DEFAULT_SECONDS
-from widelimit.automatic.preparation import resampled
-from widelimit.inference import copies
+from widelimit.gp import copies
+from widelimit.gp.auto.estimator import DEFAULT_SECONDS
+from widelimit.gp.auto.preparation import resampled
 
 from alterations import KINDS
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import widelimit as wl
-from widelimit.gram.cluster import connected
+from widelimit.kernels.store.cluster import connected
 
 from timing import best_times, report
 

@@ -37,7 +37,7 @@ def automatic(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarr
     return {
         "took": took,
         "choice": model.choice_.summary,
-        "complete": model._fitted.is_complete,
+        "complete": model.fitted_.is_complete,
         "stated": model.expected_.value,
         "standard_error": model.expected_.standard_error,
         "leave_one_out": model.expected_.leave_one_out,

@@ -11,7 +11,7 @@ from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wi
 from sklearn.model_selection import ShuffleSplit
 
 import widelimit as wl
-from widelimit.automatic.preparation import resampled
+from widelimit.gp.auto.preparation import resampled
 
 DRAWS = 10
 SECONDS = 2
@@ -40,9 +40,9 @@ def report(
     rows = []
     for train, test in ShuffleSplit(DRAWS, train_size=size, test_size=min(300, len(x) - size), random_state=0).split(x):
         model = wl.AutoGP(seconds=SECONDS, **options).fit(x[train], y[train])
-        seen = model._seen(x[test])
-        faded = model._probabilities(seen)
-        plain = model._probabilities(seen._replace(strangeness=np.zeros(len(test))))
+        seen = model.fitted_.seen(x[test])
+        faded = model.fitted_.probabilities(seen)
+        plain = model.fitted_.probabilities(seen._replace(strangeness=np.zeros(len(test))))
         assert np.array_equal(faded.argmax(1), plain.argmax(1))
         row = {"true items marked": seen.unfamiliar.mean(), "accuracy": np.mean(faded.argmax(1) == y[test])}
         row |= {"confidence": faded.max(1).mean(), "without fading": plain.max(1).mean()}

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import widelimit as wl
-from widelimit.plotting import COLOURS
+from widelimit.support.plotting import COLOURS
 
 
 def network(correlation=None, depth=2, size=3) -> wl.Network:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import widelimit as wl
-from widelimit.plotting import BLUE, GREEN, ORANGE, save, tidy
+from widelimit.support.plotting import BLUE, GREEN, ORANGE, save, tidy
 
 PRIOR_TOLERANCE = 0.05
 SHIFT_TOLERANCE = 0.1

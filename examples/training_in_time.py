@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 from torch import nn
 
 import widelimit as wl
-from widelimit.plotting import BLUE, ORANGE, save
+from widelimit.support.plotting import BLUE, ORANGE, save
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--width", type=int, default=512)

@@ -1,9 +1,13 @@
+import contextlib
 import gc
 
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
+
+from widelimit.kernels import speed
+from widelimit.support.progress import showing
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, max_examples=150, deadline=None, suppress_health_check=list(HealthCheck)
@@ -25,11 +29,30 @@ def rare_garbage_collection():
 
 
 @pytest.fixture(scope="session", autouse=True)
-def one_pace_on_every_machine():
-    """So that a search's plan does not depend on the machine's speed, and nothing is written to the home folder."""
+def one_speed_on_every_machine(tmp_path_factory):
+    """So that a search's plan does not depend on the machine, and nothing is written to the home folder."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("widelimit.automatic.estimator.machine_pace", lambda dtype, store, say: 1.5)
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        for dtype in ("float32", "float64"):
+            speed.kept_factor(speed._file(dtype), lambda: 1.5)
         yield
+
+
+@pytest.fixture
+def on_progress(monkeypatch):
+    """A context in which `listener` gets the name of the work and the fraction of it that is done."""
+
+    @contextlib.contextmanager
+    def listening(listener):
+        def update(bar, amount):
+            bar.n += amount
+            listener(bar.desc, bar.n / bar.total)
+
+        with monkeypatch.context() as patch, showing(True):
+            patch.setattr("tqdm.tqdm.update", update)
+            yield
+
+    return listening
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ import pytest
 
 import widelimit as wl
 from widelimit import GELU, Abs, AvgPool, Conv, Dense, Erf, GlobalAvgPool, LeakyReLU, ReLU, Residual, Tanh
-from widelimit.gram.masks import check_masks
+from widelimit.kernels.dropout import check_masks
 from widelimit.model.network import steps_of
 
 FIXTURES = Path(__file__).parent / "fixtures"

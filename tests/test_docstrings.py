@@ -9,13 +9,16 @@ import re
 import pytest
 
 import widelimit as wl
-from widelimit.inference.sweeps import Sweep
+from widelimit.gp.sweeps import Sweep
 from widelimit.model.record import Record
 from widelimit.netsor.limit import Limit
 
 MODULES = [each.name for each in pkgutil.walk_packages(wl.__path__, "widelimit.")]
 EXPORTED = [
-    getattr(module, name) for module in (wl, wl.netsor, wl.plots) for name in module.__all__ if name != "netsor"
+    getattr(module, name)
+    for module in (wl, wl.netsor, wl.plots)
+    for name in module.__all__
+    if not inspect.ismodule(getattr(module, name))
 ]
 METHODS = {
     f"{cls.__name__}.{name}": (cls, method)

@@ -10,7 +10,7 @@ import joblib
 import pytest
 from packaging.requirements import Requirement
 
-from widelimit import runtime
+from widelimit.support import memory, threads
 
 
 @pytest.mark.parametrize(
@@ -26,16 +26,16 @@ def test_the_memory_limit_of_a_container_or_a_job(own, limits, tmp_path, monkeyp
     for name, text in {"own": own, **limits}.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text + "\n")
-    monkeypatch.setattr(runtime, "CGROUPS", tmp_path)
-    monkeypatch.setattr(runtime, "OWN_CGROUPS", tmp_path / "own")
-    assert runtime.total_memory() == 10**6
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUPS", tmp_path / "own")
+    assert memory.total_memory() == 10**6
 
 
 def test_threads_keep_to_a_quota_and_to_joblibs_share(monkeypatch):
     with joblib.parallel_config("loky", inner_max_num_threads=1):
-        assert joblib.Parallel(2)(joblib.delayed(runtime.thread_count)() for _ in range(2)) == [1, 1]
+        assert joblib.Parallel(2)(joblib.delayed(threads.thread_count)() for _ in range(2)) == [1, 1]
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # joblib reads this where it reads a container's quota
-    assert (runtime.thread_count(), runtime.thread_count(3)) == (1, 3)
+    assert (threads.thread_count(), threads.thread_count(3)) == (1, 3)
 
 
 def in_a_fresh_process(script, **environment):
@@ -68,6 +68,6 @@ def test_a_cache_that_is_full_cut_or_from_another_lane_width(tmp_path):
 
 @pytest.mark.parametrize(("name", "faulty"), [("typer", "0.16.0"), ("threadpoolctl", "3.4.0")])
 def test_versions_that_are_known_to_fail_are_excluded(name, faulty):
-    project = tomllib.loads((Path(runtime.__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
     (requirement,) = [each for each in map(Requirement, project["dependencies"]) if each.name == name]
     assert faulty not in requirement.specifier

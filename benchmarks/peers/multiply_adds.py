@@ -5,7 +5,7 @@ import timeit
 import numpy as np
 from numba import njit
 
-from widelimit.engines.fused.running.lanes import fma, joined, lane_count, load_wide, store
+from widelimit.kernels.engines.fused.running.lanes import fma, joined, lane_count, load_wide, store
 
 PER_RELU = {"float64": 20, "float32": 11}  # products in a layer, with its polynomial by Horner's rule
 ROUNDS = 10**6

@@ -5,6 +5,7 @@ Messages know nothing of the command. One starts with the argument at fault, and
 """
 
 import difflib
+import importlib
 import math
 import numbers
 import re
@@ -13,6 +14,7 @@ import sys
 import traceback
 import warnings
 from collections.abc import Iterable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -92,6 +94,24 @@ def true_or_false(place: str, value: Any) -> bool:
     if not isinstance(value, bool | np.bool_):
         raise InputError(f"{place}: expected true or false, got {shown(value)}")
     return bool(value)
+
+
+def random_generator(seed: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise InputError(
+            f"seed: expected None, a whole number of at least 0 or a Generator, got {shown(seed)}"
+        ) from None
+
+
+def optional_package(name: str, extra: str, purpose: str) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs the '{extra}' extra; in widelimit's checkout, run: pip install \".[{extra}]\""
+        ) from error
 
 
 def lengths(place: str, value: Any) -> tuple[int, ...]:

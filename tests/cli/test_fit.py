@@ -9,8 +9,8 @@ import pytest
 from PIL import Image
 
 import widelimit as wl
-from widelimit.inference.folds import split_into_folds
-from widelimit.inference.validation import bases_of_folds
+from widelimit.gp.cross_validation import bases_of_folds
+from widelimit.gp.folds import split_into_folds
 
 from commands import run
 from networks import FIXTURES

@@ -37,7 +37,7 @@ def test_photographs_are_refused_before_they_are_decoded(line):
 
 def test_a_shape_is_refused_before_it_is_planned(monkeypatch):
     assert run("describe myrtle5 --shape 3x1000x1000 --resize 32 --json")["input_shape"] == [3, 32, 32]
-    monkeypatch.setattr("widelimit.engines.fused.engine.make_plan", None)
+    monkeypatch.setattr("widelimit.kernels.engines.fused.engine.make_plan", None)
     assert "--resize" in run("describe myrtle5 --shape 3x1000x1000", code=1)
     with pytest.raises(wl.InputError, match="resize"):
         wl.kernel(wl.preset("myrtle5"), np.ones((1, 1, 1000, 1000)))

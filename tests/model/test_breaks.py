@@ -10,7 +10,7 @@ from scipy import integrate, special, stats
 import widelimit as wl
 from widelimit.model.breaks import break_distances
 
-pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::widelimit.gram.problem.SlowEngineWarning")
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "ignore::widelimit.kernels.exact.SlowEngineWarning")
 STEP = wl.Activation(lambda x: (x > 0.5) * 1.0, name="step")
 HARD_TANH = wl.Activation(lambda x: x.clip(-1, 1), derivative=lambda x: (abs(x) < 1) * 1.0)
 POINTS = np.array([[1, 0.2], [0.5, 1]])

@@ -10,7 +10,7 @@ import torch
 
 import widelimit as wl
 from widelimit import Conv, Dense, ReLU
-from widelimit.engines.reference import recursion
+from widelimit.kernels.engines.reference import recursion
 from widelimit.model.layers.base import Law, Layer, chain_steps
 from widelimit.model.layers.branching import Merge
 from widelimit.model.layers.convolution import RandomLayer

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit import notebook
+from widelimit.support import notebook
 
 
 def test_the_surest_mistakes_come_first_and_text_stays_text():

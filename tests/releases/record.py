@@ -249,7 +249,7 @@ class Killed(BaseException):
 @contextlib.contextmanager
 def killed_after_two_tiles():
     """Tiles of a default size are as small as they can be, so that there is a third."""
-    from widelimit.gram.writer import StoreWriter
+    from widelimit.kernels.store.writing import StoreWriter
 
     write, tiles = StoreWriter.write, iter(range(2))
 
@@ -260,7 +260,7 @@ def killed_after_two_tiles():
 
     with (
         mock.patch.object(StoreWriter, "write", write_or_die),
-        mock.patch("widelimit.gram.resume.TILE_SECONDS", 0),
+        mock.patch("widelimit.kernels.store.filling.TILE_SECONDS", 0),
         contextlib.suppress(Killed),
     ):
         yield

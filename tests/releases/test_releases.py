@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.automatic.pace import machine_pace
-from widelimit.gram.writer import StoreWriter
+from widelimit.kernels.store.writing import StoreWriter
 
 from releases import manual, promises
 
@@ -39,7 +38,6 @@ def shown_keys(release, line):
 def names(release, tmp_path, monkeypatch):
     """Among a copy of the release's files, the variables that its questions use."""
     monkeypatch.chdir(shutil.copytree(HERE / release / "files", tmp_path / "files"))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     names = {"printed": promises.printed}
     exec("\n".join(RECORDS[release]["setup"]), names)
     # The last bit of NumPy's powers depends on the processor, and a store resumes only with the very same images.
@@ -122,8 +120,7 @@ def test_resuming_computes_only_the_missing_tile(release, question, names, writt
 
 
 @pytest.mark.parametrize("release", [each for each in RECORDS if (HERE / each / "files/killed.npz.work").exists()])
-def test_a_killed_fit_resumes(release, names, written_tiles, monkeypatch):
-    monkeypatch.setattr("widelimit.automatic.estimator.machine_pace", machine_pace)  # the folder holds its own pace
+def test_a_killed_fit_resumes(release, names, written_tiles):
     promises.printed("fit digits.npz -o killed.npz --model net.toml --seconds 1000")
     assert len(written_tiles) == 4  # of six
     promises.printed("fit digits.npz -o afresh.npz --model net.toml")

@@ -7,8 +7,9 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from widelimit.cli.display import Report, announce
+from widelimit.cli.display import Report
 from widelimit.cli.flags import with_flags
+from widelimit.cli.forecast import announce_kernels, size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     Cluster,
@@ -28,7 +29,7 @@ from widelimit.cli.outputs import check_output
 from widelimit.cli.predictions import known_text, unfamiliar_text, write_predictions
 from widelimit.data.contents import SPLITS
 from widelimit.errors import InputError, one_of, real_number, whole_number
-from widelimit.runtime import duration
+from widelimit.support.progress import duration
 
 TEST_HELP = "Images to predict. Without them, DATA is cross-validated."
 
@@ -62,9 +63,9 @@ def classify(
     loading: Loading,
 ) -> Report:
     """Classify images with the infinite network, and report the accuracy."""
-    from widelimit.inference.copies import copies_text
-    from widelimit.inference.validation import MatrixClassifier
-    from widelimit.workflows.classification import CrossValidation, HeldOutTest
+    from widelimit.gp.classification import CrossValidation, HeldOutTest
+    from widelimit.gp.classifier import GPClassifier
+    from widelimit.gp.copies import copies_text
 
     if test and test_data:
         raise InputError("the test images are given twice; use TEST or --test")
@@ -79,21 +80,22 @@ def classify(
     test_split = one_of("test_split", test_split, SPLITS)
     net = load_model(model, readout)
     loading = loading.suited_to(net)
-    classifier = MatrixClassifier(net, noise=noise, inducing=inducing, store=store, memory=memory, **asdict(computing))
-    forecast = computing.forecast(net, readout_was_chosen=readout is not None)
+    classifier = GPClassifier(net, noise=noise, inducing=inducing, store=store, memory=memory, **asdict(computing))
+    kernel = computing.kernel(net)
+    check = size_check(kernel, readout)
 
-    training, _ = loading.load_labelled(data, forecast.check, groups=groups)
+    training, _ = loading.load_labelled(data, check, groups=groups)
     task = task or training.task
     job: CrossValidation | HeldOutTest
     if test:
         choice: dict[str, Any] = {"split": test_split, "limit": test_limit, "groups": groups}
-        training, tested = loading.load_beside(training, test, forecast.check, test_labels, **choice)
+        tested = loading.load_beside(training, test, check, test_labels, **choice)
         job = HeldOutTest(classifier, training.data, task, tested, load_model(model))
     else:
         tested = training
         job = CrossValidation(classifier, training.data, task, folds, shuffle, load_model(model))
     x = training.data.images
-    announce(forecast.estimate(x, job.work, cluster.workers), store)
+    announce_kernels(kernel, x, *job.work, cluster.workers, store)
     start = time.perf_counter()
     with cluster.client(store) as client:
         outcome = job.run(whitening.fitted_on(x), client)

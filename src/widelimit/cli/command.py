@@ -11,12 +11,12 @@ from typing import Annotated, Any
 
 import typer
 
-from widelimit.cli.display import Report, notes, show, tell
+from widelimit.cli.display import Report, show, tell
 from widelimit.cli.flags import with_flag_at_fault
-from widelimit.disk import local_path
 from widelimit.errors import InputError
-from widelimit.gram.problem import SlowEngineWarning
-from widelimit.progress import showing_progress
+from widelimit.kernels.exact import SlowEngineWarning
+from widelimit.support.disk import local_path
+from widelimit.support.progress import QUIET_SECONDS, Display, displaying
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 KEYWORD = inspect.Parameter.KEYWORD_ONLY
@@ -45,7 +45,7 @@ def as_command(function: Callable[..., Report]) -> Callable[..., None]:
             values = {name: local_path(value) if isinstance(value, Path) else value for name, value in values.items()}
             for name, group in groups.items():
                 values[name] = group(**{field.name: values.pop(field.name) for field in dataclasses.fields(group)})
-            with warnings.catch_warnings(), showing_progress(notes):
+            with warnings.catch_warnings(), displaying(Display(QUIET_SECONDS, tell)):
                 warnings.showwarning = warn_once
                 report = function(**values)
         except (InputError, ImportError, OSError, MemoryError) as error:

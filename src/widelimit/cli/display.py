@@ -4,7 +4,6 @@ import io
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from rich import box
@@ -14,9 +13,6 @@ from rich.text import Text
 
 from widelimit.cli.flags import with_flags
 from widelimit.errors import printable
-from widelimit.progress import LONG_SECONDS
-from widelimit.runtime import duration
-from widelimit.workflows.forecast import Estimate
 
 notes = Console(stderr=True)
 
@@ -39,17 +35,6 @@ def show(report: Report) -> None:
 
 def tell(message: str, style: str = "dim") -> None:
     notes.print(_plain(with_flags(message)), style=style, soft_wrap=True)
-
-
-def announce(estimate: Estimate, store: Path | None = None) -> None:
-    """Long work says so first."""
-    if estimate.seconds >= LONG_SECONDS:
-        remark = ", less what the store holds" if store and store.exists() else ""
-        tell(
-            f"This will take roughly {duration(estimate.seconds)} on {estimate.threads} thread(s){remark}. "
-            f"To cut that: {', '.join(estimate.remedies)}.",
-            "yellow",
-        )
 
 
 def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> Table:

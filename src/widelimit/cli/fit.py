@@ -8,17 +8,19 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, tell
+from widelimit.cli.display import Report
+from widelimit.cli.forecast import size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Data, Groups, Readout, Threads, load_model
 from widelimit.cli.outputs import check_output
 from widelimit.errors import InputError, one_of, real_number, whole_number
+from widelimit.kernels.exact import ExactKernel
+from widelimit.kernels.task import one_kind
 from widelimit.model.presets import PRESETS
-from widelimit.runtime import duration
-from widelimit.workflows.forecast import Forecast
+from widelimit.support.progress import duration
 
 if TYPE_CHECKING:
-    from widelimit.automatic.expectation import Expectation
+    from widelimit.gp.auto.expectation import Expectation
 
 MODEL_HELP = f"Fit this network as it is: a TOML file, or a preset ({', '.join(PRESETS)})."
 WORK_SUFFIX = ".work"
@@ -44,10 +46,10 @@ def fit(
     loading: Loading,
 ) -> Report:
     """Choose a model for labelled images within a budget of time, and keep it in a file. A killed fit resumes."""
-    from widelimit.automatic.examples import Given
-    from widelimit.automatic.workspace import workspace
-    from widelimit.inference.targets import TASKS
-    from widelimit.workflows.applying import remember_reading
+    from widelimit.gp.auto.applying import reading_of
+    from widelimit.gp.auto.examples import FromFiles
+    from widelimit.gp.auto.workspace import workspace
+    from widelimit.gp.targets import TASKS
 
     start = time.perf_counter()
     check_output(output, None, data, loading.labels, Path(model) if model else None)
@@ -66,22 +68,21 @@ def fit(
         dtype=dtype,
         threads=threads,
     )
-    forecast = Forecast(net or wl.Network(wl.Dense()), kind, dtype or "float64", threads)
+    check = size_check(ExactKernel(net or wl.Network(wl.Dense()), one_kind(kind), dtype, threads=threads))
     loading = _suited(loading, net)
     with workspace(output.with_name(output.name + WORK_SUFFIX)) as store:
-        loaded, labels = loading.load_labelled(data, forecast.check, groups=groups)
+        loaded, labels = loading.load_labelled(data, check, groups=groups)
         images = loaded.data
-        estimator.task = estimator.task or loaded.task
-        given = Given(images.images, labels, images.groups, loaded.headings, images.sources)
-        estimator._fit(given, store, tell, START_SECONDS)
-        remember_reading(estimator, asdict(loading) | {"groups": groups}, loaded)
-        estimator.save(output)
+        reading = reading_of(asdict(loading) | {"groups": groups}, loaded)
+        given = FromFiles(images.images, loaded.headings, images.sources, reading, START_SECONDS)
+        estimator.set_params(task=estimator.task or loaded.task, store=store)
+        estimator.fit(given, labels, groups=images.groups).save(output)
     took = time.perf_counter() - start
 
     choice = estimator.choice_
     expected = estimator.expected_
     assert expected is not None
-    is_complete = estimator._fitted.is_complete
+    is_complete = estimator.fitted_.is_complete
     result: dict[str, Any] = {"output": output, "task": estimator.task_, "images": len(labels)}
     if hasattr(estimator, "classes_"):
         result["classes"] = estimator.classes_.tolist()

@@ -8,12 +8,14 @@ from rich.table import Table
 from typer import Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, announce, table
+from widelimit.cli.display import Report, table
 from widelimit.cli.flags import with_flags
+from widelimit.cli.forecast import FEWER, SMALLER, announce
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Data, Model, Plot, Readout, Threads, load_model, numbers
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.errors import InputError, whole_number
+from widelimit.support.threads import thread_count
 
 DEFAULT_IMAGES = 2
 LEGEND = (
@@ -43,8 +45,8 @@ def gap(
     loading: Loading,
 ) -> Report:
     """Measure and bound how far a finite network is from its limit, on 2 images unless --limit says otherwise."""
-    from widelimit.convergence.subjects import check_images
-    from widelimit.workflows.distances import estimate_brackets, with_bounds
+    from widelimit.width.bracket.networks import check_images
+    from widelimit.width.comparison import bracket_seconds, with_bounds
 
     if bool(width) == (tolerance is not None):
         raise InputError("give either --width (such as 16,64,256) or --tolerance (such as 0.01)")
@@ -54,7 +56,8 @@ def gap(
     loading = loading.suited_to(net)
     limit = DEFAULT_IMAGES if loading.limit is None else loading.limit
     x = loading.load(data, lambda shape: check_images(net, shape), limit=limit).data.images
-    announce(estimate_brackets(net, x, widths, outputs, draws, threads))
+    threads = thread_count(threads)
+    announce(bracket_seconds(net, x, widths, outputs, draws, threads), threads, ["fewer `draws=`", FEWER, SMALLER])
     options: dict[str, Any] = {"outputs": outputs, "seed": seed, "draws": draws, "threads": threads}
     options["centred"] = centred
     result: dict[str, Any] = {"images": len(x), "outputs": outputs, "centred": centred}
@@ -81,7 +84,7 @@ def gap(
         notes.append(f"A dash: {rows[0]['reason']}.")
     if plot:
         from widelimit.plots.curves import gap_figure
-        from widelimit.plotting import save
+        from widelimit.support.plotting import save
 
         save(gap_figure(rows, Path(model).stem, tolerance), plot)
         conclusion.append(f"The figure is in {plot}.")

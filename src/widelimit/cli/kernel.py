@@ -9,14 +9,14 @@ import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, announce
+from widelimit.cli.display import Report
+from widelimit.cli.forecast import announce_kernels, size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Cluster, Computing, Data, Engine, Model, Readout, Whitening, load_model
 from widelimit.cli.outputs import check_output
-from widelimit.disk import replacing
 from widelimit.model.shapes import shape_text
-from widelimit.runtime import duration
-from widelimit.workflows.forecast import Work
+from widelimit.support.disk import replacing
+from widelimit.support.progress import duration
 
 
 def kernel(
@@ -45,13 +45,14 @@ def kernel(
     net = load_model(model, readout)
     loading = loading.suited_to(net)
     store = output if output.suffix.casefold() == ".zarr" else None
-    forecast = computing.forecast(net, engine=engine, readout_was_chosen=readout is not None)
-    sets = [loading.load(data, forecast.check)]
+    chosen = computing.kernel(net, engine=engine)
+    check = size_check(chosen, readout)
+    sets = [loading.load(data, check)]
     if other:
-        sets = list(loading.load_beside(sets[0], other, forecast.check))
+        sets.append(loading.load_beside(sets[0], other, check))
     images = [each.data.images for each in sets]
-    work = Work([(len(images[0]), len(images[1]) if other else None)])
-    announce(forecast.estimate(images[0], work, cluster.workers), store)
+    sizes = [(len(images[0]), len(images[1]) if other else None)]
+    announce_kernels(chosen, images[0], sizes, workers=cluster.workers, store=store)
     images = list(map(whitening.fitted_on(images[0]), images))
     options: dict[str, Any] = asdict(computing) | {"engine": engine}
     start = time.perf_counter()

@@ -57,14 +57,13 @@ class Loading:
 
     def load_beside(
         self, first: "Loaded", path: Path, check_shape: "ShapeCheck", labels: Path | None = None, **changes: Any
-    ) -> tuple["Loaded", "Loaded"]:
-        """The first set, and a second that matches it."""
-        from widelimit.data.pairs import load_second, matched
+    ) -> "Loaded":
+        """A second set, which is made like the first."""
+        from widelimit.data.second_set import load_beside
 
-        second = load_second(path, asdict(self) | changes, labels, check_shape, first.headings)
-        first, second = matched(first, second, path)
+        second = load_beside(first, path, asdict(self) | changes, labels, check_shape)
         tell(f"{path}: {second.data.summary}")
-        return first, second
+        return second
 
     def image_shape(self, net: Network, default: tuple[int, ...]) -> tuple[int, ...]:
         """Where there is no data."""

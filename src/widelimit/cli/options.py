@@ -14,11 +14,12 @@ from typer import Argument, Option
 
 import widelimit as wl
 from widelimit.errors import InputError, one_of, real_number, shown
-from widelimit.gram.cluster import connected
+from widelimit.kernels.exact import ExactKernel
+from widelimit.kernels.store.cluster import connected
+from widelimit.kernels.task import one_kind
 from widelimit.model.correlations import Correlation
 from widelimit.model.presets import PRESETS
 from widelimit.model.record import built_in_types
-from widelimit.workflows.forecast import Forecast
 
 DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet")
 
@@ -47,8 +48,11 @@ class Computing:
     threads: Threads = None
     invariance: Annotated[str | None, Option(help="flip: treat an image and its mirror image alike.")] = None
 
-    def forecast(self, net: wl.Network, **options: Any) -> Forecast:
-        return Forecast(net, self.kind, self.dtype, self.threads, invariance=self.invariance, **options)
+    def kernel(self, net: wl.Network, **options: Any) -> ExactKernel:
+        """It checks the options before any data is read, so that no file takes the blame for one."""
+        return ExactKernel(
+            net, one_kind(self.kind), self.dtype, threads=self.threads, invariance=self.invariance, **options
+        )
 
 
 @dataclass

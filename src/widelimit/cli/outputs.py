@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from widelimit.disk import check_replaceable, unlike_a_model
 from widelimit.errors import InputError
+from widelimit.support.disk import check_replaceable, unlike_a_model
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 FIGURE_STARTS = (b"\x89PNG", b"\xff\xd8", b"%PDF", b"<?xml", b"<svg")

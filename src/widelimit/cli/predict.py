@@ -1,7 +1,7 @@
 """`widelimit predict`."""
 
 import math
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,19 +9,19 @@ import numpy as np
 from typer import Argument, Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, announce, table, tell
+from widelimit.cli.display import Report, table, tell
 from widelimit.cli.fit import expectation_text
 from widelimit.cli.flags import with_flags
+from widelimit.cli.forecast import FEWER, announce
 from widelimit.cli.loading import TestLoading
 from widelimit.cli.options import Data, Threads
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.cli.predictions import known_text, unfamiliar_text, write_predictions
 from widelimit.errors import InputError
-from widelimit.workflows.forecast import FEWER, Forecast, Work
 
 if TYPE_CHECKING:
     from widelimit.data.load import Images
-    from widelimit.workflows.applying import Classified, Regressed
+    from widelimit.gp.auto.applying import Classified, Regressed
 
 MOST_ROWS = 2000
 MOST_TABULATED_CLASSES = 25
@@ -41,7 +41,7 @@ def predict(
     loading: TestLoading,
 ) -> Report:
     """Predict images with a kept model, and score it if they have labels."""
-    from widelimit.workflows import applying
+    from widelimit.gp.auto import applying
 
     check_output(output, (".csv",), file, data, loading.labels)
     for figure in (plot, mistakes):
@@ -50,16 +50,19 @@ def predict(
         raise InputError(f"{plot}: --plot and --mistakes are two figures; give each a name of its own")
     if file.is_dir():
         raise InputError(f"FILE: {file} is a folder; name the model's file first, and the data after it")
-    model = wl.AutoGP.load(file).set_params(threads=threads)
-    is_regression = model.task_ == "regression"
+    model = wl.AutoGP.load(file).fitted_
+    model.model.threads = threads
+    is_regression = model.classes is None
     if mistakes and is_regression:
         raise InputError("--mistakes shows wrong classes, and this model is a regression; use --plot")
     loaded = applying.load_for(model, data, asdict(loading))
     images = loaded.data
     tell(f"{data}: {images.summary}")
-    _announce(model, len(images.images))
+    basis = model.model.X_train_
+    cost = replace(model.model.kernel_, threads=threads).cost(basis.shape[1:], basis)
+    announce(cost.seconds(len(images.images), len(basis)), cost.threads, [FEWER], model.model.kernel_.dtype)
 
-    seen = model._seen(images.images)
+    seen = model.seen(images.images)
     if seen.factor != 1:
         tell(f"To be on the training values' scale, they are multiplied by {seen.factor:.6g}.")
     outcome = (applying.regressed if is_regression else applying.classified)(model, loaded, seen)
@@ -77,10 +80,11 @@ def predict(
     if outcome.obstacle:
         result["reason"] = with_flags(outcome.obstacle)
         parts.append(f"There is no score{' and no figure' if plot or mistakes else ''}, as {result['reason']}.")
-    if outcome.obstacle and model.expected_ and not seen.is_foreign:
-        parts.append(expectation_text(model.expected_))
+    if outcome.obstacle and model.expectation and not seen.is_foreign:
+        parts.append(expectation_text(model.expectation))
     rows = [f"Predictions are in {output}."] if output else _rows(columns)
-    return Report({"task": model.task_, "images": images.sources.tolist()} | result, [*rows, *parts])
+    task = "regression" if is_regression else "classification"
+    return Report({"task": task, "images": images.sources.tolist()} | result, [*rows, *parts])
 
 
 Shown = tuple[dict[str, Any], dict[str, Any], list[Any]]  # the columns, the JSON, and what follows the table
@@ -158,10 +162,3 @@ def _cells(values: np.ndarray, decimals: int) -> list[str]:
     if values.dtype.kind != "f":
         return list(map(str, values.tolist()))
     return [f"{value:.{decimals}f}" for value in values.tolist()]
-
-
-def _announce(model: "wl.AutoGP", count: int) -> None:
-    inner = model.model_
-    forecast = Forecast(inner.net, inner.kind, inner._task.dtype, model.threads, invariance=inner.invariance)
-    estimate = forecast.estimate(inner.X_train_, Work([(count, len(inner.X_train_))]))
-    announce(estimate._replace(remedies=[FEWER]))

@@ -9,12 +9,13 @@ from typer import Argument, Option
 import widelimit as wl
 from widelimit.cli.display import Report, table
 from widelimit.cli.flags import with_flags
+from widelimit.cli.forecast import size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Data, Model, Plot, Readout, Threads, load_model
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.data.contents import SPLITS
 from widelimit.errors import one_of, whole_number
-from widelimit.workflows.forecast import Forecast
+from widelimit.kernels.exact import ExactKernel
 
 DEFAULT_IMAGES = 32
 REGRESSION_HELP = "The labels are numbers to predict. Otherwise each class is a target, or one of two classes."
@@ -43,18 +44,18 @@ def prediction_gap(
     loading: Loading,
 ) -> Report:
     """Compare a finite Bayesian network's predictions with its limit's, on 32 images unless --limit says so."""
-    from widelimit.workflows.prediction_gap import targets_of
+    from widelimit.width.predictions.gap import targets_of
 
     check_output(plot, FIGURE_SUFFIXES, data, test)
     choice: dict[str, Any] = {"split": one_of("test_split", test_split, SPLITS)}
     choice["limit"] = whole_number("test_limit", test_limit)
     net = load_model(model, readout)
     loading = loading.suited_to(net)
-    check = Forecast(net, "nngp", "float64", threads).check
+    check = size_check(ExactKernel(net, threads=threads))
     training, labels = loading.load_labelled(
         data, check, limit=DEFAULT_IMAGES if loading.limit is None else loading.limit
     )
-    training, tested = loading.load_beside(training, test, check, **choice)
+    tested = loading.load_beside(training, test, check, **choice)
     names, targets = targets_of(labels, regression, training.task)
     options: dict[str, Any] = {"noise": noise, "output_scale": output_scale, "draws": draws, "threads": threads}
     gap = wl.prediction_gap(net, training.data.images, targets, tested.data.images, width=width, seed=seed, **options)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.disk import replacing
+from widelimit.support.disk import replacing
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import widelimit as wl
-from widelimit.cli.display import Report, announce, table
+from widelimit.cli.display import Report, table
+from widelimit.cli.forecast import announce_kernels, size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import (
     Cluster,
@@ -26,7 +27,7 @@ from widelimit.cli.options import (
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 
 if TYPE_CHECKING:
-    from widelimit.inference.sweeps import Score
+    from widelimit.gp.sweeps import Score
 
 CAVEAT = "Each figure is at the best noise on the same folds, and so is slightly optimistic."
 
@@ -53,10 +54,10 @@ def sweep(
     loading: Loading,
 ) -> Report:
     """Cross-validate readouts from independent to mean-pooled, from one pass of the network."""
-    from widelimit.inference.copies import copies_text
-    from widelimit.inference.sweeps import LENGTHSCALES
-    from widelimit.inference.targets import checked_classes
-    from widelimit.workflows.classification import sweep_work
+    from widelimit.gp.classification import sweep_work
+    from widelimit.gp.copies import copies_text
+    from widelimit.gp.sweeps import LENGTHSCALES
+    from widelimit.gp.targets import checked_classes
 
     check_output(plot, FIGURE_SUFFIXES, data)
     plan: dict[str, Any] = {
@@ -66,12 +67,12 @@ def sweep(
     }
     net = load_model(model)
     loading = loading.suited_to(net)
-    forecast = computing.forecast(net, readouts=[wl.Independent(), wl.MeanPool()])
-    loaded, y = loading.load_labelled(data, forecast.check, groups=groups)
+    kernel = computing.kernel(net, readouts=[wl.Independent(), wl.MeanPool()])
+    loaded, y = loading.load_labelled(data, size_check(kernel), groups=groups)
     task = task or loaded.task
     checked_classes(y, len(y), task)
     x = loaded.data.images
-    announce(forecast.estimate(x, sweep_work(len(y), **plan), cluster.workers), store)
+    announce_kernels(kernel, x, *sweep_work(len(y), **plan), cluster.workers, store)
     x = whitening.fitted_on(x)(x)
     plan |= {"groups": loaded.data.groups, "task": task}
     with cluster.client(store) as client:

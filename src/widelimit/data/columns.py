@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from widelimit.data.labels import NUMBER, composed
 from widelimit.errors import InputError, shown
-from widelimit.labels import NUMBER, composed
 
 MAX_LABEL_LENGTH = 1000
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)

@@ -10,10 +10,10 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from widelimit.data.npy import read_npy
 from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
-from widelimit.npy import read_npy
-from widelimit.runtime import require_memory
+from widelimit.support.memory import require_memory
 
 if TYPE_CHECKING:
     from widelimit.data.pictures.stack import PictureStack

@@ -10,9 +10,10 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.data.layout import may_be_square
 from widelimit.errors import InputError, real_number, warn
-from widelimit.fitting import all_or_nothing
 from widelimit.model.images import checked_images, shaped_images
-from widelimit.runtime import require_memory, slices
+from widelimit.support.fitting import all_or_nothing
+from widelimit.support.memory import require_memory
+from widelimit.support.threads import slices
 
 BLANK = 1e-12  # a deviation, as a share of the image's largest value, that is only rounding
 CHUNK_VALUES = 2**22
@@ -55,8 +56,8 @@ class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         >>> wl.Whiten().fit(np.random.default_rng(0).random((20, 3, 8))).matrices_.shape
         (8, 3, 3)
         """
-        with all_or_nothing(self) as draft:
-            draft._fit(X)
+        with all_or_nothing(self):
+            self._fit(X)
         return self
 
     def _fit(self, X: Any) -> None:

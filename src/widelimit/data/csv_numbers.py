@@ -7,8 +7,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from widelimit.data.csv_text import SAMPLE_ROWS, Line, cells_of
+from widelimit.data.labels import NUMBER
 from widelimit.errors import InputError, shown
-from widelimit.labels import NUMBER
 
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 

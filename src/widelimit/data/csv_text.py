@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from widelimit.data.contents import opened
+from widelimit.data.labels import NUMBER
+from widelimit.data.npy import read_at_most
 from widelimit.errors import InputError, shown
-from widelimit.labels import NUMBER
-from widelimit.npy import read_at_most
-from widelimit.runtime import byte_size, total_memory
+from widelimit.support.memory import byte_size, total_memory
 
 MAX_FILE_BYTES = 2**32
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]  # by preference, since nearly any bytes pass for the last

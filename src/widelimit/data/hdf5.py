@@ -9,8 +9,7 @@ import numpy as np
 
 from widelimit.data.contents import check_extent
 from widelimit.data.named_arrays import Arrays, from_cells, from_text, unread_object
-from widelimit.errors import InputError
-from widelimit.runtime import optional_package
+from widelimit.errors import InputError, optional_package
 
 
 def arrays(path: Path) -> Arrays:

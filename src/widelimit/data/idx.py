@@ -9,9 +9,9 @@ import numpy as np
 
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import Contents, Request, check_extent, naming, opened, vector_annotation
+from widelimit.data.npy import read_at_most
 from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
-from widelimit.npy import read_at_most
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

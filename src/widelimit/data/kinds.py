@@ -5,8 +5,7 @@ import re
 from enum import Enum
 from pathlib import Path
 
-from widelimit import npy
-from widelimit.data import cifar, idx
+from widelimit.data import cifar, idx, npy
 from widelimit.data.contents import opened
 from widelimit.errors import InputError
 

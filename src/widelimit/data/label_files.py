@@ -12,11 +12,11 @@ from widelimit.data.containers import ARCHIVES
 from widelimit.data.contents import Annotation, Contents, Request, opened, read_array, vector_annotation
 from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import Kind, kind_of
+from widelimit.data.labels import NUMBER
 from widelimit.data.matching import aligned, check_order, is_file_name
 from widelimit.data.named_arrays import Archive
 from widelimit.data.sheets import INDEX_NAMES, LABEL_NAMES, Sheet, id_key, is_id, roles_in
 from widelimit.errors import InputError
-from widelimit.labels import NUMBER
 
 TABLES = (Kind.TABLE, Kind.OTHER_TEXT, Kind.PARQUET)
 GROUP_NAMES = ("group", "groups")

@@ -15,14 +15,14 @@ from widelimit.data import label_files
 from widelimit.data.columns import as_numbers, checked_labels
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
+from widelimit.data.labels import NUMBER, REGRESSION, numbers_of, task_of, warn_of_lookalikes
 from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
-from widelimit.disk import PathLike, local_path
 from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
-from widelimit.labels import NUMBER, REGRESSION, numbers_of, task_of, warn_of_lookalikes
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.shapes import shape_text
+from widelimit.support.disk import PathLike, local_path
 
 AUTO = "auto"
 AUTO_POSITIONS = 64 * 64

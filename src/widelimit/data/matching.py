@@ -10,10 +10,10 @@ import numpy as np
 
 from widelimit.data.contents import Contents, Request
 from widelimit.data.kinds import PICTURE_SUFFIXES
+from widelimit.data.labels import NUMBER, composed
 from widelimit.data.sheets import ROW_NUMBERS, Roles, Sheet, id_key
 from widelimit.data.splits import split_named
 from widelimit.errors import InputError, shown
-from widelimit.labels import NUMBER, composed
 
 
 def is_file_name(cell: str) -> bool:

@@ -22,8 +22,8 @@ from widelimit.data.sheets import (
     roles_in,
     trained_columns,
 )
-from widelimit.errors import InputError, shown
-from widelimit.runtime import optional_package, require_memory
+from widelimit.errors import InputError, optional_package, shown
+from widelimit.support.memory import require_memory
 
 FEWEST_PIXELS = 4
 

@@ -11,11 +11,11 @@ import numpy as np
 
 from widelimit.data.columns import Headings, as_numbers, from_one_hot, labels_from_text, named_columns
 from widelimit.data.contents import Annotation, Contents, Request
+from widelimit.data.headings import column_order
+from widelimit.data.labels import composed
 from widelimit.data.layout import is_image
 from widelimit.data.splits import SPLIT_NAMES, rows_of_split, splits_of_rows
 from widelimit.errors import InputError
-from widelimit.headings import column_order
-from widelimit.labels import composed
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
 ROW_NUMBERS = ("", "index", "unnamed: 0", "__index_level_0__")

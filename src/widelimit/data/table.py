@@ -11,10 +11,10 @@ from widelimit.data.columns import MISSING, is_one_hot
 from widelimit.data.contents import Contents, Request, check_extent
 from widelimit.data.csv_numbers import read_numbers
 from widelimit.data.csv_text import SAMPLE_ROWS, cell_of, cells_of, find_table
+from widelimit.data.labels import FEW_CLASSES, NUMBER
 from widelimit.data.layout import is_image
 from widelimit.data.sheets import Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
 from widelimit.errors import InputError
-from widelimit.labels import FEW_CLASSES, NUMBER
 
 MOST_NUMERIC_CLASSES = 100  # for a column without a name to pass as labels
 IN_THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # which must be refused, and not left out as words

@@ -7,8 +7,8 @@ from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widelimit.errors import InputError, real_number
-from widelimit.fitting import all_or_nothing
-from widelimit.runtime import require_memory
+from widelimit.support.fitting import all_or_nothing
+from widelimit.support.memory import require_memory
 
 
 class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
@@ -40,8 +40,8 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         >>> zca.mean_
         array([2., 4.])
         """
-        with all_or_nothing(self) as draft:
-            draft._fit(X)
+        with all_or_nothing(self):
+            self._fit(X)
         return self
 
     def _fit(self, X: Any) -> None:

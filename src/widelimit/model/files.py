@@ -8,11 +8,11 @@ import tomllib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-from widelimit.disk import PathLike, local_path, replacing
 from widelimit.errors import InputError, one_of, shown, whole_number
 from widelimit.model.layers.base import Layer
 from widelimit.model.record import Record, built_in_types, foreign_name_advice, from_fields
-from widelimit.runtime import byte_size
+from widelimit.support.disk import PathLike, local_path, replacing
+from widelimit.support.memory import byte_size
 
 FORMAT = 1
 MAX_FILE_BYTES = 32_000_000

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from widelimit.disk import PathLike
 from widelimit.errors import InputError, shown
 from widelimit.model import files
 from widelimit.model.activations.rectifiers import Identity
@@ -18,6 +17,7 @@ from widelimit.model.layers.convolution import Dense
 from widelimit.model.patches import Window
 from widelimit.model.shapes import Shape, checked_input_shape, shape_text
 from widelimit.model.steps import Average, Steps
+from widelimit.support.disk import PathLike
 
 
 @dataclass(frozen=True, init=False, repr=False)

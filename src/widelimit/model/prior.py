@@ -9,7 +9,7 @@ import numpy as np
 from widelimit.errors import InputError
 from widelimit.model.arrays import Array, like, matrix_root, namespace, take
 from widelimit.model.correlations import Correlation, Independent
-from widelimit.runtime import require_memory
+from widelimit.support.memory import require_memory
 
 ROUNDING = 1e-6  # relative; a covariance may have been built in float32
 SHORTEST_LENGTHSCALE = 1e-4  # below it, every correlation at distance 1 is exactly 0 in floating point

@@ -13,7 +13,7 @@ from widelimit.model.arrays import take
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Explicit
 from widelimit.model.steps import Average, Convolve, Drop, Multiply, Steps, Unroll
-from widelimit.runtime import slices
+from widelimit.support.threads import slices
 
 MAX_MATRIX_OFFSETS = 1024
 CHUNK = 2**22  # pixels

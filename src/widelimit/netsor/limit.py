@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import InputError, random_generator, whole_number
 from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
 from widelimit.netsor.moments import Moments, checked
 from widelimit.netsor.structure import Structure
 from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, check_function, function_name
-from widelimit.runtime import random_generator, require_memory
+from widelimit.support.memory import require_memory
 
 FINE = 64  # nodes of the first quadrature
 COARSE = 48  # and of the one that checks it

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.batches import in_batches
-from widelimit.errors import InputError, shown, whole_number
+from widelimit.errors import InputError, random_generator, shown, whole_number
 from widelimit.model.prior import check_covariance
 from widelimit.netsor.limit import Limit
 from widelimit.netsor.run import Run
@@ -26,7 +25,8 @@ from widelimit.netsor.variables import (
     Variable,
     function_name,
 )
-from widelimit.runtime import random_generator, thread_count
+from widelimit.support.batches import in_batches
+from widelimit.support.threads import thread_count
 
 TERMS_SHOWN = 5
 

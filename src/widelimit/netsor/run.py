@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, shown, whole_number
+from widelimit.errors import InputError, random_generator, shown, whole_number
 from widelimit.model.elementwise import apply_elementwise
 from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Scalar, Tape, Variable, function_name
-from widelimit.runtime import random_generator, require_memory
+from widelimit.support.memory import require_memory
 
 
 class Run:

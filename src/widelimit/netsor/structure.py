@@ -15,7 +15,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from widelimit.errors import InputError, shown
 from widelimit.netsor.variables import TOO_LARGE, HVar, InputGroup, Linear, Matrix, Tape, TypingError
-from widelimit.runtime import require_memory
+from widelimit.support.memory import require_memory
 
 MAX_COEFFICIENTS = 200_000_000
 BYTES_PER_MOMENT = 48  # with the arrays that computing a block needs

@@ -8,7 +8,7 @@ import numpy as np
 from widelimit.errors import InputError, shown, true_or_false, whole_number
 from widelimit.neural_tangents.kernels import KernelFn
 from widelimit.neural_tangents.refusals import UnsupportedError
-from widelimit.runtime import slices
+from widelimit.support.threads import slices
 
 
 def batch(kernel_fn: Callable, batch_size: int = 0, device_count: int = -1, store_on_device: bool = True) -> Callable:

@@ -11,19 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.engines.task import KINDS
-from widelimit.errors import InputError, lengths, one_of, shown
-from widelimit.gram.kinds import by_kind
-from widelimit.gram.problem import checked_problem, compute_kernel, engine_for_job
-from widelimit.gram.tiles import gram_diagonal
-from widelimit.gram.uncompiled import uncompiled
-from widelimit.interop.values import Translation, Value
+from widelimit.errors import InputError, lengths, one_of, random_generator, shown
+from widelimit.frontends.values import Translation, Value
+from widelimit.kernels.functions import kernel, kernel_diagonal
+from widelimit.kernels.task import KINDS
 from widelimit.model.images import check_no_gradient, checked_images
 from widelimit.model.layers.base import Law
 from widelimit.model.network import Network
 from widelimit.neural_tangents.nodes import Flow, Node
 from widelimit.neural_tangents.refusals import UnsupportedError
-from widelimit.runtime import random_generator
+from widelimit.support.uncompiled import uncompiled
 
 Triple = tuple[Callable, Callable, "KernelFn"]
 
@@ -210,15 +207,11 @@ class _Job:
             return {}
         first, second = (None if x is None else np.moveaxis(x, -1, 1) for x in (x1, x2))
         kind = kinds if len(kinds) > 1 else kinds[0]
-        task, x1, x2 = checked_problem(self.net, first, second, kind, self.dtype)
-        engine = engine_for_job(task, "auto", x1, x2, self.threads)
-        found = by_kind(task, compute_kernel(engine, x1, x2, self.threads), axis=2)
-        return dict(zip(kinds, map(self._arranged, found if task.both_kinds else [found])))
+        found = kernel(self.net, first, second, kind=kind, dtype=self.dtype, threads=self.threads)
+        return dict(zip(kinds, map(self._arranged, found if len(kinds) > 1 else [found])))
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
-        task, x, _ = checked_problem(self.net, np.moveaxis(x, -1, 1), None, "nngp", self.dtype)
-        engine = engine_for_job(task, "auto", x, None, self.threads, diagonal=True)
-        return self._arranged(gram_diagonal(engine, x, self.threads))
+        return self._arranged(kernel_diagonal(self.net, np.moveaxis(x, -1, 1), dtype=self.dtype, threads=self.threads))
 
     def _arranged(self, values: np.ndarray) -> np.ndarray:
         letters = string.ascii_lowercase[: len(self.flow.value.spatial)]

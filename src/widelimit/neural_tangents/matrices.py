@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.errors import InputError, shown, true_or_false, whole_number
-from widelimit.inference.dynamics import Dynamics
+from widelimit.gp.dynamics import Dynamics
 from widelimit.model.images import check_no_gradient
 from widelimit.model.shapes import Shape
 

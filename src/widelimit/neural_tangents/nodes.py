@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.errors import InputError
-from widelimit.interop.values import Value, concatenated, summed
+from widelimit.frontends.values import Value, concatenated, summed
 from widelimit.model.shapes import Shape
 from widelimit.neural_tangents.refusals import UnsupportedError
 

@@ -13,9 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.linalg
 
-from widelimit.engines.task import KINDS
 from widelimit.errors import InputError, real_number, whole_number
-from widelimit.inference.dynamics import checked_times
+from widelimit.gp.dynamics import checked_times
+from widelimit.kernels.task import KINDS
 from widelimit.neural_tangents.kernels import as_asked, wanted_names
 from widelimit.neural_tangents.matrices import Targets, as_matrix, part_of
 from widelimit.neural_tangents.refusals import lacking

@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from widelimit import plotting
-from widelimit.convergence.certificate import WassersteinBound
-from widelimit.convergence.verdict import WassersteinGap
-from widelimit.disk import PathLike
 from widelimit.errors import InputError, counted, shown
-from widelimit.inference.accuracy import INTERVAL_DEVIATIONS, confusion_matrix
-from widelimit.inference.sweeps import Sweep
+from widelimit.gp.accuracy import INTERVAL_DEVIATIONS, confusion_matrix
+from widelimit.gp.sweeps import Sweep
 from widelimit.model.images import checked_images
 from widelimit.plots import curves, results
-from widelimit.plotting import Figure
+from widelimit.support import plotting
+from widelimit.support.disk import PathLike
+from widelimit.support.plotting import Figure
+from widelimit.width.bounds.result import WassersteinBound
+from widelimit.width.bracket.result import WassersteinGap
 
 __all__ = ["confusion", "gap", "intervals", "mistakes", "sweep"]
 

@@ -10,10 +10,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import NullLocator, PercentFormatter
 
 from widelimit.errors import printable
-from widelimit.inference.sweeps import Sweep
+from widelimit.gp.sweeps import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
-from widelimit.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, Figure, tidy
+from widelimit.support.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, Figure, tidy
 
 READOUT_LABEL = "lengthscale of the readout's correlation"
 

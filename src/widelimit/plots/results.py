@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from widelimit.errors import printable
-from widelimit.plotting import BLUE, GREY, Figure, tidy
+from widelimit.support.plotting import BLUE, GREY, Figure, tidy
 
 MOST_MISTAKES = 40
 SHEET_COLUMNS = 8

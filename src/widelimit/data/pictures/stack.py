@@ -14,7 +14,7 @@ from widelimit.data.contents import check_extent, naming
 from widelimit.data.pictures import bitmap
 from widelimit.data.pictures.picture import Picture
 from widelimit.errors import InputError
-from widelimit.runtime import progress_counter
+from widelimit.support.progress import progress_counter
 
 FEWER_OR_SMALLER = "take fewer with `limit=`, or shrink them with `resize=`"
 BRIGHT = 3

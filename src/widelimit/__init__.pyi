@@ -1,0 +1,53 @@
+# The public names. `lazy_loader` reads this file, and imports each on first use.
+
+from . import netsor
+from . import neural_tangents as neural_tangents
+from . import plots as plots
+from .data.cosine_whitening import Whiten
+from .data.load import load_images
+from .data.whitening import ZCA
+from .errors import InputError
+from .frontends.gaussian_processes import gpytorch_kernel
+from .frontends.pytorch.sampling import sampled_kernel
+from .frontends.pytorch.translation import from_torch
+from .frontends.scikit_learn import SklearnKernel
+from .gp.auto.estimator import AutoGP
+from .gp.classifier import GPClassifier
+from .gp.regressor import GPRegressor
+from .gp.sweeps import sweep
+from .gp.training import GradientFlow
+from .gp.tuning import tune
+from .kernels.functions import kernel, kernel_diagonal, readout_kernels, store_gram
+from .kernels.store.reading import open_gram
+from .kernels.vjp import kernel_vjp
+from .model.activations.custom import Activation
+from .model.activations.exponentials import Exp, ExpNormalised, Gabor, Gaussian, Sin
+from .model.activations.powers import Polynomial, RectifiedMonomial, Sign
+from .model.activations.rectifiers import Abs, Identity, LeakyReLU, ReLU
+from .model.activations.smooth import GELU, Erf, Sigmoid, Tanh
+from .model.activations.soft import ELU, SiLU, Softplus
+from .model.correlations import RBF, Exponential, Independent, Matern, MeanPool, Triangular
+from .model.layers.branching import Concat, Residual, Sum
+from .model.layers.convolution import Conv, ConvLocal, ConvTranspose, Dense
+from .model.layers.pooling import AvgPool, Flatten, GlobalAvgPool, GlobalSumPool, SumPool
+from .model.layers.scaling import Dropout, LayerNorm, Scale
+from .model.network import Network
+from .model.presets import preset
+from .width.bounds.bound import wasserstein_bound
+from .width.bracket.gap import wasserstein_gap
+from .width.finite.modules import correlated_normal_, torch_module
+from .width.finite.sampling import sample
+from .width.predictions.gap import prediction_gap
+from .width.required import required_width
+
+__all__ = [
+    "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AutoGP", "AvgPool", "Concat", "Conv", "ConvLocal",
+    "ConvTranspose", "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Flatten", "GPClassifier",
+    "GPRegressor", "Gabor", "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity", "Independent",
+    "InputError", "LayerNorm", "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU", "RectifiedMonomial",
+    "Residual", "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum", "SumPool", "Tanh",
+    "Triangular", "Whiten", "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal",
+    "kernel_vjp", "load_images", "netsor", "open_gram", "prediction_gap", "preset", "readout_kernels", "required_width",
+    "sample", "sampled_kernel", "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
+]  # fmt: skip
+__version__: str

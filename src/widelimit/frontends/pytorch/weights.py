@@ -1,0 +1,123 @@
+"""A module's parameters as the priors of random layers."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from widelimit.errors import InputError
+from widelimit.frontends.pytorch.initialisers import (
+    Law,
+    Variance,
+    filter_covariance,
+    find_law,
+    find_variance,
+    irregularity,
+    weight_schemes,
+)
+from widelimit.frontends.pytorch.laws import Laws
+from widelimit.frontends.values import Value
+
+ANEW = 'initialise it anew, or pass variances="default" for the kernels of PyTorch\'s default initialisation'
+
+
+class Scaled(NamedTuple):
+    """A parameter or a buffer, times a constant."""
+
+    name: str
+    tensor: Tensor
+    factor: float = 1.0
+
+    @property
+    def values(self) -> np.ndarray:
+        return self.tensor.detach().cpu().double().numpy()
+
+
+def _is_copy(weight: Tensor, other: Tensor) -> bool:
+    """Perhaps a transposed one. Constants, such as zeros, are independent even where they are equal."""
+    if weight.ndim < 2 or not (weight.equal(other) or weight.transpose(0, 1).equal(other)):
+        return False
+    return bool(weight.min() < weight.max())
+
+
+class Weights:
+    def __init__(self, how: str, is_standard: bool) -> None:
+        self._how = how
+        self._is_standard = is_standard
+        self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
+        self._taken: dict[int, Scaled] = {}  # by the address of the values, which tied weights share
+        self.variances: dict[str, Variance] = {}
+        self.laws = Laws()
+        self.batch_norms: list[str] = []  # the places of those in eval mode
+
+    @property
+    def are_frozen(self) -> bool:
+        return bool(self._taken) and not any(each.tensor.requires_grad for each in self._taken.values())
+
+    def remember(self, tensor: Tensor, origin: Scaled) -> None:
+        self._known[id(tensor)] = tensor, origin
+
+    def find(self, tensor: Any) -> Scaled | None:
+        return self._known[id(tensor)][1] if id(tensor) in self._known else None
+
+    def prior(self, weight: Tensor, bias: Tensor | None, inputs: int, offsets: int) -> tuple[dict[str, Any], float]:
+        """A layer's options, and a factor to follow it. `inputs` counts its channels, and `offsets` its patch."""
+        patch = math.prod(weight.shape[2:])
+        fan_in = weight.shape[1] * patch  # as PyTorch counts it, which for a transposed convolution is by outputs
+        of_weight = self._take(weight, fan_in, weight_schemes(fan_in, len(weight) * patch))
+        of_bias = None if bias is None else self._take(bias, fan_in, {"standard normal": 1.0})
+        # A layer's bias has no factor of its own, so that one moves out of the layer.
+        outer = (of_bias.factor if of_bias else 0.0) or 1.0
+        gain = (of_weight.factor / outer) ** 2
+        variance = self.variances[of_weight.name]
+
+        prior: dict[str, Any] = {"weight_var": gain * variance.value * inputs * offsets}
+        if variance.source != "default":
+            covariance = filter_covariance(of_weight.values.reshape(-1, offsets))
+            if covariance is not None:
+                prior = {"covariance": gain * inputs * covariance}
+                error = math.sqrt(2 * offsets / weight.numel())
+                self.variances[of_weight.name] = Variance(float(covariance.diagonal().mean()), "measured", error)
+        filters = of_weight.values.reshape(-1, inputs if weight.ndim == 2 else weight.shape[1], offsets)
+        if self._how != "default" and (sign := irregularity(filters)):
+            raise InputError(f"{of_weight.name}: {sign}, and the limit needs independent weights of one law; {ANEW}")
+        if of_bias and of_bias.factor:
+            prior["bias_var"] = self.variances[of_bias.name].value
+        trains = {each.name: each.tensor.requires_grad for each in (of_weight, of_bias) if each}
+        if not self._is_standard and len(set(trains.values())) > 1:
+            raise InputError(
+                f'only one of {" and ".join(trains)} is frozen, which is translated for parameterisation="standard"'
+            )
+        if self._is_standard or not trains[of_weight.name]:
+            prior["fan_in"] = gain * inputs * offsets if trains[of_weight.name] else 0
+            trains_bias = bool(of_bias and of_bias.factor and of_bias.tensor.requires_grad)
+            if trains_bias != bool(prior.get("bias_var")):
+                prior["trains_bias"] = trains_bias
+        return prior, outer
+
+    def note_laws(self, output: Value, weight: Tensor, bias: Tensor | None) -> None:
+        """Of the layer that made `output`. PyTorch's default bias is too small to matter in a hidden one."""
+        if output.history[-2].origins == {None}:
+            self.laws.add(output, self._law(weight), self._law(bias))
+        elif (found := self.find(bias)) and self.variances[found.name].source != "default":
+            self.laws.add(output, None, self._law(bias))
+
+    def _law(self, tensor: Tensor | None) -> Law | None:
+        found = self.find(tensor)
+        return find_law(found.name, found.values, self.variances[found.name]) if found else None
+
+    def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> Scaled:
+        found = self.find(tensor)
+        if found is None:
+            raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")
+        if earlier := self._taken.get(found.tensor.data_ptr()):
+            raise InputError(f"{earlier.name} is used twice; for tied weights, write a NETSOR program")
+        originals = (each for each in self._taken.values() if _is_copy(found.tensor, each.tensor))
+        if self._how != "default" and (original := next(originals, None)):
+            raise InputError(
+                f"{found.name} is a copy of {original.name}, and the limit needs independent layers; {ANEW}"
+            )
+        self._taken[found.tensor.data_ptr()] = found
+        self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
+        return found

@@ -1,0 +1,137 @@
+"""A kept model on new files: reading them as the training files were read, predicting, and scoring."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.metrics import r2_score
+
+from widelimit.data.labels import REGRESSION, as_classes
+from widelimit.data.load import Loaded
+from widelimit.data.second_set import FirstSet, load_like
+from widelimit.errors import InputError
+from widelimit.gp.accuracy import (
+    INTERVAL_DEVIATIONS,
+    Accuracy,
+    accuracy,
+    confusion_matrix,
+    mismatch,
+    scored_items,
+)
+from widelimit.gp.auto.fitted import Fitted, Seen
+from widelimit.gp.auto.preparation import other_shape
+from widelimit.gp.copies import seen_before
+from widelimit.gp.targets import checked_targets
+from widelimit.model.shapes import Shape, shape_text
+
+REMEMBERED = ("shape", "layout")
+
+
+def reading_of(arguments: Mapping[str, Any], loaded: Loaded) -> dict[str, Any]:
+    """`arguments` are those of `load_images`. A column belongs to the data, or to a file of labels."""
+    reading = {name: arguments[name] for name in REMEMBERED}
+    reading["groups"] = None if Path(arguments["groups"] or "").is_file() else arguments["groups"]
+    reading["column_of_labels" if arguments["labels"] else "column_of_data"] = arguments["label_column"]
+    return reading | {"divisor": loaded.guessed_divisor, "peak": loaded.peak}
+
+
+def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
+    """Where the `arguments` say nothing, those of the training files hold. Pictures take the training size."""
+    reading = model.reading
+    given_shape = model.preparation.given_shape
+    channels, *spatial = given_shape
+    own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
+    own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
+    own["groups"] = reading.get("groups")  # so that they are taken neither for labels nor for features
+    if not spatial:
+        own["shape"] = own["shape"] or str(channels)
+    takes_pictures = len(spatial) == 2
+    if takes_pictures:
+        own["resize"] = own["resize"] or spatial
+
+    def check_axes(shape: Shape) -> None:
+        if takes_pictures and len(shape[2:]) != 2:
+            raise other_shape(shape[1:], given_shape)
+
+    first = FirstSet(given_shape, model.headings, model.preparation.peak, reading.get("divisor"), reading.get("peak"))
+    loaded = load_like(first, path, own, own["labels"], check_axes)
+    if not takes_pictures:
+        return loaded
+    summary = f"{loaded.data.summary}. Pictures take the training size, {shape_text(spatial)}"
+    return loaded._replace(data=replace(loaded.data, summary=summary))
+
+
+class Classified(NamedTuple):
+    predictions: np.ndarray
+    probabilities: np.ndarray  # of those
+    obstacle: str | None  # to a score
+    labels: np.ndarray | None = None  # spelt as the classes are
+    accuracy: Accuracy | None = None
+    classes: list[Any] | None = None  # of the confusion matrix: the model's, and then any new ones
+    confusion: np.ndarray | None = None
+    is_known: np.ndarray | None = None  # whether the model holds a copy of each image
+
+
+class Regressed(NamedTuple):
+    means: np.ndarray
+    deviations: np.ndarray
+    obstacle: str | None
+    targets: np.ndarray | None = None
+    scores: dict[str, float | None] | None = None
+    is_known: np.ndarray | None = None
+
+    @property
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        margin = INTERVAL_DEVIATIONS * self.deviations
+        return self.means - margin, self.means + margin
+
+
+def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
+    data = loaded.data
+    classes = model.classes
+    assert classes is not None
+    obstacle = "the images have no labels" if data.labels is None else mismatch(data.labels, classes)
+    if obstacle and data.labels is not None:
+        obstacle += f"; they were taken from {loaded.label_origin}, so check that, or give `labels=`"
+    probabilities = model.probabilities(seen)
+    predicted = probabilities.argmax(1)
+    result = Classified(classes[predicted], probabilities.max(1), obstacle)
+    if data.labels is None or obstacle:
+        return result
+    truth = as_classes(data.labels, classes)
+    labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
+    held = model.model.posterior_.labels
+    is_known, groups = seen_before(model.model.X_train_, seen.x, None if held is None else np.r_[held, truth])
+    rows = scored_items(is_known)
+    names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
+    score = accuracy(truth[rows], predicted[rows], groups[rows])
+    return result._replace(labels=labels, accuracy=score, classes=names, confusion=counts, is_known=is_known)
+
+
+def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
+    data = loaded.data
+    targets = None
+    obstacle: str | None = "the images have no labels"
+    if data.labels is not None:
+        try:
+            targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
+            obstacle = None
+        except InputError:
+            obstacle = f"the labels, from {loaded.label_origin}, are not all numbers"
+    means, deviations = model.regressed(seen, return_std=True)
+    if means.shape[1:] == (1,):
+        means = means[:, 0]
+        deviations = deviations[:, 0]
+    if targets is None or means.ndim > 1:
+        return Regressed(means, deviations, obstacle or "the model has several targets, and the files give one")
+    is_known, _ = seen_before(model.model.X_train_, seen.x, None)
+    rows = scored_items(is_known)
+    errors = (means - targets)[rows]
+    scores = {
+        "rmse": float(np.sqrt(np.mean(errors**2))),
+        "r2": float(r2_score(targets[rows], means[rows])) if np.ptp(targets[rows]) else None,
+        "coverage": float(np.mean(np.abs(errors) <= INTERVAL_DEVIATIONS * deviations[rows])),
+    }
+    return Regressed(means, deviations, None, targets, scores, is_known)

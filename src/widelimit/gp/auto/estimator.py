@@ -1,0 +1,356 @@
+"""`AutoGP`: the search as an estimator, and its file."""
+
+import math
+from dataclasses import KW_ONLY, dataclass
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.metrics import r2_score
+from sklearn.utils import ClassifierTags, RegressorTags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from widelimit.data.headings import headings_of, in_training_order
+from widelimit.data.labels import CLASSIFICATION, REGRESSION, as_classes
+from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
+from widelimit.gp import archive
+from widelimit.gp.accuracy import mismatch
+from widelimit.gp.auto import checks, files
+from widelimit.gp.auto.designs import Design
+from widelimit.gp.auto.examples import FromFiles, examined
+from widelimit.gp.auto.expectation import expectation
+from widelimit.gp.auto.fitted import Fitted, Seen
+from widelimit.gp.auto.search import WHITENING, Search
+from widelimit.gp.auto.trials import Candidate, Trials
+from widelimit.gp.auto.workspace import Workspace, workspace
+from widelimit.gp.base import IMAGE_CHECKS
+from widelimit.gp.regressor import GPRegressor
+from widelimit.gp.targets import checked_targets
+from widelimit.kernels import speed
+from widelimit.kernels.exact import ExactKernel
+from widelimit.kernels.task import checked_invariance, checked_precision, one_kind
+from widelimit.model.images import checked_images, shaped_images
+from widelimit.model.network import Network
+from widelimit.model.shapes import Shape
+from widelimit.support.disk import PathLike
+from widelimit.support.fitting import all_or_nothing
+from widelimit.support.progress import showing
+from widelimit.support.threads import thread_count
+
+DEFAULT_SECONDS = 60.0
+
+
+@dataclass(frozen=True, repr=False)
+class Choice:
+    """What an `AutoGP` chose.
+
+    Attributes:
+        net: The network, with its readout.
+        shape: Of the images that it sees, `(channels, *spatial)`.
+        whiten: Whether they are whitened.
+        invariance: "flip" or None.
+        inducing: The number of inducing points, or None for exact inference.
+        summary: All that in a few words.
+    """
+
+    net: Network
+    shape: Shape
+    whiten: bool
+    invariance: str | None
+    inducing: int | None
+    summary: str
+
+    def __repr__(self) -> str:
+        return f"Choice({self.summary})"
+
+
+@dataclass(eq=False, repr=False)
+class AutoGP(BaseEstimator):
+    """Chooses an infinitely wide network for labelled images within a budget of time, and fits it.
+
+    It chooses the resolution, the architecture, the readout, whitening, flips and inducing points, by leave-one-out on
+    growing subsets. It takes pictures, signals, volumes and rows of features, with classes or numbers to predict.
+
+    Args:
+        net: A network to fit as it is, on the images as they are. Then only inducing points are chosen, if needed.
+        seconds: The budget, once the engine is compiled. By default 60, or no limit with `net`.
+        task: "classification" or "regression". By default it follows from the labels.
+        whiten: True or False settles whether the images are whitened.
+        invariance: "flip" or None settles whether mirror images are treated alike.
+        inducing: A number settles the inducing points.
+        kind: "nngp" or "ntk".
+        input_shape: `(channels, *spatial)`, to read flat rows as images.
+        dtype: Of the kernel. By default "float32" where a network is chosen for classes, and otherwise "float64".
+        threads: By default, all cores.
+        store: A folder for the kernels while it works, so that a killed fit resumes. They are deleted at the end,
+            and nothing else is. It serves one fit at a time.
+        progress: True shows it and the plan, and False hides them. By default they show in a terminal or a notebook.
+
+    Attributes:
+        task_: "classification" or "regression".
+        classes_: The sorted labels, for classification.
+        choice_: A `Choice`, which says what was chosen.
+        expected_: An `Expectation`: the accuracy or the RMSE on new images, with a standard error.
+        copies_: How many of the images were found to be copies of others.
+        n_features_in_: The length of the images' first axis: their channels, or a table's columns.
+        feature_names_in_: The columns' names, if a table had them.
+        model_: The fitted `GPClassifier` or `GPRegressor`, which takes images that are already prepared.
+
+    >>> from sklearn.datasets import load_digits
+    >>> import widelimit as wl
+    >>> digits = load_digits()
+    >>> model = wl.AutoGP(seconds=3).fit(digits.images[:100, None], digits.target[:100])
+    >>> model.task_, model.score(digits.images[100:200, None], digits.target[100:200]) > 0.8
+    ('classification', True)
+    """
+
+    net: Network | None = None
+    _: KW_ONLY
+    seconds: float | None = None
+    task: str | None = None
+    whiten: bool | str = "auto"
+    invariance: str | None = "auto"
+    inducing: int | None = None
+    kind: str = "nngp"
+    input_shape: tuple[int, ...] | None = None
+    dtype: Any = None
+    threads: int | None = None
+    store: PathLike | None = None
+    progress: bool | None = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
+        task = getattr(self, "task_", self.task)
+        tags.no_validation = task is None  # any y is then valid
+        if task != REGRESSION:  # until the labels are seen too, so that scikit-learn's folds hold every class
+            tags.estimator_type = "classifier"
+            tags.classifier_tags = ClassifierTags()
+        else:
+            tags.target_tags.multi_output = True
+            tags.estimator_type = "regressor"
+            tags.regressor_tags = RegressorTags()
+        return tags
+
+    def fit(self, X: Any, y: Any, *, groups: Any = None) -> Self:
+        """Choose a model and fit it. If that is refused or interrupted, the estimator stays as it was.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features. `load_images(folder, resize="auto")` gives
+                photographs one size.
+            y: Their labels `(n,)`, or targets `(n,)` or `(n, targets)`.
+            groups: A name or a number for each image, such as its patient. A group is always held out whole, so
+                `expected_` then holds for new groups.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).task_
+        'regression'
+        """
+        given = X if isinstance(X, FromFiles) else FromFiles(X, headings_of(X))
+        with all_or_nothing(self), showing(self.progress), workspace(self.store) as store:
+            self._take(self._searched(given, y, groups, store))
+        return self
+
+    def _searched(self, given: FromFiles, labels: Any, declared: Any, store: Workspace | None) -> Fitted:
+        given = given._replace(x=self._images(given.x))
+        seconds, whiten, invariances, inducing = self._checked_options(given.x.shape[1:])
+        examples = examined(given, labels, declared, self.task, self.threads)
+        x, y, classes, groups, copies, wild_value = examples.thinned() if self.net is None else examples
+        inducing = inducing if inducing and inducing < len(x) else None
+        if inducing and classes is not None and inducing < len(classes):
+            raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
+
+        is_chosen_for_classes = self.net is None and classes is not None
+        dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
+        factor = 1.0 if seconds is None else (store or speed).time_factor(dtype)
+        trials = Trials(
+            x, y, groups, classes is not None, dtype, self.kind, self.threads, store, factor, self.net is None
+        )
+        search = Search(trials, seconds, given.start_seconds)
+        if self.net is None:
+            outcome = search.choose(whiten, invariances, inducing)
+        else:
+            design = Design("given", x.shape[1:], self.net)
+            outcome = search.fit_named(Candidate(design, WHITENING if whiten else None, invariances[0], inducing))
+        for message in dict.fromkeys(outcome.warnings):
+            warn(message)
+        if isinstance(outcome.model, GPRegressor):
+            outcome.model.posterior_.keep_factors()
+        expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
+        cause = wild_value or checks.lost_detail(x.shape[1:], outcome.preparation.shape)
+        remedy = "check the labels, or give more images" + ("" if search.has_tried_all else " or more `seconds=`")
+        checks.warn_if_nothing_was_learnt(expected, y, outcome.losses, cause or remedy)
+
+        outcome.model.copies_ = copies
+        fitted = Fitted(outcome.model, outcome.preparation, classes, expectation=expected, headings=[*given.headings])
+        fitted.summary = str(outcome.candidate)
+        fitted.is_complete = search.has_tried_all
+        fitted.reading = given.reading or {}
+        fitted.remember(x, groups.held)
+        return fitted
+
+    def _checked_options(self, shape: Shape) -> tuple[float | None, bool | None, list[str | None], int | None]:
+        """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""
+        one_kind(self.kind)
+        thread_count(self.threads)
+        if self.net is not None:
+            ExactKernel(self.net, self.kind, self.dtype, predicts=True).task(shape)
+        is_open = self.net is None and math.prod(shape[1:]) > 1
+        seconds = DEFAULT_SECONDS if self.net is None else None
+        if self.seconds is not None:
+            seconds = real_number("seconds", self.seconds, above=0)
+        whiten = None if is_open else False
+        if self.whiten != "auto":
+            whiten = true_or_false("whiten", self.whiten)
+        invariances: list[str | None] = [None, "flip"] if is_open and shape[-1] > 1 else [None]
+        if self.invariance != "auto":
+            invariances = [checked_invariance(self.invariance, shape)]
+        return seconds, whiten, invariances, None if self.inducing is None else whole_number("inducing", self.inducing)
+
+    def _take(self, fitted: Fitted) -> None:
+        self.fitted_ = fitted
+        self.model_ = model = fitted.model
+        self.task_ = REGRESSION if fitted.classes is None else CLASSIFICATION
+        self.expected_ = fitted.expectation
+        self.copies_ = getattr(model, "copies_", 0)
+        for name in ("classes_", "feature_names_in_"):  # of an earlier fit
+            self.__dict__.pop(name, None)
+        if fitted.classes is not None:
+            self.classes_ = fitted.classes
+        if any(fitted.headings):
+            self.feature_names_in_ = np.array(fitted.headings, object)
+        preparation = fitted.preparation
+        self.n_features_in_ = math.prod(preparation.given_shape) if self.input_shape else preparation.given_shape[0]
+        is_whitened = preparation.whitening is not None
+        self.choice_ = Choice(
+            model.net, preparation.shape, is_whitened, model.invariance, model.inducing, fitted.summary
+        )
+
+    def predict(self, X: Any, return_std: bool = False) -> Any:
+        """Each image's likeliest class, or its targets' posterior mean.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, prepared by the model itself. Pictures of another size or colour mode
+                are converted, and a data frame's columns are matched by name. If most are `unfamiliar`, it warns.
+            return_std: For a regression, also give the standard deviation of a new observation.
+
+        >>> import widelimit as wl
+        >>> model = wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1])
+        >>> model.predict([[2.5]]).round()
+        array([55.])
+        """
+        if isinstance(self._checked().model, GPRegressor):
+            with showing(self.progress):
+                return self.fitted_.regressed(self._seen_and_warned(X), return_std)
+        if return_std:
+            raise InputError("return_std: classes have no standard deviation; use predict_proba")
+        return self.classes_[self.predict_proba(X).argmax(1)]
+
+    @available_if(lambda self: getattr(self, "task_", self.task) != REGRESSION)
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Each class's probability, `(n, classes)` in the order of `classes_`. A regression has no such method.
+
+        For an `unfamiliar` image they fall toward the classes' shares.
+
+        Args:
+            X: Images, as for `predict`.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).predict_proba([[0], [3]]).shape
+        (2, 2)
+        """
+        with showing(self.progress):
+            return self._checked().probabilities(self._seen_and_warned(X))
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each image is unlike the training ones, `(n,)`. Of those from their source, 1% to 2% are.
+
+        Args:
+            X: Images, as for `predict`.
+
+        >>> from sklearn.datasets import load_iris
+        >>> import widelimit as wl
+        >>> model = wl.AutoGP(seconds=1).fit(*load_iris(return_X_y=True))
+        >>> model.unfamiliar([[5.0, 3.3, 1.5, 0.2], [5.0, 33, 1.5, 0.2]])
+        array([False,  True])
+        """
+        return self._seen(X).unfamiliar
+
+    def score(self, X: Any, y: Any) -> float:
+        """The accuracy, or for a regression R^2.
+
+        Args:
+            X: Images, as for `predict`.
+            y: Their true labels or targets.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[-2], [-1], [1], [2]] * 5, list("aabb") * 5).score([[-3], [3]], ["a", "a"])
+        0.5
+        """
+        predictions = self.predict(X)
+        truth = checked_targets(y, len(predictions), self.task_).values
+        if self.task_ == REGRESSION:
+            return float(r2_score(truth, predictions))
+        if reason := mismatch(truth, self.classes_):
+            raise InputError(f"y: {reason}")
+        return float(np.mean(as_classes(truth, self.classes_) == as_classes(predictions, self.classes_)))
+
+    def save(self, path: PathLike) -> None:
+        """Write all that a prediction needs, as arrays and JSON with no pickle. It is the file of `widelimit fit`.
+
+        Args:
+            path: The file. An earlier model is replaced whole or not at all, and any other file is refused.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).save("line.npz")
+        """
+        options = self.get_params(deep=False) | {"store": None, "threads": None, "progress": None}  # of this machine
+        options["dtype"] = self.dtype and checked_precision(self.dtype)
+        archive.write(path, files.packed(self._checked(), options))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a fitted model.
+
+        Args:
+            path: A file of `save` or `widelimit fit`, or a saved `GPClassifier` or `GPRegressor`.
+
+        >>> import widelimit as wl
+        >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).save("line.npz")
+        >>> wl.AutoGP.load("line.npz").task_
+        'regression'
+        """
+        fitted, options = archive.read(path, files.unpacked)
+        estimator = cls(**options)
+        estimator._take(fitted)
+        return estimator
+
+    def _checked(self) -> Fitted:
+        check_is_fitted(self, "model_")
+        return self.fitted_
+
+    def _images(self, X: Any) -> np.ndarray:
+        try:
+            rows = check_array(X, input_name="X", estimator=self, **IMAGE_CHECKS)
+        except ValueError as error:
+            raise InputError(f"X: {error}") from None
+        return checked_images("X", shaped_images("X", rows, self.input_shape if rows.ndim == 2 else None))
+
+    def _seen(self, X: Any) -> Seen:
+        fitted = self._checked()
+        given_shape = fitted.preparation.given_shape
+        if getattr(X, "shape", None) == given_shape and len(given_shape) > 1:
+            raise InputError(f"X: {given_shape} is the shape of one image; pass X[None]")
+        fitted.model.threads = self.threads
+        x = self._images(in_training_order(X, fitted.headings))
+        if x.ndim == 2 and len(given_shape) == 1 and x.shape[1:] != given_shape:
+            raise InputError(f"X has {x.shape[1]} features, but AutoGP is expecting {given_shape[0]} features as input")
+        return fitted.seen(x)
+
+    def _seen_and_warned(self, X: Any) -> Seen:
+        seen = self._seen(X)
+        if seen.is_foreign:
+            hint = f"; {seen.hint}" if seen.hint else ""
+            warn(f"most of these images are unlike the training ones, so `expected_` does not hold for them{hint}")
+        return seen

@@ -1,0 +1,59 @@
+"""The training set, as the search takes it."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.utils.validation import column_or_1d
+
+from widelimit.data.labels import CLASSIFICATION
+from widelimit.errors import warn
+from widelimit.gp.auto import checks
+from widelimit.gp.copies import copies_text, found_groups, without_spare_copies
+from widelimit.gp.groups import Groups
+from widelimit.gp.targets import checked_targets
+from widelimit.support.progress import say
+
+
+class FromFiles(NamedTuple):
+    """Images with what the command knows of them. `AutoGP.fit` takes this as its `X`."""
+
+    x: Any
+    headings: Sequence[str]
+    names: np.ndarray | None = None  # of the images, for messages
+    reading: dict[str, Any] | None = None  # as `Fitted` keeps it
+    start_seconds: float = 0.0  # of the budget, that the command takes around the fit
+
+
+class Examples(NamedTuple):
+    x: np.ndarray
+    y: np.ndarray  # class numbers, or targets
+    classes: np.ndarray | None
+    groups: Groups
+    copies: int  # among all that were given
+    wild_value: str | None  # where one lies that drowns its column
+
+    def thinned(self) -> "Examples":
+        rows = without_spare_copies(self.x, self.y, self.groups.originals)
+        if len(rows) == len(self.x):
+            return self
+        say(f"Training on {len(rows):,} images, as the other copies would take time and add nothing.")
+        return self._replace(x=self.x[rows], y=self.y[rows], groups=self.groups.of(rows))
+
+
+def examined(given: FromFiles, labels: Any, declared: Any, task: str | None, threads: int | None) -> Examples:
+    """What cannot be learnt is refused, and what was found is said. The images are checked already."""
+    x = given.x
+    targets = checked_targets(labels, len(x), task)
+    if targets.task == CLASSIFICATION:
+        column_or_1d(labels, warn=True)  # as scikit-learn's classifiers do
+    classes, y = checks.learnable(targets)
+    groups = found_groups(x, y, classes is not None, declared, threads)
+    checks.check_enough(groups, classes, y)
+    if task is None:
+        say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
+    for remark in filter(None, [copies_text(groups.copies, len(x)), checks.blank_images(x, given.names)]):
+        say(remark)
+    if wild_value := checks.wild_value(x, given.names, given.headings):
+        warn(wild_value)
+    return Examples(x, y, classes, groups, groups.copies, wild_value)

@@ -1,0 +1,93 @@
+"""All that a prediction needs, and the one road from new images to what the model sees."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from widelimit.gp.auto.expectation import Expectation
+from widelimit.gp.auto.preparation import Preparation
+from widelimit.gp.base import new_items
+from widelimit.gp.classifier import GPClassifier
+from widelimit.gp.familiarity import Described, Familiarity, described, sampled_rows
+from widelimit.gp.regressor import GPRegressor
+
+DEPTH_FACTORS = (1 / 255, 255, 1 / 65535, 65535)  # between pixels as files store them and as they are read
+TRIED_ITEMS = 64  # on another scale
+
+
+class Seen(NamedTuple):
+    """New images."""
+
+    x: np.ndarray  # as the network takes them
+    strangeness: np.ndarray  # above 1, one is unfamiliar
+    factor: float  # that brought them to the training scale
+    hint: str  # at what makes them unfamiliar, or ""
+
+    @property
+    def unfamiliar(self) -> np.ndarray:
+        return self.strangeness > 1
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether most are unfamiliar."""
+        return bool(self.unfamiliar.mean() > 0.5)
+
+
+@dataclass
+class Fitted:
+    model: GPClassifier | GPRegressor  # a classifier's classes stand for `classes`, in order
+    preparation: Preparation
+    classes: np.ndarray | None
+    familiarity: Familiarity | None = None  # of the images before whitening, which files have from format 3 on
+    expectation: Expectation | None = None
+    summary: str = ""
+    is_complete: bool = False  # more time would have bought nothing
+    headings: list[str] = field(default_factory=list)  # of the training table, with "" where there is none
+    reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
+
+    def remember(self, x: np.ndarray, groups: np.ndarray) -> None:
+        """What the training images are like."""
+        rows = sampled_rows(len(x))
+        self.familiarity = Familiarity(partial(Described, *described(self.preparation.judged(x[rows]), groups[rows])))
+
+    def seen(self, images: np.ndarray) -> Seen:
+        """Values that are unfamiliar as they are, and familiar on a scale that files are known to have, take that."""
+        x = self.preparation.matched(images)
+        strangeness = self._strangeness(x)
+        factor = 1.0
+        if np.median(strangeness) > 1:
+            tried = x[:: len(x) // TRIED_ITEMS + 1]
+            fitting = (each for each in self._factors() if np.median(self._strangeness(tried * each)) <= 1)
+            if (factor := next(fitting, 1.0)) != 1:
+                x = x * factor
+                strangeness = self._strangeness(x)
+        return Seen(self.preparation.applied(x), strangeness, factor, self._hint(x) if (strangeness > 1).any() else "")
+
+    def probabilities(self, seen: Seen) -> np.ndarray:
+        return self.model.posterior_.probabilities(new_items(self.model, seen.x), seen.strangeness)
+
+    def regressed(self, seen: Seen, return_std: bool) -> Any:
+        new = new_items(self.model, seen.x)
+        return self.model.posterior_.with_deviations(new, True) if return_std else self.model.posterior_.means(new)
+
+    def _factors(self) -> list[float]:
+        remembered = 1 / (self.reading.get("divisor") or 1) / (self.reading.get("peak") or 1)
+        may_be_pixels = self.reading or len(self.preparation.given_shape) > 1
+        return [remembered, *(DEPTH_FACTORS if may_be_pixels else ())]
+
+    def _strangeness(self, x: np.ndarray) -> np.ndarray:
+        if self.familiarity is None:
+            return self.model.familiarity_.strangeness(self.preparation.applied(x))
+        return self.familiarity.strangeness(self.preparation.judged(x))
+
+    def _hint(self, x: np.ndarray) -> str:
+        column = self.familiarity.strangest_column(x) if self.familiarity else None
+        if column is not None:
+            name = repr(self.headings[column]) if any(self.headings) else column + 1
+            return f"most values of column {name} lie outside its training range, so check its units"
+        peak = float(np.median(np.abs(x).reshape(len(x), -1).max(1)))
+        if self.preparation.whitening is None and not self.preparation.peak / 8 < peak < self.preparation.peak * 2:
+            return f"their values reach about {peak:.3g}, and the training ones' {self.preparation.peak:.3g}"
+        return ""

@@ -1,0 +1,222 @@
+"""What the classifier and the regressor share: options, the way from images to a kernel's values, and files."""
+
+from collections.abc import Iterator
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from widelimit.data.headings import headings_of, in_training_order
+from widelimit.errors import InputError, real_number, whole_number
+from widelimit.gp import archive
+from widelimit.gp.copies import found_groups
+from widelimit.gp.familiarity import Familiarity, described
+from widelimit.gp.groups import Groups
+from widelimit.gp.posteriors.base import NewItems, Posterior
+from widelimit.gp.precomputed import NewRows, checked_square, is_precomputed, refuse_beside_a_network
+from widelimit.gp.solvers.base import Solver
+from widelimit.gp.solvers.choice import Training, choose_solver, solver_for_matrix, training_for, training_on_all
+from widelimit.gp.solvers.inducing import chosen_basis
+from widelimit.gp.solvers.spectrum import BYTES_PER_ENTRY, require_room
+from widelimit.kernels.exact import ExactKernel
+from widelimit.kernels.task import one_kind
+from widelimit.model.images import checked_images, shaped_images
+from widelimit.model.network import checked_network, with_image_checks
+from widelimit.support.disk import PathLike
+from widelimit.support.memory import total_memory
+from widelimit.support.threads import slices
+
+PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, held at a time
+IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images` names the image that is not finite
+SHOWN = ("weights", "noise", "jitter", "output_scale", "log_marginal_likelihood", "temperature", "intercept")
+
+
+@dataclass(eq=False, repr=False)
+class GaussianProcess(BaseEstimator):
+    """Once fitted, it has a `posterior_`, the images `X_train_` that that weighs, and their `kernel_`.
+
+    With a precomputed kernel, `X_train_` holds the numbers of those columns.
+    """
+
+    net: Any
+    _: KW_ONLY
+    noise: Any = None
+    invariance: str | None = None
+    inducing: int | None = None
+    kind: str = "nngp"
+    input_shape: tuple[int, ...] | None = None
+    dtype: Any = None
+    threads: int | None = None
+    store: PathLike | None = None
+    memory: float | None = None
+    progress: bool | None = None
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.net, str)  # so that cross-validation takes columns with the rows
+        return tags
+
+    def unfamiliar(self, X: Any) -> np.ndarray:
+        """Whether each item is unlike the training ones, `(n,)`. Of those from their source, 1% to 2% are.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+
+        >>> from sklearn.datasets import load_iris
+        >>> import widelimit as wl
+        >>> x, y = load_iris(return_X_y=True)
+        >>> wl.GPClassifier(wl.Network(wl.Dense())).fit(x, y).unfamiliar([[5.0, 3.3, 1.5, 0.2], [5.0, 33, 1.5, 0.2]])
+        array([False,  True])
+        """
+        x = self._new_images(X)
+        if self.kernel_ is None:
+            raise InputError("unfamiliar: it compares the items themselves, which a precomputed kernel does not show")
+        return self.familiarity_.strangeness(x) > 1
+
+    def save(self, path: PathLike) -> None:
+        """Write the fitted estimator, with its training or inducing images, as arrays and JSON with no pickle.
+
+        Args:
+            path: The .npz file. An earlier model is replaced whole or not at all, and any other file is refused.
+
+        >>> import widelimit as wl
+        >>> wl.GPRegressor(wl.Network(wl.Dense())).fit([[1.0], [2.0]], [1.0, 2.1]).save("line.npz")
+        """
+        check_is_fitted(self)
+        archive.write(path, archive.packed(self))
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """Read a fitted estimator.
+
+        Args:
+            path: A file that `save` of the same class wrote.
+
+        >>> import widelimit as wl
+        >>> wl.GPRegressor(wl.Network(wl.Dense()), noise=1e-6).fit([[1.0], [2.0]], [1.0, 2.0]).save("line.npz")
+        >>> wl.GPRegressor.load("line.npz").predict([[3.0]]).round(3)
+        array([3.])
+        """
+        return archive.read(path, partial(restored, cls))
+
+    def _images(self, X: np.ndarray) -> np.ndarray:
+        return checked_images("X", shaped_images("X", X, self.input_shape))
+
+    def _training_set(self, X: Any, y: Any, **checks: bool) -> tuple[np.ndarray, np.ndarray]:
+        self.headings_ = headings_of(X)  # `feature_names_in_` is set only where they are text
+        X, y = validate_data(self, X, y, **checks, **IMAGE_CHECKS)
+        if not is_precomputed(self.net):
+            return self._images(X), y
+        for name in ("invariance", "input_shape", "store"):
+            if getattr(self, name) is not None:
+                raise InputError(f"{name}: it needs images, and the kernel is precomputed; leave it out")
+        basis = basis_of(self, X)
+        what = "the square kernel matrix of the training items"
+        return checked_square("X", X, len(X), what, slice(None) if basis is None else basis), y
+
+    def _new_images(self, X: Any) -> np.ndarray:
+        """Or with a precomputed kernel, the new items' rows."""
+        check_is_fitted(self, "posterior_")
+        if self.kernel_ is None:
+            return validate_data(self, in_training_order(X, self.headings_), reset=False)
+        if getattr(X, "shape", None) == self.X_train_.shape[1:] and self.X_train_.ndim > 2:
+            raise InputError(f"X: {X.shape} is the shape of one image; pass X[None]")
+        if headings_of(X) and self.headings_:
+            x = self._images(check_array(in_training_order(X, self.headings_), **IMAGE_CHECKS))
+        else:
+            x = self._images(validate_data(self, X, reset=False, **IMAGE_CHECKS))
+        if x.shape[1:] != self.X_train_.shape[1:]:
+            raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {self.X_train_.shape[1:]}")
+        return x
+
+
+def kernel_of(model: GaussianProcess) -> ExactKernel:
+    """By its options as they are now."""
+    options = one_kind(model.kind), model.dtype, "auto", model.threads, model.invariance
+    return ExactKernel(checked_network(model.net), *options, predicts=True)
+
+
+def basis_of(model: GaussianProcess, x: np.ndarray) -> np.ndarray | None:
+    """The rows of the inducing images, if there are to be any."""
+    return chosen_basis(x, None if model.inducing is None else whole_number("inducing", model.inducing))
+
+
+def groups_of(model: GaussianProcess, x: np.ndarray, y: np.ndarray, is_classification: bool, declared: Any) -> Groups:
+    """A kernel's rows show only exact copies, as they are no pictures."""
+    return found_groups(x, y, is_classification, declared, model.threads, exact=is_precomputed(model.net))
+
+
+def train_on(
+    model: GaussianProcess, x: np.ndarray, groups: Groups, matrix: np.ndarray | None, gains: np.ndarray | None = None
+) -> Training:
+    """Gives the model its images. `matrix` is their kernel, if known. `gains` multiply its rows and columns."""
+    basis = basis_of(model, x)
+    kept = slice(None) if basis is None else basis
+    model.n_features_in_ = getattr(model, "n_features_in_", x.shape[1])
+    model.copies_ = groups.copies
+    model.held_groups_ = groups.held[kept]
+    if is_precomputed(model.net):
+        matrix = x[:, kept]
+    model.X_train_ = np.arange(len(x))[kept] if is_precomputed(model.net) else x[kept].copy()
+    if matrix is not None:
+        return training_on_all(solver_for_matrix(matrix, basis, gains), groups)
+    kernel = kernel_of(model)
+    solver = choose_solver(kernel, x, basis, gains, model.store, _budget(model))
+    return training_for(solver, kernel, x, groups, gains, _budget(model))
+
+
+def adopt(model: GaussianProcess, posterior: Posterior) -> None:
+    """Completes a fit. Predictions keep to this kernel, whatever `set_params` does afterwards."""
+    model.posterior_ = posterior
+    vars(model).update({f"{name}_": value for name, value in vars(posterior).items() if name in SHOWN})
+    if getattr(model, "intercept_", 0) is None:
+        del model.intercept_
+    model.headings_ = list(getattr(model, "feature_names_in_", getattr(model, "headings_", [])))
+    model.kernel_ = None
+    if not is_precomputed(model.net):
+        # A translated network has judged the training images. Its verdict on new ones would depend on their batch.
+        model.kernel_ = replace(kernel_of(model), net=with_image_checks(model.net, ()))
+        model.familiarity_ = Familiarity(partial(described, model.X_train_, getattr(model, "held_groups_", None)))
+
+
+def restored(cls: Any, contents: archive.Contents) -> Any:
+    model, posterior = archive.unpacked(contents, cls)
+    adopt(model, posterior)
+    return model
+
+
+def new_items(model: GaussianProcess, x: np.ndarray, diagonal: Any = None, test_kernel: Any = None) -> NewItems:
+    """`x` is checked already."""
+    if model.kernel_ is None:
+        return NewRows(x[:, model.X_train_], diagonal, test_kernel)
+    refuse_beside_a_network(diagonal=diagonal, test_kernel=test_kernel)
+    return _NewImages(model, replace(model.kernel_, threads=model.threads), x)
+
+
+@dataclass
+class _NewImages:
+    model: GaussianProcess
+    kernel: ExactKernel
+    x: np.ndarray
+
+    def crosses(self) -> Iterator[np.ndarray]:
+        basis = self.model.X_train_
+        rows = max(int(min(PREDICTION_ENTRIES, _budget(self.model) / BYTES_PER_ENTRY)) // len(basis), 1)
+        return map(self.kernel.rows(self.x, basis), slices(len(self.x), rows))
+
+    def diagonal(self) -> np.ndarray:
+        return self.kernel.diagonal(self.x)
+
+    def matrix(self) -> np.ndarray:
+        require_room(len(self.x))
+        return self.kernel.matrix(self.x)
+
+    def solver(self, gains: np.ndarray | None) -> Solver:
+        return choose_solver(self.kernel, self.model.X_train_, None, gains, self.model.store, _budget(self.model))
+
+
+def _budget(model: GaussianProcess) -> float:
+    return total_memory() / 2 if model.memory is None else real_number("memory", model.memory, above=0)

@@ -1,0 +1,82 @@
+"""Kernel matrices that the user gives in the place of a network and its images."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from sklearn.utils.validation import check_array
+
+from widelimit.errors import InputError, one_of
+from widelimit.gp.solvers.base import Solver
+
+PRECOMPUTED = "precomputed"
+ROUNDING = 1e-4  # of a matrix's size; a kernel in float32 is less far from symmetric, and goes less far below zero
+
+
+def is_precomputed(net: Any) -> bool:
+    return isinstance(net, str) and bool(one_of("net (text, so not a Network)", net, [PRECOMPUTED]))
+
+
+def checked_values(place: str, values: Any, shape: tuple[int, ...], what: str) -> np.ndarray:
+    """`what` says in words what they should be."""
+    if values is None:
+        raise InputError(f"{place}: with a precomputed kernel this needs {what}, of shape {shape}; give `{place}=`")
+    try:
+        array = check_array(values, dtype=[np.float64, np.float32], ensure_2d=False, allow_nd=True)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{place}: expected {what}; {str(error).splitlines()[0]}") from None
+    if array.shape != shape:
+        raise InputError(f"{place}: expected {what}, of shape {shape}, got {array.shape}")
+    return array
+
+
+def checked_square(place: str, values: Any, count: int, what: str, checked: Any = slice(None)) -> np.ndarray:
+    """A kernel of some items among themselves. The `checked` ones' part must be positive semidefinite."""
+    matrix = checked_values(place, values, (count, count), what)
+    part = matrix[checked][:, checked].astype(float)
+    part /= np.abs(part).max() or 1.0
+    if np.abs(part - part.T).max() > ROUNDING:
+        raise InputError(f"{place}: it is not symmetric, so it is no kernel matrix; give {what}")
+    part[np.diag_indices(len(part))] += ROUNDING * (np.linalg.norm(part) or 1.0)
+    if scipy.linalg.lapack.dpotrf(part, overwrite_a=True)[1]:
+        raise InputError(
+            f"{place}: it has negative eigenvalues, so it is no kernel matrix; give similarities, and not distances"
+        )
+    return matrix
+
+
+def refuse_beside_a_network(**arguments: Any) -> None:
+    if name := next((name for name, value in arguments.items() if value is not None), None):
+        raise InputError(f"{name}: it is for a 'precomputed' kernel, and a network gives its own; leave it out")
+
+
+@dataclass
+class NewRows:
+    """`NewItems`, from what the user gave."""
+
+    cross: np.ndarray
+    given_diagonal: Any = None
+    test_kernel: Any = None
+
+    def crosses(self) -> Iterator[np.ndarray]:
+        yield self.cross
+
+    def diagonal(self) -> np.ndarray:
+        if self.given_diagonal is None and self.test_kernel is not None:
+            return self.matrix().diagonal()
+        values = checked_values(
+            "diagonal", self.given_diagonal, (len(self.cross),), "each new item's kernel with itself"
+        )
+        if (values < 0).any():
+            raise InputError(f"diagonal: it holds {values.min():g}, and an item's kernel with itself is never negative")
+        return values
+
+    def matrix(self) -> np.ndarray:
+        return checked_square(
+            "test_kernel", self.test_kernel, len(self.cross), "the new items' kernel among themselves"
+        )
+
+    def solver(self, gains: np.ndarray | None) -> Solver:
+        raise InputError("the file is damaged, as it lacks the factors that error bars need; fit it again")

@@ -1,1 +1,0 @@
-"""Gram matrices: in memory, as differentiable tensors, and in resumable stores."""

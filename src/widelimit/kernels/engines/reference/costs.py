@@ -1,0 +1,74 @@
+"""What the recursion takes for one pair of images, counted in array elements. It sizes tiles and estimates times."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, assert_never
+
+from widelimit.kernels.engines.reference.recursion import needs_full
+from widelimit.kernels.task import Task
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Join,
+    Multiply,
+    Normalise,
+    Step,
+    Unroll,
+    mixes_offsets,
+)
+
+SECONDS_PER_ELEMENT = 1.5e-9
+ELEMENTS_PER_MOMENT = 24
+PRODUCTS_PER_ELEMENT = 16  # that a matrix product does in the time of one element
+LIVE_ARRAYS = 10
+
+
+class Footprint(NamedTuple):
+    largest_array: int
+    touched: int
+
+
+def footprints(task: Task) -> list[Footprint]:
+    """Of the input's products, and of each step."""
+    steps = task.steps[:-1] + task.readout_steps if task.readouts else task.steps
+    keeps_positions = task.steps[-1].positions > 1
+    positions = math.prod(task.shape[1:])
+    products = task.shape[0] * (positions**2 if needs_full(steps, keeps_positions)[0] else positions)
+    return [Footprint(products, products), *_of_chain(steps, keeps_positions)]
+
+
+def work_per_pair(task: Task) -> int:
+    return sum(each.touched for each in footprints(task)) * (2 if task.kind == "ntk" else 1)
+
+
+def _of_chain(steps: Sequence[Step], full_output: bool) -> Iterator[Footprint]:
+    needs = needs_full(steps, full_output)
+    for step, full_in, full_out in zip(steps, needs, needs[1:]):
+        match step:
+            case Add() | Join():
+                for branch in step.branches.values():
+                    yield from _of_chain(branch, full_out)
+            case Activate():
+                size = step.positions**2 if full_in else step.positions
+                yield Footprint(size, size * ELEMENTS_PER_MOMENT * step.activation.cost)
+            case Multiply() | Unroll() | Normalise() | Drop():
+                size = step.positions**2 if full_in else step.positions
+                yield Footprint(size, 3 * size)
+            case Convolve() | Average():
+                yield _of_linear_step(step, full_in)
+            case _:
+                assert_never(step)
+
+
+def _of_linear_step(step: Convolve | Average, full: bool) -> Footprint:
+    window = step.window
+    side = max(window.inputs, window.outputs) if full else 1
+    gathered = side * window.outputs * window.offsets
+    if not mixes_offsets(step):  # a full table is gathered one offset at a time
+        return Footprint(side**2 if full else gathered, 3 * gathered)
+    multiplies_by_sigma = isinstance(step, Convolve) and not window.covers_input
+    passes = 6 + window.offsets // PRODUCTS_PER_ELEMENT if multiplies_by_sigma else 3
+    return Footprint(max(side**2, gathered), passes * gathered)

@@ -1,0 +1,1 @@
+"""What any part may need: files, threads, memory, progress and figures."""

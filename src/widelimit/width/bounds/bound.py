@@ -1,0 +1,191 @@
+"""Proved upper bounds on the Wasserstein distance between a finite network and its limit."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, assert_never
+
+import numpy as np
+
+from widelimit.errors import InputError, real_number, whole_number
+from widelimit.kernels.functions import kernel, kernel_diagonal
+from widelimit.model.images import checked_images
+from widelimit.model.network import Network, checked_network, steps_on
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.underflow import check_underflow
+from widelimit.netsor.outputs import Outputs
+from widelimit.netsor.program import Program
+from widelimit.width.bounds import recursions
+from widelimit.width.bounds.graph import split_into_nodes
+from widelimit.width.bounds.result import LayerBound, WassersteinBound
+from widelimit.width.bounds.scope import bound_obstacle
+from widelimit.width.bounds.stages import Stage
+from widelimit.width.bounds.tied import TiedBound
+from widelimit.width.bracket.networks import check_no_images, required_images
+from widelimit.width.centring import checked_centred, contrasts, without_last_bias
+from widelimit.width.finite.widths import Width, count_channels
+
+LARGEST_P = 1000
+ROUNDING = 1e-7  # of a bound, which is a square root
+
+
+def wasserstein_bound(
+    net: Network | Program, x: Any = None, *, width: Width, outputs: int = 1, p: float = 2, centred: bool = False
+) -> WassersteinBound:
+    """Theorem 2.1 of Alesma's thesis, and a sharper proved bound, on the distance of a finite network from its limit.
+
+    Args:
+        net: A network, or a NETSOR program.
+        x: Images, `(n, channels, *spatial)`. The distance is between the joint outputs on all of them. A program
+            takes none.
+        width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
+        outputs: The channels of the last layer. For a program, independent copies of its O-vars.
+        p: The order of the Wasserstein distance, from 2 to 1,000. Above 2, both bounds are recursions in L^p.
+        centred: For the outputs less their mean over the images, whose distance is no larger.
+
+    Returns:
+        A `WassersteinBound`.
+
+    >>> import widelimit as wl
+    >>> bound = wl.wasserstein_bound(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[1.0]], width=1000)
+    >>> round(bound.theorem, 3), bound.certified <= bound.theorem, bound.vacuous
+    (0.05, True, False)
+    """
+    return bounds_of(net, x, outputs, p, centred).at(width)
+
+
+def bounds_of(net: Any, x: Any, outputs: int, p: float = 2, centred: bool = False) -> "Bounds | ProgramBounds":
+    p = real_number("p", p, least=2)
+    outputs = whole_number("outputs", outputs)
+    if p > LARGEST_P:
+        raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
+    if isinstance(net, Program):
+        check_no_images(x)
+        return ProgramBounds(Outputs(net), outputs, p, centred)
+    return Bounds(checked_network(net), checked_images("x", required_images(x)), outputs, p, centred)
+
+
+class Bounds:
+    """Does once what no width changes."""
+
+    def __init__(self, net: Network, x: np.ndarray, outputs: int, p: float, centred: bool) -> None:
+        self.p = p
+        self.outputs = outputs
+        net = without_last_bias(net, x.shape[2:]) if checked_centred(centred, len(x)) else net
+        self._steps = steps_on(net, x.shape[1:])
+        self._inputs = x.shape[1]
+        check_underflow(self._steps, x, "float64")
+        self.reason = bound_obstacle(self._steps)
+        if not self.reason and p > 2 and any(isinstance(step, Add) for step in self._steps):
+            self.reason = "with a residual sum, a bound is proved only for p = 2"
+        self._nodes = [] if self.reason else split_into_nodes(self._steps, x)
+        self._stages = [node for node in self._nodes if isinstance(node, Stage)]
+        self._trivial = _trivial(self._limit_trace(net, x, centred), outputs, p)
+        if self._nodes:
+            self.reason = next(filter(None, map(_theorem_obstacle, self._steps)), None)
+
+    def _limit_trace(self, net: Network, x: np.ndarray, centred: bool) -> float:
+        if self._nodes:
+            return _trace(self._nodes[-1].kernel, len(x), centred)
+        positions = self._steps[-1].positions
+        trace = np.einsum("nqq", kernel_diagonal(net, x, engine="reference").reshape(len(x), positions, -1)).sum()
+        if centred:
+            blocks = kernel(net, x, engine="reference").reshape(-1, positions, positions)
+            trace -= np.einsum("nqq", blocks).sum() / len(x)
+        return trace
+
+    def at(self, width: Width) -> WassersteinBound:
+        channels = list(count_channels(self._steps, self._inputs, width, self.outputs).values())
+        if not self._nodes:
+            return WassersteinBound(None, None, self._trivial, reason=self.reason)
+        widths = [inputs for inputs, _ in channels]
+        layerwise, entrywise = self._sharper(widths)
+        theorems: list[float | None] = [None] * len(channels)
+        if not self.reason:
+            distances = recursions.theorem_recursion(self._stages, widths, self.p)
+            theorems = [math.sqrt(outputs) * distance for (_, outputs), distance in zip(channels, distances)]
+        certified = layerwise if entrywise is None else min(layerwise, entrywise)
+        reason = self.reason
+        if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
+            theorems = [None] * len(channels)
+            reason = "Theorem 2.1 needs a rank that rounding hides, as where images nearly coincide"
+        layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self._stages, theorems))
+        return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, reason)
+
+    def certified(self, width: float) -> float:
+        """At any real width. It is infinite where there is none."""
+        if not self._nodes:
+            return math.inf
+        return min(bound for bound in self._sharper([width] * len(self._stages)) if bound is not None)
+
+    def _sharper(self, widths: Sequence[float]) -> tuple[float, float | None]:
+        scale = math.sqrt(self.outputs)
+        if self.p > 2:
+            return scale * recursions.theorem_recursion(self._stages, widths, self.p, sharp=True)[-1], None
+        is_chain = self._nodes == self._stages
+        entrywise = recursions.entrywise_bound(self._stages, widths) if is_chain else None
+        return scale * recursions.layerwise_bound(self._nodes, widths), entrywise and scale * entrywise
+
+
+class ProgramBounds:
+    """The same for a program, which has bound T alone."""
+
+    def __init__(self, program: Outputs, outputs: int, p: float, centred: bool) -> None:
+        self._outputs = outputs
+        self._tied = TiedBound(program)
+        self._unproved_order = "bound T is proved only for p = 2" if p > 2 else None
+        self.reason = self._tied.obstacle(math.inf) or "Theorem 2.1 is for chains of layers, and not for programs"
+        trace = _trace(program.limit.covariance, program.count, checked_centred(centred, program.count))
+        self._trivial = _trivial(trace, outputs, p)
+
+    def at(self, width: Any) -> WassersteinBound:
+        width = whole_number("width", width)
+        if obstacle := self._unproved_order or self._tied.obstacle(width):
+            return WassersteinBound(None, None, self._trivial, reason=obstacle)
+        return WassersteinBound(None, self.certified(width), self._trivial, reason=self.reason)
+
+    def certified(self, width: float) -> float:
+        return math.sqrt(self._outputs) * self._tied.at(width)
+
+
+def _trace(limit: np.ndarray, images: int, centred: bool) -> float:
+    if not centred:
+        return float(limit.trace())
+    subspace = contrasts(images, len(limit))
+    return float((limit @ subspace * subspace).sum())
+
+
+def _trivial(trace: float, outputs: int, p: float) -> float:
+    return recursions.normal_norm(p) * math.sqrt(2 * outputs * max(trace, 0))
+
+
+def _theorem_obstacle(step: Step) -> str | None:
+    """Theorem 2.1 covers less than the certified bound does."""
+    match step:
+        case Convolve() if step.window.is_transposed:
+            return f"{step.path} is a transposed convolution, which Theorem 2.1 lacks"
+        case Multiply():
+            return f"{step.path} multiplies by a constant, which Theorem 2.1 lacks; weight_var can do the same"
+        case Convolve() | Activate():
+            return None
+        case Average():
+            return f"{step.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
+        case Add():
+            return f"{step.path} is a residual sum, which Theorem 2.1 lacks"
+        case Unroll() | Normalise() | Drop() | Join():
+            return bound_obstacle([step])
+        case _:
+            assert_never(step)
+
+
+def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
+    conv = stage.conv
+    overlap = int(conv.window.patch_counter().max())
+    common = (conv.path, conv.spatial, theorem, overlap, stage.sigma_op, stage.sigma_l11, stage.rho)
+    if stage.activation is None:
+        return LayerBound(*common)
+    positive = stage.positive_spectrum
+    fourth_moment = stage.moment_deviation(2) ** 2
+    least = float(positive[0]) if len(positive) else None
+    return LayerBound(
+        *common, recursions.lipschitz(stage), fourth_moment, least, len(positive), recursions.kernel_constant(stage, p)
+    )

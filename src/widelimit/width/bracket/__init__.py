@@ -1,0 +1,1 @@
+"""Measured confidence limits on the distance."""

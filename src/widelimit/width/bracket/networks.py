@@ -1,0 +1,185 @@
+"""What a bracket is taken of: a network on its images, a NETSOR program, or a function that makes PyTorch modules."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from widelimit.errors import InputError, optional_package, whole_number
+from widelimit.kernels.exact import Cost, ExactKernel
+from widelimit.kernels.functions import kernel
+from widelimit.model.images import checked_images
+from widelimit.model.network import Network, checked_network, steps_on
+from widelimit.model.steps import gaussian_readout
+from widelimit.netsor.outputs import Outputs
+from widelimit.netsor.program import Program
+from widelimit.netsor.sampling import FiniteProgram
+from widelimit.netsor.variables import AVar
+from widelimit.width.bounds.recursions import root_distance
+from widelimit.width.bounds.tied import TiedBound
+from widelimit.width.bracket import control, tails
+from widelimit.width.bracket.source import CovarianceSource
+from widelimit.width.centring import checked_centred, without_last_bias
+from widelimit.width.finite.sampling import FiniteNetwork
+from widelimit.width.finite.widths import Width
+
+MAX_SIZE = 1024  # output positions times images
+MOST_OUTPUTS = 10**4
+LIMIT_ERRORS = 4  # times the stated error of a program's limit, which its true error is taken not to pass
+
+
+class Subject:
+    """Its outputs, in each of the channels, are indexed by image * positions + position."""
+
+    limit_seconds = 0.0
+    is_own_mean = False  # whether `limit` is the mean of as many draws as the bracket takes
+    uses_threads = True
+
+    def __init__(self, images: int, size: int, outputs: int, centred: bool) -> None:
+        self.images = images
+        self.size = size
+        self.outputs = whole_number("outputs", outputs, most=MOST_OUTPUTS)
+        self.centred = checked_centred(centred, images)
+        if size > MAX_SIZE:
+            raise InputError(
+                f"the output has {size:,} values (images times positions), past the limit of {MAX_SIZE:,}; "
+                "use fewer images, or end the network in Dense"
+            )
+
+    def at(self, width: Any) -> CovarianceSource:
+        raise NotImplementedError
+
+    def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """K, (size, size). Only a subject that is its own mean uses the arguments."""
+        raise NotImplementedError
+
+    def limit_distance(self) -> float:
+        """How far the Gaussian with that K may be from the true limit, if K is not exact."""
+        return 0.0
+
+    def trace_ceiling(self, width: Any) -> float:
+        """A proved bound on the mean of tr Khat, for when the draws' tail is heavy."""
+        return math.inf
+
+    def controlled(self, width: Any) -> control.ControlledChain | None:
+        return None
+
+
+def subject_of(net: Any, x: Any, outputs: int, centred: bool, threads: int | None) -> Subject:
+    if isinstance(net, Program):
+        check_no_images(x)
+        return ProgramSubject(net, outputs, centred)
+    if callable(net):
+        return ModuleSubject(net, required_images(x), outputs, centred)
+    return NetworkSubject(checked_network(net), required_images(x), outputs, centred, threads)
+
+
+def check_no_images(x: Any) -> None:
+    if x is not None:
+        raise InputError("x: a program holds its own inputs; leave x out")
+
+
+def required_images(x: Any) -> Any:
+    if x is None:
+        raise InputError("x: give the images, (n, channels, *spatial); only a NETSOR program needs none")
+    return x
+
+
+def required_width_argument(width: Any) -> Any:
+    if width is None:
+        raise InputError("width: give the channels of the hidden layers, as in `width=64`")
+    return width
+
+
+def check_images(net: Network, shape: tuple[int, ...]) -> Cost:
+    """Refuse images whose limiting kernel is out of reach, from their shape (n, channels, *spatial) alone."""
+    return ExactKernel(net, engine="reference").cost(shape[1:])
+
+
+class NetworkSubject(Subject):
+    def __init__(self, net: Network, x: Any, outputs: int, centred: bool, threads: int | None) -> None:
+        self._x = checked_images("x", x)
+        self._threads = threads
+        cost = check_images(net, self._x.shape)
+        steps = steps_on(net, self._x.shape[1:])
+        last = steps[-1]
+        if gaussian_readout(steps) is None:
+            raise InputError(
+                f"{last.path}: the distance needs the network to end in a random layer, perhaps pooled; add a Dense"
+            )
+        super().__init__(len(self._x), len(self._x) * last.positions, outputs, centred)
+        self._net = without_last_bias(net, self._x.shape[2:]) if centred else net
+        self.limit_seconds = cost.seconds(self.images, None, threads=1)
+
+    def at(self, width: Width) -> FiniteNetwork:
+        return FiniteNetwork(self._net, self._x, required_width_argument(width), self.outputs)
+
+    def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        return self._kernel
+
+    @functools.cached_property
+    def _kernel(self) -> np.ndarray:
+        blocks = kernel(self._net, self._x, engine="reference", threads=self._threads)
+        positions = self.size // self.images
+        return blocks.reshape(self.images, self.images, positions, positions).swapaxes(1, 2).reshape(self.size, -1)
+
+    def trace_ceiling(self, width: Width) -> float:
+        return tails.trace_ceiling(steps_on(self._net, self._x.shape[1:]), self._x)
+
+    def controlled(self, width: Width) -> control.ControlledChain | None:
+        network = self.at(width)
+        if network.is_gaussian or not control.has_control(network.steps, self.images):
+            return None
+        return control.ControlledChain(network, self.images)
+
+
+class ProgramSubject(Subject):
+    """Each of its outputs counts as an image, and further channels are independent copies of its O-vars."""
+
+    def __init__(self, program: Program, outputs: int, centred: bool) -> None:
+        self._outputs = Outputs(program)
+        super().__init__(self._outputs.count, self._outputs.count, outputs, centred)
+
+    def at(self, width: int) -> FiniteProgram:
+        return self._outputs.at(required_width_argument(width))
+
+    def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        return self._outputs.limit.covariance
+
+    def limit_distance(self) -> float:
+        limit = self._outputs.limit
+        spectrum = np.maximum(np.linalg.eigvalsh(limit.covariance), 0)
+        return math.sqrt(self.outputs) * root_distance(spectrum, LIMIT_ERRORS * float(np.linalg.norm(limit.error)))
+
+    def trace_ceiling(self, width: int) -> float:
+        """Without an A-var the rows have the limit's law. With one, the triangle inequality gives a bound."""
+        trace = float(self._outputs.limit.covariance.trace())
+        if not any(isinstance(line, AVar) for line in self._outputs.tape.lines):
+            return trace
+        return (math.sqrt(trace) + TiedBound(self._outputs).at(width)) ** 2
+
+
+class ModuleSubject(Subject):
+    """A module shows no limit. The Gaussian with its own covariance stands for that."""
+
+    is_own_mean = True
+    uses_threads = False  # PyTorch has one generator, and threads of its own
+
+    def __init__(self, make_module: Callable[[], Any], x: Any, outputs: int, centred: bool) -> None:
+        optional_package("torch", "torch", "the gap of a module")
+        from widelimit.frontends.pytorch.last_layer.source import ModuleSource
+
+        self._source = ModuleSource(make_module, checked_images("x", x, check_layout=False))
+        if outputs not in (1, self._source.channels):
+            raise InputError(f"outputs: the module has {self._source.channels}, and all of them count; leave this out")
+        super().__init__(self._source.images, self._source.size, self._source.channels, centred)
+
+    def at(self, width: None) -> CovarianceSource:
+        if width is not None:
+            raise InputError("width: a module has its own widths; leave this out, and set them where it is made")
+        return self._source
+
+    def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        return self._source.calibrate(draws, rng)

@@ -1,0 +1,163 @@
+"""The steps as PyTorch modules, on tensors shaped (n, channels, *spatial)."""
+
+import math
+from collections import OrderedDict
+from collections.abc import Mapping, Sequence
+from typing import assert_never
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from widelimit.errors import InputError
+from widelimit.model.arrays import take
+from widelimit.model.prior import Stationary
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.support.memory import require_memory
+from widelimit.width.finite.widths import Channels
+
+NATIVE = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
+
+
+class FiniteModule(nn.Module):
+    def __init__(
+        self,
+        steps: Sequence[Step],
+        shape: tuple[int, ...],
+        channels: Mapping[Convolve, Channels],
+        outputs: int,
+        generator: torch.Generator | None,
+    ) -> None:
+        super().__init__()
+        self.input_shape = shape
+        self.outputs = outputs
+        self.layers = _chain(steps, channels, generator)
+
+    def forward(self, x: Tensor) -> Tensor:
+        dtype = next(self.parameters()).dtype
+        if not torch.is_tensor(x) or (x.dtype != dtype and not torch.is_autocast_enabled(x.device.type)):
+            raise InputError(f"x: expected a tensor of the module's {dtype}; pass torch.as_tensor(x, dtype={dtype})")
+        if tuple(x.shape[1:]) != self.input_shape:
+            raise InputError(f"x: expected images of shape {self.input_shape}, got {tuple(x.shape[1:])}")
+        return self.layers(x)[:, : self.outputs]
+
+
+def _chain(
+    steps: Sequence[Step], channels: Mapping[Convolve, Channels], generator: torch.Generator | None
+) -> nn.Sequential:
+    """Each module is named for its layer's index, which saved state dictionaries rely on."""
+    modules: OrderedDict[str, nn.Module] = OrderedDict()
+    for step in steps:
+        name = step.path.rpartition("[")[2].removesuffix("]")
+        while name in modules:  # a layer of several steps
+            name += "_"
+        match step:
+            case Convolve():
+                modules[name] = RandomConv(step, channels[step], generator)
+            case Average() | Multiply() | Normalise():
+                modules[name] = OverPositions(step)
+            case Unroll():
+                modules[name] = nn.Flatten() if step.window.axes else nn.Identity()
+            case Drop():
+                modules[name] = nn.Dropout(step.p)
+            case Activate():
+                modules[name] = Nonlinear(step)
+            case Add() | Join():
+                branches = {key: _chain(each, channels, generator) for key, each in step.branches.items()}
+                modules[name] = Sum(branches) if isinstance(step, Add) else SideBySide(step, branches)
+            case _:
+                assert_never(step)
+    return nn.Sequential(modules)
+
+
+class RandomConv(nn.Module):
+    def __init__(self, step: Convolve, channels: Channels, generator: torch.Generator | None) -> None:
+        super().__init__()
+        inputs, outputs = channels
+        self.step = step
+        self.scale = 1 / math.sqrt(inputs)
+        if isinstance(step.prior, Stationary) and step.prior.independent:
+            root = None
+            rank = step.window.offsets
+            self.scale *= math.sqrt(step.prior.weight_var / rank)
+        else:
+            root = torch.tensor(step.prior.root, dtype=torch.get_default_dtype())
+            rank = root.shape[1]
+        sets = (step.positions,) if step.local else ()
+        weights = math.prod(sets) * outputs * inputs * step.window.offsets
+        require_memory(12 * weights, f"{step.path} at this width", "reduce the width")
+        weight = torch.randn(*sets, outputs, inputs, rank, generator=generator)
+        share = step.tangent_share
+        has_bias = step.bias_var or (share and share.bias)
+        bias = torch.randn(*sets, outputs, generator=generator) if has_bias else None
+        self.bias_scale = math.sqrt(step.bias_var)
+        if share:  # the parameters are the weights themselves, if the layer has that fan-in
+            widening = math.sqrt(share.fan_in / (inputs * step.window.offsets)) or 1.0
+            weight = self.scale / widening * (weight if root is None else weight @ root.T)
+            bias = None if bias is None else self.bias_scale * bias
+            root = None
+            self.scale = widening
+            self.bias_scale = 1.0
+        self.register_buffer("root", root)
+        self.weight = nn.Parameter(weight, requires_grad=not share or share.fan_in > 0)
+        self.bias = None if bias is None else nn.Parameter(bias, requires_grad=not share or share.bias > 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        window = self.step.window
+        filters = self.scale * (self.weight if self.root is None else self.weight @ self.root.T)
+        bias = None if self.bias is None else self.bias_scale * self.bias
+        if self.step.local or window.covers_input or window.is_transposed or len(window.axes) not in NATIVE:
+            patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2).mT
+            if self.step.local:
+                by_position = torch.einsum("nqi,qoi->nqo", patches, filters.flatten(2)) + (0 if bias is None else bias)
+            else:
+                by_position = functional.linear(patches, filters.flatten(1), bias)
+            return by_position.mT.reshape(len(x), filters.shape[-3], *self.step.spatial)
+        for dim, axis in enumerate(window.axes, -len(window.axes)):
+            x = take(x, axis.padded_positions(), dim)
+        strides = [axis.stride for axis in window.axes]
+        dilations = [axis.dilation for axis in window.axes]
+        return NATIVE[len(window.axes)](x, filters.unflatten(2, window.size), bias, strides, 0, dilations)
+
+    def extra_repr(self) -> str:
+        return f"{self.weight.shape[-2]}, {self.weight.shape[-3]}, size={self.step.window.size}"
+
+
+class OverPositions(nn.Module):
+    def __init__(self, step: Average | Multiply | Normalise) -> None:
+        super().__init__()
+        self.step = step
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.step.apply(x[..., None].flatten(2)).reshape(*x.shape[:2], *self.step.spatial)
+
+    def extra_repr(self) -> str:
+        return type(self.step).__name__.casefold()
+
+
+class Nonlinear(nn.Module):
+    def __init__(self, step: Activate) -> None:
+        super().__init__()
+        self.step = step
+        self.activation = step.activation
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.step.apply(x, channel_axis=1)
+
+    def extra_repr(self) -> str:
+        return self.activation.name
+
+
+class Sum(nn.ModuleDict):
+    def forward(self, x: Tensor) -> Tensor:
+        first, *others = (branch(x) for branch in self.values())
+        return sum(others, start=first)
+
+
+class SideBySide(nn.ModuleDict):
+    def __init__(self, step: Join, branches: Mapping[str, nn.Module]) -> None:
+        super().__init__(branches)
+        self.step = step
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.step.apply([branch(x) for branch in self.values()], channel_axis=1)

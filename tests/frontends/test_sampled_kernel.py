@@ -1,0 +1,110 @@
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import widelimit as wl
+from widelimit.frontends.pytorch import empirical
+
+from networks import as_matrix, relative_error
+
+X = np.random.default_rng(0).normal(size=(4, 2, 4))
+
+
+def fixed(*layers):
+    """Always the same module, so that the estimate is its own kernel, but for a parameter that it does not use."""
+    torch.manual_seed(0)
+    module = nn.Sequential(nn.Conv1d(2, 5, 2), *layers, nn.Tanh(), nn.Conv1d(5, 3, 2)).double()
+
+    def make():
+        whole = nn.Sequential(module)
+        whole.unused = nn.Parameter(torch.randn(2).double())
+        return whole
+
+    return module, make
+
+
+@pytest.mark.parametrize("layers", [[], [nn.BatchNorm1d(5)], [nn.MaxPool1d(2, 1)]], ids=repr)
+@pytest.mark.parametrize("block_bytes", [2**27, 1500])
+def test_the_kernels_of_one_module(layers, block_bytes, monkeypatch):
+    monkeypatch.setattr(empirical, "BLOCK_BYTES", block_bytes)
+    module, make = fixed(*layers)
+    z = module(torch.tensor(X)).transpose(0, 1).flatten(1)  # (channels, images * positions)
+    gradients = [torch.autograd.grad(each, module.parameters(), retain_graph=True) for each in z.ravel()]
+    jacobians = torch.stack([torch.cat([part.ravel() for part in each]) for each in gradients]).unflatten(0, z.shape)
+    with pytest.warns(UserWarning, match="same weights twice"):
+        ntk, nngp = wl.sampled_kernel(make, X, kind=("ntk", "nngp"), draws=2)
+    assert relative_error(as_matrix(nngp.mean), (z.T @ z / 3).detach().numpy()) < 1e-12
+    assert relative_error(as_matrix(ntk.mean), (jacobians @ jacobians.mT).mean(0).numpy()) < 1e-12
+    assert ntk.standard_error.max() < 1e-12
+    assert relative_error(wl.sampled_kernel(make, X[:3], X[3:], kind="ntk", draws=2).mean, ntk.mean[:3, 3:]) < 1e-12
+
+
+def test_a_reused_layer_is_named(recwarn):
+    wl.sampled_kernel(lambda: nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Linear(8, 2)), X, draws=2)
+    assert not recwarn
+    trunk = nn.Linear(4, 8)
+    with pytest.warns(UserWarning, match="same weights twice in 0.weight"):
+        wl.sampled_kernel(lambda: nn.Sequential(trunk, nn.ReLU(), nn.Linear(8, 2)), X, draws=2)
+
+
+def test_a_seed_in_the_function_is_refused():
+    def make():
+        torch.manual_seed(0)
+        return nn.Linear(4, 2)
+
+    with pytest.raises(wl.InputError, match=r"nothing to average.*set no seed"):
+        wl.sampled_kernel(make, X, draws=2)
+
+
+def test_the_standard_error_is_right():
+    """One output is N(0, 1), so its square has the variance 2."""
+
+    def make():
+        layer = nn.Linear(1, 1, bias=False)
+        nn.init.normal_(layer.weight)
+        return nn.Sequential(layer, nn.Flatten(0))
+
+    found = wl.sampled_kernel(make, [[1.0]], draws=800, seed=0)
+    assert found.standard_error.item() == pytest.approx((2 / 800) ** 0.5, rel=0.15)
+    assert found.mean.item() == pytest.approx(1, abs=0.2)
+
+
+def test_dropout_masks_do_not_depend_on_the_blocks(monkeypatch):
+    def estimate():
+        return wl.sampled_kernel(fixed(nn.Dropout(0.5))[1], X, kind="ntk", draws=2, seed=3).mean
+
+    whole = estimate()
+    monkeypatch.setattr(empirical, "BLOCK_BYTES", 1500)
+    assert relative_error(estimate(), whole) < 1e-12
+
+
+def test_a_seed_repeats_and_leaves_pytorchs_alone(capsys):
+    state = torch.get_rng_state()
+    first, second = (wl.sampled_kernel(lambda: nn.Linear(4, 30), X[0], draws=3, seed=1, progress=p) for p in (0, 1))
+    assert np.array_equal(first.mean, second.mean) and torch.equal(state, torch.get_rng_state())
+    assert capsys.readouterr().err.count("drawing modules") == 1
+
+
+def test_whole_numbers_are_pixels_or_tokens():
+    tokens = np.array([[0, 1], [1, 1]])
+    embedding = wl.sampled_kernel(lambda: nn.Sequential(nn.Embedding(2, 1), nn.Flatten()), tokens, kind="ntk", draws=2)
+    np.testing.assert_allclose(embedding.mean, [[1, 0.5], [0.5, 1]])
+    np.testing.assert_allclose(wl.sampled_kernel(lambda: nn.Linear(2, 1), tokens, kind="ntk").mean, [[2, 2], [2, 3]])
+
+
+@pytest.mark.parametrize(
+    ("make", "options", "message"),
+    [
+        (nn.Linear(4, 1), {}, "makes a new module"),
+        (lambda: None, {}, "return a torch.nn.Module"),
+        (lambda: nn.Linear(3, 1), {}, "fails on inputs of shape"),
+        (lambda: nn.LSTM(4, 1), {}, "one tensor"),
+        (nn.ReLU, {"kind": "ntk"}, "no parameter"),
+        (nn.ReLU, {"draws": 1}, "draws"),
+        (lambda: nn.Threshold(9, float("nan")), {}, "NaN"),
+    ],
+)
+def test_mistakes(make, options, message):
+    with pytest.raises(wl.InputError, match=message):
+        wl.sampled_kernel(make, X[0], **options)
