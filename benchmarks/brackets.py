@@ -10,6 +10,7 @@ from sklearn.datasets import load_digits
 
 import widelimit as wl
 from widelimit import netsor
+from widelimit.width.bracket.result import limits_in_words
 
 from timing import keep_to_two_cores, report
 
@@ -21,7 +22,7 @@ def measured(name, *arguments, width):
     start = time.perf_counter()
     gap = wl.wasserstein_gap(*arguments, width=width, seed=0, progress=False)
     seconds = time.perf_counter() - start
-    limits = f"{gap.lower:.3g} ({gap.lower_method}) | {gap.estimate:.3g} | {gap.upper:.3g} ({gap.upper_method})"
+    limits = f"{gap.lower:.3g} | {gap.estimate:.3g} | {gap.upper:.3g} | {limits_in_words(gap)}"
     print(f"| {name} | {width:,} | {limits} | {seconds:.0f} s |", flush=True)
     return gap, seconds
 
@@ -42,7 +43,7 @@ digits = load_digits().data / 16
 dense = wl.Dense(weight_var=2, bias_var=0.1)
 net = wl.Network(dense, wl.ReLU(), dense, wl.ReLU(), dense)
 
-print("| case | width | lower | estimate | upper | time |\n" + "|---" * 6 + "|")
+print("| case | width | lower | estimate | upper | limits used | time |\n" + "|---" * 7 + "|")
 linear, linear_seconds = measured("Two linear layers, 100 inputs", wishart.LINEAR, wishart.orthogonal(100), width=400)
 wide, _ = measured("Two hidden ReLU layers, 64 digits", net, digits[:64], width=4096)
 _, many_seconds = measured("The same, 256 digits", net, digits[:256], width=256)
@@ -64,4 +65,5 @@ for name, gaps in tied.items():
     slopes = np.polyfit(np.log(widths), np.log([(gap.lower, gap.upper) for gap in gaps]), 1)[0]
     report(f"{name}: upper / lower at width 64", gaps[1].upper / gaps[1].lower, at_most=2)
     report(f"{name}: the slopes {slopes.round(2)} differ from -1 by", np.abs(slopes + 1).max(), at_most=0.15)
-    report(f"{name}: T / upper", wl.wasserstein_bound(programs[name], width=64).certified / gaps[1].upper, at_least=1)
+    certified = wl.wasserstein_bound(programs[name], width=64).certified
+    report(f"{name}: the certified bound / upper", certified / gaps[1].upper, at_least=1)

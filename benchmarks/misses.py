@@ -20,6 +20,7 @@ import numpy as np
 from scipy import stats
 
 import widelimit as wl
+from widelimit.width.bracket.result import limits_in_words
 
 from timing import report
 
@@ -73,7 +74,7 @@ def outputs(seeds, draws):
         misses = (ratios[:, 0] > 1).sum(), (ratios[:, 2] < 1).sum()
         counts.append(sum(misses))
         medians = " | ".join(f"{each:.2f}" for each in np.median(ratios, 0))
-        used = Counter(f"{gap.lower_method} and {gap.upper_method}" for gap in gaps).most_common(1)[0][0]
+        used = Counter(map(limits_in_words, gaps)).most_common(1)[0][0]
         print(f"| {size} | {width:,} | {misses[0]}, {misses[1]} | {medians} | {used} |", flush=True)
     print()
     report(f"share of misses in {len(counts) * seeds} runs at level 99%", np.mean(counts) / seeds, at_most=LEVEL)

@@ -1,4 +1,4 @@
-"""The limits Q and H, the estimate, and its control variate."""
+"""The quadratic witness, the heat flow, the estimate, and its control variate."""
 
 import numpy as np
 import pytest
@@ -54,7 +54,10 @@ def test_a_hundred_inputs():
     gap = wl.wasserstein_gap(LINEAR, orthogonal(100), width=400, seed=0)
     assert 0.7 * 0.083987 < gap.lower <= 0.083987 <= gap.upper and gap.estimate == pytest.approx(0.083987, rel=0.15)
     assert (gap.lower_method, gap.upper_method, gap.trusted) == ("Q", "H", True)
-    assert all(word in str(gap) for word in ("proved", "approximate", "heuristic", "Q and H"))
+    assert all(
+        word in str(gap)
+        for word in ("proved", "approximate", "heuristic", "quadratic witness below", "heat flow above")
+    )
 
 
 def test_sixty_four_digits(digits):
@@ -147,12 +150,13 @@ def test_progress_is_reported_and_an_interruption_ends_the_work(on_progress):
 
     def listen(name, fraction):
         stages.append(name)
-        if name == "upper limit H":
+        if name == "upper limit (heat flow)":
             raise KeyboardInterrupt
 
     with on_progress(listen), pytest.raises(KeyboardInterrupt):
         wl.wasserstein_gap(LINEAR, orthogonal(50), width=512, seed=0, draws=1024)
-    assert list(dict.fromkeys(stages))[-4:] == ["drawing networks", "estimate", "lower limit Q", "upper limit H"]
+    limits = ["lower limit (quadratic witness)", "upper limit (heat flow)"]
+    assert list(dict.fromkeys(stages))[-4:] == ["drawing networks", "estimate", *limits]
 
 
 def test_too_many_draws_are_refused_at_once():

@@ -1,4 +1,4 @@
-"""The bracket and bound T on NETSOR programs."""
+"""The bracket and the tied-weights bound on NETSOR programs."""
 
 import numpy as np
 import pytest
@@ -31,7 +31,7 @@ def read_out(*calls, covariance=1.0, mean=0.0):
 
 
 @pytest.mark.parametrize(("width", "value"), KNOWN["tied_bound"]["values"].items())
-def test_known_values_of_bound_t(width, value):
+def test_known_values_of_the_bound(width, value):
     program = netsor.Program()
     (x,), A = program.inputs(1.0), program.matrix()
     program.output(program.readout() @ (A @ (A @ x)))
@@ -105,7 +105,7 @@ def test_a_jump_is_charged_where_the_limit_is_null():
         (read_out(lambda a, b: a, lambda a, b: a + 1e-6 * b, covariance=np.eye(2)), 64, "rank is in doubt"),
     ],
 )
-def test_bound_t_is_refused_with_its_reason(program, width, reason):
+def test_the_bound_is_refused_with_its_reason(program, width, reason):
     bound = wl.wasserstein_bound(program, width=width)
     assert bound.certified is None and reason in bound.reason and bound.vacuous
 

@@ -19,9 +19,9 @@ from widelimit.support.threads import thread_count
 
 DEFAULT_IMAGES = 2
 LEGEND = (
-    "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%); limits names the two "
-    "that were used. The estimate is a heuristic, and ? marks one that is not trusted. Certified and theorem are "
-    "proved upper bounds; * marks one that is vacuous, being above the trivial value."
+    "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%). The estimate is a "
+    "heuristic, and ? marks one that is not trusted. Certified and theorem are proved upper bounds; * marks one that "
+    "is vacuous, being above the trivial value."
 )
 
 
@@ -46,6 +46,7 @@ def gap(
 ) -> Report:
     """Measure and bound how far a finite network is from its limit, on 2 images unless --limit says otherwise."""
     from widelimit.width.bracket.networks import check_images
+    from widelimit.width.bracket.result import limits_in_words
     from widelimit.width.comparison import bracket_seconds, with_bounds
 
     if bool(width) == (tolerance is not None):
@@ -79,7 +80,8 @@ def gap(
         ]
     rows = with_bounds(net, x, gaps, outputs)
     result["rows"] = [row | {"advice": row["advice"] and with_flags(row["advice"])} for row in rows]
-    notes = [f"At width {row['width']:,} {row['advice']}." for row in result["rows"] if row["advice"]]
+    notes = [f"At width {width:,} the limits are {limits_in_words(gap)}." for width, gap in gaps.items() if gap.draws]
+    notes += [f"At width {row['width']:,} {row['advice']}." for row in result["rows"] if row["advice"]]
     if rows[0]["reason"]:
         notes.append(f"A dash: {rows[0]['reason']}.")
     if plot:
@@ -94,12 +96,10 @@ def gap(
 
 def gap_table(rows: Sequence[dict]) -> Table:
     def cell(row: dict, name: str) -> Any:
-        if name == "limits":
-            return row["lower_method"] and f"{row['lower_method']}, {row['upper_method']}"
         if name == "estimate" and not row["trusted"]:
             return f"? {row[name]:.3g}"
         vacuous = name in ("certified", "theorem") and row[name] and row[name] >= row["trivial"]
         return f"* {row[name]:.3g}" if vacuous else row[name]
 
-    names = ["width", "lower", "upper", "limits", "estimate", "certified", "theorem", "trivial"]
+    names = ["width", "lower", "upper", "estimate", "certified", "theorem", "trivial"]
     return table(names, [[cell(row, name) for name in names] for row in rows], text_columns=0)

@@ -85,7 +85,7 @@ def prediction_gap(
         "its error",
     ]
     parts = [table(headings, [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())], text_columns=3)]
-    lines = ["The shift is in the GP's deviations."]
+    lines = ["The GP is the infinite network's Gaussian process, and the shift is in its deviations."]
     if len(names) > 1:
         lines.append("Each image shows the target with the largest GP mean; --json has them all.")
     lines += [with_flags(finding) for finding in gap.findings()]

@@ -27,7 +27,7 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
             colour = COLOURS[index % len(COLOURS)]
             accuracies, errors = np.array([(each.accuracy, each.standard_error or 0) for each in scores]).T
             places = _readout_axis(axes, [each.readout for each in scores])
-            _readout_curve(axes, places, accuracies, errors, colour, f"N = {size:,}")
+            _readout_curve(axes, places, accuracies, errors, colour, f"{size:,} images")
             best = places[accuracies.argmax()], accuracies.max()
             axes.plot(*best, "*", color=colour, markersize=11, markeredgecolor="white", markeredgewidth=0.5)
         tidy(axes, printable(name), READOUT_LABEL, "cross-validated accuracy")

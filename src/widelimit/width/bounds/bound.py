@@ -127,12 +127,12 @@ class Bounds:
 
 
 class ProgramBounds:
-    """The same for a program, which has bound T alone."""
+    """The same for a program, which has the tied-weights bound alone."""
 
     def __init__(self, program: Outputs, outputs: int, p: float, centred: bool) -> None:
         self._outputs = outputs
         self._tied = TiedBound(program)
-        self._unproved_order = "bound T is proved only for p = 2" if p > 2 else None
+        self._unproved_order = "for a program, a bound is proved only for p = 2" if p > 2 else None
         self.reason = self._tied.obstacle(math.inf) or "Theorem 2.1 is for chains of layers, and not for programs"
         trace = _trace(program.limit.covariance, program.count, checked_centred(centred, program.count))
         self._trivial = _trivial(trace, outputs, p)

@@ -42,10 +42,11 @@ class WassersteinBound:
 
     Attributes:
         theorem: Theorem 2.1 of Alesma's thesis.
-        certified: A sharper proved bound: the least of `layerwise` and `entrywise`, or for a program bound T.
+        certified: A sharper proved bound: the least of `layerwise` and `entrywise`, or for a program the
+            tied-weights bound.
         trivial: The cost of pairing the two outputs independently. A bound above it says nothing.
-        layerwise: The bound D1.
-        entrywise: The bound D2.
+        layerwise: The bound that goes layer by layer.
+        entrywise: The bound that goes entry by entry of the covariance.
         layers: A `LayerBound` for each random layer.
         reason: Why a bound is None.
     """

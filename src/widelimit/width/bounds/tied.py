@@ -1,4 +1,4 @@
-"""Bound T, for NETSOR programs, whose matrices may be used any number of times."""
+"""The tied-weights bound, for NETSOR programs, whose matrices may be used any number of times."""
 
 import math
 from collections.abc import Sequence
@@ -53,7 +53,7 @@ class TiedBound:
         """Why the bound does not hold at this width."""
         for matrix, operands in self._operands.items():
             if not self._reason and operands.rank > width:
-                return f"{matrix} multiplies {operands.rank} independent vectors, so bound T needs at least that width"
+                return f"{matrix} multiplies {operands.rank} independent vectors, so the bound needs that width or more"
         return self._reason
 
     def at(self, width: float) -> float:
@@ -104,9 +104,9 @@ def _lipschitz(line: HVar) -> float:
     function = line.function
     place = f"{line} = {function_name(function)}(...)"
     if len(line.arguments) > 1:
-        raise Unproved(f"{place}: bound T knows no Lipschitz constants for a function of several G-vars, as a gate is")
+        raise Unproved(f"{place}: no Lipschitz constant is known for a function of several G-vars, as a gate is")
     if not isinstance(function, Nonlinearity):
-        raise Unproved(f"{place}: bound T needs its Lipschitz constant; wrap it in Activation(..., lipschitz=...)")
+        raise Unproved(f"{place}: the bound needs its Lipschitz constant; wrap it in Activation(..., lipschitz=...)")
     if obstacle := lipschitz_obstacle(function):
         raise Unproved(f"{place}: {obstacle}")
     assert function.lipschitz is not None
@@ -115,13 +115,13 @@ def _lipschitz(line: HVar) -> float:
 
 def _rank_and_least_eigenvalue(matrix: Matrix, correlations: np.ndarray, error: np.floating) -> tuple[int, float]:
     if error > INEXACT:
-        raise Unproved(f"the moments of what {matrix} multiplies are only sampled, which would void bound T's proof")
+        raise Unproved(f"the moments of what {matrix} multiplies are only sampled, which would void the bound's proof")
     values = np.linalg.eigvalsh(correlations)
     kept = values[np.abs(values) > 4 * len(values) * np.finfo(float).eps * values[-1]]
     if kept[0] < CLEAR_EIGENVALUE * kept[-1] + 10 * error:
         raise Unproved(
-            f"the vectors that {matrix} multiplies are so nearly dependent that their rank is in doubt, and bound T "
-            "needs it exactly; use fewer, or more distinct, inputs"
+            f"the vectors that {matrix} multiplies are so nearly dependent that their rank is in doubt, and the "
+            "bound needs it exactly; use fewer, or more distinct, inputs"
         )
     return len(kept), float(kept[0] - error)
 

@@ -1,4 +1,4 @@
-"""The upper confidence limit H on W2^2, from the heat flow. It falls as 1 / width, in any dimension.
+"""The upper confidence limit on W2^2 from the heat flow (H). It falls as 1 / width, in any dimension.
 
 It needs |delta|_op < 1, so the draws are first tamed, and the distance that this moves them is added.
 """
@@ -13,6 +13,7 @@ from widelimit.model.arrays import square_roots
 from widelimit.support.threads import one_blas_thread
 from widelimit.width.bracket.estimate import faded, second_order, time_rule
 from widelimit.width.bracket.lower import confidence_limit
+from widelimit.width.bracket.result import LIMIT_NAMES
 from widelimit.width.bracket.sample import Sample
 
 CLIP = 0.99
@@ -20,7 +21,7 @@ LARGEST_LOG_AFFINITY = 3
 LEAST_SPREAD = 10
 PILOT = slice(16)  # the draws that choose a head start
 PILOT_LOG_AFFINITY = 1
-MOST_FADED = 0.01  # of the variance; past that, a head start costs about as much as limit A
+MOST_FADED = 0.01  # of the variance; past that, a head start costs about as much as the mean Bures distance
 
 
 def heat_limit(sample: Sample, miss: float) -> float:
@@ -68,7 +69,7 @@ def _limit(sample: Sample, start: float, miss: float) -> float | None:
         return rest, moves, np.einsum("sij,sij,i,j->s", deltas, deltas, root, root)
 
     results = []
-    for result in sample.map("upper limit H", work):
+    for result in sample.map(f"upper limit ({LIMIT_NAMES['H']})", work):
         if result is None:
             return None
         results.append(result)

@@ -9,19 +9,20 @@ from scipy import stats
 
 from widelimit.support.batches import in_batches
 from widelimit.width.bracket import costs, tails, upper
+from widelimit.width.bracket.advice import judged
 from widelimit.width.bracket.estimate import Estimate, Term, leading_order
 from widelimit.width.bracket.heat import heat_limit
 from widelimit.width.bracket.lower import confidence_limit, lower_limit
 from widelimit.width.bracket.networks import Subject
 from widelimit.width.bracket.quadratic import quadratic_limit
-from widelimit.width.bracket.result import WassersteinGap, judged
+from widelimit.width.bracket.result import WassersteinGap
 from widelimit.width.bracket.sample import Sample
 from widelimit.width.centring import contrasts, offset_share
 
 NULL_EIGENVALUE = 1e-11  # relative to the largest; such directions are charged in full to the upper limit
 ROUNDING = 1e-14  # of the limit's trace, below which centring has left nothing
-WITNESSES = 32  # the leading directions that limit E uses
-# Shares of the upper limit's error rate. Those of A and of the null directions hardly change their values.
+WITNESSES = 32  # the leading directions that the eigenvector witness uses
+# Shares of the upper limit's error rate. Those of the Bures distance and the null directions matter little.
 BURES_SHARE = 0.1
 NULL_SHARE = 0.05
 OWN_MEAN_SHARE = 0.3  # of the whole error rate, for a limit that is itself a mean of draws

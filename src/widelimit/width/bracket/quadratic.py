@@ -1,4 +1,4 @@
-"""The lower confidence limit Q on W2^2, from a dual witness that is quadratic in the directions' squared norms.
+"""The lower confidence limit on W2^2 from a dual witness that is quadratic in the directions' squared norms (Q).
 
 It sees all directions at once. No term of it is linear in Khat - K, so the draws need not grow with the width.
 """
@@ -7,6 +7,7 @@ import numpy as np
 
 from widelimit.model.arrays import square_roots
 from widelimit.width.bracket.lower import confidence_limit
+from widelimit.width.bracket.result import LIMIT_NAMES
 from widelimit.width.bracket.sample import Sample, couplings
 
 TANGENTS = np.linspace(0, 1, 11)  # tau
@@ -35,7 +36,8 @@ def quadratic_limit(sample: Sample, miss: float, rng: np.random.Generator) -> fl
         norms = np.array([_squared_norms(root, points, outputs, stream) for root in roots])
         return gains - 2 * remainder(witness, eigenvalues, outputs, norms).mean(1)
 
-    values = np.concatenate(list(sample.map("lower limit Q", scores, range(fitted, sample.pairs))))
+    name = f"lower limit ({LIMIT_NAMES['Q']})"
+    values = np.concatenate(list(sample.map(name, scores, range(fitted, sample.pairs))))
     return max(confidence_limit(values, 1 - miss), 0.0)
 
 

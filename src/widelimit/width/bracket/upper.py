@@ -8,6 +8,7 @@ import numpy as np
 from widelimit.support.progress import progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread, slices
 from widelimit.width.bracket.lower import confidence_limit
+from widelimit.width.bracket.result import LIMIT_NAMES
 
 MAX_FLOW_SIZE = 48
 GROUPS = 8
@@ -54,7 +55,7 @@ def flow_limit(
         for group in np.array_split(draws, GROUPS)
         for stratum in range(TIMES)
     ]
-    advance = progress_counter("upper limit F", len(jobs))
+    advance = progress_counter(f"upper limit ({LIMIT_NAMES['F']})", len(jobs))
     energies = []
     with one_blas_thread:
         for value in map_on_threads(energy, jobs, threads):

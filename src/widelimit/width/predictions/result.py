@@ -92,7 +92,7 @@ class PredictionGap:
     def _claims(self) -> list[str]:
         checks = (
             f"the effective draws are {self.effective_draws:,.0f}, of the {TRUSTED_SIZE} that sampling needs; "
-            f"zeta = {self.zeta:.2g}, of the {TRUSTED_ZETA} that the expansion allows"
+            f"the expansion's small parameter is {self.zeta:.2g}, of the {TRUSTED_ZETA} that it allows"
         )
         if not self.trusted:
             return [f"heuristic: not trusted, so the finite network's predictions are unknown ({checks})"]
