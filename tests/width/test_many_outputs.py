@@ -6,7 +6,7 @@ from scipy import stats
 
 import widelimit as wl
 from widelimit.width.bracket import estimate, heat, quadratic
-from widelimit.width.bracket.networks import subject_of
+from widelimit.width.bracket.networks import architecture_of
 from widelimit.width.bracket.sample import Sample, couplings
 
 from networks import TABLE, fixture
@@ -126,18 +126,18 @@ CHAINS = {
 
 @pytest.mark.parametrize("name", CHAINS)
 def test_the_control_variate_has_mean_zero_and_follows_the_draws(name):
-    subject = subject_of(*CHAINS[name], 1, False, None)
+    architecture = architecture_of(*CHAINS[name], 1, False, None)
     rng = np.random.default_rng(0)
-    controls = subject.controlled(3).covariances(2000, rng)[:, 1]
+    controls = architecture.controlled(3).covariances(2000, rng)[:, 1]
     assert (np.abs(controls.mean(0)) <= 4.5 * stats.sem(controls) + 1e-14).all()
-    covariances, controls = subject.controlled(512).covariances(16, rng).swapaxes(0, 1)
-    changes = covariances - subject.limit(0, rng)
+    covariances, controls = architecture.controlled(512).covariances(16, rng).swapaxes(0, 1)
+    changes = covariances - architecture.limit(0, rng)
     assert np.linalg.norm(changes - controls) < 0.15 * np.linalg.norm(changes)
 
 
 @pytest.mark.parametrize("layer", [wl.Residual([wl.ReLU(), wl.Dense()]), wl.Dropout(0.5), wl.LayerNorm(), wl.SiLU()])
 def test_there_is_no_control_variate_without_an_exact_mean(layer):
-    assert subject_of(wl.Network(wl.Dense(), layer, wl.Dense()), [[1.0]], 1, False, None).controlled(8) is None
+    assert architecture_of(wl.Network(wl.Dense(), layer, wl.Dense()), [[1.0]], 1, False, None).controlled(8) is None
 
 
 def test_the_threads_do_not_change_the_result(digits):

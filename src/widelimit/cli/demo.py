@@ -7,7 +7,7 @@ from typer import Option
 
 import widelimit as wl
 from widelimit.cli.display import Report, table, tell
-from widelimit.cli.gap import LEGEND, gap_table
+from widelimit.cli.gap import LEGEND, gap_rows, gap_table
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.cli.sweep import readout_name
 
@@ -27,7 +27,7 @@ def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where 
     from widelimit.gp.sweeps import sweep_readouts
     from widelimit.plots.curves import demo_figure
     from widelimit.support.plotting import save
-    from widelimit.width.comparison import with_bounds
+    from widelimit.width.comparison import bounds_beside
 
     check_output(output, FIGURE_SUFFIXES)
     tell("Computing kernels on the fused engine. The first run also compiles it, which takes some seconds.")
@@ -45,9 +45,10 @@ def demo(output: Annotated[Path, Option("--output", "--plot", "-o", help="Where 
     }
     net = net.with_readout(CORRELATED)
     gaps = {width: wl.wasserstein_gap(net, x[:1], width=width, seed=0, draws=4096) for width in WIDTHS}
-    distances = with_bounds(net, x[:1], gaps, outputs=1)
+    bounds = bounds_beside(net, x[:1], gaps, outputs=1)
+    distances = gap_rows(gaps, bounds)
 
-    save(demo_figure(scores, COMPARED, len(x_test), distances), output)
+    save(demo_figure(scores, COMPARED, len(x_test), gaps, bounds), output)
     accuracies = {readout_name(each): scores[each] for each in COMPARED}
     return Report(
         {"accuracy": accuracies, "gap": distances, "figure": output},

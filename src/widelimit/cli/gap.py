@@ -1,6 +1,7 @@
 """`widelimit gap`."""
 
-from collections.abc import Sequence
+import math
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,14 +11,19 @@ from typer import Option
 import widelimit as wl
 from widelimit.cli.display import Report, table
 from widelimit.cli.flags import with_flags
-from widelimit.cli.forecast import FEWER, SMALLER, announce
+from widelimit.cli.forecast import FEWER, SMALLER, announce, size_check
 from widelimit.cli.loading import Loading
 from widelimit.cli.options import Data, Model, Plot, Readout, Threads, load_model, numbers
 from widelimit.cli.outputs import FIGURE_SUFFIXES, check_output
 from widelimit.errors import InputError, whole_number
+from widelimit.kernels.exact import ExactKernel
 from widelimit.support.threads import thread_count
+from widelimit.width.bounds.result import WassersteinBound
+from widelimit.width.bracket.result import WassersteinGap, limits_in_words
 
 DEFAULT_IMAGES = 2
+BOUND_FIELDS = ("theorem", "certified", "trivial", "vacuous", "reason")
+WIDTH_FIELDS = ("width", "estimated_width", "certified_width", "theorem_width")
 LEGEND = (
     "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%). The estimate is a "
     "heuristic, and ? marks one that is not trusted. Certified and theorem are proved upper bounds; * marks one that "
@@ -45,9 +51,7 @@ def gap(
     loading: Loading,
 ) -> Report:
     """Measure and bound how far a finite network is from its limit, on 2 images unless --limit says otherwise."""
-    from widelimit.width.bracket.networks import check_images
-    from widelimit.width.bracket.result import limits_in_words
-    from widelimit.width.comparison import bracket_seconds, with_bounds
+    from widelimit.width.comparison import bounds_beside, bracket_seconds
 
     if bool(width) == (tolerance is not None):
         raise InputError("give either --width (such as 16,64,256) or --tolerance (such as 0.01)")
@@ -56,45 +60,46 @@ def gap(
     net = load_model(model, readout)
     loading = loading.suited_to(net)
     limit = DEFAULT_IMAGES if loading.limit is None else loading.limit
-    x = loading.load(data, lambda shape: check_images(net, shape), limit=limit).data.images
+    x = loading.load(data, size_check(ExactKernel(net, engine="reference")), limit=limit).data.images
     threads = thread_count(threads)
     announce(bracket_seconds(net, x, widths, outputs, draws, threads), threads, ["fewer `draws=`", FEWER, SMALLER])
-    options: dict[str, Any] = {"outputs": outputs, "seed": seed, "draws": draws, "threads": threads}
-    options["centred"] = centred
+    options: dict[str, Any] = {"outputs": outputs, "centred": centred, "seed": seed, "draws": draws, "threads": threads}
     result: dict[str, Any] = {"images": len(x), "outputs": outputs, "centred": centred}
-    conclusion = []
     if tolerance is None:
         gaps = {each: wl.wasserstein_gap(net, x, width=each, **options) for each in widths}
+        findings = [f"At width {each:,} {gap.advice}." for each, gap in gaps.items() if gap.advice]
     else:
         needed = wl.required_width(net, x, tolerance=tolerance, **options)
         gaps = {needed.width: needed.gap}
-        result |= {"tolerance": tolerance, "width": needed.width, "estimated_width": needed.estimated_width}
-        result |= {"certified_width": needed.certified_width, "theorem_width": needed.theorem_width}
-        proved = {"the certified bound": needed.certified_width, "Theorem 2.1": needed.theorem_width}
-        demands = [f"{name} would demand {float(each):.3g}" for name, each in proved.items() if each]
-        if needed.estimated_width:
-            demands.insert(0, f"by the estimate, about {needed.estimated_width:,} is the least")
-        conclusion = [
-            "; ".join([f"Width {needed.width:,} suffices for a tolerance of {tolerance:g} times the scale", *demands])
-            + "."
-        ]
-    rows = with_bounds(net, x, gaps, outputs)
-    result["rows"] = [row | {"advice": row["advice"] and with_flags(row["advice"])} for row in rows]
-    notes = [f"At width {width:,} the limits are {limits_in_words(gap)}." for width, gap in gaps.items() if gap.draws]
-    notes += [f"At width {row['width']:,} {row['advice']}." for row in result["rows"] if row["advice"]]
-    if rows[0]["reason"]:
-        notes.append(f"A dash: {rows[0]['reason']}.")
+        result |= {"tolerance": tolerance} | {name: getattr(needed, name) for name in WIDTH_FIELDS}
+        findings = str(needed).splitlines()
+    bounds = bounds_beside(net, x, gaps, outputs, centred)
+    result["rows"] = gap_rows(gaps, bounds)
+    notes = [f"At width {each:,} the limits are {limits_in_words(gap)}." for each, gap in gaps.items() if gap.draws]
+    if reason := bounds[min(gaps)].reason:
+        notes.append(f"A dash: {reason}.")
+    notes += map(with_flags, findings)
     if plot:
         from widelimit.plots.curves import gap_figure
         from widelimit.support.plotting import save
 
-        save(gap_figure(rows, Path(model).stem, tolerance), plot)
-        conclusion.append(f"The figure is in {plot}.")
-    legend = f"The {'centred ' if centred else ''}output's scale is {rows[0]['scale']:.3g}. {LEGEND}"
-    return Report(result, [gap_table(rows), legend, *notes, *conclusion])
+        save(gap_figure(gaps, bounds, Path(model).stem, tolerance), plot)
+        notes.append(f"The figure is in {plot}.")
+    legend = f"The {'centred ' if centred else ''}output's scale is {gaps[min(gaps)].scale:.3g}. {LEGEND}"
+    return Report(result, [gap_table(result["rows"]), legend, *notes])
 
 
-def gap_table(rows: Sequence[dict]) -> Table:
+def gap_rows(gaps: dict[int, WassersteinGap], bounds: dict[int, WassersteinBound]) -> list[dict[str, Any]]:
+    """For JSON, which has no infinity."""
+    return [
+        {"width": width, **asdict(gap)}
+        | {"upper": gap.upper if math.isfinite(gap.upper) else None, "advice": gap.advice and with_flags(gap.advice)}
+        | {name: getattr(bounds[width], name) for name in BOUND_FIELDS}
+        for width, gap in gaps.items()
+    ]
+
+
+def gap_table(rows: list[dict]) -> Table:
     def cell(row: dict, name: str) -> Any:
         if name == "estimate" and not row["trusted"]:
             return f"? {row[name]:.3g}"

@@ -20,6 +20,7 @@ from widelimit.kernels.exact import ExactKernel
 DEFAULT_IMAGES = 32
 REGRESSION_HELP = "The labels are numbers to predict. Otherwise each class is a target, or one of two classes."
 ARRAYS = ("mean", "variance", "mean_error", "variance_error", "gp_mean", "gp_variance", "shift", "shift_error")
+HEADINGS = ("", "image", "target", "GP mean", "GP deviation", "finite mean", "finite deviation", "shift", "its error")
 FACTS = ("trusted", "method", "effective_draws", "zeta", "draws", "noise")
 
 
@@ -73,18 +74,7 @@ def prediction_gap(
         shown = [*values, gap.shift_error[at]] if gap.trusted else [*values[:2], None, None, None, None]
         return [image, sources[image], names[target], *shown]
 
-    headings = [
-        "",
-        "image",
-        "target",
-        "GP mean",
-        "GP deviation",
-        "finite mean",
-        "finite deviation",
-        "shift",
-        "its error",
-    ]
-    parts = [table(headings, [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())], text_columns=3)]
+    rows = [row(*each) for each in enumerate(gap.gp_mean.argmax(1).tolist())]
     lines = ["The GP is the infinite network's Gaussian process, and the shift is in its deviations."]
     if len(names) > 1:
         lines.append("Each image shows the target with the largest GP mean; --json has them all.")
@@ -93,4 +83,4 @@ def prediction_gap(
         target = int(np.abs(gap.shift).max(0).argmax())
         gap.plot(plot, target=target)
         lines.append(f"The figure is in {plot}. It shows the target that moves most, {names[target]}.")
-    return Report(result, [*parts, *lines])
+    return Report(result, [table(HEADINGS, rows, text_columns=3), *lines])

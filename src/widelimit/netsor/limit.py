@@ -10,12 +10,13 @@ from widelimit.errors import InputError, random_generator, whole_number
 from widelimit.netsor.integrals import CLOSED_FORM, QUADRATURE, Integrator, check_integrable
 from widelimit.netsor.moments import Moments, checked
 from widelimit.netsor.structure import Structure
-from widelimit.netsor.variables import TOO_LARGE, GVar, Scalar, Tape, TypingError, check_function, function_name
+from widelimit.netsor.variables import TOO_LARGE, GVar, Tape, TypingError, check_function, function_name
 from widelimit.support.memory import require_memory
 
 FINE = 64  # nodes of the first quadrature
 COARSE = 48  # and of the one that checks it
 REPLICATES = 8
+SAMPLES = 2**15
 SMOOTH = 1e-7  # if the two differ by more than this share, a function has a kink or a jump that they do not allow for
 UNRELIABLE = 0.05
 
@@ -41,13 +42,10 @@ class Limit:
             includes what earlier lines hand on.
     """
 
-    def __init__(self, tape: Tape, outputs: Sequence[Scalar], seed: Any, samples: int) -> None:
+    def __init__(self, tape: Tape, seed: Any = 0, samples: int = SAMPLES) -> None:
         self._structure = Structure(tape)
-        self._replicates = dict[tuple[int | None, int], Moments]()
-        self._samples = whole_number("samples", samples, least=64, most=2**24) // REPLICATES
-        self._seeds = random_generator(seed).integers(2**63, size=REPLICATES).tolist()
-        self._method = self._replicate(FINE).integrator.method
-        self.covariance, self.error = self._covariance(outputs)
+        self.replicates = Replicates(self._structure, seed, samples)
+        self.covariance, self.error = self.replicates.covariance(tape.outputs)
 
     def mean_of(self, *variables: GVar) -> np.ndarray:
         """The means of n G-vars, `(n,)`.
@@ -75,7 +73,7 @@ class Limit:
         >>> program.limit().covariance_of(3 * g)
         array([[36.]])
         """
-        return self._covariance(variables).value
+        return self.replicates.covariance(variables).value
 
     def expectation(self, function: Callable, *variables: GVar) -> Estimate:
         """The limit of the mean over entries of a function of G-vars, which is Theorem B.7's right-hand side.
@@ -104,16 +102,27 @@ class Limit:
             check_integrable(f"the expectation of {function_name(function)}", checked(function), 1, mean, covariance)
             return moments.integrator.expectations(checked(function), mean[None], covariance[None])[0]
 
-        return Estimate(*map(float, self._replicated(integrate)))
+        return Estimate(*map(float, self.replicates.estimate(integrate)))
 
-    def _covariance(self, variables: Sequence[Any]) -> Estimate:
+
+class Replicates:
+    """The whole recursion under several rules, whose disagreement gives a result's error."""
+
+    def __init__(self, structure: Structure, seed: Any, samples: int) -> None:
+        self._structure = structure
+        self._replicates = dict[tuple[int | None, int], Moments]()
+        self._samples = whole_number("samples", samples, least=64, most=2**24) // REPLICATES
+        self._seeds = random_generator(seed).integers(2**63, size=REPLICATES).tolist()
+        self._method = self._replicate(FINE).integrator.method
+
+    def covariance(self, variables: Sequence[Any]) -> Estimate:
         require_memory(32 * len(variables) ** 2, f"the covariance of {len(variables):,} variables", TOO_LARGE)
         rows = self._structure.coefficients(variables)
-        value, error = self._replicated(lambda moments: moments.covariance(rows, rows))
+        value, error = self.estimate(lambda moments: moments.covariance(rows, rows))
         return Estimate((value + value.T) / 2, error)
 
     @np.errstate(all="ignore")
-    def _replicated(self, compute: Callable[[Moments], np.ndarray]) -> Estimate:
+    def estimate(self, compute: Callable[[Moments], np.ndarray]) -> Estimate:
         first = self._replicate(FINE)
         first.integrator.method = self._method  # an earlier question must not change the answer to this one
         value = compute(first)

@@ -17,6 +17,7 @@ from widelimit.model.record import is_built_in
 from widelimit.netsor.integrals import Integrator, check_integrable
 from widelimit.netsor.structure import Family, Structure
 from widelimit.netsor.variables import HVar, InputGroup, function_name
+from widelimit.support.progress import progress_counter
 
 
 class Moments:
@@ -31,8 +32,10 @@ class Moments:
             for family in structure.families
             for depth, members in groupby(enumerate(family.depths), key=lambda member: member[1])
         ]
+        advance = progress_counter("the program's limit", sum(index + 1 for block in blocks for index in block[1]))
         for _, members, family in sorted(blocks, key=lambda block: block[0]):
             self._fill(self._tables[family], members[0], members[-1] + 1)
+            advance(sum(index + 1 for index in members))  # the pairs
 
     def covariance(self, left: sparse.csr_array, right: sparse.csr_array) -> np.ndarray:
         """Between linear combinations of atoms."""

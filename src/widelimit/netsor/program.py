@@ -8,27 +8,13 @@ import numpy as np
 
 from widelimit.errors import InputError, random_generator, shown, whole_number
 from widelimit.model.prior import check_covariance
-from widelimit.netsor.limit import Limit
+from widelimit.netsor.limit import SAMPLES, Limit
 from widelimit.netsor.run import Run
 from widelimit.netsor.sampling import FiniteProgram
-from widelimit.netsor.variables import (
-    AVar,
-    GVar,
-    HVar,
-    InputGroup,
-    Linear,
-    Matrix,
-    OVar,
-    Scalar,
-    Tape,
-    TypingError,
-    Variable,
-    function_name,
-)
+from widelimit.netsor.variables import AVar, GVar, InputGroup, OVar, Scalar, Tape, TypingError
 from widelimit.support.batches import in_batches
+from widelimit.support.progress import showing
 from widelimit.support.threads import thread_count
-
-TERMS_SHOWN = 5
 
 
 class Program:
@@ -45,8 +31,7 @@ class Program:
     """
 
     def __init__(self) -> None:
-        self._tape = Tape()
-        self._outputs: list[Scalar] = []
+        self.tape = Tape()
 
     def inputs(self, covariance: Any, *, mean: Any = 0.0, name: str | None = None) -> list[GVar]:
         """A list of n input G-vars. Those of separate calls are independent.
@@ -72,7 +57,7 @@ class Program:
                 f"inputs: expected at least one variable, and finite means, got {shown((covariance, mean))}"
             )
         check_covariance("covariance", matrix)
-        return InputGroup(means, (matrix + matrix.T) / 2).declare(self._tape, name)
+        return InputGroup(means, (matrix + matrix.T) / 2).declare(self.tape, name)
 
     def matrix(self, *, variance: float = 1.0, name: str | None = None) -> AVar:
         """An A-var: a `(width, width)` matrix, which may be used any number of times.
@@ -85,7 +70,7 @@ class Program:
         >>> netsor.Program().matrix(variance=2.0, name="W")
         <A-var W>
         """
-        return AVar(self._tape, variance, name)
+        return AVar(self.tape, variance, name)
 
     def readout(self, *, variance: float = 1.0, name: str | None = None) -> OVar:
         """An O-var v, of shape `(width,)`. `v @ h` is a scalar, and scalars combine linearly.
@@ -98,7 +83,7 @@ class Program:
         >>> netsor.Program().readout(name="v")
         <O-var v>
         """
-        return OVar(self._tape, variance, name)
+        return OVar(self.tape, variance, name)
 
     def output(self, *scalars: Scalar) -> None:
         """Add to the program's outputs.
@@ -113,18 +98,19 @@ class Program:
         1
         """
         for scalar in scalars:
-            if not isinstance(scalar, Scalar) or scalar.tape is not self._tape:
+            if not isinstance(scalar, Scalar) or scalar.tape is not self.tape:
                 raise TypingError(f"an output is this program's O-var times an H-var, as in v @ h, got {shown(scalar)}")
         for scalar in scalars:
-            self._tape.record(scalar)
-            self._outputs.append(scalar)
+            self.tape.record(scalar)
+            self.tape.outputs.append(scalar)
 
-    def limit(self, *, seed: Any = 0, samples: int = 2**15) -> Limit:
+    def limit(self, *, seed: Any = 0, samples: int = SAMPLES, progress: bool | None = None) -> Limit:
         """The program at infinite width.
 
         Args:
             seed: Of quasi-Monte Carlo, which is used where closed forms and quadrature do not apply.
             samples: How many points that takes.
+            progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
         Returns:
             A `Limit`, whose covariance is `(outputs, outputs)`.
@@ -134,7 +120,8 @@ class Program:
         >>> program.limit().covariance.round(6)
         array([[2.]])
         """
-        return Limit(self._tape, list(self._outputs), seed, samples)
+        with showing(progress):
+            return Limit(self.tape, seed, samples)
 
     def run(self, *, width: int, seed: Any = None) -> Run:
         """One draw of the program at a finite width.
@@ -151,9 +138,11 @@ class Program:
         >>> program.run(width=100, seed=0).outputs.shape
         (1,)
         """
-        return Run(self._tape, self._outputs, width, seed)
+        return Run(self.tape, width, seed)
 
-    def sample(self, *, width: int, draws: int, seed: Any = None, threads: int | None = None) -> np.ndarray:
+    def sample(
+        self, *, width: int, draws: int, seed: Any = None, threads: int | None = None, progress: bool | None = None
+    ) -> np.ndarray:
         """The outputs of many independent draws. They have the law of `run`, at a cost that is linear in the width.
 
         Args:
@@ -161,6 +150,7 @@ class Program:
             draws: How many.
             seed: A whole number or a NumPy `Generator`. The result does not depend on the threads.
             threads: By default, all cores.
+            progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
         Returns:
             An array `(draws, outputs)`.
@@ -170,11 +160,12 @@ class Program:
         >>> program.sample(width=10_000, draws=5, seed=0).shape
         (5, 1)
         """
-        finite = FiniteProgram(self._tape, self._outputs, width)
-        shape = (len(self._outputs),)
+        finite = FiniteProgram(self.tape, width)
+        shape = (len(self.tape.outputs),)
         draws = whole_number("draws", draws)
         rng = random_generator(seed)
-        return in_batches(finite.outputs, draws, shape, finite.covariance_bytes, rng, thread_count(threads))
+        with showing(progress):
+            return in_batches(finite.outputs, draws, shape, finite.covariance_bytes, rng, thread_count(threads))
 
     def counts(self) -> dict[str, int]:
         """How many variables there are of each type.
@@ -184,9 +175,9 @@ class Program:
         >>> program.counts()
         {'G-vars': 1, 'H-vars': 1, 'A-vars': 0, 'O-vars': 1, 'outputs': 1}
         """
-        found = Counter(variable.kind for variable in self._tape.lines)
+        found = Counter(variable.kind for variable in self.tape.lines)
         counts = {f"{kind}s": found[kind] for kind in ("G-var", "H-var", "A-var", "O-var")}
-        return counts | {"outputs": len(self._outputs)}
+        return counts | {"outputs": len(self.tape.outputs)}
 
     def lines(self) -> Iterator[str]:
         """The listing, one line at a time. `print(program)` shows all of it.
@@ -196,35 +187,11 @@ class Program:
         >>> next(program.lines())
         'Input    Z1 : G ~ N(0, 4)'
         """
-        yield from map(_line, self._tape.lines)
-        yield from (f"Output   {scalar}" for scalar in self._outputs)
+        yield from (line.listed() for line in self.tape.lines)
+        yield from (f"Output   {scalar}" for scalar in self.tape.outputs)
 
     def __str__(self) -> str:
         return "\n".join(self.lines())
 
     def __repr__(self) -> str:
         return f"<Program of {', '.join(f'{count:,} {kind}' for kind, count in self.counts().items())}>"
-
-
-def _line(variable: Variable) -> str:
-    if isinstance(variable, Matrix):
-        return f"Input    {variable} : {variable.kind[0]} ~ N(0, {variable.variance:.4g} / n)"
-    if isinstance(variable, HVar):
-        return (
-            f"Nonlin   {variable} : H = {function_name(variable.function)}({', '.join(map(str, variable.arguments))})"
-        )
-    assert isinstance(variable, Linear)
-    source = variable.source
-    is_vector = isinstance(variable, GVar)
-    if isinstance(source, InputGroup):
-        index = variable.operand
-        return f"Input    {variable} : G ~ N({source.mean[index]:.4g}, {source.covariance([index], [index])[0, 0]:.4g})"
-    if variable.terms is None and is_vector:
-        return f"MatMul   {variable} : G = {source} @ {variable.operand}"
-    if variable.terms is None:
-        return f"Readout  {variable} = {source} @ {variable.operand}"
-    terms = [f"{factor:.4g} {term}".removeprefix("1 ") for term, factor in variable.terms.items()]
-    if len(terms) > TERMS_SHOWN:
-        terms = [*terms[: TERMS_SHOWN - 2], f"({len(terms) - TERMS_SHOWN + 1} more)", terms[-1]]
-    total = " + ".join(terms).replace("+ -1 ", "- ").replace("+ -", "- ") or "0"
-    return f"LinComb  {variable} : G = {total}" if is_vector else f"Combine  {variable} = {total}"

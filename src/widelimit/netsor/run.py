@@ -1,14 +1,13 @@
 """A program at finite width."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from widelimit.errors import InputError, random_generator, shown, whole_number
 from widelimit.model.elementwise import apply_elementwise
-from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Scalar, Tape, Variable, function_name
+from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Tape, Variable, function_name
 from widelimit.support.memory import require_memory
 
 
@@ -20,11 +19,10 @@ class Run:
         width: The length of its vectors.
     """
 
-    def __init__(self, tape: Tape, outputs: Sequence[Scalar], width: int, seed: Any) -> None:
+    def __init__(self, tape: Tape, width: int, seed: Any) -> None:
         self.width = whole_number("width", width)
-        self._tape = tape
         rng = random_generator(seed)
-        last_use = {line.source: line for line in tape.lines if isinstance(line, Linear) and line.source is not None}
+        last_use = {line.source: line for line in tape.lines if line.source is not None}
         vectors = sum(isinstance(line, GVar | HVar) for line in tape.lines)
         require_memory(
             8 * self.width * (vectors + self.width * _most_matrices(tape, last_use)), "this run", "reduce the width"
@@ -32,13 +30,13 @@ class Run:
         self._values: dict[Variable, Any] = {}
         drawn: dict[Any, np.ndarray] = {}  # the inputs and matrices that are still to be used
         for line in tape.lines:
-            if isinstance(line, Linear) and line.source is not None and line.source not in drawn:
+            if line.source is not None and line.source not in drawn:
                 drawn[line.source] = self._draw(line.source, rng)
             if isinstance(line, HVar | Linear):
                 self._values[line] = evaluate(line, self._values, drawn)
-            if isinstance(line, Linear) and last_use.get(line.source) is line:
+            if last_use.get(line.source) is line:
                 del drawn[line.source]
-        self.outputs = np.array([self._values[scalar] for scalar in outputs])
+        self.outputs = np.array([self._values[scalar] for scalar in tape.outputs])
 
     def __getitem__(self, variable: Variable) -> Any:
         terms = list(variable.in_lines()) if isinstance(variable, Linear) else [(variable, 1.0)]
@@ -75,7 +73,7 @@ def _most_matrices(tape: Tape, last_use: dict) -> int:
     alive = set()
     most = 0
     for line in tape.lines:
-        if isinstance(line, Linear) and isinstance(line.source, AVar):
+        if isinstance(line.source, AVar):
             alive.add(line.source)
             most = max(most, len(alive))
             if last_use[line.source] is line:

@@ -1,42 +1,19 @@
 """Many draws of a program at a finite width, exactly, and without its matrices."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, whole_number
+from widelimit.errors import whole_number
 from widelimit.model.arrays import square_roots
 from widelimit.netsor.run import evaluate
 from widelimit.netsor.structure import Structure
-from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Matrix, OVar, Scalar, Tape, Variable
+from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, OVar, Tape, Variable
 
 NEW_DIRECTION = 1e-12  # of an operand's norm; less than that is rounding error
 ENTRY_SECONDS = 2e-8  # rough, on one core: for an entry of a vector
 PRODUCT_SECONDS = 2e-9  # and for an entry of each earlier operand of a matrix
-
-
-def needed_lines(tape: Tape, outputs: Sequence[Scalar]) -> Tape:
-    """Those that the outputs depend on."""
-    if not outputs:
-        raise InputError("the program has no outputs; add some, as in program.output(v @ h)")
-    needed: set[Variable] = set(outputs)
-    for line in reversed(tape.lines):
-        if line in needed and isinstance(line, HVar):
-            needed.update(line.arguments)
-        elif line in needed and isinstance(line, Linear):
-            needed.update([line.source, line.operand] if isinstance(line.source, Matrix) else line.terms or ())
-    return Tape([line for line in tape.lines if line in needed])
-
-
-def products_by_matrix(tape: Tape) -> dict[Matrix, list[Linear]]:
-    products = defaultdict(list)
-    for line in tape.lines:
-        if isinstance(line, Linear) and isinstance(line.source, Matrix):
-            products[line.source].append(line)
-    return dict(products)
 
 
 class LazyMatrices:
@@ -72,14 +49,14 @@ class FiniteProgram:
 
     is_gaussian = False
 
-    def __init__(self, tape: Tape, outputs: Sequence[Scalar], width: int) -> None:
+    def __init__(self, tape: Tape, width: int) -> None:
         self._width = whole_number("width", width)
-        self._size = len(outputs)
-        tape = needed_lines(tape, outputs)
+        self._size = len(tape.outputs)
+        tape = tape.needed()
         self._vectors = [line for line in tape.lines if isinstance(line, GVar | HVar)]
-        self._products = products_by_matrix(tape)
+        self._products = tape.products()
         structure = Structure(tape)
-        coefficients = structure.coefficients(outputs).tocsc()
+        coefficients = structure.coefficients(tape.outputs).tocsc()
         column_of = {atom: index for index, atom in enumerate(structure.atoms)}
         self._mixings = {
             matrix: coefficients[:, [column_of[product] for product in products]].toarray()
@@ -104,7 +81,7 @@ class FiniteProgram:
         values: dict[Variable, np.ndarray] = {}
         drawn: dict[Any, Any] = {}
         for line in self._vectors:
-            if isinstance(line, GVar) and line.source is not None and line.source not in drawn:
+            if line.source is not None and line.source not in drawn:
                 drawn[line.source] = self._draw(line.source, draws, rng)
             values[line] = evaluate(line, values, drawn)
         total = np.zeros((draws, self._size, self._size))

@@ -33,10 +33,10 @@ REMEDY = f"{SMALLER_IMAGES}; {TOO_LARGE}"
 Roots = dict[Convolve, sparse.csc_array]  # for each random layer, an R with R R^T = Sigma
 
 
-class _Features(NamedTuple):
+class _MapSize(NamedTuple):
     variables: int
     spread: int  # how many of them one position mixes
-    groups: int = 1  # of channels, as in `Features`
+    groups: int = 1  # of channels, as in `FeatureMap`
 
 
 def no_rule(step: Step, what: str) -> InputError:
@@ -46,7 +46,7 @@ def no_rule(step: Step, what: str) -> InputError:
 def checked_roots(steps: Sequence[Step], shape: Sequence[int]) -> Roots:
     """The layers' roots, whose ranks decide the size. `shape` is (n, channels, *spatial)."""
     size = _ProgramSize(images=shape[0])
-    size.follow(steps, _Features(shape[0] * math.prod(shape[2:]), spread=1))
+    size.follow(steps, _MapSize(shape[0] * math.prod(shape[2:]), spread=1))
     if size.lines > MAX_LINES or size.terms > MAX_TERMS:
         raise InputError(
             f"the program would have about {size.lines:,} lines and {size.terms:,} terms, past the limits of "
@@ -62,7 +62,7 @@ class _ProgramSize:
         self.lines = 0
         self.terms = 0
 
-    def follow(self, steps: Sequence[Step], features: _Features) -> _Features:
+    def follow(self, steps: Sequence[Step], features: _MapSize) -> _MapSize:
         for step in steps:
             outputs = self._images * step.positions
             if (variables := max(features.variables, outputs)) > MAX_LAYER_VARIABLES:
@@ -73,7 +73,7 @@ class _ProgramSize:
             match step:
                 case Convolve():
                     self._count_convolution(step, features, outputs)
-                    features = _Features(outputs, spread=1)
+                    features = _MapSize(outputs, spread=1)
                 case Average():
                     features = features._replace(spread=features.spread * step.window.offsets)
                 case Multiply():
@@ -84,7 +84,7 @@ class _ProgramSize:
                     if not step.activation.is_entrywise:
                         raise no_rule(step, f"{step.activation.name}, which reads a moment of its input")
                     self.lines += outputs
-                    features = _Features(outputs, spread=1)
+                    features = _MapSize(outputs, spread=1)
                 case Normalise():
                     raise no_rule(step, "LayerNorm, which reads a moment of its input")
                 case Drop():
@@ -94,12 +94,12 @@ class _ProgramSize:
                     variables, spread, groups = map(sum, zip(*branches))
                     if isinstance(step, Add) and groups > len(branches):
                         raise no_rule(step, "a sum of channels that differ in law, as after Concat or Flatten")
-                    features = _Features(variables, spread, groups if isinstance(step, Join) else 1)
+                    features = _MapSize(variables, spread, groups if isinstance(step, Join) else 1)
                 case _:
                     assert_never(step)
         return features
 
-    def _count_convolution(self, step: Convolve, features: _Features, outputs: int) -> None:
+    def _count_convolution(self, step: Convolve, features: _MapSize, outputs: int) -> None:
         self.roots[step] = _root(step.path, step.prior, step.window.offsets)
         rank = self.roots[step].shape[1] * features.groups
         reach = features.spread * step.window.offsets if mixes_offsets(step) else features.spread

@@ -14,7 +14,7 @@ from scipy import sparse
 from scipy.cluster.hierarchy import DisjointSet
 
 from widelimit.errors import InputError, shown
-from widelimit.netsor.variables import TOO_LARGE, HVar, InputGroup, Linear, Matrix, Tape, TypingError
+from widelimit.netsor.variables import TOO_LARGE, InputGroup, Linear, Matrix, Tape, TypingError
 from widelimit.support.memory import require_memory
 
 MAX_COEFFICIENTS = 200_000_000
@@ -29,19 +29,6 @@ class Family:
     depths: list[int] = field(default_factory=list)
 
 
-def _depths(tape: Tape) -> dict[Any, int]:
-    """The most matrices that lie between each vector and the inputs."""
-    depth: dict[Any, int] = {}
-    for line in tape.lines:
-        if isinstance(line, HVar):
-            depth[line] = max(depth[argument] for argument in line.arguments)
-        elif isinstance(line, Linear) and line.terms is not None:
-            depth[line] = max((depth[term] for term in line.terms), default=0)
-        elif isinstance(line, Linear):
-            depth[line] = 0 if isinstance(line.source, InputGroup) else depth[line.operand] + 1
-    return depth
-
-
 class Structure:
     def __init__(self, tape: Tape) -> None:
         self._expanded: dict[Linear, tuple[np.ndarray, np.ndarray]] = {}  # each variable's atoms and their factors
@@ -49,7 +36,7 @@ class Structure:
         self.families: list[Family] = []
         self.family_of: dict[Any, Family] = {}
         self._expand(tape)
-        place_in_family = self._find_families(_depths(tape))
+        place_in_family = self._find_families(tape.depths())
 
         self.sources = list(dict.fromkeys(atom.source for atom in self.atoms))
         number = {source: index for index, source in enumerate(self.sources)}

@@ -45,7 +45,7 @@ def from_network(net: Network, x: Any, *, patch_function: str = "thesis") -> Pro
     roots = checked_roots(steps, x.shape)
     check_underflow(steps, x, "float64")
     translator = _Translator(x, roots, centred)
-    features = translator.chain(steps[:-1], Features.of([None] * translator.pixels.shape[1]))
+    features = translator.chain(steps[:-1], FeatureMap.of([None] * translator.pixels.shape[1]))
     translator.program.output(*translator.convolve(last, features, is_output=True))
     return translator.program
 
@@ -58,7 +58,7 @@ def supplement_axis(axis: Axis) -> Axis:
 
 
 @dataclass
-class Features:
+class FeatureMap:
     """A feature map as `mixing @ variables`, with a row for each image and position. None stands for a pixel.
 
     LinComb takes only G-vars, so a sum of H-vars stays in this form until the next MatMul has made G-vars of them.
@@ -68,12 +68,12 @@ class Features:
     variables: list[Any]
     mixings: list[sparse.csr_array]
 
-    def mixed(self, *matrices: sparse.sparray) -> "Features":
+    def mixed(self, *matrices: sparse.sparray) -> "FeatureMap":
         """Each group through each of the matrices."""
-        return Features(self.variables, [(matrix @ mixing).tocsr() for mixing in self.mixings for matrix in matrices])
+        return FeatureMap(self.variables, [(matrix @ mixing).tocsr() for mixing in self.mixings for matrix in matrices])
 
     @classmethod
-    def of(cls, variables: list[Any]) -> "Features":
+    def of(cls, variables: list[Any]) -> "FeatureMap":
         return cls(variables, [sparse.eye_array(len(variables), format="csr")])
 
 
@@ -87,11 +87,11 @@ class _Translator:
         self._pixel_variables: list[GVar] = []
         self._layers = 0
 
-    def chain(self, steps: Sequence[Step], features: Features) -> Features:
+    def chain(self, steps: Sequence[Step], features: FeatureMap) -> FeatureMap:
         for step in steps:
             match step:
                 case Convolve():
-                    features = Features.of(self.convolve(step, features, is_output=False))
+                    features = FeatureMap.of(self.convolve(step, features, is_output=False))
                 case Average():
                     mean = sparse.csc_array(np.full((step.window.offsets, 1), 1 / step.window.offsets))
                     features = features.mixed(self._filters(step.window, mean))
@@ -102,7 +102,7 @@ class _Translator:
                 case Activate():
                     (mixing,) = features.mixings
                     gaussians = _combinations(mixing, features.variables)
-                    features = Features.of([nonlin(step.activation, each) for each in gaussians])
+                    features = FeatureMap.of([nonlin(step.activation, each) for each in gaussians])
                 case Add() | Join():
                     features = self._merged(step, [self.chain(branch, features) for branch in step.branches.values()])
                 case Normalise() | Drop():
@@ -111,7 +111,7 @@ class _Translator:
                     assert_never(step)
         return features
 
-    def _merged(self, step: Add | Join, branches: list[Features]) -> Features:
+    def _merged(self, step: Add | Join, branches: list[FeatureMap]) -> FeatureMap:
         variables = [variable for branch in branches for variable in self._as_variables(branch)]
         identity = sparse.eye_array(len(variables), format="csr")
         ends = itertools.accumulate(len(branch.variables) for branch in branches)
@@ -120,14 +120,14 @@ class _Translator:
             for branch, share, end in zip(branches, step.shares, ends)
             for mixing in branch.mixings
         ]
-        return Features(variables, mixings if isinstance(step, Join) else [sum(mixings[1:], start=mixings[0])])
+        return FeatureMap(variables, mixings if isinstance(step, Join) else [sum(mixings[1:], start=mixings[0])])
 
     def _each_position(self, positions: int) -> list[sparse.csr_array]:
         """For each position, the matrix that takes its row from each image, with its share of the channels."""
         identity = sparse.eye_array(self.images * positions, format="csr") / math.sqrt(positions)
         return [identity[position::positions] for position in range(positions)]
 
-    def convolve(self, step: Convolve, features: Features, is_output: bool) -> list[Any]:
+    def convolve(self, step: Convolve, features: FeatureMap, is_output: bool) -> list[Any]:
         """Equations (10) and (11): a MatMul by an independent U_s for each column s of R, then LinComb with R.
 
         A local layer has such matrices, and a bias, for each position.
@@ -167,7 +167,7 @@ class _Translator:
         if len(factor) <= MAX_DENSE_INPUTS:
             return self.program.inputs(factor @ factor.T + bias_var, name=name)
         factor = np.column_stack([factor, np.full(len(factor), math.sqrt(bias_var))])
-        return InputGroup(np.zeros(len(factor)), factor, is_factor=True).declare(self.program._tape, name)
+        return InputGroup(np.zeros(len(factor)), factor, is_factor=True).declare(self.program.tape, name)
 
     def _bias(self, variance: float, name: str, is_output: bool) -> Any:
         """An input G-var; or for the output, an O-var of its own on a constant."""
@@ -188,7 +188,7 @@ class _Translator:
         shape = (weights.shape[1] * self.images * window.outputs, self.images * window.inputs)
         return sparse.csr_array((values[inside], (rows[inside], columns[inside])), shape)
 
-    def _as_variables(self, features: Features) -> list[Any]:
+    def _as_variables(self, features: FeatureMap) -> list[Any]:
         """Pixels that must meet other variables become G-vars with the same second moments over channels."""
         if features.variables[0] is not None:
             return features.variables

@@ -2,7 +2,7 @@
 
 import functools
 import numbers
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NoReturn
 
@@ -15,6 +15,7 @@ from widelimit.model.elementwise import check_elementwise
 from widelimit.model.record import is_built_in
 
 MAX_LINES = 1_000_000
+TERMS_SHOWN = 5
 TOO_LARGE = "for a network of layers, `kernel` gives the same limit at any size"
 
 
@@ -33,6 +34,7 @@ class Tape:
     """A program's lines in order. Each comes after all that it reads, so nothing ever recurses."""
 
     lines: list["Variable"] = field(default_factory=list)
+    outputs: list["Scalar"] = field(default_factory=list)
 
     def record(self, variable: "Variable") -> None:
         """A linear combination becomes a line only when something reads it, so a long sum is one line."""
@@ -42,9 +44,36 @@ class Tape:
             variable.line = len(self.lines)
             self.lines.append(variable)
 
+    def needed(self) -> "Tape":
+        """With only the lines that the outputs depend on."""
+        if not self.outputs:
+            raise InputError("the program has no outputs; add some, as in program.output(v @ h)")
+        needed: set[Variable] = set(self.outputs)
+        for line in reversed(self.lines):
+            if line in needed:
+                needed.update(line.reads)
+        return Tape([line for line in self.lines if line in needed], list(self.outputs))
+
+    def products(self) -> "dict[Matrix, list[Linear]]":
+        """Those of each matrix."""
+        products: dict[Matrix, list[Any]] = {}
+        for line in self.lines:
+            if isinstance(line.source, Matrix):
+                products.setdefault(line.source, []).append(line)
+        return products
+
+    def depths(self) -> "dict[Variable, int]":
+        """The most matrices that lie between each line and the inputs."""
+        depth: dict[Variable, int] = {}
+        for line in self.lines:
+            depth[line] = max((depth[each] for each in line.reads), default=0) + isinstance(line.source, Matrix)
+        return depth
+
 
 class Variable:
     kind: ClassVar[str]
+    source: Any = None  # the matrix of a product, or the group of an input
+    reads: Collection["Variable"] = ()  # the lines that it is made from
 
     def __init__(self, tape: Tape, name: str | None = None) -> None:
         self.tape = tape
@@ -57,6 +86,10 @@ class Variable:
     def __repr__(self) -> str:
         return f"<{self.kind} {self}>"
 
+    def listed(self) -> str:
+        """Its line of the program's listing."""
+        raise NotImplementedError
+
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Any, **_: Any) -> Any:
         """NumPy's scalars take part in LinComb; its functions are lines of their own."""
         name = {np.add: "add", np.subtract: "sub", np.multiply: "mul", np.matmul: "matmul"}.get(ufunc)
@@ -65,13 +98,13 @@ class Variable:
         first, second = (each.item() if isinstance(each, np.generic) else each for each in operands)
         return getattr(self, f"__{name}__")(second) if first is self else getattr(self, f"__r{name}__")(first)
 
-    def _refuse_arithmetic(self, *_: Any) -> NoReturn:
+    def refuse_arithmetic(self, *_: Any) -> NoReturn:
         message = f"LinComb takes only G-vars, and {self} is an {self.kind}"
         if isinstance(self, HVar):
             message += "; make the whole expression one nonlin of G-vars, or multiply by the matrix first"
         raise TypingError(message)
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = _refuse_arithmetic
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __truediv__ = __neg__ = refuse_arithmetic
 
     def _refuse_product(self, _: Any) -> NoReturn:
         raise TypingError(
@@ -94,7 +127,10 @@ class HVar(Variable):
     def __init__(self, function: Callable, arguments: tuple["GVar", ...]) -> None:
         super().__init__(arguments[0].tape)
         self.function = function
-        self.arguments = arguments
+        self.arguments = self.reads = arguments
+
+    def listed(self) -> str:
+        return f"Nonlin   {self} : H = {function_name(self.function)}({', '.join(map(str, self.arguments))})"
 
 
 class Linear(Variable):
@@ -107,6 +143,7 @@ class Linear(Variable):
         self.source = source
         self.operand = operand
         self.terms = terms
+        self.reads = (source, operand) if isinstance(source, Matrix) else terms or ()
 
     def __add__(self, other: Any) -> Any:
         starts_a_sum = isinstance(other, numbers.Real) and other == 0
@@ -135,6 +172,19 @@ class Linear(Variable):
     def in_lines(self) -> Iterator[tuple["Linear", float]]:
         """This variable as a sum of the program's lines."""
         return iter(self.terms.items() if self.terms is not None and self.line is None else [(self, 1.0)])
+
+    def listed(self) -> str:
+        if isinstance(self.source, InputGroup):
+            variance = self.source.covariance([self.operand], [self.operand])[0, 0]
+            return f"Input    {self} : G ~ N({self.source.mean[self.operand]:.4g}, {variance:.4g})"
+        if self.terms is None:
+            start = f"MatMul   {self} : G" if isinstance(self, GVar) else f"Readout  {self}"
+            return f"{start} = {self.source} @ {self.operand}"
+        terms = [f"{factor:.4g} {term}".removeprefix("1 ") for term, factor in self.terms.items()]
+        if len(terms) > TERMS_SHOWN:
+            terms = [*terms[: TERMS_SHOWN - 2], f"({len(terms) - TERMS_SHOWN + 1} more)", terms[-1]]
+        total = " + ".join(terms).replace("+ -1 ", "- ").replace("+ -", "- ") or "0"
+        return f"LinComb  {self} : G = {total}" if isinstance(self, GVar) else f"Combine  {self} = {total}"
 
 
 class GVar(Linear):
@@ -165,6 +215,9 @@ class Matrix(Variable):
         same_program(self, operand).record(operand)
         self.tape.record(result := self.product(self.tape, self, operand))
         return result
+
+    def listed(self) -> str:
+        return f"Input    {self} : {self.kind[0]} ~ N(0, {self.variance:.4g} / n)"
 
     @property
     def T(self) -> NoReturn:
@@ -265,7 +318,7 @@ def combination(terms: Iterable[tuple[float, Any]]) -> Any:
     merged = dict[Linear, float]()
     for factor, variable in terms:
         if isinstance(variable, Variable) and not isinstance(variable, Linear):
-            variable._refuse_arithmetic()
+            variable.refuse_arithmetic()
         if type(variable) is not type(first):
             message = f"LinComb adds a {first.kind} only to another, got {shown(variable)}"
             if isinstance(first, GVar) and not isinstance(variable, Variable):

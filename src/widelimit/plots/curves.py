@@ -2,28 +2,46 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.ticker import NullLocator, PercentFormatter
 
-from widelimit.errors import printable
+from widelimit.errors import InputError, printable, shown
 from widelimit.gp.sweeps import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
+from widelimit.plots.results import saved
+from widelimit.support.disk import PathLike
 from widelimit.support.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, Figure, tidy
+from widelimit.width.bounds.result import WassersteinBound
+from widelimit.width.bracket.result import WassersteinGap
 
 READOUT_LABEL = "lengthscale of the readout's correlation"
 
+Gaps = Mapping[int, WassersteinGap]  # by rising width
+Bounds = Mapping[int, WassersteinBound]
 
-def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
-    """One panel for each named sweep."""
+
+def sweep(result: Sweep | Mapping[str, Sweep], path: PathLike | None = None) -> Figure:
+    """Accuracy against the readout's lengthscale, as `widelimit sweep` draws it.
+
+    Args:
+        result: What `sweep` returned, or several of them by title.
+        path: A .png, .pdf or .svg file to save it in.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> x = np.random.default_rng(0).random((8, 1, 4, 4))
+    >>> figure = wl.plots.sweep(wl.sweep(wl.preset("digits"), x, [0, 1] * 4, lengthscales=[2]))
+    """
+    sweeps = result if isinstance(result, Mapping) else {"": result}
+    _check_values("result", sweeps, Sweep, "what sweep returned")
     figure = Figure((6 * len(sweeps), 4), layout="constrained")
-    for axes, (name, sweep) in zip(figure.subplots(1, len(sweeps), squeeze=False, sharey=True)[0], sweeps.items()):
-        for index, size in enumerate(sweep.sizes):
-            scores = sweep.at(size)
+    for axes, (name, swept) in zip(figure.subplots(1, len(sweeps), squeeze=False, sharey=True)[0], sweeps.items()):
+        for index, size in enumerate(swept.sizes):
+            scores = swept.at(size)
             colour = COLOURS[index % len(COLOURS)]
             accuracies, errors = np.array([(each.accuracy, each.standard_error or 0) for each in scores]).T
             places = _readout_axis(axes, [each.readout for each in scores])
@@ -32,23 +50,41 @@ def sweep_figure(sweeps: Mapping[str, Sweep]) -> Figure:
             axes.plot(*best, "*", color=colour, markersize=11, markeredgecolor="white", markeredgewidth=0.5)
         tidy(axes, printable(name), READOUT_LABEL, "cross-validated accuracy")
         axes.legend(frameon=False, fontsize=9, reverse=True, loc="upper left", bbox_to_anchor=(1, 1))
-    return figure
+    return saved(figure, path)
 
 
-def gap_figure(rows: Sequence[Mapping[str, Any]], title: str, tolerance: float | None = None) -> Figure:
+def gap(
+    gaps: Mapping[int, WassersteinGap],
+    path: PathLike | None = None,
+    *,
+    bounds: Mapping[int, WassersteinBound] | None = None,
+) -> Figure:
+    """The bracket against the width, as `widelimit gap` draws it.
+
+    Args:
+        gaps: What `wasserstein_gap` returned, by width.
+        path: A .png, .pdf or .svg file to save it in.
+        bounds: What `wasserstein_bound` returned, by width, to draw above it.
+
+    >>> import widelimit as wl
+    >>> net = wl.Network(wl.Dense(), wl.ReLU(), wl.Dense())
+    >>> figure = wl.plots.gap({width: wl.wasserstein_gap(net, [[1.0]], width=width, seed=0) for width in (16, 64)})
+    """
+    _check_values("gaps", gaps, WassersteinGap, "{width: wasserstein_gap(...)}")
+    return saved(gap_figure(dict(sorted(gaps.items())), bounds or {}), path)
+
+
+def gap_figure(gaps: Gaps, bounds: Bounds, title: str = "", tolerance: float | None = None) -> Figure:
     figure = Figure((6.4, 4), layout="constrained")
     axes = figure.subplots()
-    if tolerance and rows[0]["scale"]:
-        axes.axhline(tolerance * rows[0]["scale"], color=GREEN, linewidth=1, label="tolerance")
-    _draw_gap(axes, rows, title)
+    if tolerance and (scale := gaps[min(gaps)].scale):
+        axes.axhline(tolerance * scale, color=GREEN, linewidth=1, label="tolerance")
+    _draw_gap(axes, gaps, bounds, title)
     return figure
 
 
 def demo_figure(
-    accuracies: Mapping[Correlation, float],
-    compared: Sequence[Correlation],
-    tested: int,
-    rows: Sequence[Mapping[str, Any]],
+    accuracies: Mapping[Correlation, float], compared: Sequence[Correlation], tested: int, gaps: Gaps, bounds: Bounds
 ) -> Figure:
     figure = Figure((13, 4.4), layout=ConstrainedLayoutEngine(w_pad=0.18, h_pad=0.06))
     mosaic = [[index, "accuracy", "gap"] for index in ("independent", "correlated", "mean pooling")]
@@ -71,8 +107,13 @@ def demo_figure(
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=1))
     tidy(axes, "The infinite network on held-out digits", READOUT_LABEL, "accuracy ± standard error")
     axes.yaxis.labelpad = 10
-    _draw_gap(panels["gap"], rows, "The finite network's distance from it")
+    _draw_gap(panels["gap"], gaps, bounds, "The finite network's distance from it")
     return figure
+
+
+def _check_values(place: str, mapping: object, cls: type, expected: str) -> None:
+    if not (isinstance(mapping, Mapping) and mapping and all(isinstance(each, cls) for each in mapping.values())):
+        raise InputError(f"{place}: expected {expected}, got {shown(mapping)}")
 
 
 def _readout_axis(axes: Axes, readouts: Sequence[Correlation]) -> np.ndarray:
@@ -102,16 +143,17 @@ def _readout_curve(
     axes.errorbar(places[ends], values[ends], errors[ends], fmt="o", color=colour, markersize=4, linewidth=1)
 
 
-def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None:
-    def column(name: str) -> np.ndarray:
-        return np.array([row[name] or np.nan for row in rows], float)  # a logarithmic axis has no place for 0
+def _draw_gap(axes: Axes, gaps: Gaps, bounds: Bounds, title: str) -> None:
+    def column(name: str, results: Gaps | Bounds = gaps) -> np.ndarray:
+        values = np.array([getattr(results.get(width), name, None) for width in gaps], float)
+        return np.where((values > 0) & (values < np.inf), values, np.nan)  # all that a logarithmic axis can show
 
-    widths = column("width")
+    widths = np.array(list(gaps), float)
     upper = column("upper")
     for name, label, colour in (("theorem", "Theorem 2.1", RED), ("certified", "certified bound", ORANGE)):
-        if np.isfinite(column(name)).any():
-            axes.plot(widths, column(name), "o-", color=colour, markersize=4, label=label)
-    axes.axhline(rows[0]["trivial"] or 1, color=GREY, linestyle="--", linewidth=1, label="trivial")
+        if np.isfinite(column(name, bounds)).any():
+            axes.plot(widths, column(name, bounds), "o-", color=colour, markersize=4, label=label)
+    axes.axhline(math.sqrt(2) * gaps[min(gaps)].scale or 1, color=GREY, linestyle="--", linewidth=1, label="trivial")
     if np.isfinite(upper).any():
         lower = np.where(np.isnan(column("lower")), np.nanmin(upper) / 100, column("lower"))
         axes.fill_between(widths, lower, upper, color=BLUE, alpha=0.25, linewidth=0)
@@ -121,7 +163,7 @@ def _draw_gap(axes: Axes, rows: Sequence[Mapping[str, Any]], title: str) -> None
         axes.plot(widths, trusted, ".:", color="black", markersize=3, linewidth=0.8, label="estimate")
         if (doubtful := np.isnan(trusted)).any():
             axes.plot(widths[doubtful], column("estimate")[doubtful], "x", color=GREY, label="estimate, not trusted")
-    elif all(row["upper"] == 0 for row in rows):
+    elif not any(each.upper for each in gaps.values()):
         axes.text(0.5, 0.25, "The distance is exactly 0.", ha="center", transform=axes.transAxes)
     axes.set(xscale="log", yscale="log", xlim=(widths[0] / 1.4, widths[-1] * 1.4))
     axes.set_xticks(widths, [f"{width:,.0f}" for width in widths])

@@ -2,13 +2,16 @@
 
 import math
 import textwrap
-from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 
-from widelimit.errors import printable
-from widelimit.support.plotting import BLUE, GREY, Figure, tidy
+from widelimit.errors import InputError, counted, printable
+from widelimit.gp.accuracy import INTERVAL_DEVIATIONS, confusion_matrix
+from widelimit.model.images import checked_images
+from widelimit.support.disk import PathLike
+from widelimit.support.plotting import BLUE, GREY, Figure, save, tidy
 
 MOST_MISTAKES = 40
 SHEET_COLUMNS = 8
@@ -18,7 +21,18 @@ CAPTION_LENGTH = 20
 BRIGHT_SHARE = 0.5
 
 
-def confusion_figure(classes: Sequence[object], counts: np.ndarray) -> Figure:
+def confusion(labels: Any, predictions: Any, path: PathLike | None = None) -> Figure:
+    """The confusion matrix, with a row for each label.
+
+    Args:
+        labels: The true classes, `(n,)`.
+        predictions: The predicted ones, `(n,)`.
+        path: A .png, .pdf or .svg file to save it in.
+
+    >>> import widelimit as wl
+    >>> figure = wl.plots.confusion(["cat", "cat", "dog"], ["cat", "dog", "dog"], "confusion.png")
+    """
+    classes, counts = confusion_matrix(*_vectors(labels=labels, predictions=predictions))
     side = min(3 + 0.35 * len(classes), 12)
     figure = Figure((side, side), layout="constrained")
     axes = figure.subplots()
@@ -32,33 +46,101 @@ def confusion_figure(classes: Sequence[object], counts: np.ndarray) -> Figure:
         colour = "white" if shares[row, column] > BRIGHT_SHARE else "black"
         axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=9)
     axes.set(xlabel="prediction", ylabel="label")
-    return figure
+    return saved(figure, path)
 
 
-def contact_sheet(images: np.ndarray, captions: Sequence[Sequence[Sequence[object]]], title: str) -> Figure:
-    """The first images, each with its lines of text. A line is a few words, of which only a long one is cut."""
-    images = images[:MOST_MISTAKES]
+def mistakes(
+    images: Any,
+    labels: Any,
+    predictions: Any,
+    path: PathLike | None = None,
+    *,
+    names: Any = None,
+    probabilities: Any = None,
+) -> Figure:
+    """A contact sheet of up to 40 misclassified images, as `widelimit predict` draws it.
+
+    Args:
+        images: `(n, channels, *spatial)`. A signal is drawn as a curve, and a volume by its middle slice.
+        labels: The true classes, `(n,)`.
+        predictions: The predicted ones, `(n,)`.
+        path: A .png, .pdf or .svg file to save it in.
+        names: Of the images, `(n,)`. By default, their positions.
+        probabilities: Those of the predictions, `(n,)`, or of every class. The surest mistakes then come first.
+
+    >>> import numpy as np
+    >>> import widelimit as wl
+    >>> figure = wl.plots.mistakes(np.ones((3, 1, 8, 8)), ["cat", "cat", "dog"], ["cat", "dog", "dog"])
+    """
+    images = checked_images("images", images)
+    positions = np.arange(len(images))
+    sureness = np.zeros(len(images)) if probabilities is None else np.asarray(probabilities, float)
+    _, labels, predictions, names, sureness = _vectors(
+        images=positions,
+        labels=labels,
+        predictions=predictions,
+        names=positions if names is None else names,
+        probabilities=sureness.max(1) if sureness.ndim == 2 else sureness,
+    )
+    wrong = np.flatnonzero(
+        labels.astype(str) != predictions.astype(str) if labels.dtype.kind == "U" else labels != predictions
+    )
+    wrong = wrong[np.argsort(-sureness[wrong], kind="stable")]
+    title = f"{counted(len(wrong), 'mistake', 'mistakes')} in {len(images):,} images"
+    if len(wrong) > MOST_MISTAKES:
+        title += f"; the {'first' if probabilities is None else 'surest'} {MOST_MISTAKES}"
+    wrong = wrong[:MOST_MISTAKES]
+    images = images[wrong]
     columns = min(max(len(images), 3), SHEET_COLUMNS)
     rows = max(math.ceil(len(images) / columns), 1)
     figure = Figure((1.5 * columns, 0.5 + 1.9 * rows), layout="constrained")
     figure.suptitle(title, fontsize=11, parse_math=False)
-    for index, (image, lines) in enumerate(zip(images, captions)):
+    for index, (image, at) in enumerate(zip(images, wrong)):
         axes = figure.add_subplot(rows, columns, index + 1)
         _draw_image(axes, image, images.min(), images.max())
+        said = ["said", predictions[at], *([] if probabilities is None else [f"({sureness[at]:.0%})"])]
+        lines = [names[at]], ["label", labels[at]], said  # of words, so that only a long one is cut
         texts = (textwrap.fill(" ".join(map(_short, line)), CAPTION_LENGTH, break_on_hyphens=False) for line in lines)
         axes.set_title("\n".join(texts), fontsize=8, parse_math=False)
         axes.set(xticks=[], yticks=[])
-    return figure
+    return saved(figure, path)
 
 
-def intervals_figure(truth: np.ndarray, means: np.ndarray, margins: np.ndarray) -> Figure:
+def intervals(targets: Any, means: Any, deviations: Any, path: PathLike | None = None) -> Figure:
+    """A regression's predictions and their 95% intervals against the truth.
+
+    Args:
+        targets: The true values, `(n,)`.
+        means: The predicted ones, `(n,)`.
+        deviations: Their standard deviations, `(n,)`.
+        path: A .png, .pdf or .svg file to save it in.
+
+    >>> import widelimit as wl
+    >>> figure = wl.plots.intervals([1.0, 2.0], [1.1, 1.8], [0.1, 0.2])
+    """
+    targets, means, deviations = _vectors(targets=targets, means=means, deviations=deviations)
+    margins = INTERVAL_DEVIATIONS * deviations
     figure = Figure((5, 4.5), layout="constrained")
     axes = figure.subplots()
-    axes.errorbar(truth, means, margins, fmt=".", color=BLUE, ecolor=(BLUE, 0.25), markersize=4, linewidth=1)
-    axes.axline((truth[0], truth[0]), slope=1, color=GREY, linewidth=1)
+    axes.errorbar(targets, means, margins, fmt=".", color=BLUE, ecolor=(BLUE, 0.25), markersize=4, linewidth=1)
+    axes.axline((targets[0], targets[0]), slope=1, color=GREY, linewidth=1)
     axes.locator_params(axis="x", nbins=5)  # long numbers would touch
     tidy(axes, "Predictions with 95% intervals", "target", "prediction")
+    return saved(figure, path)
+
+
+def saved(figure: Figure, path: PathLike | None) -> Figure:
+    if path is not None:
+        save(figure, path)
     return figure
+
+
+def _vectors(**named: Any) -> list[np.ndarray]:
+    vectors = [np.asarray(each) for each in named.values()]
+    for name, vector in zip(named, vectors):
+        if vector.ndim != 1 or not 0 < len(vector) == len(vectors[0]):
+            raise InputError(f"{name}: expected one value for each image, got shape {vector.shape}")
+    return vectors
 
 
 def _draw_image(axes: Axes, image: np.ndarray, darkest: float, brightest: float) -> None:

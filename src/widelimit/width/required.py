@@ -8,6 +8,7 @@ import numpy as np
 import scipy.optimize
 
 from widelimit.errors import InputError, random_generator, real_number, warn
+from widelimit.kernels.speed import expected_seconds
 from widelimit.model.network import Network
 from widelimit.netsor.program import Program
 from widelimit.support.progress import showing
@@ -15,17 +16,17 @@ from widelimit.support.threads import thread_count
 from widelimit.width.bounds.bound import bounds_of
 from widelimit.width.bracket.costs import longest_seconds
 from widelimit.width.bracket.gap import CONFIDENCE, checked_draws
-from widelimit.width.bracket.measurement import Bracket
-from widelimit.width.bracket.networks import Subject, subject_of
+from widelimit.width.bracket.measurement import measure
+from widelimit.width.bracket.networks import Architecture, architecture_of
 from widelimit.width.bracket.result import WassersteinGap
 from widelimit.width.bracket.upper import MAX_FLOW_SIZE
 
 PILOT_WIDTH = 32
-PILOT_WIDTH_PER_OUTPUT = 4  # where they are too many for limit F
+PILOT_WIDTH_PER_OUTPUT = 4  # where they are too many for the mixture flow
 ATTEMPTS = 6
 MARGIN = 1.08  # above the extrapolated width, so that the confirmation seldom fails by noise
 HEAVY_GROWTH = 8
-HEAT_RATIO = 2.5  # about what limit H is of the estimate, in a wide network
+HEAT_RATIO = 2.5  # about what the heat flow's limit is of the estimate, in a wide network
 HEAT_ETA = 0.1  # at which it is wide enough for that
 NOISY_SLOPE = 0.6
 CLOSE_ENOUGH = 0.75  # of the tolerance
@@ -100,7 +101,7 @@ def required_width(
         seed: A whole number or a NumPy `Generator`.
         draws: Finite networks for each bracket. By default a pilot run decides.
         threads: By default, all cores.
-        progress: Whether to show it. By default there is a bar in a terminal or a notebook.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         A `RequiredWidth`.
@@ -119,8 +120,8 @@ def required_width(
     if callable(net):
         raise InputError("net: a module has its own widths, so none can be sought; pass from_torch(module, ...).net")
     with showing(progress):
-        subject = subject_of(net, x, outputs, centred, threads)
-        width, gap = _search(subject, tolerance, draws, rng, thread_count(threads))
+        architecture = architecture_of(net, x, outputs, centred, threads)
+        width, gap = _search(architecture, tolerance, draws, rng, thread_count(threads))
         if centred and not gap.scale:
             return RequiredWidth(width, gap, None, None, "the images all give the same output, so centring leaves 0")
         proved = _proved_widths(net, x, outputs, centred, tolerance * gap.scale)
@@ -133,16 +134,20 @@ def pilot_width(size: int) -> int:
 
 
 def _search(
-    subject: Subject, tolerance: float, draws: int | None, rng: np.random.Generator, threads: int
+    architecture: Architecture, tolerance: float, draws: int | None, rng: np.random.Generator, threads: int
 ) -> tuple[int, WassersteinGap]:
-    width = pilot_width(subject.size)
+    width = pilot_width(architecture.size)
     confirmed = None
     failed = None  # the latest width that did not suffice, and its excess
     hint = ""
     for attempt in range(ATTEMPTS):
-        if attempt:
-            _announce(longest_seconds(subject, width, draws) / threads, width)
-        gap = Bracket(subject, width, CONFIDENCE, rng, threads).measure(draws)
+        # Only the pilot shows how wide the next network is.
+        if (
+            attempt
+            and (seconds := expected_seconds(longest_seconds(architecture, width, draws) / threads)) > LONG_SECONDS
+        ):
+            warn(f"confirming width {width:,} may take {seconds / 60:.0f} minutes; a larger tolerance is quicker")
+        gap = measure(architecture, width, draws, CONFIDENCE, rng, threads)
         if gap.upper and not gap.scale:
             raise InputError("tolerance: it is a share of the limit's scale, and that is 0; use wasserstein_gap")
         excess = gap.upper / (tolerance * gap.scale) if gap.upper else 0.0
@@ -184,7 +189,7 @@ def _growth(gap: WassersteinGap, excess: float) -> float:
         return min(excess * MARGIN, HEAVY_GROWTH)
     if gap.upper_method == "F" or excess <= 1:
         return excess * MARGIN
-    # A falls as 1 / sqrt(width), and H faster than 1 / width until it is a fixed multiple of the estimate.
+    # The Bures distance falls as 1 / sqrt(width); the heat flow faster than 1 / width, until it follows the estimate.
     by_heat = max(HEAT_RATIO * excess * gap.estimate / gap.upper, gap.eta / HEAT_ETA)
     if gap.upper_method == "A":
         return min(max(by_heat, 2), excess**2) * MARGIN
@@ -197,13 +202,6 @@ def _between(failed: tuple[int, float], confirmed: tuple[int, float]) -> float:
     if not np.isfinite(excesses).all():
         return math.exp(widths.mean())
     return math.exp(np.interp(-math.log(MARGIN), excesses, widths))
-
-
-def _announce(seconds: float, width: int) -> None:
-    """Only the pilot shows how wide the next network is."""
-    if seconds > LONG_SECONDS:
-        message = f"confirming width {width:,} may take {seconds / 60:.0f} minutes; a larger tolerance is quicker"
-        warn(message)
 
 
 def _proved_widths(

@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, assert_never
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -10,17 +11,17 @@ from widelimit.errors import InputError, real_number, whole_number
 from widelimit.kernels.functions import kernel, kernel_diagonal
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network, steps_on
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.model.underflow import check_underflow
-from widelimit.netsor.outputs import Outputs
+from widelimit.netsor.limit import Limit
 from widelimit.netsor.program import Program
+from widelimit.support.progress import progress_counter, showing
+from widelimit.width.arguments import check_inputs
 from widelimit.width.bounds import recursions
-from widelimit.width.bounds.graph import split_into_nodes
+from widelimit.width.bounds.graph import Graph
 from widelimit.width.bounds.result import LayerBound, WassersteinBound
-from widelimit.width.bounds.scope import bound_obstacle
-from widelimit.width.bounds.stages import Stage
+from widelimit.width.bounds.scope import check_size
+from widelimit.width.bounds.stages import Stage, Summed
 from widelimit.width.bounds.tied import TiedBound
-from widelimit.width.bracket.networks import check_no_images, required_images
 from widelimit.width.centring import checked_centred, contrasts, without_last_bias
 from widelimit.width.finite.widths import Width, count_channels
 
@@ -29,7 +30,14 @@ ROUNDING = 1e-7  # of a bound, which is a square root
 
 
 def wasserstein_bound(
-    net: Network | Program, x: Any = None, *, width: Width, outputs: int = 1, p: float = 2, centred: bool = False
+    net: Network | Program,
+    x: Any = None,
+    *,
+    width: Width,
+    outputs: int = 1,
+    p: float = 2,
+    centred: bool = False,
+    progress: bool | None = None,
 ) -> WassersteinBound:
     """Theorem 2.1 of Alesma's thesis, and a sharper proved bound, on the distance of a finite network from its limit.
 
@@ -41,6 +49,7 @@ def wasserstein_bound(
         outputs: The channels of the last layer. For a program, independent copies of its O-vars.
         p: The order of the Wasserstein distance, from 2 to 1,000. Above 2, both bounds are recursions in L^p.
         centred: For the outputs less their mean over the images, whose distance is no larger.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         A `WassersteinBound`.
@@ -50,7 +59,8 @@ def wasserstein_bound(
     >>> round(bound.theorem, 3), bound.certified <= bound.theorem, bound.vacuous
     (0.05, True, False)
     """
-    return bounds_of(net, x, outputs, p, centred).at(width)
+    with showing(progress):
+        return bounds_of(net, x, outputs, p, centred).at(width)
 
 
 def bounds_of(net: Any, x: Any, outputs: int, p: float = 2, centred: bool = False) -> "Bounds | ProgramBounds":
@@ -58,10 +68,10 @@ def bounds_of(net: Any, x: Any, outputs: int, p: float = 2, centred: bool = Fals
     outputs = whole_number("outputs", outputs)
     if p > LARGEST_P:
         raise InputError(f"p: expected a number from 2 to {LARGEST_P}, got {p:g}")
+    check_inputs(net, x)
     if isinstance(net, Program):
-        check_no_images(x)
-        return ProgramBounds(Outputs(net), outputs, p, centred)
-    return Bounds(checked_network(net), checked_images("x", required_images(x)), outputs, p, centred)
+        return ProgramBounds(net, outputs, p, centred)
+    return Bounds(checked_network(net), checked_images("x", x), outputs, p, centred)
 
 
 class Bounds:
@@ -74,14 +84,20 @@ class Bounds:
         self._steps = steps_on(net, x.shape[1:])
         self._inputs = x.shape[1]
         check_underflow(self._steps, x, "float64")
-        self.reason = bound_obstacle(self._steps)
-        if not self.reason and p > 2 and any(isinstance(step, Add) for step in self._steps):
-            self.reason = "with a residual sum, a bound is proved only for p = 2"
-        self._nodes = [] if self.reason else split_into_nodes(self._steps, x)
-        self._stages = [node for node in self._nodes if isinstance(node, Stage)]
-        self._trivial = _trivial(self._limit_trace(net, x, centred), outputs, p)
+        graph = Graph(self._steps, len(x))
+        self._nodes, self.reason = graph.nodes, graph.reason
+        if p > 2 and any(isinstance(node, Summed) for node in self._nodes):
+            self._nodes, self.reason = [], "with a residual sum, a bound is proved only for p = 2"
         if self._nodes:
-            self.reason = next(filter(None, map(_theorem_obstacle, self._steps)), None)
+            check_size(self._steps, x)
+        self._stages = [node for node in self._nodes if isinstance(node, Stage)]
+        self._layers = []
+        advance = progress_counter("the bounds' layers", len(self._stages))
+        for stage in self._stages:
+            stage.start(x)
+            self._layers.append(_layer_constants(stage, p))
+            advance(1)
+        self._trivial = _trivial(self._limit_trace(net, x, centred), outputs, p)
 
     def _limit_trace(self, net: Network, x: np.ndarray, centred: bool) -> float:
         if self._nodes:
@@ -108,7 +124,7 @@ class Bounds:
         if theorems[-1] is not None and certified > theorems[-1] + ROUNDING * self._trivial:
             theorems = [None] * len(channels)
             reason = "Theorem 2.1 needs a rank that rounding hides, as where images nearly coincide"
-        layers = tuple(_layer_bound(stage, theorem, self.p) for stage, theorem in zip(self._stages, theorems))
+        layers = tuple(replace(layer, theorem=theorem) for layer, theorem in zip(self._layers, theorems))
         return WassersteinBound(theorems[-1], certified, self._trivial, layerwise, entrywise, layers, reason)
 
     def certified(self, width: float) -> float:
@@ -129,12 +145,14 @@ class Bounds:
 class ProgramBounds:
     """The same for a program, which has the tied-weights bound alone."""
 
-    def __init__(self, program: Outputs, outputs: int, p: float, centred: bool) -> None:
+    def __init__(self, program: Program, outputs: int, p: float, centred: bool) -> None:
         self._outputs = outputs
-        self._tied = TiedBound(program)
+        tape = program.tape.needed()
+        limit = Limit(tape)
+        self._tied = TiedBound(tape, limit)
         self._unproved_order = "for a program, a bound is proved only for p = 2" if p > 2 else None
         self.reason = self._tied.obstacle(math.inf) or "Theorem 2.1 is for chains of layers, and not for programs"
-        trace = _trace(program.limit.covariance, program.count, checked_centred(centred, program.count))
+        trace = _trace(limit.covariance, len(tape.outputs), checked_centred(centred, len(tape.outputs)))
         self._trivial = _trivial(trace, outputs, p)
 
     def at(self, width: Any) -> WassersteinBound:
@@ -158,29 +176,10 @@ def _trivial(trace: float, outputs: int, p: float) -> float:
     return recursions.normal_norm(p) * math.sqrt(2 * outputs * max(trace, 0))
 
 
-def _theorem_obstacle(step: Step) -> str | None:
-    """Theorem 2.1 covers less than the certified bound does."""
-    match step:
-        case Convolve() if step.window.is_transposed:
-            return f"{step.path} is a transposed convolution, which Theorem 2.1 lacks"
-        case Multiply():
-            return f"{step.path} multiplies by a constant, which Theorem 2.1 lacks; weight_var can do the same"
-        case Convolve() | Activate():
-            return None
-        case Average():
-            return f"{step.path} is a pooling layer, which Theorem 2.1 lacks; it does cover mean_pool correlation"
-        case Add():
-            return f"{step.path} is a residual sum, which Theorem 2.1 lacks"
-        case Unroll() | Normalise() | Drop() | Join():
-            return bound_obstacle([step])
-        case _:
-            assert_never(step)
-
-
-def _layer_bound(stage: Stage, theorem: float | None, p: float) -> LayerBound:
+def _layer_constants(stage: Stage, p: float) -> LayerBound:
     conv = stage.conv
     overlap = int(conv.window.patch_counter().max())
-    common = (conv.path, conv.spatial, theorem, overlap, stage.sigma_op, stage.sigma_l11, stage.rho)
+    common = (conv.path, conv.spatial, None, overlap, stage.sigma_op, stage.sigma_l11, stage.rho)
     if stage.activation is None:
         return LayerBound(*common)
     positive = stage.positive_spectrum

@@ -1,103 +1,112 @@
-"""From a network's steps to the nodes of the bounds."""
+"""From a network's steps to the nodes of the bounds, or to the reason that no bound applies."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
-import numpy as np
-
-from widelimit.errors import InputError
 from widelimit.model.activations.rectifiers import Identity
-from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import (
-    Activate,
-    Add,
-    Average,
-    Convolve,
-    Drop,
-    Join,
-    Multiply,
-    Normalise,
-    Step,
-    Unroll,
-    transported,
-)
-from widelimit.width.bounds.scope import bound_obstacle, check_size
-from widelimit.width.bounds.stages import Fixed, Node, Pooled, Stage, Summed, entrywise
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.width.bounds.scope import Unproved, checked_lipschitz
+from widelimit.width.bounds.stages import Fixed, Node, Pooled, Stage, Summed
+
+UNPROVED = {
+    Join: "a concatenation",
+    Unroll: "a Flatten",
+    Normalise: "a LayerNorm",
+    Drop: "a Dropout",
+    Convolve: "a ConvLocal",
+}
 
 
 class _Tensor(NamedTuple):
     """A node or the images, and what has followed."""
 
     node: Node | None
-    activation: Nonlinearity | None = None
+    activate: Activate | None = None
     pools: tuple[Fixed, ...] = ()
     is_own: bool = False  # whether the node is a stage that no other branch reads
 
-
-def split_into_nodes(steps: Sequence[Step], x: np.ndarray) -> list[Node]:
-    """For steps without an obstacle. Each node comes after those that it reads, and the last is the output."""
-    check_size(steps, x)
-    graph = _Graph(len(x))
-    graph.as_node(graph.follow(steps, _Tensor(None)))
-    pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1).astype(float)
-    with np.errstate(all="ignore"):
-        for node in graph.nodes:
-            match node:
-                case Stage():
-                    _start(node, pixels)
-                case Pooled():
-                    node.kernel = transported(node.pools, node.previous.kernel, len(x))
-                case Summed():
-                    node.kernel = np.sum([branch.kernel for branch in node.branches], 0)
-                case _:
-                    assert_never(node)
-    return graph.nodes
+    @property
+    def non_gaussian_origin(self) -> str | None:
+        if self.activate:
+            return f"the activation at {self.activate.path}"
+        return None if self.node else "the images"
 
 
-class _Graph:
-    def __init__(self, images: int) -> None:
+class Graph:
+    """The bounds take random layers, pooling, Lipschitz activations, and sums of Gaussian branches.
+
+    Each node comes after those that it reads, and the last is the output. There are none where no bound applies.
+    """
+
+    def __init__(self, steps: Sequence[Step], images: int) -> None:
         self._images = images
         self.nodes: list[Node] = []
+        self.reason: str | None = None  # why no bound applies; or, with nodes, why Theorem 2.1 does not
+        try:
+            output = self._follow(steps, _Tensor(None))
+            if origin := output.non_gaussian_origin:
+                raise Unproved(f"no random layer follows {origin}, so the limit is not Gaussian")
+            self._as_node(output)
+        except Unproved as obstacle:
+            self.nodes = []
+            self.reason = str(obstacle)
 
-    def follow(self, steps: Sequence[Step], tensor: _Tensor) -> _Tensor:
+    def _follow(self, steps: Sequence[Step], tensor: _Tensor) -> _Tensor:
         for step in steps:
             match step:
-                case Average() | Multiply() if tensor.is_own:
-                    assert isinstance(tensor.node, Stage)
-                    tensor.node.after.append(step)
-                case Average() | Multiply():
-                    tensor = tensor._replace(pools=(*tensor.pools, step))
+                case Average():
+                    self._beyond_theorem(step, "is a pooling layer", "; it does cover mean_pool correlation")
+                    tensor = _pooled(tensor, step)
+                case Multiply():
+                    self._beyond_theorem(step, "multiplies by a constant", "; weight_var can do the same")
+                    tensor = _pooled(tensor, step)
                 case Activate():
-                    tensor = _Tensor(self.as_node(tensor), step.activation)
-                case Convolve():
-                    activation = (tensor.activation or Identity()) if tensor.node else None
+                    checked_lipschitz(step.path, step.activation)
+                    tensor = _Tensor(self._as_node(tensor), step)
+                case Convolve() if not step.local:
+                    if step.window.is_transposed:
+                        self._beyond_theorem(step, "is a transposed convolution")
+                    linear = Identity() if tensor.node else None  # the images have no activation
+                    activation = tensor.activate.activation if tensor.activate else linear
                     self.nodes.append(Stage(step, activation, self._images, list(tensor.pools), previous=tensor.node))
                     tensor = _Tensor(self.nodes[-1], is_own=True)
                 case Add():
+                    self._beyond_theorem(step, "is a residual sum")
                     shared = tensor._replace(is_own=False)
-                    branches = [self.as_node(self.follow(branch, shared)) for branch in step.branches.values()]
-                    self.nodes.append(Summed(branches))
+                    self.nodes.append(Summed([self._branch(step, name, shared) for name in step.branches]))
                     tensor = _Tensor(self.nodes[-1])
-                case Unroll() | Normalise() | Drop() | Join():
-                    raise InputError(bound_obstacle([step]))
+                case Convolve() | Unroll() | Normalise() | Drop() | Join():
+                    raise Unproved(
+                        f"{step.path} is {UNPROVED[type(step)]}, for which no bound is proved; the bracket still "
+                        "applies"
+                    )
                 case _:
                     assert_never(step)
         return tensor
 
-    def as_node(self, tensor: _Tensor) -> Node:
-        assert tensor.node and not tensor.activation
+    def _branch(self, step: Add, name: str, start: _Tensor) -> Node:
+        end = self._follow(step.branches[name], start)
+        if origin := end.non_gaussian_origin:
+            raise Unproved(
+                f"{step.path} is a residual sum whose {name} hands on {origin}, and a bound is proved only where each "
+                "branch leads back to a random layer"
+            )
+        return self._as_node(end)
+
+    def _as_node(self, tensor: _Tensor) -> Node:
+        assert tensor.node and not tensor.activate
         if not tensor.pools:
             return tensor.node
-        self.nodes.append(Pooled(tensor.node, list(tensor.pools)))
+        self.nodes.append(Pooled(tensor.node, list(tensor.pools), self._images))
         return self.nodes[-1]
 
+    def _beyond_theorem(self, step: Step, what: str, remedy: str = "") -> None:
+        self.reason = self.reason or f"{step.path} {what}, which Theorem 2.1 lacks{remedy}"
 
-def _start(stage: Stage, pixels: np.ndarray) -> None:
-    if stage.activation and stage.previous:
-        stage.start(entrywise(stage.activation.moment, stage.previous.kernel))
-    else:
-        stage.start(pixels.T @ pixels / len(pixels))
-    if 0 < np.abs(stage.kernel).max() < 1e-140:
-        raise InputError(f"{stage.conv.path}: the fourth moments underflow; scale the images or weight_var up")
-    if not np.abs(stage.kernel).max() < 1e150:
-        raise InputError(f"{stage.conv.path}: the fourth moments overflow; scale the images or weight_var down")
+
+def _pooled(tensor: _Tensor, step: Fixed) -> _Tensor:
+    if not tensor.is_own:
+        return tensor._replace(pools=(*tensor.pools, step))
+    assert isinstance(tensor.node, Stage)
+    tensor.node.after.append(step)
+    return tensor

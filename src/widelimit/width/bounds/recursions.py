@@ -37,7 +37,7 @@ def theorem_recursion(stages: Sequence[Stage], widths: Sequence[float], p: float
 
 
 def layerwise_bound(nodes: Sequence[Node], widths: Sequence[float]) -> float:
-    """D1."""
+    """The bound that goes layer by layer (D1)."""
     width_of = dict(zip((node for node in nodes if isinstance(node, Stage)), widths))
     distances: dict[Node, float] = {}
     for node in nodes:
@@ -75,7 +75,7 @@ def _root_error(spectrum: np.ndarray, noise: float) -> float:
 
 
 def entrywise_bound(stages: Sequence[Stage], widths: Sequence[float]) -> float | None:
-    """D2, or None if an activation has no rule."""
+    """The bound that goes entry by entry (D2), or None if an activation has no rule."""
     if not all(type(stage.activation) in (ReLU, Tanh, Identity) for stage in stages[1:]):
         return None
     error = np.zeros_like(stages[0].kernel)

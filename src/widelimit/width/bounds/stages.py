@@ -9,6 +9,7 @@ import numpy as np
 import scipy.special
 from scipy import sparse
 
+from widelimit.errors import InputError
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Explicit, Stationary
@@ -33,14 +34,24 @@ class Stage:
     kernel: np.ndarray = field(init=False)  # K
     bias_free: np.ndarray = field(init=False)  # K_0
 
-    def start(self, moment: np.ndarray) -> None:
+    @np.errstate(all="ignore")
+    def start(self, x: np.ndarray) -> None:
+        """After the stages before it."""
+        if self.activation and self.previous:
+            self.moment = entrywise(self.activation.moment, self.previous.kernel)
+        else:
+            pixels = x.reshape(*x.shape[:2], -1).swapaxes(0, 1).reshape(x.shape[1], -1).astype(float)
+            self.moment = pixels.T @ pixels / len(pixels)
         ones = np.ones(self.conv.positions)
         for pool in self.after:
             ones = pool.apply(ones)
         bias_pattern = np.tile(ones, self.images)
-        self.moment = moment
-        self.bias_free = self.linear(moment)
+        self.bias_free = self.linear(self.moment)
         self.kernel = self.bias_free + self.conv.bias_var * np.outer(bias_pattern, bias_pattern)
+        if 0 < np.abs(self.kernel).max() < 1e-140:
+            raise InputError(f"{self.conv.path}: the fourth moments underflow; scale the images or weight_var up")
+        if not np.abs(self.kernel).max() < 1e150:
+            raise InputError(f"{self.conv.path}: the fourth moments overflow; scale the images or weight_var down")
 
     def _steps(self, conv: Convolve) -> list[Fixed | Convolve]:
         return [*self.before, conv, *self.after]
@@ -125,7 +136,11 @@ class Pooled:
 
     previous: "Node"
     pools: list[Fixed]
-    kernel: np.ndarray = field(init=False)
+    images: int
+
+    @functools.cached_property
+    def kernel(self) -> np.ndarray:
+        return transported(self.pools, self.previous.kernel, self.images)
 
     @functools.cached_property
     def rho(self) -> float:
@@ -137,7 +152,10 @@ class Summed:
     """Of Gaussian branches, which are uncorrelated."""
 
     branches: "list[Node]"
-    kernel: np.ndarray = field(init=False)
+
+    @functools.cached_property
+    def kernel(self) -> np.ndarray:
+        return np.sum([branch.kernel for branch in self.branches], 0)
 
 
 Node = Stage | Pooled | Summed  # a tensor that is Gaussian in the limit

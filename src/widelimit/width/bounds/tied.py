@@ -7,18 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.netsor.outputs import Outputs
-from widelimit.netsor.sampling import products_by_matrix
-from widelimit.netsor.variables import AVar, GVar, HVar, InputGroup, Linear, Matrix, Variable, function_name
-from widelimit.width.bounds.scope import lipschitz_obstacle
+from widelimit.netsor.limit import Limit
+from widelimit.netsor.variables import AVar, GVar, HVar, Linear, Matrix, Scalar, Tape, Variable, function_name
+from widelimit.width.bounds.scope import Unproved, checked_lipschitz
 
 ROOT_GAIN = 2.7  # bounds |R - Id|_op / |R^T R - Id| for a Cholesky factor R
 CLEAR_EIGENVALUE = 1e-10  # relative to the largest
 INEXACT = 1e-6  # the relative error of moments that were sampled, and not integrated
-
-
-class Unproved(Exception):
-    """A condition of the bound fails."""
 
 
 class Operands(NamedTuple):
@@ -36,14 +31,15 @@ class Operands(NamedTuple):
 class TiedBound:
     """Does once what no width changes. It is for one copy of the O-vars."""
 
-    def __init__(self, outputs: Outputs) -> None:
-        self._outputs = outputs
-        self._lines = outputs.tape.lines
+    def __init__(self, tape: Tape, limit: Limit) -> None:
+        self._tape = tape
+        self._limit = limit
+        self._depth = max(depth for line, depth in tape.depths().items() if not isinstance(line, Scalar))  # D
         self._reason = None
         self._operands: dict[Matrix, Operands] = {}
         try:
-            self._slopes = {line: _lipschitz(line) for line in self._lines if isinstance(line, HVar)}
-            for matrix, products in products_by_matrix(outputs.tape).items():
+            self._slopes = {line: _lipschitz(line) for line in tape.lines if isinstance(line, HVar)}
+            for matrix, products in tape.products().items():
                 if matrix.variance:
                     self._operands[matrix] = self._described(matrix, products)
         except Unproved as obstacle:
@@ -60,9 +56,8 @@ class TiedBound:
         """It is infinite where there is an obstacle."""
         if self.obstacle(width):
             return math.inf
-        depth = _most_products(self._lines)
         w: dict[Variable, float] = {}
-        for line in self._lines:
+        for line in self._tape.lines:
             if isinstance(line, HVar):
                 w[line] = self._slopes[line] * w[line.arguments[0]]
             elif isinstance(line, Linear) and line.terms is not None:
@@ -70,15 +65,15 @@ class TiedBound:
             elif isinstance(line, Linear) and (operands := self._operands.get(line.source)):
                 gain = math.sqrt(line.source.variance)
                 if isinstance(line.source, AVar):
-                    gain *= 1 + math.sqrt(2 * len(operands.norms) / width) + math.sqrt(4 * depth / width)
+                    gain *= 1 + math.sqrt(2 * len(operands.norms) / width) + math.sqrt(4 * self._depth / width)
                 w[line] = gain * (w[line.operand] + operands.tau(width) * operands.norms[line])
             else:
                 w[line] = 0.0
-        return math.hypot(*(w[scalar] for scalar in self._outputs.scalars))
+        return math.hypot(*(w[scalar] for scalar in self._tape.outputs))
 
     def _described(self, matrix: Matrix, products: list[Linear]) -> Operands:
         """The whitened operands do not depend on each one's scale, so all is worked out at unit norms."""
-        moments, error = (each / matrix.variance for each in self._outputs.covariance(products))
+        moments, error = (each / matrix.variance for each in self._limit.replicates.covariance(products))
         norms = np.sqrt(np.maximum(moments.diagonal(), 0))
         by_product = dict(zip(products, norms.tolist()))
         if not (present := np.flatnonzero(norms)).size:
@@ -87,7 +82,7 @@ class TiedBound:
         units = np.outer(norms, norms)[block]
         rank, least = _rank_and_least_eigenvalue(matrix, moments[block] / units, np.linalg.norm(error[block] / units))
         operands = [products[index].operand for index in present]
-        if all(isinstance(each, GVar) for each in operands) and not self._outputs.limit.mean_of(*operands).any():
+        if all(isinstance(each, GVar) for each in operands) and not self._limit.mean_of(*operands).any():
             return Operands(by_product, rank, *_gaussian_scatter(rank))
         steepness = float(((self._steepness(operands) / norms[present]) ** 2).sum())
         fourth, eighth = ((len(present) + (p - 2) * steepness) / least for p in (4, 8))  # b_4 and b_8
@@ -96,7 +91,7 @@ class TiedBound:
     def _steepness(self, operands: Sequence[Variable]) -> np.ndarray:
         """l: each one's Lipschitz constant as a function of standard normal variables."""
         arguments = [each.arguments[0] if isinstance(each, HVar) else each for each in operands]
-        deviations = np.sqrt(np.maximum(self._outputs.covariance(arguments).value.diagonal(), 0))  # type: ignore[arg-type]
+        deviations = np.sqrt(np.maximum(self._limit.covariance_of(*arguments).diagonal(), 0))  # type: ignore[arg-type]
         return deviations * [self._slopes[each] if isinstance(each, HVar) else 1.0 for each in operands]
 
 
@@ -107,10 +102,7 @@ def _lipschitz(line: HVar) -> float:
         raise Unproved(f"{place}: no Lipschitz constant is known for a function of several G-vars, as a gate is")
     if not isinstance(function, Nonlinearity):
         raise Unproved(f"{place}: the bound needs its Lipschitz constant; wrap it in Activation(..., lipschitz=...)")
-    if obstacle := lipschitz_obstacle(function):
-        raise Unproved(f"{place}: {obstacle}")
-    assert function.lipschitz is not None
-    return function.lipschitz
+    return checked_lipschitz(place, function)
 
 
 def _rank_and_least_eigenvalue(matrix: Matrix, correlations: np.ndarray, error: np.floating) -> tuple[int, float]:
@@ -130,17 +122,3 @@ def _gaussian_scatter(rank: int) -> tuple[float, float]:
     """v and v2 exactly, where the whitened operands' squared norm is a chi-square."""
     first, second, third, fourth = np.cumprod(rank + 2.0 * np.arange(4)).tolist()
     return second - rank, fourth - 4 * third + (4 + 2 * rank) * second - 4 * rank * first + rank**2
-
-
-def _most_products(lines: Sequence[Variable]) -> int:
-    """D: the most A-vars on a path."""
-    depth: dict[Variable, int] = {}
-    for line in lines:
-        if isinstance(line, HVar):
-            depth[line] = depth[line.arguments[0]]
-        elif isinstance(line, Linear) and line.terms is not None:
-            depth[line] = max(depth[term] for term in line.terms)
-        elif isinstance(line, Linear):
-            is_input = isinstance(line.source, InputGroup)
-            depth[line] = 0 if is_input else depth[line.operand] + isinstance(line.source, AVar)
-    return max(depth.values())

@@ -25,27 +25,27 @@ class Term(NamedTuple):
         return cls(float(by_pair.mean()), float(by_pair.std(ddof=1)) / math.sqrt(len(by_pair)))
 
 
-class Estimate(NamedTuple):
+class LeadingOrder(NamedTuple):
     second: Term  # the second Hermite term, from the mean of Khat - K
     fourth: Term  # the fourth, from its scatter; damped
     undamped: float
     eta: float  # about the outputs over the width
 
 
-def leading_order(sample: Sample) -> Estimate:
+def leading_order(sample: Sample) -> LeadingOrder:
     times, weights = time_rule(sample.eigenvalues)
 
     def integrand(block: slice) -> np.ndarray:
         return fourth_order(sample.deltas(block), sample.eigenvalues, sample.outputs)
 
-    parts = weights * np.concatenate(list(sample.map("estimate", integrand)))  # (pairs, times)
+    parts = weights * np.concatenate(list(sample.map("estimate", integrand, sample.blocks())))  # (pairs, times)
     k = sum(couplings(sample.deltas(block), sample.outputs) for block in sample.blocks()) / (2 * sample.pairs)
     decays = np.exp(-times[:, None] / sample.eigenvalues)
     etas = (decays @ k * decays).sum(1) / (2 * sample.outputs * (decays**2).sum(1))
     damping = 4 / (1 + np.sqrt(1 + etas)) ** 2
     shares = np.abs(parts.mean(0))
     eta = float(etas @ shares / shares.sum()) if shares.any() else 0.0
-    return Estimate(Term.of(second_order(sample)), Term.of(parts @ damping), float(parts.mean(0).sum()), eta)
+    return LeadingOrder(Term.of(second_order(sample)), Term.of(parts @ damping), float(parts.mean(0).sum()), eta)
 
 
 def time_rule(eigenvalues: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,8 +9,8 @@ from widelimit.netsor.program import Program
 from widelimit.support.progress import showing
 from widelimit.support.threads import thread_count
 from widelimit.width.bracket.costs import FEWEST_DRAWS
-from widelimit.width.bracket.measurement import Bracket
-from widelimit.width.bracket.networks import subject_of
+from widelimit.width.bracket.measurement import measure
+from widelimit.width.bracket.networks import architecture_of
 from widelimit.width.bracket.result import WassersteinGap
 from widelimit.width.finite.widths import Width
 
@@ -45,7 +45,7 @@ def wasserstein_gap(
         draws: How many finite networks to draw, at least 64. By default a pilot run decides.
         confidence: The level of the bracket, from 0.5 to below 1.
         threads: By default, all cores.
-        progress: Whether to show it. By default there is a bar in a terminal or a notebook.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         A `WassersteinGap`.
@@ -61,8 +61,8 @@ def wasserstein_gap(
         raise InputError(f"confidence: expected a number from 0.5 to below 1, got {confidence:g}")
     draws = checked_draws(draws)
     with showing(progress):
-        subject = subject_of(net, x, outputs, centred, threads)
-        return Bracket(subject, width, confidence, rng, thread_count(threads)).measure(draws)
+        architecture = architecture_of(net, x, outputs, centred, threads)
+        return measure(architecture, width, draws, confidence, rng, thread_count(threads))
 
 
 def checked_draws(draws: int | None) -> int | None:

@@ -69,7 +69,7 @@ def _limit(sample: Sample, start: float, miss: float) -> float | None:
         return rest, moves, np.einsum("sij,sij,i,j->s", deltas, deltas, root, root)
 
     results = []
-    for result in sample.map(f"upper limit ({LIMIT_NAMES['H']})", work):
+    for result in sample.map(f"upper limit ({LIMIT_NAMES['H']})", work, sample.blocks()):
         if result is None:
             return None
         results.append(result)

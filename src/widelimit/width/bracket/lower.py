@@ -1,4 +1,4 @@
-"""The lower confidence limit E on W2^2, from a dual witness that is fitted on half the draws and scored on the others.
+"""The lower confidence limit on W2^2 from the eigenvector witness (E), fitted on half the draws and scored on the rest.
 
 Along an eigenvector of K with eigenvalue lambda, the norm over the m channels is sqrt(lambda) s chi_m with a random
 scale s, and squared costs add over eigenvectors.
@@ -8,17 +8,21 @@ import numpy as np
 from scipy import stats
 from scipy.interpolate import CubicSpline, make_interp_spline
 
+from widelimit.width.bracket.sample import Sample
+
+WITNESSES = 32  # the leading directions that are used
 TAIL = 1e-15
 SCALE_BINS = 256
 KNOTS = 512
 SPLINE_REACH = 4
 
 
-def lower_limit(variances: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
-    """`variances[i, j]` is draw i's variance along eigenvector j. The limit is too high with probability `miss`."""
-    squares = np.maximum(variances, 0) / eigenvalues
-    half = len(variances) // 2
-    chi = stats.chi(outputs)
+def lower_limit(sample: Sample, miss: float) -> float:
+    """It is too high with probability `miss`."""
+    eigenvalues = sample.eigenvalues[-WITNESSES:]
+    squares = np.maximum(np.einsum("sii->si", sample.covariances)[:, -WITNESSES:], 0) / eigenvalues
+    half = len(squares) // 2
+    chi = stats.chi(sample.outputs)
     nodes, weights = np.polynomial.legendre.leggauss(192)
     radii = chi.ppf(TAIL) + (nodes + 1) / 2 * (chi.isf(TAIL) - chi.ppf(TAIL))
     masses = weights * chi.pdf(radii)

@@ -3,35 +3,49 @@
 import functools
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from widelimit.errors import InputError, optional_package, whole_number
-from widelimit.kernels.exact import Cost, ExactKernel
+from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.functions import kernel
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.steps import gaussian_readout
-from widelimit.netsor.outputs import Outputs
+from widelimit.netsor.limit import Limit
 from widelimit.netsor.program import Program
 from widelimit.netsor.sampling import FiniteProgram
 from widelimit.netsor.variables import AVar
+from widelimit.width.arguments import check_inputs
 from widelimit.width.bounds.recursions import root_distance
 from widelimit.width.bounds.tied import TiedBound
 from widelimit.width.bracket import control, tails
-from widelimit.width.bracket.source import CovarianceSource
 from widelimit.width.centring import checked_centred, without_last_bias
+from widelimit.width.finite.costs import MOVE, NORMAL, PRODUCT
 from widelimit.width.finite.sampling import FiniteNetwork
 from widelimit.width.finite.widths import Width
 
 MAX_SIZE = 1024  # output positions times images
 MOST_OUTPUTS = 10**4
 LIMIT_ERRORS = 4  # times the stated error of a program's limit, which its true error is taken not to pass
+CALL_SECONDS = 6e-4  # what Python and PyTorch take for a small module
+LEAST_BYTES = 2**19  # of a module's draw; it keeps a batch short, and so Ctrl-C prompt
 
 
-class Subject:
-    """Its outputs, in each of the channels, are indexed by image * positions + position."""
+class CovarianceSource(Protocol):
+    """A network whose last layer is linear and Gaussian, so that its output is Gaussian given all before it."""
+
+    is_gaussian: bool  # whether that covariance is fixed, so that the network equals its limit
+    covariance_seconds: float  # for one draw on one core, by a fixed cost model
+    covariance_bytes: int
+
+    def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        """One batch of independent draws of Khat, the covariance of one output channel: (draws, size, size)."""
+
+
+class Architecture:
+    """A network on its inputs, at any width and in the limit. Outputs are indexed by image * positions + position."""
 
     limit_seconds = 0.0
     is_own_mean = False  # whether `limit` is the mean of as many draws as the bracket takes
@@ -52,7 +66,7 @@ class Subject:
         raise NotImplementedError
 
     def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """K, (size, size). Only a subject that is its own mean uses the arguments."""
+        """K, (size, size). Only one that is its own mean uses the arguments."""
         raise NotImplementedError
 
     def limit_distance(self) -> float:
@@ -67,24 +81,13 @@ class Subject:
         return None
 
 
-def subject_of(net: Any, x: Any, outputs: int, centred: bool, threads: int | None) -> Subject:
+def architecture_of(net: Any, x: Any, outputs: int, centred: bool, threads: int | None) -> Architecture:
+    check_inputs(net, x)
     if isinstance(net, Program):
-        check_no_images(x)
-        return ProgramSubject(net, outputs, centred)
+        return ProgramArchitecture(net, outputs, centred)
     if callable(net):
-        return ModuleSubject(net, required_images(x), outputs, centred)
-    return NetworkSubject(checked_network(net), required_images(x), outputs, centred, threads)
-
-
-def check_no_images(x: Any) -> None:
-    if x is not None:
-        raise InputError("x: a program holds its own inputs; leave x out")
-
-
-def required_images(x: Any) -> Any:
-    if x is None:
-        raise InputError("x: give the images, (n, channels, *spatial); only a NETSOR program needs none")
-    return x
+        return ModuleArchitecture(net, x, outputs, centred)
+    return LayeredArchitecture(checked_network(net), x, outputs, centred, threads)
 
 
 def required_width_argument(width: Any) -> Any:
@@ -93,16 +96,11 @@ def required_width_argument(width: Any) -> Any:
     return width
 
 
-def check_images(net: Network, shape: tuple[int, ...]) -> Cost:
-    """Refuse images whose limiting kernel is out of reach, from their shape (n, channels, *spatial) alone."""
-    return ExactKernel(net, engine="reference").cost(shape[1:])
-
-
-class NetworkSubject(Subject):
+class LayeredArchitecture(Architecture):
     def __init__(self, net: Network, x: Any, outputs: int, centred: bool, threads: int | None) -> None:
         self._x = checked_images("x", x)
         self._threads = threads
-        cost = check_images(net, self._x.shape)
+        cost = ExactKernel(net, engine="reference").cost(self._x.shape[1:])  # which refuses images that are too large
         steps = steps_on(net, self._x.shape[1:])
         last = steps[-1]
         if gaussian_readout(steps) is None:
@@ -135,51 +133,63 @@ class NetworkSubject(Subject):
         return control.ControlledChain(network, self.images)
 
 
-class ProgramSubject(Subject):
+class ProgramArchitecture(Architecture):
     """Each of its outputs counts as an image, and further channels are independent copies of its O-vars."""
 
     def __init__(self, program: Program, outputs: int, centred: bool) -> None:
-        self._outputs = Outputs(program)
-        super().__init__(self._outputs.count, self._outputs.count, outputs, centred)
+        self._tape = program.tape.needed()
+        super().__init__(len(self._tape.outputs), len(self._tape.outputs), outputs, centred)
+
+    @functools.cached_property
+    def _limit(self) -> Limit:
+        return Limit(self._tape)
 
     def at(self, width: int) -> FiniteProgram:
-        return self._outputs.at(required_width_argument(width))
+        return FiniteProgram(self._tape, required_width_argument(width))
 
     def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        return self._outputs.limit.covariance
+        return self._limit.covariance
 
     def limit_distance(self) -> float:
-        limit = self._outputs.limit
-        spectrum = np.maximum(np.linalg.eigvalsh(limit.covariance), 0)
-        return math.sqrt(self.outputs) * root_distance(spectrum, LIMIT_ERRORS * float(np.linalg.norm(limit.error)))
+        spectrum = np.maximum(np.linalg.eigvalsh(self._limit.covariance), 0)
+        return math.sqrt(self.outputs) * root_distance(
+            spectrum, LIMIT_ERRORS * float(np.linalg.norm(self._limit.error))
+        )
 
     def trace_ceiling(self, width: int) -> float:
         """Without an A-var the rows have the limit's law. With one, the triangle inequality gives a bound."""
-        trace = float(self._outputs.limit.covariance.trace())
-        if not any(isinstance(line, AVar) for line in self._outputs.tape.lines):
+        trace = float(self._limit.covariance.trace())
+        if not any(isinstance(line, AVar) for line in self._tape.lines):
             return trace
-        return (math.sqrt(trace) + TiedBound(self._outputs).at(width)) ** 2
+        return (math.sqrt(trace) + TiedBound(self._tape, self._limit).at(width)) ** 2
 
 
-class ModuleSubject(Subject):
+class ModuleArchitecture(Architecture):
     """A module shows no limit. The Gaussian with its own covariance stands for that."""
 
     is_own_mean = True
     uses_threads = False  # PyTorch has one generator, and threads of its own
+    is_gaussian = False
 
     def __init__(self, make_module: Callable[[], Any], x: Any, outputs: int, centred: bool) -> None:
         optional_package("torch", "torch", "the gap of a module")
-        from widelimit.frontends.pytorch.last_layer.source import ModuleSource
+        from widelimit.frontends.pytorch.covariances import ModuleCovariances
 
-        self._source = ModuleSource(make_module, checked_images("x", x, check_layout=False))
+        self._source = source = ModuleCovariances(make_module, checked_images("x", x, check_layout=False))
         if outputs not in (1, self._source.channels):
             raise InputError(f"outputs: the module has {self._source.channels}, and all of them count; leave this out")
         super().__init__(self._source.images, self._source.size, self._source.channels, centred)
+        self.covariance_seconds = CALL_SECONDS + NORMAL * source.weights + PRODUCT * source.flops
+        self.covariance_seconds += (3 * MOVE + PRODUCT * self.size) * source.slopes
+        self.covariance_bytes = max(4 * source.weights + 16 * source.slopes + 16 * self.size**2, LEAST_BYTES)
 
     def at(self, width: None) -> CovarianceSource:
         if width is not None:
             raise InputError("width: a module has its own widths; leave this out, and set them where it is made")
-        return self._source
+        return self
+
+    def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
+        return self._source.covariances(draws, rng)
 
     def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         return self._source.calibrate(draws, rng)

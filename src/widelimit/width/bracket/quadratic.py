@@ -37,7 +37,7 @@ def quadratic_limit(sample: Sample, miss: float, rng: np.random.Generator) -> fl
         return gains - 2 * remainder(witness, eigenvalues, outputs, norms).mean(1)
 
     name = f"lower limit ({LIMIT_NAMES['Q']})"
-    values = np.concatenate(list(sample.map(name, scores, range(fitted, sample.pairs))))
+    values = np.concatenate(list(sample.map(name, scores, sample.blocks(range(fitted, sample.pairs)))))
     return max(confidence_limit(values, 1 - miss), 0.0)
 
 

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -11,6 +11,7 @@ import numpy as np
 from widelimit.support.progress import progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread
 
+Job = TypeVar("Job")
 Result = TypeVar("Result")
 
 BLOCK_BYTES = 2**24
@@ -48,12 +49,11 @@ class Sample:
         edges = np.linspace(pairs.start, pairs.stop, math.ceil(len(pairs) / size) + 1).round().astype(int).tolist()
         return [slice(2 * start, 2 * stop) for start, stop in itertools.pairwise(edges)]
 
-    def map(self, name: str, work: Callable[[slice], Result], pairs: range | None = None) -> Iterator[Result]:
-        """The work on each block of those pairs, or of all, in order. Its progress goes by that name."""
-        blocks = self.blocks(pairs)
-        advance = progress_counter(name, len(blocks))
+    def map(self, name: str, work: Callable[[Job], Result], jobs: Sequence[Job]) -> Iterator[Result]:
+        """The work on each job, on threads and in order. Its progress goes by that name."""
+        advance = progress_counter(name, len(jobs))
         with one_blas_thread:
-            for result in map_on_threads(work, blocks, self.threads):
+            for result in map_on_threads(work, jobs, self.threads):
                 advance(1)
                 yield result
 

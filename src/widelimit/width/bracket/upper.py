@@ -1,14 +1,11 @@
-"""The upper confidence limits A and F on W2^2.
-
-Draws of the last layer's covariance Khat come in the eigenbasis of K, whose eigenvalues are positive.
-"""
+"""The upper confidence limits on W2^2 from the mean Bures distance (A) and from the mixture flow (F)."""
 
 import numpy as np
 
-from widelimit.support.progress import progress_counter
-from widelimit.support.threads import map_on_threads, one_blas_thread, slices
+from widelimit.support.threads import slices
 from widelimit.width.bracket.lower import confidence_limit
 from widelimit.width.bracket.result import LIMIT_NAMES
+from widelimit.width.bracket.sample import Sample
 
 MAX_FLOW_SIZE = 48
 GROUPS = 8
@@ -17,50 +14,41 @@ POINTS = 512  # at which the velocity is evaluated, for each group and time
 BURES_DRAWS = 2048
 
 
-def bures_limit(draws: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float) -> float:
-    """Upper A: m E Bures^2(Khat, K). It decays only as 1 / width, but works in any dimension."""
-    draws = draws[:BURES_DRAWS]
-    squares = eigenvalues.sum() + np.trace(draws, axis1=1, axis2=2) - 2 * _overlaps(draws, eigenvalues)
-    return outputs * confidence_limit(np.maximum(squares, 0), miss)
+def bures_limit(sample: Sample, miss: float) -> float:
+    """m E Bures^2(Khat, K). It decays only as 1 / width, but works in any dimension."""
+    traces = np.trace(sample.covariances[:BURES_DRAWS], axis1=1, axis2=2)
+    squares = sample.eigenvalues.sum() + traces - 2 * _overlaps(sample)
+    return sample.outputs * confidence_limit(np.maximum(squares, 0), miss)
 
 
-def heavy_tail_limit(draws: np.ndarray, eigenvalues: np.ndarray, ceiling: float, outputs: int, miss: float) -> float:
-    """Upper A with a proved `ceiling` in the place of the draws' mean trace.
+def heavy_tail_limit(sample: Sample, ceiling: float, miss: float) -> float:
+    """The same with a proved `ceiling` in the place of the draws' mean trace.
 
     Only the overlap is then measured. It is subtracted and never negative, so an unseen tail only widens the limit.
     """
-    least_overlap = max(confidence_limit(_overlaps(draws[:BURES_DRAWS], eigenvalues), 1 - miss), 0)
-    return outputs * (eigenvalues.sum() + ceiling - 2 * least_overlap)
+    least_overlap = max(confidence_limit(_overlaps(sample), 1 - miss), 0)
+    return sample.outputs * (sample.eigenvalues.sum() + ceiling - 2 * least_overlap)
 
 
-def _overlaps(draws: np.ndarray, eigenvalues: np.ndarray) -> np.ndarray:
-    """tr (K^1/2 Khat K^1/2)^1/2 for each draw."""
-    root = np.sqrt(eigenvalues)
+def _overlaps(sample: Sample) -> np.ndarray:
+    """tr (K^1/2 Khat K^1/2)^1/2 for each of the first draws."""
+    root = np.sqrt(sample.eigenvalues)
+    draws = sample.covariances[:BURES_DRAWS]
     return np.array([np.sqrt(np.maximum(np.linalg.eigvalsh(root[:, None] * draw * root), 0)).sum() for draw in draws])
 
 
-def flow_limit(
-    draws: np.ndarray, eigenvalues: np.ndarray, outputs: int, miss: float, rng: np.random.Generator, threads: int
-) -> float:
-    """Upper F: the kinetic energy of the path of mixtures N(0, K + t (Khat - K)), by Benamou and Brenier's formula."""
+def flow_limit(sample: Sample, miss: float, rng: np.random.Generator) -> float:
+    """The kinetic energy of the path of mixtures N(0, K + t (Khat - K)), by Benamou and Brenier's formula."""
 
     def energy(job: tuple[np.ndarray, int, int]) -> float:
         group, stratum, seed = job
         stream = np.random.default_rng(seed)
         t = np.sqrt(0.25 + 2 * (stratum + stream.random()) / TIMES) - 0.5  # from the density 1/2 + t
-        return _mean_squared_velocity(group, eigenvalues, outputs, t, stream) / (0.5 + t) ** 2
+        return _mean_squared_velocity(group, sample.eigenvalues, sample.outputs, t, stream) / (0.5 + t) ** 2
 
-    jobs = [
-        (group, stratum, int(rng.integers(2**63)))
-        for group in np.array_split(draws, GROUPS)
-        for stratum in range(TIMES)
-    ]
-    advance = progress_counter(f"upper limit ({LIMIT_NAMES['F']})", len(jobs))
-    energies = []
-    with one_blas_thread:
-        for value in map_on_threads(energy, jobs, threads):
-            energies.append(value)
-            advance(1)
+    groups = np.array_split(sample.covariances, GROUPS)
+    jobs = [(group, stratum, int(rng.integers(2**63))) for group in groups for stratum in range(TIMES)]
+    energies = list(sample.map(f"upper limit ({LIMIT_NAMES['F']})", energy, jobs))
     return confidence_limit(np.reshape(energies, (GROUPS, TIMES)).mean(1), miss)
 
 

@@ -11,7 +11,7 @@ PRODUCT = 5e-11  # for one multiply-add inside BLAS
 MOVE = 2e-9  # for one array element moved
 
 
-class Cost(NamedTuple):
+class DrawCost(NamedTuple):
     seconds: float
     values: int  # that are held at once
 
@@ -34,41 +34,41 @@ class LayerCosts:
         from_features = self._covariance_from_features().seconds
         return self._step.window.covers_input or from_features <= self._covariance_from_moments().seconds
 
-    def draw(self, method: str) -> Cost:
+    def draw(self, method: str) -> DrawCost:
         cost = self._by_weights() if method == "weights" else self._by_chain()
         output = self._rows_out * self._channels.outputs
-        return Cost(cost.seconds + 3 * MOVE * output, cost.values + 3 * output)
+        return DrawCost(cost.seconds + 3 * MOVE * output, cost.values + 3 * output)
 
-    def covariance(self) -> Cost:
+    def covariance(self) -> DrawCost:
         cost = self._covariance_from_features() if self.prefers_features() else self._covariance_from_moments()
-        return Cost(cost.seconds, cost.values + self._rows_in * self._channels.inputs + 3 * self._rows_out**2)
+        return DrawCost(cost.seconds, cost.values + self._rows_in * self._channels.inputs + 3 * self._rows_out**2)
 
-    def _by_weights(self) -> Cost:
+    def _by_weights(self) -> DrawCost:
         features = self._features()
         weights = self._rank * self._channels.inputs * self._channels.outputs
         sets = self._step.positions if self._step.local else 1
         seconds = features.seconds + weights * (sets * NORMAL + self._rows_out * PRODUCT)
-        return Cost(seconds, self._rows_in * self._channels.inputs + features.values + sets * weights)
+        return DrawCost(seconds, self._rows_in * self._channels.inputs + features.values + sets * weights)
 
-    def _by_chain(self) -> Cost:
+    def _by_chain(self) -> DrawCost:
         covariance = self.covariance()
         factoring = self._rows_out**3 * 4 * PRODUCT
         drawing = self._rows_out * self._channels.outputs * (NORMAL + self._rows_out * PRODUCT)
-        return Cost(covariance.seconds + factoring + drawing, covariance.values)
+        return DrawCost(covariance.seconds + factoring + drawing, covariance.values)
 
-    def _features(self) -> Cost:
+    def _features(self) -> DrawCost:
         patch_values = self._rows_out * self._offsets * self._channels.inputs
         seconds_each = 2 * MOVE
         if mixes_offsets(self._step):
             seconds_each += self._rank * PRODUCT
-        return Cost(patch_values * seconds_each, 2 * patch_values)
+        return DrawCost(patch_values * seconds_each, 2 * patch_values)
 
-    def _covariance_from_features(self) -> Cost:
+    def _covariance_from_features(self) -> DrawCost:
         features = self._features()
         products = self._rows_out**2 * self._rank * self._channels.inputs
-        return Cost(features.seconds + products * PRODUCT, features.values)
+        return DrawCost(features.seconds + products * PRODUCT, features.values)
 
-    def _covariance_from_moments(self) -> Cost:
+    def _covariance_from_moments(self) -> DrawCost:
         moments = self._rows_in**2 * (self._channels.inputs * PRODUCT + 2 * MOVE)
         gathered = self._rows_out * self._rows_in
         seconds_per_offset = 3 * MOVE
@@ -76,4 +76,4 @@ class LayerCosts:
             gathered *= self._offsets
             seconds_per_offset = 6 * MOVE + self._offsets * PRODUCT
         transport = self._offsets * self._rows_out**2 * seconds_per_offset
-        return Cost(moments + transport, 3 * self._rows_in**2 + 3 * gathered)
+        return DrawCost(moments + transport, 3 * self._rows_in**2 + 3 * gathered)

@@ -24,6 +24,7 @@ from widelimit.model.steps import (
 )
 from widelimit.model.underflow import check_underflow
 from widelimit.support.batches import in_batches
+from widelimit.support.progress import showing
 from widelimit.support.threads import thread_count
 from widelimit.width.finite.layer import FiniteLayer
 from widelimit.width.finite.widths import Width, count_channels
@@ -39,6 +40,7 @@ def sample(
     seed: Any = None,
     method: str = "auto",
     threads: int | None = None,
+    progress: bool | None = None,
 ) -> np.ndarray:
     """The outputs of independent finite networks that are drawn from the prior.
 
@@ -52,6 +54,7 @@ def sample(
         method: "weights" draws the weights, "chain" draws each layer from its covariance, and "auto" takes the cheaper
             for each layer. All have exactly the same law.
         threads: By default, all cores.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         An array `(draws, n, outputs, *spatial)`, with the spatial axes of the network's output.
@@ -62,7 +65,8 @@ def sample(
     (5, 2, 3)
     """
     network = FiniteNetwork(net, checked_images("x", x), width, outputs, method)
-    return network.outputs(whole_number("draws", draws), random_generator(seed), thread_count(threads))
+    with showing(progress):
+        return network.outputs(whole_number("draws", draws), random_generator(seed), thread_count(threads))
 
 
 class FiniteNetwork:

@@ -34,29 +34,26 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
     random = random_steps(steps)
     if not random:
         raise InputError("layers: a finite network needs a random layer; add a Conv or Dense")
-    if mixed := _mixed_channels(steps):
-        raise InputError(
-            f"{mixed.path}: its channels differ in law, so no one of them has the kernel as its covariance; a finite "
-            "network needs a Conv or Dense after it"
-        )
     leaving = dict(zip(random, _hidden_widths(width, len(random) - 1)))
     entering: dict[Convolve, int | None] = {}
 
-    def follow(branch: Sequence[Step], channels: int | None) -> int | None:
-        """None stands for the last random layer's channels, which are still open."""
+    def follow(branch: Sequence[Step], channels: int | None, mixed: Step | None) -> tuple[int | None, Step | None]:
+        """None stands for the last random layer's channels, which are still open. `mixed` made them differ in law."""
         for step in branch:
             match step:
                 case Convolve():
                     entering[step] = channels
-                    channels = leaving.get(step)
+                    channels, mixed = leaving.get(step), None
                 case Add():
-                    channels = _common_width(
-                        step, {name: follow(each, channels) for name, each in step.branches.items()}
-                    )
+                    widths, mixers = zip(*(follow(each, channels, mixed) for each in step.branches.values()))
+                    channels = _common_width(step, widths)
+                    mixed = next(filter(None, mixers), None)
                 case Join():
-                    channels = sum(follow(each, channels) or outputs for each in step.branches.values())
+                    channels = sum(follow(each, channels, mixed)[0] or outputs for each in step.branches.values())
+                    mixed = step
                 case Unroll():
                     channels = (channels or outputs) * step.window.inputs
+                    mixed = step if step.window.inputs > 1 else mixed
                 case Normalise():
                     if (channels or outputs) * step.pooled_positions == 1:
                         raise InputError(f"{step.path}: normalising one value gives 0; raise the width, or the outputs")
@@ -64,24 +61,18 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
                     pass
                 case _:
                     assert_never(step)
-        return channels
+        return channels, mixed
 
-    last = follow(steps, inputs) or outputs
+    last, mixed = follow(steps, inputs, None)
+    if mixed:
+        raise InputError(
+            f"{mixed.path}: its channels differ in law, so no one of them has the kernel as its covariance; a finite "
+            "network needs a Conv or Dense after it"
+        )
+    last = last or outputs
     if last < outputs:
         raise InputError(f"outputs: {outputs} is more than the {last} channels that the network ends with; widen it")
     return {step: Channels(entering[step] or last, leaving.get(step, last)) for step in random}
-
-
-def _mixed_channels(steps: Sequence[Step], mixed: Step | None = None) -> Step | None:
-    """The step that leaves the output's channels with different laws, if there is one."""
-    for step in steps:
-        if isinstance(step, Convolve):
-            mixed = None
-        elif isinstance(step, Join) or (isinstance(step, Unroll) and step.window.inputs > 1):
-            mixed = step
-        elif isinstance(step, Add):
-            mixed = next(filter(None, [_mixed_channels(branch, mixed) for branch in step.branches.values()]), None)
-    return mixed
 
 
 def _hidden_widths(width: Width, count: int) -> list[int]:
@@ -95,8 +86,8 @@ def _hidden_widths(width: Width, count: int) -> list[int]:
     return widths
 
 
-def _common_width(step: Add, widths: dict[str, int | None]) -> int | None:
-    known = {name: width for name, width in widths.items() if width}
+def _common_width(step: Add, widths: Sequence[int | None]) -> int | None:
+    known = {name: width for name, width in zip(step.branches, widths) if width}
     if len(set(known.values())) > 1:
         listed = " and ".join(
             f"the {name} has {counted(width, 'channel', 'channels')}" for name, width in known.items()

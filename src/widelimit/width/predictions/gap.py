@@ -18,7 +18,7 @@ from widelimit.support.threads import thread_count
 from widelimit.width.bracket import costs
 from widelimit.width.finite.sampling import FiniteNetwork
 from widelimit.width.finite.widths import Width
-from widelimit.width.predictions.posterior import FEWEST_DRAWS, TRUSTED_ZETA, FinitePosterior, Moments, Posterior
+from widelimit.width.predictions.posterior import FEWEST_DRAWS, TRUSTED_ZETA, FinitePosterior, Posterior, Predictions
 from widelimit.width.predictions.result import PredictionGap
 
 MAX_IMAGES = 2048  # training and new ones together
@@ -55,7 +55,7 @@ def prediction_gap(
         draws: How many finite networks to draw, at least 128. By default 4,096, and more if that helps.
         seed: A whole number or a NumPy `Generator`.
         threads: By default, all cores.
-        progress: Whether to show it. By default there is a bar in a terminal or a notebook.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         A `PredictionGap`.
@@ -86,7 +86,9 @@ def prediction_gap(
         finite = FinitePosterior(limit, columns / deviations, ridge)
         if network.is_gaussian:
             zeros = np.zeros_like(finite.gp_mean)
-            posterior = Posterior(Moments(finite.gp_mean, finite.gp_variance, zeros, zeros), "expansion", 0.0, 0.0, 0)
+            posterior = Posterior(
+                Predictions(finite.gp_mean, finite.gp_variance, zeros, zeros), "expansion", 0.0, 0.0, 0
+            )
         else:
             posterior = finite.measure(network, draws, rng, thread_count(threads))
     advice = _advice(posterior, model)
@@ -97,10 +99,10 @@ def prediction_gap(
         return (values * deviations**power).reshape(-1, *targets.shape[1:])
 
     return PredictionGap(
-        mean=restored(posterior.moments.mean, 1),
-        variance=restored(posterior.moments.variance, 2),
-        mean_error=restored(posterior.moments.mean_error, 1),
-        variance_error=restored(posterior.moments.variance_error, 2),
+        mean=restored(posterior.predictions.mean, 1),
+        variance=restored(posterior.predictions.variance, 2),
+        mean_error=restored(posterior.predictions.mean_error, 1),
+        variance_error=restored(posterior.predictions.variance_error, 2),
         gp_mean=restored(finite.gp_mean, 1),
         gp_variance=restored(finite.gp_variance, 2),
         method=posterior.method,

@@ -13,7 +13,7 @@ from widelimit.errors import InputError
 from widelimit.support.batches import in_batches
 from widelimit.support.memory import require_memory
 from widelimit.width.bracket import costs
-from widelimit.width.bracket.source import CovarianceSource
+from widelimit.width.bracket.networks import CovarianceSource
 
 FEWEST_DRAWS = 128
 USUAL_DRAWS = 4096
@@ -24,7 +24,7 @@ TRUSTED_ZETA = 0.25
 NEXT_ORDER = 2  # times zeta and the shift; that is the bias of the mean where the training images have rank 1
 
 
-class Moments(NamedTuple):
+class Predictions(NamedTuple):
     """Each is (new images, targets)."""
 
     mean: np.ndarray
@@ -34,7 +34,7 @@ class Moments(NamedTuple):
 
 
 class Posterior(NamedTuple):
-    moments: Moments
+    predictions: Predictions
     method: str | None  # "importance sampling", "expansion", or None if neither is trusted
     effective_draws: float
     zeta: float
@@ -147,12 +147,12 @@ class FinitePosterior:
             variance_shift=weight * own - (towards**2).sum(1)[..., None] + slope**2,
         )
 
-    def expansion(self, terms: Terms) -> Moments:
+    def expansion(self, terms: Terms) -> Predictions:
         """Its errors allow for the next order, since more draws would otherwise only make it surer of its bias."""
         shifts = terms.mean_shift, terms.variance_shift
         bias = NEXT_ORDER * terms.zeta
         errors = (np.hypot(each.std(0, ddof=1) / math.sqrt(len(each)), bias * each.mean(0)) for each in shifts)
-        return Moments(self.gp_mean + shifts[0].mean(0), self.gp_variance + shifts[1].mean(0), *errors)
+        return Predictions(self.gp_mean + shifts[0].mean(0), self.gp_variance + shifts[1].mean(0), *errors)
 
     def _combined(self, terms: Terms) -> Posterior:
         """Sampling goes first where both are trusted, as it is exact."""
@@ -171,10 +171,10 @@ class FinitePosterior:
         return Posterior(sampled._replace(mean_error=unknown, variance_error=unknown), None, size, zeta, draws)
 
 
-def _importance_sampled(terms: Terms, weights: np.ndarray) -> Moments:
+def _importance_sampled(terms: Terms, weights: np.ndarray) -> Predictions:
     mean = np.tensordot(weights, terms.mean, 1)
     squares = (terms.mean - mean) ** 2
     spreads = np.maximum(terms.variance, 0) + squares  # a variance is negative only by rounding
     variance = np.tensordot(weights, spreads, 1)
     errors = (np.sqrt(np.tensordot(weights**2, each, 1)) for each in (squares, (spreads - variance) ** 2))
-    return Moments(mean, variance, *errors)
+    return Predictions(mean, variance, *errors)
