@@ -7,7 +7,7 @@ from .data.cosine_whitening import Whiten
 from .data.load import load_images
 from .data.whitening import ZCA
 from .errors import InputError
-from .frontends.gaussian_processes import gpytorch_kernel
+from .frontends.gpytorch.kernel import gpytorch_kernel
 from .frontends.pytorch.sampling import sampled_kernel
 from .frontends.pytorch.translation import from_torch
 from .frontends.scikit_learn import SklearnKernel

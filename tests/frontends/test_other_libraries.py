@@ -12,7 +12,8 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.svm import SVC
 
 import widelimit as wl
-from widelimit.frontends import gpytorch_module, scikit_learn
+from widelimit.frontends import scikit_learn
+from widelimit.frontends.gpytorch import module as gpytorch_module
 
 from networks import relative_error
 

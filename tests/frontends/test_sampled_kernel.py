@@ -81,7 +81,9 @@ def test_dropout_masks_do_not_depend_on_the_blocks(monkeypatch):
 
 def test_a_seed_repeats_and_leaves_pytorchs_alone(capsys):
     state = torch.get_rng_state()
-    first, second = (wl.sampled_kernel(lambda: nn.Linear(4, 30), X[0], draws=3, seed=1, progress=p) for p in (0, 1))
+    first, second = (
+        wl.sampled_kernel(lambda: nn.Linear(4, 30), X[0], draws=3, seed=1, progress=shows) for shows in (False, True)
+    )
     assert np.array_equal(first.mean, second.mean) and torch.equal(state, torch.get_rng_state())
     assert capsys.readouterr().err.count("drawing modules") == 1
 

@@ -7,10 +7,10 @@ import numpy as np
 from sklearn.gaussian_process.kernels import Kernel
 
 from widelimit.errors import InputError
-from widelimit.frontends.rows import as_images
 from widelimit.kernels.functions import kernel, kernel_diagonal
-from widelimit.kernels.task import one_kind
-from widelimit.model.network import Network
+from widelimit.kernels.task import check_one_output, one_kind
+from widelimit.model.images import shaped_images
+from widelimit.model.network import Network, steps_on
 
 
 class SklearnKernel(Kernel):
@@ -77,7 +77,9 @@ class SklearnKernel(Kernel):
         return False
 
     def _images(self, X: Any) -> np.ndarray:
-        return as_images(self.net, np.asarray(X), self.input_shape)
+        images = shaped_images("X", np.asarray(X), self.input_shape)
+        check_one_output(steps_on(self.net, images.shape[1:]))
+        return images
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_last": None}

@@ -112,16 +112,16 @@ class Value:
         """After a layer that takes each channel alone. It moves ahead of what would spoil its input's law."""
         if self.unflattened:
             return self.unflattened.by_channel(place, layer).flattened(place)
-        if self.parts and self._is_gaussian_in_parts and not isinstance(layer, Dropout):
+        if self.parts and self.is_gaussian_in_parts and not isinstance(layer, Dropout):
             return concatenated(place, [part.by_channel(place, layer) for part in self.parts])
         if self.previous and isinstance(self.layer, Dropout) and isinstance(layer, Rectifier):  # they commute
             return replace(self.previous.by_channel(place, layer).then(place, self.layer), draws=self.draws)
         return self.then(place, layer)
 
     @property
-    def _is_gaussian_in_parts(self) -> bool:
+    def is_gaussian_in_parts(self) -> bool:
         if self.parts:
-            return all(part._is_gaussian_in_parts for part in self.parts)
+            return all(part.is_gaussian_in_parts for part in self.parts)
         return (self.unflattened or self).law >= Law.GAUSSIAN
 
     @property

@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from widelimit.errors import InputError, shown
-from widelimit.frontends.pytorch.last_layer.layer import as_inputs, checked_module
+from widelimit.errors import InputError
+from widelimit.frontends.pytorch.probe import ModuleMaker, Probe
 from widelimit.model.images import checked_images
 from widelimit.support.memory import require_memory
 from widelimit.support.threads import slices
 
 BATCH = 64  # images in one forward pass, for the NNGP
-PROBE = 3  # images on which a module is tried for coupling
+TRIAL = 3  # images on which a module is tried for coupling
 MOST_CHANNELS = 10  # whose gradients one draw takes
 BLOCK_BYTES = 2**27  # of gradients; two blocks are held at a time
 
@@ -35,57 +35,44 @@ def checked_inputs(x1: Any, x2: Any) -> Inputs:
     return Inputs(images, range(len(sets[0])), range(len(images) - len(sets[-1]), len(images)))
 
 
-class Empirical:
+class EmpiricalKernels(Probe):
     """Each batch has a seed of its own, so that it meets the same dropout masks whenever it passes."""
 
-    def __init__(self, module: Any, inputs: Inputs, rng: np.random.Generator) -> None:
-        self._module = checked_module(module, "make_module")
+    def __init__(self, maker: ModuleMaker, inputs: Inputs, rng: np.random.Generator) -> None:
+        super().__init__(maker, inputs.images)
         self._inputs = inputs
         self._rng = rng
         self._seed = int(rng.integers(2**62))
-        self._images = as_inputs(module, inputs.images)
 
         # Does the first image's output change with its companions?
-        probe = self._images[:PROBE]
-        others = 1 - 3 * probe[1:] if probe.is_floating_point() else probe[1:].flip(-1)
+        trial = self.images[:TRIAL]
+        others = 1 - 3 * trial[1:] if trial.is_floating_point() else trial[1:].flip(-1)
         with torch.no_grad():
-            self._shape = self._first_shape(probe)
-            first, again = (self._outputs(x, 0)[0] for x in (probe, torch.cat([probe[:1], others])))
+            self.run(trial)  # lazy layers draw their weights now, and not from a batch's seed
+            first, again = (self.run(x, self._seed)[0] for x in (trial, torch.cat([trial[:1], others])))
         self._is_coupled = not torch.equal(first, again)
-        entries = len(inputs.first) * len(inputs.second) * math.prod(self._shape[1:]) ** 2
+        entries = len(inputs.first) * len(inputs.second) * math.prod(self.shape[1:]) ** 2
         require_memory(80 * entries, "the kernel with its standard errors", "use fewer inputs")
 
-    def _first_shape(self, x: Tensor) -> tuple[int, ...]:
-        """(channels, *spatial)."""
-        try:
-            output = self._module(x.clone())
-        except (RuntimeError, ValueError) as error:
-            raise InputError(f"x1: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})") from error
-        if not torch.is_tensor(output) or (len(x) > 1 and output.shape[:1] != x.shape[:1]):
-            raise InputError(f"make_module: expected one tensor with a row for each input, got {shown(output)}")
-        return tuple(output.shape[1:]) or (output.numel() // len(x),)
-
-    def _outputs(self, x: Tensor, first_image: int) -> Tensor:
-        """(images, channels, positions)."""
-        torch.manual_seed(self._seed + first_image)
-        return self._module(x.clone()).reshape(len(x), self._shape[0], -1)
+    def _outputs(self, part: slice) -> Tensor:
+        return self.run(self.images[part], self._seed + part.start)
 
     def nngp(self) -> np.ndarray:
-        count = len(self._images)
+        count = len(self.images)
         with torch.no_grad():
             parts = slices(count, count if self._is_coupled else BATCH)
-            outputs = torch.cat([self._outputs(self._images[part], part.start) for part in parts]).double()
+            outputs = torch.cat([self._outputs(part) for part in parts]).double()
         left, right = (outputs[list(each)].mT.flatten(0, 1) for each in self._inputs[1:])
-        return self._arranged((left @ right.T).cpu().numpy() / self._shape[0])
+        return self._arranged((left @ right.T).cpu().numpy() / self.shape[0])
 
     def ntk(self) -> np.ndarray:
-        parameters = [each for each in self._module.parameters() if each.requires_grad]
+        parameters = [each for each in self.module.parameters() if each.requires_grad]
         if not parameters:
             raise InputError("make_module: the module has no parameter that requires a gradient, so it has no NTK")
-        positions = range(math.prod(self._shape[1:]))
+        positions = range(math.prod(self.shape[1:]))
         rows, columns = (list(itertools.product(images, positions)) for images in self._inputs[1:])
         size = max(BLOCK_BYTES // sum(each.nbytes for each in parameters), 1)
-        channels = self._rng.permutation(self._shape[0])[:MOST_CHANNELS].tolist()
+        channels = self._rng.permutation(self.shape[0])[:MOST_CHANNELS].tolist()
         total = np.zeros((len(rows), len(columns)))
         is_symmetric = rows == columns
         for channel, part in itertools.product(channels, slices(len(rows), size)):
@@ -111,15 +98,15 @@ class Empirical:
 
     def _at(self, channel: int, places: list[tuple[int, int]]) -> Iterator[Tensor]:
         """Images pass alone if they may, since each gradient goes back through its whole batch."""
-        whole = self._outputs(self._images, 0) if self._is_coupled else None
+        whole = self.run(self.images, self._seed) if self._is_coupled else None
         for image, group in itertools.groupby(places, key=lambda place: place[0]):
-            outputs = self._outputs(self._images[image : image + 1], image)[0] if whole is None else whole[image]
+            outputs = self._outputs(slice(image, image + 1))[0] if whole is None else whole[image]
             yield from (outputs[channel, position] for _, position in group)
 
     def _arranged(self, matrix: np.ndarray) -> np.ndarray:
         """From rows and columns of image * positions + position."""
         counts = [len(each) for each in self._inputs[1:]]
-        spatial = self._shape[1:]
+        spatial = self.shape[1:]
         return (
             matrix.reshape(counts[0], -1, counts[1], math.prod(spatial)).swapaxes(1, 2).reshape(*counts, *spatial * 2)
         )

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from widelimit.errors import InputError
+from widelimit.frontends.pytorch.priors import Priors
 from widelimit.frontends.pytorch.traced import Traced, per_axis, shortest, window_geometry
-from widelimit.frontends.pytorch.weights import Weights
 from widelimit.frontends.values import concatenated, summed
 from widelimit.model.activations import Pointwise
 from widelimit.model.activations.smooth import Sigmoid
@@ -46,16 +46,16 @@ def number(value: Any) -> float | None:
 class Operations:
     """For one call. `shape` is that of its result."""
 
-    def __init__(self, place: str, shape: tuple[int, ...], weights: Weights) -> None:
+    def __init__(self, place: str, shape: tuple[int, ...], priors: Priors) -> None:
         self._place = place
         self._shape = shape
-        self._weights = weights
+        self._priors = priors
 
     def by_channel(self, x: Traced, *layers: Layer) -> Traced:
         value = x.unpadded
         for layer in layers:
             if isinstance(layer, Pointwise):
-                self._weights.laws.activate(value, layer)
+                self._priors.non_normal.activate(value, layer)
             value = value if layer == Scale(1) else value.by_channel(self._place, layer)
         return replace(x, value=value)
 
@@ -70,17 +70,17 @@ class Operations:
         value = input.unpadded
         source = value.unflattened
         offsets = math.prod(source.spatial) if source else 1
-        prior, factor = self._weights.prior(weight, bias, value.channels // offsets, offsets)
+        prior, factor = self._priors.prior(weight, bias, value.channels // offsets, offsets)
         output = value.dense(self._place, prior, len(weight))
-        self._weights.note_laws(output, weight, bias)
+        self._priors.note_laws(output, weight, bias)
         return self.by_channel(replace(input, value=output), Scale(factor))
 
     def matmul(self, input: Traced, other: Tensor) -> Traced:
-        origin = self._weights.find(other)
+        origin = self._priors.find(other)
         if not isinstance(input, Traced) or origin is None or other.ndim != 2:
             raise InputError("only the product of the features with a matrix of parameters is a layer here")
         weight = other.T
-        self._weights.remember(weight, origin)
+        self._priors.remember(weight, origin)
         return self.linear(input, weight)
 
     def conv(
@@ -120,10 +120,10 @@ class Operations:
         size = tuple(weight.shape[2:])
         if len(size) != len(value.spatial):
             raise InputError(f"it has {len(size)} spatial axes, and its input {len(value.spatial)}; check input_shape")
-        prior, factor = self._weights.prior(weight, bias, value.channels, math.prod(size))
+        prior, factor = self._priors.prior(weight, bias, value.channels, math.prod(size))
         layer = kind(shortest(size), **{name: shortest(each) for name, each in geometry.items()}, **prior)
         output = value.random(self._place, layer, self._shape[1])
-        self._weights.note_laws(output, weight, bias)
+        self._priors.note_laws(output, weight, bias)
         return self.by_channel(Traced.plain(output), Scale(factor))
 
     # Pooling.
@@ -226,7 +226,7 @@ class Operations:
         if training:
             raise InputError("batch normalisation in training mode couples the images of a batch")
         gain = _uniform_gain(weight, bias) / math.sqrt(_uniform_gain(running_var, running_mean) + eps)
-        self._weights.batch_norms.append(self._place)
+        self._priors.batch_norms.append(self._place)
         return self.by_channel(input, Scale(gain))
 
     def dropout(self, input: Traced, p: float = 0.5, training: bool = True, inplace: bool = False) -> Traced:

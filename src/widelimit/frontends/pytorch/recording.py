@@ -5,9 +5,9 @@ that only records, is left out.
 """
 
 import contextlib
+import inspect
 import itertools
 import numbers
-import sys
 import traceback
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError, shown
@@ -85,16 +86,10 @@ def run(name: str, function: Callable, arguments: Any, keywords: dict[str, Any])
         return function(*arguments, **keywords)
 
 
-def mapped(function: Callable[[Any], Any], value: Any) -> Any:
-    """Through nested arguments."""
-    if isinstance(value, dict):
-        return {key: mapped(function, each) for key, each in value.items()}
-    return tuple(mapped(function, each) for each in value) if isinstance(value, tuple | list) else function(value)
-
-
 def leaves(value: Any) -> list[Any]:
+    """Of nested arguments."""
     found: list[Any] = []
-    mapped(found.append, value)
+    map_aggregate(value, found.append)
     return found
 
 
@@ -129,7 +124,7 @@ class _Recorder(TorchFunctionMode):
     def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         name = _name(function)
-        recorded = mapped(self.source, (_without_templates(name, arguments), keywords))
+        recorded = map_aggregate((_without_templates(name, arguments), keywords), self.source)
         reads_images = any(isinstance(each, Call) and each.reads_images for each in leaves(recorded))
         if reads_images and name in SIZES:
             self.counts |= _named_counts()
@@ -219,7 +214,7 @@ def _without_templates(name: str, arguments: tuple) -> tuple:
 
 
 def _version(tensor: Tensor) -> int | None:
-    return None if tensor.is_inference() else tensor._version
+    return None if tensor.is_inference() else tensor._version  # noqa: SLF001, as nothing public counts changes in place
 
 
 def _memory(tensor: Tensor) -> Any:
@@ -230,7 +225,7 @@ def _memory(tensor: Tensor) -> Any:
 def _named_counts() -> set[int]:
     """Those in the module's running code, with any of which it might compare the number of images."""
     named: list[Any] = []
-    for frame, _ in traceback.walk_stack(sys._getframe()):
+    for frame, _ in traceback.walk_stack(inspect.currentframe()):
         if frame.f_code is record.__code__:
             break
         if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "widelimit"):

@@ -10,15 +10,17 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch import activations
-from widelimit.frontends.pytorch.keeping import Kept
 from widelimit.frontends.pytorch.operations import SYNONYMS, Operations, number
-from widelimit.frontends.pytorch.recording import OVERWRITTEN, REMEDY, Call, ModuleFailure, mapped, record, run
+from widelimit.frontends.pytorch.priors import Priors, ScaledParameter
+from widelimit.frontends.pytorch.probe import as_inputs
+from widelimit.frontends.pytorch.recording import OVERWRITTEN, REMEDY, Call, ModuleFailure, record, run
+from widelimit.frontends.pytorch.snapshot import Snapshot
 from widelimit.frontends.pytorch.steadiness import IMAGES, chance_error, check_steady
 from widelimit.frontends.pytorch.traced import Traced
-from widelimit.frontends.pytorch.weights import Scaled, Weights
 from widelimit.frontends.values import Value
 from widelimit.support.memory import require_memory
 
@@ -32,28 +34,26 @@ ADVICE = {  # by a part of an operation's name
 }
 
 
-def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value:
+def traced_output(module: nn.Module, shape: tuple[int, ...], priors: Priors) -> Value:
     """The `Value` of the module's output."""
-    tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
-    model = next(each for each in tensors if each.is_floating_point())
     require_memory(64 * IMAGES * math.prod(shape), "tracing on this input_shape", "use smaller images")
     generator = torch.Generator().manual_seed(0)
 
     def noise(*size: int) -> Tensor:
-        return torch.randn(size, generator=generator).to(model)
+        return as_inputs(module, torch.randn(size, generator=generator))
 
-    kept = Kept(module)
+    snapshot = Snapshot(module)
     x = noise(IMAGES, *shape)
     try:
         with torch.enable_grad():
             first = record(module, x)
-            if kept.has_drawn and module.training:
+            if snapshot.has_drawn and module.training:
                 raise chance_error()
-            follower = _Follower(module, weights)
-            value = follower.follow(first.calls, x)
-            follower.check_against(first.output, noise(*first.output.shape))
+            replay = _Replay(module, priors)
+            value = replay.follow(first.calls, x)
+            replay.check_against(first.output, noise(*first.output.shape))
             try:
-                check_steady(module, first, kept, lambda count: noise(count, *shape))
+                check_steady(module, first, snapshot, lambda count: noise(count, *shape))
             except ModuleFailure as failure:
                 raise InputError(
                     f"{failure.place}: it takes {IMAGES} images, and fails on a second batch or another batch size "
@@ -62,7 +62,7 @@ def follow(module: nn.Module, shape: tuple[int, ...], weights: Weights) -> Value
     except ModuleFailure as failure:
         raise _explained(failure) from None
     finally:
-        kept.restore()
+        snapshot.restore()
     return value
 
 
@@ -76,9 +76,9 @@ def _explained(failure: ModuleFailure) -> InputError:
     )
 
 
-class _Follower:
-    def __init__(self, module: nn.Module, weights: Weights) -> None:
-        self._weights = weights
+class _Replay:
+    def __init__(self, module: nn.Module, priors: Priors) -> None:
+        self._priors = priors
         self._results: dict[Call, Tensor] = {}
         self._traced: dict[Call, Traced] = {}
         self._trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
@@ -86,12 +86,12 @@ class _Follower:
         self._twins = {id(each): each.detach().requires_grad_() for each in self._trained.values()}
         for name, each in itertools.chain(module.named_parameters(), module.named_buffers()):
             twin = self._twins.get(id(each), each)
-            weights.remember(twin, Scaled(name, twin))
+            priors.remember(twin, ScaledParameter(name, twin))
 
     def follow(self, calls: list[Call], x: Tensor) -> Value:
         for call in calls:
             try:
-                self._replay(call, x)
+                self._step(call, x)
             except InputError as error:
                 message = str(error) if str(error).startswith(call.place) else f"{call.place}: {error}"
                 raise InputError(f"{message}. {REMEDY}") from None
@@ -108,9 +108,7 @@ class _Follower:
             raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
         if not self._output.requires_grad or not self._twins:
             return
-        cotangent = (
-            noise.to(output) * torch.finfo(output.dtype).max ** 0.25
-        )  # so large that a hook which clips it shows
+        cotangent = noise.to(output) * torch.finfo(output.dtype).max ** 0.25  # so large that clipping by a hook shows
         stand_in = 0 * self._output  # so that there is a graph, even if all of the module is under `no_grad`
         gradients = functools.partial(
             torch.autograd.grad, grad_outputs=cotangent, retain_graph=True, materialize_grads=True
@@ -129,14 +127,14 @@ class _Follower:
                     f"it; {FREEZE}. {REMEDY}"
                 )
 
-    def _replay(self, call: Call, x: Tensor) -> None:
+    def _step(self, call: Call, x: Tensor) -> None:
         if call.name == OVERWRITTEN:
             raise InputError("it reads a tensor that was changed in place, through a view or by indexing")
         if call.function is None:
             self._results[call] = x
             self._traced[call] = Traced.plain(Value(x.shape[1], tuple(x.shape[2:])))
             return
-        arguments, keywords = mapped(self._as_traced, (call.arguments, call.keywords))
+        arguments, keywords = map_aggregate((call.arguments, call.keywords), self._as_traced)
         name = REFLECTED.get(call.name) or SYNONYMS.get(call.name, call.name)
         arguments = arguments[::-1] if call.name in REFLECTED else arguments
         if not call.reads_images:
@@ -152,7 +150,7 @@ class _Follower:
         if (pool := re.search(r"pool(\d)d$", call.name)) and int(pool[1]) != result.ndim - 2:
             shape = (arguments[0] if arguments else keywords["input"]).lengths(IMAGES)[1:]
             raise InputError(f"it pools {pool[1]} axes of {shape}, and only positions can be pooled")
-        rules = Operations(call.place, tuple(result.shape), self._weights)
+        rules = Operations(call.place, tuple(result.shape), self._priors)
         if is_activation:
             found = _activated(call, rules, arguments, keywords)
         else:
@@ -164,7 +162,7 @@ class _Follower:
 
     def _run(self, call: Call) -> Tensor:
         """On copies, so that what works in place changes no other call's result."""
-        copies = mapped(lambda each: self._as_tensor(each, torch.clone), (call.arguments, call.keywords))
+        copies = map_aggregate((call.arguments, call.keywords), lambda each: self._as_tensor(each, torch.clone))
         try:
             result = run(call.name, call.function, *copies)
         except RuntimeError:  # in a step that the module takes under `no_grad`, as spectral_norm does
@@ -184,13 +182,13 @@ class _Follower:
 
     def _follow_parameter(self, name: str, arguments: tuple, result: Tensor) -> None:
         """A constant multiple, a copy or the transpose of a parameter is still a weight."""
-        if name in ("t", "T", "copy") and (origin := self._weights.find(arguments[0])):
-            self._weights.remember(result, origin)
+        if name in ("t", "T", "copy") and (origin := self._priors.find(arguments[0])):
+            self._priors.remember(result, origin)
         elif name in ("mul", "div") and len(arguments) == 2:
             for tensor, other in [arguments, arguments[::-1]] if name == "mul" else [arguments]:
-                if (origin := self._weights.find(tensor)) and (factor := number(other)) is not None:
+                if (origin := self._priors.find(tensor)) and (factor := number(other)) is not None:
                     factor = factor if name == "mul" else 1 / factor
-                    self._weights.remember(result, origin._replace(factor=origin.factor * factor))
+                    self._priors.remember(result, origin._replace(factor=origin.factor * factor))
 
 
 def _activated(call: Call, rules: Operations, arguments: tuple, keywords: dict) -> Traced:

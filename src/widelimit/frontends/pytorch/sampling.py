@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, optional_package, random_generator, shown, whole_number
-from widelimit.kernels.task import KINDS, Kernels, Kind, ReversedKernels, one_kind
+from widelimit.errors import InputError, optional_package, random_generator, whole_number
+from widelimit.kernels.task import KINDS, Kernels, Kind, ReversedKernels, checked_kinds
+from widelimit.support.progress import progress_counter, showing
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +55,7 @@ def sampled_kernel(
         kind: "nngp", "ntk", or `("nngp", "ntk")` for a named pair from the same draws.
         draws: How many modules to draw, at least 2. For the NTK, each uses up to 10 of its channels.
         seed: A whole number or a NumPy `Generator`. It seeds PyTorch for each draw, and then restores its state.
-        progress: Whether to show a bar. By default there is one in a terminal or a notebook.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         A `SampledKernel`, with `.mean` and `.standard_error`: `(n1, n2)`, or `(n1, n2, *spatial, *spatial)`.
@@ -64,43 +65,31 @@ def sampled_kernel(
     >>> wl.sampled_kernel(lambda: nn.Linear(2, 3), [[1.0, 2.0]], kind="ntk", draws=5, seed=0).mean  # x . x + 1
     array([[6.]])
     """
-    torch = optional_package("torch", "torch", "sampled_kernel")
-    from rich.console import Console
-    from rich.progress import track
+    optional_package("torch", "torch", "sampled_kernel")
+    from widelimit.frontends.pytorch.empirical import EmpiricalKernels, checked_inputs
+    from widelimit.frontends.pytorch.probe import ModuleMaker, seeded
 
-    from widelimit.frontends.pytorch.empirical import Empirical, checked_inputs
-    from widelimit.frontends.pytorch.last_layer.redrawing import check_redrawn, marks
-
-    if isinstance(make_module, torch.nn.Module) or not callable(make_module):
-        raise InputError(
-            f"make_module: expected a function that makes a new module, got {shown(make_module)}; "
-            "pass its class, or lambda: Net(...)"
-        )
-    kinds = tuple(kind) if isinstance(kind, tuple | list) and set(kind) == set(KINDS) else (one_kind(kind),)
+    maker = ModuleMaker("make_module", make_module, "x1")
+    kinds = checked_kinds(kind)
     draws = whole_number("draws", draws, least=2)
     rng = random_generator(seed)
     inputs = checked_inputs(x1, x2)
-    console = Console(stderr=True)
-    shows_progress = console.is_terminal or console.is_jupyter if progress is None else progress
 
     mean: Any = 0.0
     squares: Any = 0.0  # of the deviations from the mean, by Welford's method
-    first_draws = []
-    with torch.random.fork_rng(), torch.inference_mode(False):
-        for count in track(range(1, draws + 1), "drawing modules", console=console, disable=not shows_progress):
-            torch.manual_seed(int(rng.integers(2**63)))
-            module = make_module()
-            empirical = Empirical(module, inputs, rng)
-            if count <= 2:
-                first_draws.append(marks(module))
-            if count == 2:
-                check_redrawn("make_module", *first_draws)
-            values = np.stack([empirical.ntk() if each == "ntk" else empirical.nngp() for each in kinds])
+    with showing(progress):
+        advance = progress_counter("drawing modules", draws)
+        for count in range(1, draws + 1):
+            with seeded(rng):
+                empirical = EmpiricalKernels(maker, inputs, rng)
+                maker.check_redrawn(empirical.module)
+                values = np.stack([empirical.ntk() if each == "ntk" else empirical.nngp() for each in kinds])
             if not np.isfinite(values).all():
                 raise InputError(f"make_module: draw {count} gives NaN or infinity; scale the inputs or weights down")
             deviation = values - mean
             mean = mean + deviation / count
             squares = squares + deviation**2 * (1 - 1 / count)
+            advance(1)
     found = [SampledKernel(*each, draws) for each in zip(mean, np.sqrt(squares / (draws * (draws - 1))))]
     if len(kinds) == 1:
         return found[0]

@@ -6,11 +6,12 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError, counted
-from widelimit.frontends.pytorch.keeping import Kept
 from widelimit.frontends.pytorch.operations import SYNONYMS
-from widelimit.frontends.pytorch.recording import REMEDY, Call, ModuleFailure, Recording, mapped, record
+from widelimit.frontends.pytorch.recording import REMEDY, Call, ModuleFailure, Recording, record
+from widelimit.frontends.pytorch.snapshot import Snapshot
 
 IMAGES = 2
 MANY_IMAGES = 100_003  # more than any batch has
@@ -18,7 +19,7 @@ MOST_SIZES = 64  # of the batches that are pretended
 CHANCES = 200  # passes, which miss an outcome of 5% once in 30,000 times
 
 
-def check_steady(module: nn.Module, first: Recording, kept: Kept, images: Callable[[int], Tensor]) -> None:
+def check_steady(module: nn.Module, first: Recording, snapshot: Snapshot, images: Callable[[int], Tensor]) -> None:
     """`first` is the pass on IMAGES images that has just run, and `images` makes any number of new ones."""
     own = {id(each): name for name, each in (*module.named_parameters(), *module.named_buffers())}
     expected = _outline(first, IMAGES, own)
@@ -26,7 +27,7 @@ def check_steady(module: nn.Module, first: Recording, kept: Kept, images: Callab
     def differs(x: Tensor, pretended: int | None = None) -> bool:
         return _outline(record(module, x, pretended), len(x), own) != expected
 
-    if kept.has_drawn and any(differs(images(IMAGES)) for _ in range(CHANCES)):
+    if snapshot.has_drawn and any(differs(images(IMAGES)) for _ in range(CHANCES)):
         raise chance_error()
     if differs(10 * images(IMAGES)):
         raise InputError(
@@ -37,7 +38,7 @@ def check_steady(module: nn.Module, first: Recording, kept: Kept, images: Callab
     # Beyond a few images, passes only pretend: to the numbers that the module's code names, and to very many.
     named = {count + more for count in first.counts for more in (0, 1) if IMAGES < count < MANY_IMAGES}
     for count in (IMAGES + 1, 1, *sorted(named)[:MOST_SIZES], *[MANY_IMAGES] * bool(first.counts)):
-        kept.restore()
+        snapshot.restore()
         # A pass that fails gives no wrong value: `squeeze()` fails on one image, and pretence is easily found out.
         with contextlib.suppress(*[ModuleFailure] * (count != IMAGES + 1)):
             if differs(images(count)) if count <= IMAGES + 1 else differs(images(IMAGES), count):
@@ -73,5 +74,5 @@ def _outline(recording: Recording, images: int, own: dict[int, str]) -> list[Any
             continue
         numbers[call] = len(outline)
         size = call.values / images if call.reads_images else call.values
-        outline.append((call.name, mapped(plain, (call.arguments, call.keywords)), size))
+        outline.append((call.name, map_aggregate((call.arguments, call.keywords), plain), size))
     return outline

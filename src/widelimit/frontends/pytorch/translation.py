@@ -11,7 +11,7 @@ from widelimit.model.network import with_image_checks
 from widelimit.model.shapes import checked_input_shape
 
 if TYPE_CHECKING:
-    from widelimit.frontends.pytorch.weights import Weights
+    from widelimit.frontends.pytorch.priors import Priors
 
 ROUGH = 0.1  # the relative standard error of a measured variance, from which it gets a warning
 FEWEST_NORMALISED = 100  # output channels, below which the NTK is off by percents
@@ -45,23 +45,23 @@ def from_torch(
     array([[0.0635]])
     """
     optional_package("torch", "torch", "from_torch")
-    from widelimit.frontends.pytorch.replay import follow
-    from widelimit.frontends.pytorch.weights import Weights
+    from widelimit.frontends.pytorch.priors import Priors
+    from widelimit.frontends.pytorch.replay import traced_output
 
     _check_parts(module)
     shape = checked_input_shape(input_shape)
     is_standard = one_of("parameterisation", parameterisation, ("standard", "ntk")) == "standard"
-    weights = Weights(one_of("variances", variances, ("auto", "default", "measured")), is_standard)
-    output = follow(module, shape, weights)
+    priors = Priors(one_of("variances", variances, ("auto", "default", "measured")), is_standard)
+    output = traced_output(module, shape, priors)
     _check_normalised_outputs(output)
     found = output.translation()
     # Only the images tell whether a first layer that is not normal has this kernel, so it is asked again then.
-    net = with_image_checks(found.net, weights.laws.first_layers)
-    doubts = _doubts(weights)
-    for doubt in doubts:
-        warn(doubt)
-    frozen = ["all its weights and biases are frozen, so its NTK is 0"] * weights.are_frozen
-    return dataclasses.replace(found, net=net, variances=weights.variances, notes=(*doubts, *frozen, *found.notes))
+    net = with_image_checks(found.net, priors.non_normal.first_layers)
+    caveats = _caveats(priors)
+    for caveat in caveats:
+        warn(caveat)
+    frozen = ["all its weights and biases are frozen, so its NTK is 0"] * priors.are_frozen
+    return dataclasses.replace(found, net=net, variances=priors.variances, notes=(*caveats, *frozen, *found.notes))
 
 
 def _check_parts(module: Any) -> None:
@@ -70,7 +70,8 @@ def _check_parts(module: Any) -> None:
     if not isinstance(module, torch.nn.Module):
         raise InputError(f"module: expected a torch.nn.Module, got {shown(module)}")
     for path, part in module.named_modules(prefix="module"):
-        if isinstance(part, torch.jit.ScriptModule) or hasattr(part, "_orig_mod") or part._compiled_call_impl:
+        is_compiled = hasattr(part, "_orig_mod") or part._compiled_call_impl  # noqa: SLF001, as nothing public tells
+        if is_compiled or isinstance(part, torch.jit.ScriptModule):
             raise InputError(f"{path}: it is compiled or scripted, and so cannot be traced; pass the original module")
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         if torch.nn.parameter.is_lazy(tensor):
@@ -90,20 +91,20 @@ def _check_normalised_outputs(output: Value) -> None:
             )
 
 
-def _doubts(weights: "Weights") -> list[str]:
+def _caveats(priors: "Priors") -> list[str]:
     """Where the network is right for the module as it is, which may not be what the user means."""
-    doubts = []
-    if places := weights.batch_norms:
+    caveats = []
+    if places := priors.batch_norms:
         more = f" and {len(places) - 1} more" * (len(places) > 1)
-        doubts.append(
+        caveats.append(
             f"{places[0]}{more}: in eval mode a fresh BatchNorm does not normalise, so these are not the kernels of "
             "the module as it trains; for those, use sampled_kernel on modules in training mode"
         )
-    errors = {name: each.relative_error for name, each in weights.variances.items() if each.relative_error > ROUGH}
+    errors = {name: each.relative_error for name, each in priors.variances.items() if each.relative_error > ROUGH}
     if errors:
         name = max(errors, key=errors.__getitem__)
-        doubts.append(
+        caveats.append(
             f"{name}: its variance is measured from few values, with a standard error of {errors[name]:.0%}; see "
             ".variances, and if you know better, edit .net.to_dict()"
         )
-    return doubts
+    return caveats

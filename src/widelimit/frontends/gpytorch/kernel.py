@@ -1,4 +1,4 @@
-"""The kernel for GPyTorch, which is imported only when one is asked for."""
+"""`gpytorch_kernel`, which checks its arguments and chooses the fields to learn."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -40,7 +40,7 @@ def gpytorch_kernel(
     18.0
     """
     optional_package("gpytorch", "gpytorch", "gpytorch_kernel")
-    from widelimit.frontends.gpytorch_module import NetworkKernel
+    from widelimit.frontends.gpytorch.module import GPyTorchKernel
 
     fields = parameter_values(checked_network(net))
     for path, layer in named_layers(net.layers):
@@ -55,4 +55,4 @@ def gpytorch_kernel(
         if unfit := [path for path in paths if path not in learnable]:
             raise InputError(f"learn: {unfit[0]} is learnt by its logarithm, so it must start as a number above 0")
         learnable = {path: learnable[path] for path in paths}
-    return NetworkKernel(net, input_shape, one_kind(kind), learnable, active_dims, lengths("batch_shape", batch_shape))
+    return GPyTorchKernel(net, input_shape, one_kind(kind), learnable, active_dims, lengths("batch_shape", batch_shape))

@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from widelimit.errors import InputError, shown, whole_number
-from widelimit.frontends.gpytorch_batches import needs_gradient, over_batch
-from widelimit.frontends.rows import as_images
+from widelimit.frontends.gpytorch.batches import needs_gradient, over_batch
 from widelimit.kernels.functions import kernel, kernel_diagonal
-from widelimit.model.images import check_untraced
-from widelimit.model.network import Network
+from widelimit.kernels.task import check_one_output
+from widelimit.model.images import check_untraced, shaped_images
+from widelimit.model.network import Network, steps_on
 from widelimit.model.parameters import with_parameters
 from widelimit.support.uncompiled import uncompiled
 
 
-class NetworkKernel(gpytorch.kernels.Kernel):
+class GPyTorchKernel(gpytorch.kernels.Kernel):
     def __init__(
         self,
         net: Network,
@@ -49,10 +49,10 @@ class NetworkKernel(gpytorch.kernels.Kernel):
             raise InputError(f"net: this is a batch of {tuple(self.batch_shape)} kernels; index it, as in kernel[0]")
         return with_parameters(self._start, {path: np.array(value) for path, value in self.values.items()})
 
-    def expand_batch(self, *sizes: Any) -> "NetworkKernel":
+    def expand_batch(self, *sizes: Any) -> "GPyTorchKernel":
         return self._independent(super().expand_batch(*sizes))
 
-    def __getitem__(self, index: Any) -> "NetworkKernel":
+    def __getitem__(self, index: Any) -> "GPyTorchKernel":
         if not self.batch_shape:
             return self
         chosen = copy.deepcopy(self)
@@ -60,7 +60,7 @@ class NetworkKernel(gpytorch.kernels.Kernel):
         chosen.batch_shape = chosen.log_values.shape[:-1]
         return self._independent(chosen)
 
-    def _independent(self, other: "NetworkKernel") -> "NetworkKernel":
+    def _independent(self, other: "GPyTorchKernel") -> "GPyTorchKernel":
         """GPyTorch takes `active_dims` for a batch too, and leaves a copy's values as a view that cannot be trained."""
         if other is not self:
             other.active_dims = self.active_dims
@@ -87,7 +87,9 @@ class NetworkKernel(gpytorch.kernels.Kernel):
         return kernel_diagonal(self._start, self._images(x1 + (x2 - x1) / 2), **self._options(logs)).flatten()
 
     def _images(self, rows: Tensor) -> Tensor:
-        return as_images(self._start, rows, self.input_shape)
+        images = shaped_images("X", rows, self.input_shape)
+        check_one_output(steps_on(self._start, tuple(images.shape[1:])))
+        return images
 
     def _options(self, logs: Tensor) -> dict[str, Any]:
         return {"kind": self.kind, "params": dict(zip(self._paths, logs[0].exp()))}

@@ -7,8 +7,9 @@ import numpy as np
 from torch import Tensor
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.initialisers import (
-    Law,
+from widelimit.frontends.pytorch.non_normal import NonNormalLayers
+from widelimit.frontends.pytorch.weight_laws import (
+    NonNormal,
     Variance,
     filter_covariance,
     find_law,
@@ -16,13 +17,12 @@ from widelimit.frontends.pytorch.initialisers import (
     irregularity,
     weight_schemes,
 )
-from widelimit.frontends.pytorch.laws import Laws
 from widelimit.frontends.values import Value
 
 ANEW = 'initialise it anew, or pass variances="default" for the kernels of PyTorch\'s default initialisation'
 
 
-class Scaled(NamedTuple):
+class ScaledParameter(NamedTuple):
     """A parameter or a buffer, times a constant."""
 
     name: str
@@ -41,24 +41,26 @@ def _is_copy(weight: Tensor, other: Tensor) -> bool:
     return bool(weight.min() < weight.max())
 
 
-class Weights:
+class Priors:
     def __init__(self, how: str, is_standard: bool) -> None:
         self._how = how
         self._is_standard = is_standard
-        self._known: dict[int, tuple[Tensor, Scaled]] = {}  # by identity; the tensor is kept so that it stays its own
-        self._taken: dict[int, Scaled] = {}  # by the address of the values, which tied weights share
+        self._known: dict[
+            int, tuple[Tensor, ScaledParameter]
+        ] = {}  # by identity; the tensor is kept so that it stays its own
+        self._taken: dict[int, ScaledParameter] = {}  # by the address of the values, which tied weights share
         self.variances: dict[str, Variance] = {}
-        self.laws = Laws()
+        self.non_normal = NonNormalLayers()
         self.batch_norms: list[str] = []  # the places of those in eval mode
 
     @property
     def are_frozen(self) -> bool:
         return bool(self._taken) and not any(each.tensor.requires_grad for each in self._taken.values())
 
-    def remember(self, tensor: Tensor, origin: Scaled) -> None:
+    def remember(self, tensor: Tensor, origin: ScaledParameter) -> None:
         self._known[id(tensor)] = tensor, origin
 
-    def find(self, tensor: Any) -> Scaled | None:
+    def find(self, tensor: Any) -> ScaledParameter | None:
         return self._known[id(tensor)][1] if id(tensor) in self._known else None
 
     def prior(self, weight: Tensor, bias: Tensor | None, inputs: int, offsets: int) -> tuple[dict[str, Any], float]:
@@ -99,15 +101,15 @@ class Weights:
     def note_laws(self, output: Value, weight: Tensor, bias: Tensor | None) -> None:
         """Of the layer that made `output`. PyTorch's default bias is too small to matter in a hidden one."""
         if output.history[-2].origins == {None}:
-            self.laws.add(output, self._law(weight), self._law(bias))
+            self.non_normal.add(output, self._law(weight), self._law(bias))
         elif (found := self.find(bias)) and self.variances[found.name].source != "default":
-            self.laws.add(output, None, self._law(bias))
+            self.non_normal.add(output, None, self._law(bias))
 
-    def _law(self, tensor: Tensor | None) -> Law | None:
+    def _law(self, tensor: Tensor | None) -> NonNormal | None:
         found = self.find(tensor)
         return find_law(found.name, found.values, self.variances[found.name]) if found else None
 
-    def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> Scaled:
+    def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> ScaledParameter:
         found = self.find(tensor)
         if found is None:
             raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")

@@ -9,19 +9,19 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 import numpy as np
 from scipy import special
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.initialisers import Law
+from widelimit.frontends.pytorch.weight_laws import NonNormal
 from widelimit.frontends.values import Draw, Value
 from widelimit.model.activations import Pointwise
 from widelimit.model.layers.base import Site, chain_steps
 from widelimit.model.layers.convolution import RandomLayer
 from widelimit.model.layers.scaling import LayerNorm, Scale
-from widelimit.model.steps import Average, Convolve, Join, Multiply, Step, Unroll
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
 from widelimit.support.threads import slices
 
 TOLERANCE = 0.05  # of a second moment's shift, over the largest mean square
@@ -31,21 +31,21 @@ TERMS = 128  # of a patch; those beyond its largest have a normal sum
 STEP = 1e-9  # of a difference quotient, so small that it meets no jump
 
 
-class Reader(NamedTuple):
+class NextActivation(NamedTuple):
     """An activation, with what lies between a random layer and it."""
 
-    activation: Pointwise
+    function: Pointwise
     gain: float
     normalises: bool
 
     @classmethod
-    def after(cls, value: Value, activation: Pointwise) -> "Reader":
+    def after(cls, value: Value, function: Pointwise) -> "NextActivation":
         gain, normalises = 1.0, False
         while value.previous and not any(draw.width for draw in value.draws):
             normalises = normalises or isinstance(value.layer, LayerNorm)
             gain *= value.layer.factor if isinstance(value.layer, Scale) and not normalises else 1
             value = value.previous
-        return cls(activation, gain, normalises)
+        return cls(function, gain, normalises)
 
     @np.errstate(all="ignore")  # the kernel itself reports an overflow
     def shift(self, own: np.ndarray, normal: np.ndarray, kind: str) -> float:
@@ -54,9 +54,9 @@ class Reader(NamedTuple):
         deviations = [np.sqrt(np.mean(z**2, axis=-1, keepdims=True)).clip(1e-150) for z in (own, normal)]
         scale = self.gain * (1 if self.normalises else deviations[1])
         inputs = [scale / deviation * z for z, deviation in zip((own, normal), deviations)]
-        features = [[self.activation(z) for z in inputs]]
+        features = [[self.function(z) for z in inputs]]
         if kind == "ntk":
-            features.append([(self.activation(z + STEP) - value) / STEP for z, value in zip(inputs, features[0])])
+            features.append([(self.function(z + STEP) - value) / STEP for z, value in zip(inputs, features[0])])
         moments = [[np.mean(each @ each.mT, axis=0) for each in pair] for pair in features]
         return max(np.abs(first - second).max() / max(second.max(), 1e-300) for first, second in moments)
 
@@ -67,9 +67,9 @@ class FirstLayer:
 
     steps: Sequence[Step]  # from the images to its own
     layer: RandomLayer
-    weight: Law | None
-    bias: Law | None
-    reader: Reader
+    weight: NonNormal | None
+    bias: NonNormal | None
+    activation: NextActivation
 
     def __call__(self, x: np.ndarray, kind: str) -> None:
         """Refuses images, (n, channels, *spatial), on which the module's kernel is not the network's."""
@@ -84,7 +84,7 @@ class FirstLayer:
             own[position] = large @ weights[: large.shape[1]] + rest
             normal[position] = large @ normals[: large.shape[1]] + rest
         deviation = math.sqrt(self.layer.bias_var)
-        shift = self.reader.shift(own + deviation * _drawn(self.bias)[-1], normal + deviation * normals[-1], kind)
+        shift = self.activation.shift(own + deviation * _drawn(self.bias)[-1], normal + deviation * normals[-1], kind)
         if shift > TOLERANCE:
             laws = " and ".join(f"{each.kind} {each.name}" for each in (self.weight, self.bias) if each)
             fan_in = np.sum(np.sum(patches**2, axis=-1) ** 2) / max(np.sum(patches**4), 1e-300)
@@ -95,35 +95,35 @@ class FirstLayer:
             )
 
 
-class Laws:
+class NonNormalLayers:
     """The random layers of a module that are not normal, as its translation meets them."""
 
     def __init__(self) -> None:
-        self._layers: dict[Draw, tuple[Value, Law | None, Law | None]] = {}
+        self._layers: dict[Draw, tuple[Value, NonNormal | None, NonNormal | None]] = {}
         self.first_layers: list[FirstLayer] = []
 
-    def add(self, output: Value, weight: Law | None, bias: Law | None) -> None:
+    def add(self, output: Value, weight: NonNormal | None, bias: NonNormal | None) -> None:
         if weight or bias:
             self._layers[output.draws[0]] = output, weight, bias
 
-    def activate(self, value: Value, activation: Pointwise) -> None:
-        reader = Reader.after(value, activation)
+    def activate(self, value: Value, function: Pointwise) -> None:
+        activation = NextActivation.after(value, function)
         for output, weight, bias in (each for draw, each in self._layers.items() if draw in value.origins):
             history = output.history
             assert isinstance(output.layer, RandomLayer)
             if history[-2].origins == {None}:
                 layers = [each.layer for each in history if each.layer]
                 steps = chain_steps(layers, Site("layers", history[0].spatial, {}))
-                self.first_layers.append(FirstLayer(steps, output.layer, weight, bias, reader))
+                self.first_layers.append(FirstLayer(steps, output.layer, weight, bias, activation))
             elif bias:
-                _check_bias(bias, math.sqrt(output.layer.bias_var), reader)
+                _check_bias(bias, math.sqrt(output.layer.bias_var), activation)
 
 
-def _check_bias(law: Law, deviation: float, reader: Reader) -> None:
+def _check_bias(law: NonNormal, deviation: float, activation: NextActivation) -> None:
     """Beside the normal sum of a hidden layer's weights, which may have any size."""
     own, normal = deviation * _drawn(law)[-1], deviation * _drawn(None)[-1]
     sums = [size * deviation * _drawn(None)[None, :2] for size in (0, 0.5, 1)]
-    if (shift := max(reader.shift(each + own, each + normal, "nngp") for each in sums)) > TOLERANCE:
+    if (shift := max(activation.shift(each + own, each + normal, "nngp") for each in sums)) > TOLERANCE:
         raise InputError(
             f"the {law.kind} {law.name} moves this activation's kernel by up to {shift:.0%}, at any width; draw it "
             "with nn.init.normal_"
@@ -155,16 +155,23 @@ def _patches(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
 def _pooled(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
     """After the steps before any random layer, but for dropout."""
     for step in steps:
-        if isinstance(step, Average | Multiply):
-            x = step.apply(x)
-        elif isinstance(step, Unroll):
-            x = x.reshape(len(x), -1, 1)
-        elif isinstance(step, Join):
-            x = np.concatenate([_pooled(branch, x) for branch in step.branches.values()], axis=1)
+        match step:
+            case Average() | Multiply():
+                x = step.apply(x)
+            case Unroll():
+                x = x.reshape(len(x), -1, 1)
+            case Join():
+                x = np.concatenate([_pooled(branch, x) for branch in step.branches.values()], axis=1)
+            case Drop():
+                pass
+            case Convolve() | Activate() | Normalise() | Add():
+                raise AssertionError(f"{step.path}: this step needs a random layer before it")
+            case _:
+                assert_never(step)
     return x
 
 
-def _drawn(law: Law | None) -> np.ndarray:
+def _drawn(law: NonNormal | None) -> np.ndarray:
     """Rows of independent values of variance 1. Those of all laws rise and fall together, so their errors cancel."""
     ranks, normals = _ranks()
     return normals if law is None else law.quantiles[ranks * len(law.quantiles) // UNITS]

@@ -1,6 +1,7 @@
 """Puts a module back as it was, since a forward may set attributes, fill lists, move statistics and draw numbers."""
 
 import argparse
+import functools
 import operator
 import pickle
 import random
@@ -17,35 +18,33 @@ from torch import Tensor, nn
 GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.Generator)
 
 
-class Kept:
+class Snapshot:
     """The state of all that a module holds, however deep, and of the global random generators."""
 
     def __init__(self, module: nn.Module) -> None:
         held = _held(module)
-        self._generators = [random, np.random, torch.default_generator]
-        self._generators += [each for each in held if type(each) in GENERATORS]
-        self._states = [_state(each) for each in self._generators]
+        generators = [random, np.random, torch.default_generator, *(each for each in held if type(each) in GENERATORS)]
+        self._states = [(read, write, read()) for read, write in map(_state_accessors, generators)]
         self._restorers = [restorer for each in held if (restorer := _restorer(each))]
 
     @property
     def has_drawn(self) -> bool:
         """Whether any of the generators has moved."""
-        return any(not _is_same(_state(each), state) for each, state in zip(self._generators, self._states))
+        return any(not _is_same(read(), state) for read, _, state in self._states)
 
     def restore(self) -> None:
         for restorer in self._restorers:
             restorer()
-        for generator, state in zip(self._generators, self._states):
-            if isinstance(generator, np.random.Generator):
-                generator.bit_generator.state = state
-            else:
-                (generator.setstate if hasattr(generator, "setstate") else generator.set_state)(state)
+        for _, write, state in self._states:
+            write(state)
 
 
-def _state(generator: Any) -> Any:
+def _state_accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
     if isinstance(generator, np.random.Generator):
-        return generator.bit_generator.state
-    return generator.getstate() if hasattr(generator, "getstate") else generator.get_state()
+        return lambda: generator.bit_generator.state, functools.partial(setattr, generator.bit_generator, "state")
+    if hasattr(generator, "getstate"):
+        return generator.getstate, generator.setstate
+    return generator.get_state, generator.set_state
 
 
 def _is_same(state: Any, other: Any) -> bool:

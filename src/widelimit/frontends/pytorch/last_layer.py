@@ -1,65 +1,38 @@
 """Finds a module's last layer by what it does: the output is linear in its parameters, and 0 without them."""
 
 import functools
-import itertools
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError
+from widelimit.frontends.pytorch.probe import ModuleMaker, Probe
 from widelimit.support.threads import slices
 
 JACOBIAN_BYTES = 2**26  # of one backward pass
 TOLERANCE = 1e-3  # relative; or more, in a precision that needs it
 
 
-def checked_module(module: Any, place: str) -> nn.Module:
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{place}: expected it to return a torch.nn.Module, got {shown(module)}")
-    return module
+class LastLayerProbe(Probe):
+    """In a trial, each pass meets the same dropout masks."""
 
-
-def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
-    """On the module's device and in its precision, but for the indices of an embedding."""
-    tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
-    model = next(each for each in tensors if each.is_floating_point())
-    takes_indices = any(isinstance(each, nn.Embedding) for each in module.modules())
-    return images.to(model.device) if takes_indices and not images.is_floating_point() else images.to(model)
-
-
-class Drawn:
-    """One module on the images. In a probe, each pass meets the same dropout masks."""
-
-    def __init__(self, module: Any, images: Tensor, is_probe: bool) -> None:
-        self.module = checked_module(module, "net")
-        self._images = as_inputs(module, images)
-        self._seed = int(torch.randint(2**62, ())) if is_probe else None
-        if any(isinstance(each, nn.UninitializedParameter) for each in module.parameters()):
+    def __init__(self, maker: ModuleMaker, images: Tensor, is_trial: bool = False) -> None:
+        super().__init__(maker, images)
+        self._seed = int(torch.randint(2**62, ())) if is_trial else None
+        if any(isinstance(each, nn.UninitializedParameter) for each in self.module.parameters()):
             self.outputs()  # lazy layers draw their weights now
-        self.parameters = dict(module.named_parameters())
+        self.parameters = dict(self.module.named_parameters())
         precisions = [torch.finfo(each.dtype).eps for each in self.parameters.values() if each.is_floating_point()]
         self._tolerance = max([TOLERANCE, *(8 * each for each in precisions)])
 
     def outputs(self, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(channels, images * positions)."""
-        if self._seed is not None:
-            torch.manual_seed(self._seed)
-        images = self._images.clone()
-        try:
-            output = (
-                torch.func.functional_call(self.module, dict(replaced), images) if replaced else self.module(images)
-            )
-        except (RuntimeError, ValueError) as error:
-            raise InputError(f"x: the module fails on inputs of shape {tuple(images.shape[1:])} ({error})") from error
-        if not torch.is_tensor(output) or (len(images) > 1 and output.shape[:1] != images.shape[:1]):
-            raise InputError(f"net: expected one tensor with a row for each input, got {shown(output)}")
+        output = self.run(self.images, self._seed, replaced)
         if not output.isfinite().all():
             raise InputError("net: the module gives NaN or infinity; scale the inputs or weights down")
-        channels = output.shape[1] if output.ndim > 1 else output.numel() // len(images)
-        return output.reshape(len(images), channels, -1).transpose(0, 1).flatten(1)
+        return output.transpose(0, 1).flatten(1)
 
     @torch.enable_grad()
     def last_layer(self) -> list[str]:

@@ -1,10 +1,14 @@
-"""From a parameter's values to the law that they were drawn from. Each test is a heuristic."""
+"""From a parameter's values, in one module or in many, to the law that they were drawn from.
+
+Each test is a heuristic. In one module, values that are not normal only have their effect measured, so `find_law` may
+suspect them early. `PooledDraws` refuses a last layer for it, and so needs far stronger evidence.
+"""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+import scipy  # which loads scipy.stats, a slow import, only when it is used
 
 from widelimit.errors import InputError
 
@@ -15,6 +19,8 @@ UNEVEN = 2  # times the scatter that chance gives the scales of rows
 FEWEST_FOR_SCHEME = 100  # values
 QUANTILES = 8192  # that stand for a law
 MOST_OFFSETS = 1024  # of a filter whose covariance is measured
+POOLED_VALUES = 2**15  # that are kept for the test of their shape
+FEWEST_POOLED = 64  # values, and modules
 
 
 class Variance(NamedTuple):
@@ -23,8 +29,8 @@ class Variance(NamedTuple):
     relative_error: float = 0.0  # the standard error of a measured one
 
 
-class Law(NamedTuple):
-    """That of a parameter which is not normal."""
+class NonNormal(NamedTuple):
+    """The law of a parameter which is not normal."""
 
     name: str  # the parameter's
     kind: str
@@ -51,7 +57,7 @@ def find_variance(name: str, values: np.ndarray, fan_in: int, schemes: dict[str,
         raise InputError(f"{name} holds NaN or infinity")
     if not mean_square:
         return Variance(0.0, "zeros")
-    if is_constant or abs(values.mean()) > SURE * math.sqrt(mean_square / values.size):
+    if is_constant or _is_off_centre(values, mean_square):
         raise InputError(f"{name} has the mean {values.mean():.3g}, and the limit needs draws that are centred on 0")
     error = math.sqrt(2 / values.size)
     fitting = {value: each for each, value in reversed(schemes.items()) if abs(mean_square / value - 1) < NEAR * error}
@@ -60,20 +66,29 @@ def find_variance(name: str, values: np.ndarray, fan_in: int, schemes: dict[str,
     return Variance(mean_square, "measured", error)
 
 
+def _is_off_centre(values: np.ndarray, variance: float) -> bool:
+    return abs(values.mean()) > SURE * math.sqrt(variance / values.size)
+
+
+def _chi_square_tail(sums: np.ndarray, terms: int) -> float:
+    """The smallest of the chances, on either side, of sums of so many squared standard normals."""
+    return np.minimum(scipy.special.chdtr(terms, sums), scipy.special.chdtrc(terms, sums)).min()
+
+
 def _fits_uniform(values: np.ndarray, bound: float) -> bool:
     reach = np.abs(values).max() / bound
     if not 0 < reach < 1.01:  # which allows for rounding to 16 bits
         return False
-    is_centred = abs(values.mean()) < SURE * bound / math.sqrt(3 * values.size)
+    is_centred = not _is_off_centre(values, bound**2 / 3)
     has_its_variance = abs(3 * np.mean(values**2) / bound**2 - 1) < SURE * math.sqrt(0.8 / values.size)
     return bool(min(reach / 0.99, 1) ** values.size > UNLIKELY and is_centred and has_its_variance)
 
 
-def find_law(name: str, values: np.ndarray, variance: Variance) -> Law | None:
+def find_law(name: str, values: np.ndarray, variance: Variance) -> NonNormal | None:
     """None, unless the values are PyTorch's default or clearly not normal."""
     shares = (np.arange(QUANTILES) + 0.5) / QUANTILES
     if variance.source == "default":
-        return Law(name, "uniform", math.sqrt(3) * (2 * shares - 1))
+        return NonNormal(name, "uniform", math.sqrt(3) * (2 * shares - 1))
     if values.size < FEWEST_FOR_SCHEME or not values.any():
         return None
     scaled = values.ravel() / math.sqrt(np.mean(values**2))
@@ -82,7 +97,7 @@ def find_law(name: str, values: np.ndarray, variance: Variance) -> Law | None:
     if not is_flat and not is_heavy:
         return None
     mirrored = np.sort(np.concatenate([scaled, -scaled]))
-    return Law(name, "uniform" if is_flat else "heavy-tailed", mirrored[(shares * len(mirrored)).astype(int)])
+    return NonNormal(name, "uniform" if is_flat else "heavy-tailed", mirrored[(shares * len(mirrored)).astype(int)])
 
 
 def irregularity(filters: np.ndarray) -> str | None:
@@ -92,7 +107,7 @@ def irregularity(filters: np.ndarray) -> str | None:
         count, size = groups.shape
         if count > 1 and size > 1 and (within := groups.var(1, ddof=1).mean()):  # an analysis of variance
             ratio = size * groups.mean(1).var(ddof=1) / within
-            if ratio > UNEVEN and special.fdtrc(count - 1, count * (size - 1), ratio) < UNLIKELY**2:
+            if ratio > UNEVEN and scipy.special.fdtrc(count - 1, count * (size - 1), ratio) < UNLIKELY**2:
                 return f"its {name} differ in scale"
     if filters[0].size > 1 and np.abs(filters.sum((1, 2))).max() < 1e-4 * np.sqrt(squares.mean() * filters[0].size):
         return "each of its rows adds up to 0"
@@ -106,8 +121,55 @@ def filter_covariance(filters: np.ndarray) -> np.ndarray | None:
         return None
     covariance = filters.T @ filters / count
     variances = covariance.diagonal()
-    lower_tails = special.chdtr(count, count * variances / variances.mean())
-    are_alike = np.minimum(lower_tails, 1 - lower_tails).min() > UNLIKELY / offsets
+    are_alike = _chi_square_tail(count * variances / variances.mean(), count) > UNLIKELY / offsets
     limits = (SURE + 1) * np.sqrt(np.outer(variances, variances) / count)
     are_independent = (np.abs(np.triu(covariance, 1)) <= limits).all()
     return None if are_alike and are_independent else covariance
+
+
+class PooledDraws:
+    """One parameter of the last layer in many modules, whose entries must be independent normals."""
+
+    def __init__(self) -> None:
+        self._size = 1
+        self._values: list[np.ndarray] = []
+        self._means: list[float] = []  # of each module's entries
+        self._mean_squares: list[float] = []
+
+    def add(self, values: np.ndarray) -> None:
+        self._size = values.size
+        if len(self._values) * values.size < POOLED_VALUES:
+            self._values.append(values.ravel()[:POOLED_VALUES])
+        self._means.append(float(values.mean()))
+        self._mean_squares.append(float(np.mean(values**2)))
+
+    @property
+    def variance(self) -> float:
+        return float(np.mean(self._mean_squares))
+
+    def check_gaussian(self, name: str) -> None:
+        if self.variance and len(set(self._means)) == 1:
+            raise InputError(
+                f"net: the module's last layer is not random, as {name} is the same in every module; make a "
+                "new module at each call, draw that with nn.init.normal_ or set it to 0, and set no seed there"
+            )
+        if self.variance and (fault := self._fault()):
+            raise InputError(
+                f"net: the module's last layer is not Gaussian, as {name} {fault}; draw it anew in each module "
+                "with nn.init.normal_, or set it to 0"
+            )
+
+    def _fault(self) -> str | None:
+        values = np.concatenate(self._values) / math.sqrt(self.variance)
+        modules = len(self._means)
+        if len(values) >= FEWEST_POOLED and _is_off_centre(values, 1):
+            return "is not centred on 0"
+        if len(values) >= FEWEST_POOLED and scipy.stats.normaltest(values).pvalue < UNLIKELY**2:
+            return f"has a kurtosis of {np.mean(values**4):.2f} (3 if normal, and 1.8 for PyTorch's uniform default)"
+        if modules >= FEWEST_POOLED and self._size > 1:
+            sums = self._size * np.sum(np.square(self._means)) / self.variance  # a chi-square
+            norms = self._size * np.array(self._mean_squares) / self.variance
+            spread = math.log(norms.var() / (2 * self._size) + 1e-300) / math.sqrt((2 + 12 / self._size) / modules)
+            if _chi_square_tail(sums, modules) < UNLIKELY or abs(spread) > 1.5 * SURE:
+                return "has entries that depend on each other, as correlated or orthogonal ones do"
+        return None

@@ -1,0 +1,106 @@
+"""Makes the modules of a user's function, and runs them on images. All that samples modules goes through here."""
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from widelimit.errors import InputError, shown, warn
+
+MARKED_VALUES = 16  # of each parameter, which is enough to tell two draws apart
+
+
+@contextlib.contextmanager
+def seeded(rng: np.random.Generator) -> Iterator[None]:
+    """PyTorch draws from a seed of `rng` and may take gradients. Afterwards its generators are as they were."""
+    with torch.random.fork_rng(), torch.inference_mode(False):
+        torch.manual_seed(int(rng.integers(2**63)))
+        yield
+
+
+def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
+    """On the module's device and in its precision, but for the indices of an embedding."""
+    tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
+    model = next(each for each in tensors if each.is_floating_point())
+    takes_indices = any(isinstance(each, nn.Embedding) for each in module.modules())
+    return images.to(model.device) if takes_indices and not images.is_floating_point() else images.to(model)
+
+
+class ModuleMaker:
+    """Messages call the function `name`, and the images `images_name`."""
+
+    def __init__(self, name: str, make_module: Callable[[], Any], images_name: str) -> None:
+        if isinstance(make_module, nn.Module) or not callable(make_module):
+            raise InputError(
+                f"{name}: expected a function that makes a new module, got {shown(make_module)}; pass its class, or "
+                "lambda: Net(...)"
+            )
+        self.name, self.images_name = name, images_name
+        self._make_module = make_module
+        self._marks: list[dict[str, list[float]]] = []
+
+    def make(self) -> nn.Module:
+        try:
+            module = self._make_module()
+        except TypeError as error:
+            raise InputError(
+                f"{self.name}: calling it with no arguments fails ({error}); pass lambda: Net(...)"
+            ) from error
+        if not isinstance(module, nn.Module):
+            raise InputError(f"{self.name}: expected it to return a torch.nn.Module, got {shown(module)}")
+        return module
+
+    def check_redrawn(self, module: nn.Module) -> None:
+        """Compares the first two. A trunk may be kept on purpose, and the mean is then over the other layers."""
+        if len(self._marks) == 2:
+            return
+        self._marks.append(_marks(module))
+        reused = [name for name, values in self._marks[0].items() if self._marks[-1].get(name) == values]
+        if len(self._marks) == 1 or not reused:
+            return
+        remedy = "make every layer anew in the function, and set no seed there"
+        if len(reused) == len(self._marks[0]):
+            raise InputError(f"{self.name}: it gave the same weights twice, so there is nothing to average; {remedy}")
+        warn(
+            f"{self.name}: it gave the same weights twice in {reused[0]}, so the result is for those, and no mean over "
+            f"new ones; unless you mean that, {remedy}"
+        )
+
+
+def _marks(module: nn.Module) -> dict[str, list[float]]:
+    """Of the parameters that look drawn. Gains of 1 and biases of 0 are meant to be the same in every module."""
+    return {
+        name: each.ravel()[:MARKED_VALUES].tolist()
+        for name, each in module.named_parameters()
+        if each.numel() and each.min() != each.max() and each.ravel()[:MARKED_VALUES].any()
+    }
+
+
+class Probe:
+    """One new module, and the images as it takes them."""
+
+    def __init__(self, maker: ModuleMaker, images: Tensor) -> None:
+        self._maker = maker
+        self.module = maker.make()
+        self.images = as_inputs(self.module, images)
+        self.shape: tuple[int, ...] = ()  # (channels, *spatial) of the first pass, as one image alone may be squeezed
+
+    def run(self, x: Tensor, seed: int | None = None, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
+        """(images, channels, positions), perhaps with other parameters. Passes of one seed meet the same masks."""
+        if seed is not None:  # seeding every device takes longer than a small module's pass
+            (torch.default_generator if x.is_cpu and not torch.cuda.is_initialized() else torch).manual_seed(seed)
+        try:
+            output = functional_call(self.module, dict(replaced), x.clone()) if replaced else self.module(x.clone())
+        except (RuntimeError, ValueError) as error:
+            raise InputError(
+                f"{self._maker.images_name}: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})"
+            ) from error
+        if not torch.is_tensor(output) or (len(x) > 1 and output.shape[:1] != x.shape[:1]):
+            raise InputError(f"{self._maker.name}: expected one tensor with a row for each input, got {shown(output)}")
+        self.shape = self.shape or tuple(output.shape[1:]) or (output.numel() // len(x),)
+        return output.reshape(len(x), self.shape[0], -1)
