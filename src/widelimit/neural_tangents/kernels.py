@@ -17,8 +17,7 @@ from widelimit.kernels.functions import kernel, kernel_diagonal
 from widelimit.kernels.task import KINDS
 from widelimit.model.images import check_no_gradient, checked_images
 from widelimit.model.layers.base import Law
-from widelimit.model.network import Network
-from widelimit.neural_tangents.nodes import Flow, Node
+from widelimit.neural_tangents.nodes import NO_PARAMS, Flow, Node
 from widelimit.neural_tangents.refusals import UnsupportedError
 from widelimit.support.uncompiled import uncompiled
 
@@ -123,7 +122,8 @@ class KernelFn:
     def translated(self, shape: tuple[int, ...]) -> tuple[Flow, Translation]:
         """`shape` is that of one image, with its channels last."""
         if shape not in self._translations:
-            flow = self.node.translate(Flow(Value(shape[-1], shape[:-1])), self.node.name)
+            node, images = self.node, Flow(Value(shape[-1], shape[:-1]))
+            flow, _ = node.walk(lambda leaf, _, x, at: (leaf.translate(x, at), ()), NO_PARAMS, images, node.name)
             if isinstance(flow, list):
                 raise UnsupportedError(f"the network has {len(flow)} outputs; end it in FanInSum or FanInConcat")
             self._translations[shape] = flow, flow.value.translation()
@@ -163,24 +163,29 @@ class KernelFn:
             raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}")
         flow, translation = self.translated(x1.shape[1:])
         is_diagonal = flow.is_diagonal if diagonal_spatial is None else bool(diagonal_spatial)
-        job = _Job(translation.net, flow, is_diagonal, dtype, threads)
+        is_reversed = flow.is_reversed and bool(flow.value.spatial) and not is_diagonal
+        arranged = functools.partial(_arranged, len(flow.value.spatial), is_diagonal, is_reversed)
         # As in neural-tangents, equal sets are one set, with one dropout mask for each image.
         is_symmetric = x2 is None or (x1.shape == x2.shape and np.array_equal(x1[0], x2[0]) and np.array_equal(x1, x2))
-        found = job.kernels(x1, None if is_symmetric else x2, [kind for kind in KINDS if kind in names])
+        sets = [np.moveaxis(x, -1, 1) for x in (x1, x2) if x is not None]
+        options: dict[str, Any] = {"dtype": dtype, "threads": threads}
+        found = {}
+        if kinds := [kind for kind in KINDS if kind in names]:
+            kind = kinds if len(kinds) > 1 else kinds[0]
+            values = kernel(translation.net, sets[0], None if is_symmetric else sets[1], kind=kind, **options)
+            found = dict(zip(kinds, map(arranged, values if len(kinds) > 1 else [values])))
 
         def covariance(index: int) -> np.ndarray | None:
-            x = (x1, x2)[index]
-            if x is None:
-                return None
-            return job.kernels(x, None, ["nngp"])["nngp"] if diagonal_batch is False else job.diagonal(x)
+            function = kernel if diagonal_batch is False else kernel_diagonal
+            return arranged(function(translation.net, sets[index], **options)) if index < len(sets) else None
 
         shape = (*flow.value.spatial, flow.value.channels)
-        kernel = Kernel(
+        whole = Kernel(
             found.get("nngp"),
             found.get("ntk"),
             x1_is_x2=is_symmetric,
             is_gaussian=flow.value.law >= Law.GAUSSIAN,
-            is_reversed=flow.is_reversed and bool(flow.value.spatial) and not is_diagonal,
+            is_reversed=is_reversed,
             diagonal_batch=diagonal_batch is not False,
             diagonal_spatial=is_diagonal,
             shape1=(len(x1), *shape),
@@ -188,37 +193,17 @@ class KernelFn:
             _covariance=covariance,
         )
         if get is None:
-            return kernel
-        return as_asked(get, "AnalyticKernel", {name: getattr(kernel, name) for name in names})
+            return whole
+        return as_asked(get, "AnalyticKernel", {name: getattr(whole, name) for name in names})
 
 
-@dataclass
-class _Job:
-    """Takes images with their channels last, and arranges positions as neural-tangents does."""
-
-    net: Network
-    flow: Flow
-    is_diagonal: bool
-    dtype: Any
-    threads: int | None
-
-    def kernels(self, x1: np.ndarray, x2: np.ndarray | None, kinds: list[str]) -> dict[str, np.ndarray]:
-        if not kinds:
-            return {}
-        first, second = (None if x is None else np.moveaxis(x, -1, 1) for x in (x1, x2))
-        kind = kinds if len(kinds) > 1 else kinds[0]
-        found = kernel(self.net, first, second, kind=kind, dtype=self.dtype, threads=self.threads)
-        return dict(zip(kinds, map(self._arranged, found if len(kinds) > 1 else [found])))
-
-    def diagonal(self, x: np.ndarray) -> np.ndarray:
-        return self._arranged(kernel_diagonal(self.net, np.moveaxis(x, -1, 1), dtype=self.dtype, threads=self.threads))
-
-    def _arranged(self, values: np.ndarray) -> np.ndarray:
-        letters = string.ascii_lowercase[: len(self.flow.value.spatial)]
-        if self.is_diagonal:
-            return np.einsum(f"...{letters}{letters}->...{letters}", values).copy()
-        pairs = "".join(each + each.upper() for each in (letters[::-1] if self.flow.is_reversed else letters))
-        return np.ascontiguousarray(np.einsum(f"...{letters}{letters.upper()}->...{pairs}", values))
+def _arranged(axes: int, is_diagonal: bool, is_reversed: bool, values: np.ndarray) -> np.ndarray:
+    """With the positions, along so many spatial axes, where neural-tangents has them."""
+    letters = string.ascii_lowercase[:axes]
+    if is_diagonal:
+        return np.einsum(f"...{letters}{letters}->...{letters}", values).copy()
+    pairs = "".join(each + each.upper() for each in (letters[::-1] if is_reversed else letters))
+    return np.ascontiguousarray(np.einsum(f"...{letters}{letters.upper()}->...{pairs}", values))
 
 
 def _checked_inputs(name: str, x: Any) -> np.ndarray:
@@ -247,14 +232,16 @@ def _checked_shape(input_shape: Any) -> tuple[int, ...]:
 def triple(node: Node) -> Triple:
     def init_fn(rng: Any, input_shape: Sequence[int]) -> tuple[Any, Any]:
         """The output's shape and the parameters, from a seed and the shape `(n, *spatial, channels)`."""
-        return node.init(_generator(rng), _checked_shape(input_shape), node.name)
+        generator, shape = _generator(rng), _checked_shape(input_shape)
+        return node.walk(lambda leaf, _, x, at: leaf.init(generator, x, at), NO_PARAMS, shape, node.name)
 
     def apply_fn(params: Any, inputs: Any, rng: Any = None, **others: Any) -> Any:
         """The finite network's outputs. Dropout needs a seed as `rng`."""
         if given := [name for name, value in others.items() if value is not None]:
             raise UnsupportedError(f"apply_fn({given[0]}=...): no such argument is supported, nor graphs or masks")
         x = _checked_inputs("inputs", inputs).astype(float)
-        return node.apply(params, x, None if rng is None else _generator(rng), node.name)
+        generator = None if rng is None else _generator(rng)
+        return node.walk(lambda leaf, own, x, at: (leaf.apply(own, x, generator, at), ()), params, x, node.name)[0]
 
     return init_fn, apply_fn, KernelFn(node)
 

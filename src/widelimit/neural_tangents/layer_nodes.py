@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, assert_never
 
 import numpy as np
 
@@ -13,8 +14,8 @@ from widelimit.model.layers.convolution import Conv, ConvLocal, ConvTranspose
 from widelimit.model.layers.scaling import Dropout, LayerNorm
 from widelimit.model.prior import Stationary
 from widelimit.model.shapes import Shape
-from widelimit.model.steps import Activate, Convolve, Steps
-from widelimit.neural_tangents.nodes import Flow, Node, Random, single
+from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Steps, Unroll
+from widelimit.neural_tangents.nodes import Flow, Leaf, Random
 from widelimit.neural_tangents.refusals import UnsupportedError
 
 
@@ -22,14 +23,22 @@ def _steps(layers: Sequence[Layer], spatial: Shape, place: str) -> Steps:
     return tuple(step for layer in layers for step in layer.to_steps(Site(place, spatial, overrides={})))
 
 
-def _through_steps(steps: Any, x: np.ndarray) -> np.ndarray:
+def _through_steps(steps: Steps, x: np.ndarray) -> np.ndarray:
     values = x.reshape(len(x), -1, x.shape[-1]).mT
     for step in steps:
-        values = step.apply(values, channel_axis=-2) if isinstance(step, Activate) else step.apply(values)
+        match step:
+            case Activate():
+                values = step.apply(values, channel_axis=-2)
+            case Average() | Multiply() | Normalise():
+                values = step.apply(values)
+            case Convolve() | Unroll() | Drop() | Add() | Join():
+                raise AssertionError(f"{step.path}: this step has a node of its own")
+            case _:
+                assert_never(step)
     return values.mT.reshape(len(x), *output_shape(steps, x.shape[1:-1]), x.shape[-1])
 
 
-class Fixed(Node):
+class Fixed(Leaf):
     """A pooling, or an activation with its factors. `finite` takes the layers' place in the finite network."""
 
     def __init__(self, name: str, *layers: Layer, finite: Callable[[np.ndarray], np.ndarray] | None = None) -> None:
@@ -38,25 +47,24 @@ class Fixed(Node):
         self.finite = finite
 
     def init(self, rng: Random, shape: Any, place: str) -> tuple[Any, Any]:
-        spatial = single(shape, place)[1:-1]
+        spatial = shape[1:-1]
         return (shape[0], *output_shape(_steps(self.layers, spatial, place), spatial), shape[-1]), ()
 
     def apply(self, params: Any, x: Any, rng: Random | None, place: str) -> Any:
-        steps = _steps(self.layers, single(x, place).shape[1:-1], place)
+        steps = _steps(self.layers, x.shape[1:-1], place)
         return self.finite(x) if self.finite else _through_steps(steps, x)
 
-    def translate(self, flow: Any, place: str) -> Any:
-        value = single(flow, place).value
+    def translate(self, flow: Flow, place: str) -> Flow:
+        value = flow.value
         for layer in self.layers:
             value = value.by_channel(place, layer)
         return Flow(value, flow.is_reversed)
 
 
-class Normalisation(Node):
-    def __init__(self, name: str, axes: Sequence[int], eps: float) -> None:
-        super().__init__(name)
-        self.axes = axes
-        self.eps = eps
+@dataclass
+class Normalisation(Leaf):
+    axes: Sequence[int]
+    eps: float
 
     def _over(self, spatial: Shape, place: str) -> Any:
         count = len(spatial) + 2
@@ -71,51 +79,39 @@ class Normalisation(Node):
         return "image" if len(axes) == count - 1 else [axis - 1 for axis in sorted(axes)[:-1]]
 
     def apply(self, params: Any, x: Any, rng: Random | None, place: str) -> Any:
-        spatial = single(x, place).shape[1:-1]
+        spatial = x.shape[1:-1]
         return _through_steps(_steps([LayerNorm(self._over(spatial, place), eps=self.eps)], spatial, place), x)
 
-    def translate(self, flow: Any, place: str) -> Any:
-        value = single(flow, place).value
-        return flow._replace(value=value.normalised(place, self._over(value.spatial, place), self.eps))
+    def translate(self, flow: Flow, place: str) -> Flow:
+        return flow._replace(value=flow.value.normalised(place, self._over(flow.value.spatial, place), self.eps))
 
 
-class Masking(Node):
-    def __init__(self, name: str, kept: float) -> None:
-        super().__init__(name)
-        self.kept = kept
+@dataclass
+class Masking(Leaf):
+    kept: float
 
     def apply(self, params: Any, x: Any, rng: Random | None, place: str) -> Any:
         if rng is None:
             raise InputError(f"{place}: in mode='train' it needs a seed, as in apply_fn(params, x, rng=0)")
-        return single(x, place) * (rng.random(x.shape) < self.kept) / self.kept
+        return x * (rng.random(x.shape) < self.kept) / self.kept
 
-    def translate(self, flow: Any, place: str) -> Any:
-        return flow._replace(value=single(flow, place).value.by_channel(place, Dropout(1 - self.kept)))
+    def translate(self, flow: Flow, place: str) -> Flow:
+        return flow._replace(value=flow.value.by_channel(place, Dropout(1 - self.kept)))
 
 
-class Affine(Node):
-    """A layer with weights. Its parameters have the shapes and the scales that they have in neural-tangents.
+@dataclass
+class Affine(Leaf):
+    """A layer with weights. Its parameters have the shapes and the scales that they have in neural-tangents."""
 
-    `kind` is None for a dense one. In the standard parameterisation, `widening` is that of its input and its output.
-    """
+    kind: type | None  # None for a dense one
+    options: dict[str, Any]
+    channels: int
+    has_bias: bool
+    is_standard: bool
+    widening: Sequence[int]  # of its input and its output, in the standard parameterisation
 
-    def __init__(
-        self,
-        name: str,
-        kind: type | None,
-        options: dict[str, Any],
-        channels: int,
-        has_bias: bool,
-        widening: tuple[int, int] | None,
-    ) -> None:
-        super().__init__(name)
-        self.kind = kind
-        self.options = options
-        self.channels = channels
-        self.has_bias = has_bias
-        self.is_standard = widening is not None
-        self.widening = widening or (1, 1)
-        self.layer = kind(**options) if kind else Conv(1, **options)
+    def __post_init__(self) -> None:
+        self.layer = self.kind(**self.options) if self.kind else Conv(1, **self.options)
 
     def _step(self, spatial: Shape, place: str) -> Convolve:
         (step,) = _steps([self.layer], spatial, place)
@@ -139,7 +135,7 @@ class Affine(Node):
         return (root @ by_offset).reshape(weights.shape)
 
     def init(self, rng: Random, shape: Any, place: str) -> tuple[Any, Any]:
-        step = self._step(single(shape, place)[1:-1], place)
+        step = self._step(shape[1:-1], place)
         weights, bias = map(rng.standard_normal, self._shapes(step, shape[-1]))
         if self.is_standard:
             weights = self._with_prior(step, weights) * math.sqrt(self.widening[0] / shape[-1])
@@ -147,7 +143,7 @@ class Affine(Node):
         return (shape[0], *step.spatial, bias.shape[-1]), (weights, bias if self.has_bias else None)
 
     def apply(self, params: Any, x: Any, rng: Random | None, place: str) -> Any:
-        step = self._step(single(x, place).shape[1:-1], place)
+        step = self._step(x.shape[1:-1], place)
         inputs = x.shape[-1]
         expected = self._shapes(step, inputs)[0]
         if not isinstance(params, list | tuple) or len(params) != 2 or np.shape(params[0]) != expected:
@@ -175,8 +171,8 @@ class Affine(Node):
             total = sum(take(values, patch, -2) @ each for patch, each in zip(patches, filters))
         return np.reshape(total, (len(x), *step.spatial, -1)) + bias
 
-    def translate(self, flow: Any, place: str) -> Any:
-        value = single(flow, place).value
+    def translate(self, flow: Flow, place: str) -> Flow:
+        value = flow.value
         options = self.options
         if self.is_standard:
             options = options | {"fan_in": value.channels * math.prod(options.get("size", ()))}

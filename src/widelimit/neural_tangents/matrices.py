@@ -52,7 +52,7 @@ def _ridges(diag_reg: Any, points: int) -> np.ndarray:
     return np.broadcast_to(ridges, (points, points)).diagonal().copy()
 
 
-class Targets:
+class TargetMatrix:
     """`matrix` has a row for each point that the kernel tells apart, and a column for each along the traced axes.
 
     A `shape` is that of the rows: (n,), or (n, *spatial). By default it is the training set's.

@@ -14,10 +14,10 @@ import numpy as np
 import scipy.linalg
 
 from widelimit.errors import InputError, real_number, whole_number
-from widelimit.gp.dynamics import checked_times
+from widelimit.gp.dynamics import Dynamics, checked_times
 from widelimit.kernels.task import KINDS
 from widelimit.neural_tangents.kernels import as_asked, wanted_names
-from widelimit.neural_tangents.matrices import Targets, as_matrix, part_of
+from widelimit.neural_tangents.matrices import TargetMatrix, as_matrix, part_of
 from widelimit.neural_tangents.refusals import lacking
 
 __all__ = ["Gaussian", "gp_inference", "gradient_descent_mse", "gradient_descent_mse_ensemble", "max_learning_rate"]
@@ -56,7 +56,7 @@ def gp_inference(
     >>> predict.gp_inference([[4.0]], [[2.0]])("nngp", [[1.0]], [[1.0]])
     Gaussian(mean=array([[0.5]]), covariance=array([[0.75]]))
     """
-    targets = Targets(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
+    targets = TargetMatrix(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
 
     def training(kind: str) -> np.ndarray:
         return targets.training_matrix(part_of("k_train_train", k_train_train, kind))
@@ -69,19 +69,14 @@ def gp_inference(
             zeros = np.zeros((len(targets.matrix),) * 2)
             return y if k_test_test is None else Gaussian(y, targets.as_kernel(zeros))
         kind = "ntk" if name == "ntkgp" else name
-        cross, shape = targets.cross_matrix(part_of("k_test_train", k_test_train, kind))
-        mean = targets.as_outputs(cross @ dynamics(kind).solved(math.inf, targets.matrix), shape)
-        if k_test_test is None:
-            return mean
-        new = as_matrix("k_test_test", part_of("k_test_test", k_test_test, "ntk" if name == "ntkgp" else "nngp"))
-        if new.shape != (len(cross),) * 2:
-            raise InputError(f"k_test_test: expected a kernel of {len(cross)} test points, got one of {new.shape}")
-        if name != "ntk":
-            return Gaussian(mean, targets.as_kernel(dynamics(kind).posterior_covariance(math.inf, cross, new), shape))
-        if not (hasattr(k_train_train, "nngp") and hasattr(k_test_train, "nngp")):
-            raise InputError("get: the covariance for 'ntk' needs both kinds in k_train_train and in k_test_train")
-        priors = training("nngp"), targets.cross_matrix(k_test_train.nngp)[0], new
-        return Gaussian(mean, targets.as_kernel(dynamics(kind).covariance(math.inf, cross, priors), shape))
+        cross = part_of("k_test_train", k_test_train, kind)
+        new = part_of("k_test_test", k_test_test, "ntk" if name == "ntkgp" else "nngp")
+        nngp = None
+        if name == "ntk" and new is not None:
+            if not (hasattr(k_train_train, "nngp") and hasattr(k_test_train, "nngp")):
+                raise InputError("get: the covariance for 'ntk' needs both kinds in k_train_train and in k_test_train")
+            nngp = training("nngp"), k_test_train.nngp
+        return _on_test_set(targets, dynamics(kind), np.array(math.inf), cross, new, nngp)
 
     def predict_fn(get: Any = None, k_test_train: Any = None, k_test_test: Any = None) -> Any:
         names = wanted_names(get, (*KINDS, "ntkgp"))
@@ -116,7 +111,7 @@ def gradient_descent_mse(
     >>> predict.gradient_descent_mse([[1.0]], [[1.0]])(t=1.0).round(3)
     array([[0.632]])
     """
-    targets = Targets(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
+    targets = TargetMatrix(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
     rate = real_number("learning_rate", learning_rate, above=0) / targets.matrix.size
     dynamics = targets.dynamics(targets.training_matrix(k_train_train))
 
@@ -173,7 +168,7 @@ def gradient_descent_mse_ensemble(
     >>> predict_fn(x_test=[[3.0]], get="ntk")
     array([[6.]])
     """
-    targets = Targets(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
+    targets = TargetMatrix(y_train, trace_axes, diag_reg, diag_reg_absolute_scale)
     rate = real_number("learning_rate", learning_rate, above=0) / targets.matrix.size
     training: dict[str, np.ndarray] = {}
     dynamics = functools.cache(lambda kind: targets.dynamics(training[kind]))
@@ -199,22 +194,11 @@ def gradient_descent_mse_ensemble(
             return as_asked(get, "Gaussians", {kind: on_training_set(kind) for kind in names})
         options = kernel_fn_train_train_kwargs | others
         across = _kernels(kernel_fn, x_test, x_train, kinds, options)
-        new = np.zeros(0)
-        if compute_cov:
-            new = as_matrix("kernel_fn", _kernels(kernel_fn, x_test, None, ("nngp",), options)["nngp"])
+        new = _kernels(kernel_fn, x_test, None, ("nngp",), options)["nngp"] if compute_cov else None
 
         def on_test_set(kind: str) -> Any:
-            flow = dynamics(kind)
-            cross, shape = targets.cross_matrix(across[kind])
-            mean = _over(times, lambda time: targets.as_outputs(cross @ flow.solved(time, y), shape))
-            if not compute_cov:
-                return mean
-            if kind == "nngp":
-                covariance = functools.partial(flow.posterior_covariance, cross=cross, new=new)
-            else:
-                priors = training["nngp"], targets.cross_matrix(across["nngp"])[0], new
-                covariance = functools.partial(flow.covariance, cross=cross, priors=priors)
-            return Gaussian(mean, _over(times, lambda time: targets.as_kernel(covariance(time), shape)))
+            nngp = (training["nngp"], across["nngp"]) if kind == "ntk" and compute_cov else None
+            return _on_test_set(targets, dynamics(kind), times, across[kind], new, nngp)
 
         return as_asked(get, "Gaussians", {kind: on_test_set(kind) for kind in names})
 
@@ -242,6 +226,28 @@ def max_learning_rate(
     size = len(matrix) if y_train_size is None else whole_number("y_train_size", y_train_size)
     (largest,) = scipy.linalg.eigvalsh(matrix, subset_by_index=[len(matrix) - 1] * 2)
     return float(2 * (1 + real_number("momentum", momentum)) * size / (largest + real_number("eps", eps, least=0)))
+
+
+def _on_test_set(
+    targets: TargetMatrix, flow: Dynamics, times: np.ndarray, k_test_train: Any, k_test_test: Any, nngp: tuple | None
+) -> Any:
+    """The mean, or with `k_test_test` a `Gaussian`.
+
+    Where the prior is not the kernel that drives the training, `nngp` has its training matrix and its `k_test_train`.
+    """
+    cross, shape = targets.cross_matrix(k_test_train)
+    mean = _over(times, lambda time: targets.as_outputs(cross @ flow.solved(time, targets.matrix), shape))
+    if k_test_test is None:
+        return mean
+    new = as_matrix("k_test_test", k_test_test)
+    if new.shape != (len(cross),) * 2:
+        raise InputError(f"k_test_test: expected a kernel of {len(cross)} test points, got one of {new.shape}")
+    if nngp is None:
+        covariance = functools.partial(flow.posterior_covariance, cross=cross, new=new)
+    else:
+        priors = nngp[0], targets.cross_matrix(nngp[1])[0], new
+        covariance = functools.partial(flow.covariance, cross=cross, priors=priors)
+    return Gaussian(mean, _over(times, lambda time: targets.as_kernel(covariance(time), shape)))
 
 
 def _kernels(kernel_fn: Callable, x1: Any, x2: Any, kinds: tuple[str, ...], options: dict[str, Any]) -> dict[str, Any]:

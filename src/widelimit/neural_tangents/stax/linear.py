@@ -40,8 +40,7 @@ def _affine(
     options["weight_var"] = checked_factor(f"{name}(W_std)", np.asarray(W_std).tolist()) ** 2
     options["bias_var"] = 0.0 if b_std is None else checked_factor(f"{name}(b_std)", np.asarray(b_std).tolist()) ** 2
     channels = whole_number(f"{name}, its width", channels)
-    pair = (widening[0], widening[1]) if is_standard else None
-    return triple(Affine(name, kind, options, channels, has_bias=b_std is not None, widening=pair))
+    return triple(Affine(name, kind, options, channels, b_std is not None, is_standard, widening))
 
 
 def _window(name: str, shape: Lengths, strides: Lengths | None, padding: str) -> dict[str, Any]:
