@@ -1,17 +1,16 @@
 """Whitening that needs few images: one small matrix for each frequency."""
 
 import math
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import scipy.fft
-from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from widelimit.data.layout import may_be_square
-from widelimit.errors import InputError, real_number, warn
+from widelimit.data.whitening import Whitening, check_fitted_shape
+from widelimit.errors import warn
 from widelimit.model.images import checked_images, shaped_images
-from widelimit.support.fitting import all_or_nothing
 from widelimit.support.memory import require_memory
 from widelimit.support.threads import slices
 
@@ -20,7 +19,7 @@ CHUNK_VALUES = 2**22
 FEWEST_PIXELS = 16
 
 
-class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class Whiten(Whitening):
     """Standardises each image, whitens its cosine transform, and gives it a mean square of 1.
 
     Natural images are nearly stationary, so the cosine transform nearly diagonalises their covariance. At each
@@ -44,24 +43,7 @@ class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.regularization = regularization
         self.input_shape = input_shape
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the channels' means, and their matrix at each frequency.
-
-        Args:
-            X: Images, `(n, channels, *spatial)`.
-            y: Ignored, and there for pipelines.
-
-        >>> import numpy as np
-        >>> import widelimit as wl
-        >>> wl.Whiten().fit(np.random.default_rng(0).random((20, 3, 8))).matrices_.shape
-        (8, 3, 3)
-        """
-        with all_or_nothing(self):
-            self._fit(X)
-        return self
-
-    def _fit(self, X: Any) -> None:
-        regularization = real_number("regularization", self.regularization, above=0)
+    def _fit(self, X: Any, regularization: float) -> None:
         x = self._images(validate_data(self, X, allow_nd=True, ensure_all_finite=False))
         channels, *spatial = x.shape[1:]
         if not spatial and self.input_shape is None and channels >= FEWEST_PIXELS and may_be_square(channels):
@@ -79,24 +61,10 @@ class Whiten(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         gains = (np.maximum(values, 0) + ridge) ** -0.5
         self.matrices_ = vectors * gains[..., None, :] @ vectors.swapaxes(-1, -2)
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The whitened images, in the shape of `X`.
-
-        Args:
-            X: Images of the shape that was fitted.
-
-        >>> import numpy as np
-        >>> import widelimit as wl
-        >>> whiten = wl.Whiten().fit(np.random.default_rng(0).random((20, 1, 4)))
-        >>> whiten.transform([[[0.5, 0.5, 0.5, 0.5]]])
-        array([[[0., 0., 0., 0.]]])
-        """
-        check_is_fitted(self)
+    def _transform(self, X: Any) -> np.ndarray:
         X = validate_data(self, X, allow_nd=True, ensure_all_finite=False, reset="n_features_in_" not in vars(self))
         x = self._images(X)
-        shape = (len(self.mean_), *self.matrices_.shape[:-2])
-        if x.shape[1:] != shape:
-            raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {shape}")
+        check_fitted_shape(x, (len(self.mean_), *self.matrices_.shape[:-2]))
         require_memory(8 * x.size, f"whitening {len(x):,} images", "transform fewer at a time")
         out = np.empty(x.shape)
         for part in _chunks(x):

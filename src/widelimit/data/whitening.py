@@ -1,5 +1,6 @@
-"""Regularised ZCA whitening."""
+"""Regularised ZCA whitening, and what it shares with `Whiten`."""
 
+from abc import ABC, abstractmethod
 from typing import Any, Self
 
 import numpy as np
@@ -11,7 +12,50 @@ from widelimit.support.fitting import all_or_nothing
 from widelimit.support.memory import require_memory
 
 
-class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
+class Whitening(OneToOneFeatureMixin, TransformerMixin, BaseEstimator, ABC):
+    regularization: float
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Find the images' mean and their second moments.
+
+        Args:
+            X: Images, `(n, channels, *spatial)`, or rows of features.
+            y: Ignored, and there for pipelines.
+
+        >>> import widelimit as wl
+        >>> wl.ZCA().fit([[0.0, 1.0], [2.0, 3.0], [4.0, 8.0]]).mean_
+        array([2., 4.])
+        """
+        with all_or_nothing(self):
+            self._fit(X, real_number("regularization", self.regularization, above=0))
+        return self
+
+    def transform(self, X: Any) -> np.ndarray:
+        """The whitened images, in the shape of `X`.
+
+        Args:
+            X: Images of the shape that was fitted.
+
+        >>> import widelimit as wl
+        >>> wl.Whiten().fit([[[0.0, 1.0, 5.0]], [[4.0, 8.0, 2.0]]]).transform([[[0.5, 0.5, 0.5]]])
+        array([[[0., 0., 0.]]])
+        """
+        check_is_fitted(self)
+        return self._transform(X)
+
+    @abstractmethod
+    def _fit(self, X: Any, regularization: float) -> None: ...
+
+    @abstractmethod
+    def _transform(self, X: Any) -> np.ndarray: ...
+
+
+def check_fitted_shape(x: np.ndarray, shape: tuple[int, ...]) -> None:
+    if x.shape[1:] != shape:
+        raise InputError(f"X: its images have shape {x.shape[1:]}, and the training ones {shape}")
+
+
+class ZCA(Whitening):
     """Centres images and multiplies them by `(C + regularization * mean(diag C) * Id)^(-1/2)`, C their covariance.
 
     It is a scikit-learn transformer. Images keep their shape, and so do flat rows.
@@ -28,24 +72,7 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
     def __init__(self, *, regularization: float = 0.1) -> None:
         self.regularization = regularization
 
-    def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the mean and the covariance.
-
-        Args:
-            X: Images, `(n, channels, *spatial)`, or rows of features.
-            y: Ignored, and there for pipelines.
-
-        >>> import widelimit as wl
-        >>> zca = wl.ZCA().fit([[0.0, 1.0], [2.0, 3.0], [4.0, 8.0]])
-        >>> zca.mean_
-        array([2., 4.])
-        """
-        with all_or_nothing(self):
-            self._fit(X)
-        return self
-
-    def _fit(self, X: Any) -> None:
-        regularization = real_number("regularization", self.regularization, above=0)
+    def _fit(self, X: Any, regularization: float) -> None:
         X = validate_data(self, X, allow_nd=True, dtype=float)
         require_memory(32 * X.size, f"whitening {len(X):,} images", "fit it on a subset")
         self.mean_ = X.mean(0)
@@ -64,21 +91,9 @@ class ZCA(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         self.gains_ = (variances + ridge) ** -0.5
         self.null_gain_ = ridge**-0.5
 
-    def transform(self, X: Any) -> np.ndarray:
-        """The whitened images, in the shape of `X`.
-
-        Args:
-            X: Images of the shape that was fitted.
-
-        >>> import widelimit as wl
-        >>> zca = wl.ZCA().fit([[0.0, 1.0], [2.0, 3.0], [4.0, 8.0]])
-        >>> zca.transform([[2.0, 4.0]])
-        array([[0., 0.]])
-        """
-        check_is_fitted(self)
+    def _transform(self, X: Any) -> np.ndarray:
         X = validate_data(self, X, allow_nd=True, dtype=float, reset=False)
-        if X.shape[1:] != self.mean_.shape:
-            raise InputError(f"X: its images have shape {X.shape[1:]}, and the training ones {self.mean_.shape}")
+        check_fitted_shape(X, self.mean_.shape)
         rows = (X - self.mean_).reshape(len(X), -1)
         spanned = (rows @ self.components_.T * (self.gains_ - self.null_gain_)) @ self.components_
         return (self.null_gain_ * rows + spanned).reshape(X.shape)
