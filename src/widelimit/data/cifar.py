@@ -5,7 +5,9 @@ import io
 import math
 import pickle
 import pickletools
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,7 @@ PIXELS = math.prod(SHAPE)
 CIFAR_10 = (10,)
 CIFAR_100 = (20, 100)
 PICKLE_STARTS = (b"\x80", b"(d", b"}q")
+NUMPY_NAMES = ("ndarray", "dtype", "_reconstruct", "_frombuffer", "scalar")
 MAX_TUPLES = 50_000  # hashing a far deeper nest of them would overflow the stack
 
 
@@ -67,10 +70,9 @@ def _binary(data: bytes) -> tuple[np.ndarray, np.ndarray]:
 def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     try:
         _check_opcodes(data)
-        fields = {
-            _text(key): value for key, value in _PlainUnpickler(io.BytesIO(data), encoding="bytes").load().items()
-        }
-        pixels = fields["data"].array()
+        batch = _PlainUnpickler(io.BytesIO(data), encoding="bytes").load()
+        fields = {_text(key): value for key, value in batch.items()}
+        pixels = _array(fields["data"])
         keys = ["labels"] if "labels" in fields else [key for key in ("coarse_labels", "fine_labels") if key in fields]
         labels = np.stack([_vector(fields[key]) for key in keys], axis=1)
     except InputError:
@@ -80,12 +82,6 @@ def _pickled(data: bytes) -> tuple[np.ndarray, np.ndarray]:
     if pixels.dtype != np.uint8 or labels.ndim != 2 or pixels.shape != (len(labels), PIXELS):
         raise InputError(f"expected {PIXELS} bytes for each label, got {pixels.dtype} {pixels.shape} for {len(labels)}")
     return pixels, labels
-
-
-def _vector(labels: Any) -> np.ndarray:
-    if isinstance(labels, _Array):
-        return labels.array()
-    return np.array([label.array().item() if isinstance(label, _Array) else int(label) for label in labels])
 
 
 def _check_opcodes(data: bytes) -> None:
@@ -100,48 +96,50 @@ def _check_opcodes(data: bytes) -> None:
             raise pickle.UnpicklingError
 
 
-def _text(value: Any) -> Any:
-    return value.decode("latin1") if isinstance(value, bytes) else value
+class _Call:
+    """Stands in for each of NumPy's functions and classes, and only keeps what the pickle gives it."""
 
-
-class _Dtype:
-    def __init__(self, code: Any, *_: Any) -> None:
-        self.code = _text(code)
-        self.order = "|"
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments[:4]  # or many calls could each keep a copy of one long tuple
 
     def __setstate__(self, state: tuple) -> None:
-        self.order = _text(state[1])
-
-
-class _Array:
-    """Stands in for NumPy's own reconstruction, so that a file's contents reach nothing but `frombuffer`."""
-
-    def __init__(self, data: Any = b"", dtype: Any = None, shape: Any = (), order: Any = "C") -> None:
-        self.data = data
-        self.dtype = dtype
-        self.shape = shape
-        self.order = order
-
-    def __setstate__(self, state: tuple) -> None:
-        _, self.shape, self.dtype, fortran, self.data = state
-        self.order = "F" if fortran else "C"
-
-    def array(self) -> np.ndarray:
-        if self.dtype.code not in ("u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8"):
-            raise pickle.UnpicklingError
-        return np.frombuffer(self.data, self.dtype.order + self.dtype.code).reshape(self.shape, order=self.order)
+        self.state = state
 
 
 class _PlainUnpickler(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
-        stand_ins = {
-            ("numpy", "ndarray"): None,
-            ("numpy", "dtype"): _Dtype,
-            ("numpy", "_reconstruct"): lambda *_: _Array(),
-            ("numpy", "_frombuffer"): _Array,
-            ("numpy", "scalar"): lambda dtype, data: _Array(data, dtype),
-            ("_codecs", "encode"): lambda text, _: text.encode("latin1"),
-        }
-        if (key := (module.partition(".")[0], name)) not in stand_ins:
-            raise InputError(f"this pickle asks for {module}.{name}; only arrays and plain containers are ever loaded")
-        return stand_ins[key]
+        if (module, name) == ("_codecs", "encode"):  # Python 3's bytes in the older protocols
+            return lambda text, _: self.encoded(text)
+        if module.partition(".")[0] == "numpy" and name in NUMPY_NAMES:
+            return _Call
+        raise InputError(f"this pickle asks for {module}.{name}; only arrays and plain containers are ever loaded")
+
+    @cached_property
+    def encoded(self) -> Callable[[str], bytes]:
+        """Once for each text, however often the pickle asks."""
+        return cache(lambda text: text.encode("latin1"))
+
+
+def _text(value: Any) -> Any:
+    return value.decode("latin1") if isinstance(value, bytes) else value
+
+
+def _array(call: _Call) -> np.ndarray:
+    """An array or a scalar, made by `frombuffer` alone: NumPy's own unpickling trusts the file's shapes and types."""
+    match getattr(call, "state", call.arguments):
+        case _, shape, dtype, is_fortran, data:
+            order = "F" if is_fortran else "C"
+        case dtype, data:
+            shape, order = (), "C"
+        case arguments:
+            data, dtype, shape, order = arguments
+    code = _text(dtype.state[1]) + _text(dtype.arguments[0])
+    if not re.fullmatch("[<>|=][ui][1248]", code):
+        raise pickle.UnpicklingError
+    return np.frombuffer(data, code).reshape(shape, order=order)  # type: ignore[call-overload]
+
+
+def _vector(labels: Any) -> np.ndarray:
+    if isinstance(labels, _Call):
+        return _array(labels)
+    return np.array([_array(label).item() if isinstance(label, _Call) else int(label) for label in labels])
