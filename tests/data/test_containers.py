@@ -185,6 +185,32 @@ def test_what_cannot_be_read_is_named(files, message, tmp_path):
     assert str(path) in str(error.value)
 
 
+@pytest.mark.parametrize("protocol", range(6))
+@pytest.mark.parametrize("labels", [LABELS.astype(">i2"), list(LABELS)], ids=["an array", "scalars"])
+def test_a_batch_may_hold_any_of_numpys_forms(labels, protocol, tmp_path):
+    raw = pickle.dumps({"data": np.asfortranarray(COLOUR.reshape(4, -1)), "labels": labels}, protocol)
+    data = wl.load_images(write(tmp_path, {"batch": raw}))
+    np.testing.assert_array_equal(data.images, COLOUR / 255)
+    assert data.labels.tolist() == LABELS.tolist()
+
+
+@pytest.mark.parametrize(
+    ("function", "arguments"),
+    [(b"_codecs\nencode", b"(V" + b"a" * 10**6 + b"\nVlatin1\nt"), (b"numpy\ndtype", b"(" + b"N" * 20_000 + b"t")],
+    ids=["a long text", "a long tuple"],
+)
+def test_a_pickle_cannot_multiply_what_it_holds(function, arguments, tmp_path):
+    """It keeps a function and its arguments in the memo, and makes that call a thousand times."""
+    raw = b"\x80\2c" + function + b"\nq\0" + arguments + b"q\1(" + b"h\0h\1R" * 1000 + b"l."
+    assert ends_cleanly(lambda: wl.load_images(write(tmp_path, {"batch": raw}))) is None
+
+
+@pytest.mark.parametrize("progress", [True, False, None])
+def test_progress_shows_only_if_asked_for_where_nobody_watches(progress, tmp_path, capsys):
+    wl.load_images(write(tmp_path, CONTAINERS["png"][1]), progress=progress)
+    assert ("reading" in capsys.readouterr().err) == bool(progress)
+
+
 ORIGINALS = {
     "a-images-idx3-ubyte": idx(GREY[:, 0]),
     "a-images-idx3-ubyte.gz": gzip.compress(idx(GREY[:, 0]), mtime=0),
@@ -198,6 +224,7 @@ ORIGINALS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_damaged_files_end_cleanly(name, tmp_path):
@@ -230,6 +257,7 @@ SPOILT = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("name", SPOILT)
 def test_cuts_flipped_bits_and_wrong_headers(name, tmp_path):

@@ -123,6 +123,7 @@ def test_labels_that_do_not_fit_are_refused(labels, message, tmp_path):
         load(tmp_path, PICTURES, labels)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("original", [BY_NAME["names"].encode(), BY_NAME["parquet"], npz(y=LABELS)], ids=len)
 def test_damaged_labels_end_cleanly(original, tmp_path):

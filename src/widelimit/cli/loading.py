@@ -12,7 +12,8 @@ from widelimit.errors import InputError
 from widelimit.model.network import Network
 
 if TYPE_CHECKING:
-    from widelimit.data.load import Loaded, ShapeCheck
+    from widelimit.data.layout import ShapeCheck
+    from widelimit.data.load import Loaded
 
 ENCODING_HELP = "Of text that is not UTF-8, UTF-16 or Windows-1252: shift_jis, say."
 SPLIT_HELP = "train, test or val, where the data has several."
@@ -67,7 +68,7 @@ class Loading:
 
     def image_shape(self, net: Network, default: tuple[int, ...]) -> tuple[int, ...]:
         """Where there is no data."""
-        from widelimit.data.load import stated_shape
+        from widelimit.data.layout import stated_shape
 
         if net.input_shape and not self.shape:
             return stated_shape(net.input_shape, "first", self.resize)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from widelimit.data.labels import NUMBER, composed
+from widelimit.data.labels import NUMBER, REGRESSION, composed, task_of
 from widelimit.errors import InputError, shown
 
 MAX_LABEL_LENGTH = 1000
@@ -83,6 +83,28 @@ def checked_labels(labels: np.ndarray) -> np.ndarray:
         if (labels % 1).any() or abs(labels).max() >= 2**53:
             return labels
     return labels if labels.dtype.kind == "b" else labels.astype(int)
+
+
+def labelled(
+    rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
+    if (missing := np.ma.getmaskarray(labels)).any():
+        notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
+        if missing.all() or not are_needed:
+            return rows, None
+        notes[-1] += ", and are left out"
+    return rows[~missing], checked_labels(np.asarray(labels)[~missing])
+
+
+def check_words(labels: np.ndarray, notes: list[str]) -> None:
+    """A few words among measurements must not turn every number into a class."""
+    is_word = np.array([not NUMBER.fullmatch(label) for label in labels.tolist()])
+    if is_word.any() and not is_word.all():
+        word, numbers = shown(str(labels[is_word][0])), as_numbers(labels[~is_word].tolist())
+        if is_word.mean() < 0.1 and numbers is not None and task_of(numbers) == REGRESSION:
+            raise InputError(f"the labels are measurements, but one is {word}; mend or remove it")
+        notes.append(f"the labels mix numbers with words such as {word}, so all are read as text")
 
 
 def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.ndarray:

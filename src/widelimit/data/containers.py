@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from widelimit.data import cifar, folders, hdf5, idx, matlab, parquet, table
-from widelimit.data.contents import Contents, Request, opened, read_array
+from widelimit.data.contents import Contents, Request, opened
 from widelimit.data.kinds import Kind, kind_of
 from widelimit.data.named_arrays import Archive, npz_arrays
+from widelimit.data.npy import read_npy
 from widelimit.errors import InputError
 
 ARCHIVES = {Kind.NPZ: npz_arrays, Kind.HDF5: hdf5.arrays, Kind.MAT: matlab.arrays}
@@ -21,7 +22,7 @@ def read_container(path: Path, request: Request) -> Contents:
             return folders.picture_files([path], path.parent, request)
         case Kind.NPY:
             with opened(path) as file:
-                return Contents(read_array(file))
+                return Contents(read_npy(file))
         case Kind.NPZ | Kind.HDF5:
             return Archive(ARCHIVES[kind](path), request).contents()
         case Kind.MAT:

@@ -10,7 +10,6 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from widelimit.data.npy import read_npy
 from widelimit.errors import InputError
 from widelimit.model.shapes import shape_text
 from widelimit.support.memory import require_memory
@@ -31,7 +30,9 @@ class Request:
     label_column: str | None = None
     encoding: str | None = None
     shape: tuple[int, ...] | None = None
+    layout: str | None = None
     size: tuple[int, int] | None = None
+    chooses_size: bool = False  # as `resize='auto'` asks
     groups: str | None = None  # the name of a column or an array, if there is one; or "folders"
     headings: Sequence[str] = ()  # of the training table
     has_label_file: bool = False
@@ -83,8 +84,12 @@ def check_extent(shape: Sequence[int], bytes_per_value: int = 1, remedy: str = "
     require_memory(math.prod(shape) * bytes_per_value, "loading it", remedy)
 
 
-def read_array(file: IO[bytes]) -> np.ndarray:
-    return read_npy(file, check_extent)
+def read_at_most(file: IO[bytes], size: int) -> bytearray:
+    """Grows with what is really there, whatever a header claims."""
+    data = bytearray()
+    while len(data) < size and (chunk := file.read(min(size - len(data), 2**22))):
+        data += chunk
+    return data
 
 
 def opened(path: Path) -> Any:
@@ -108,13 +113,3 @@ def naming(place: object) -> Iterator[None]:
     except Exception as error:  # the formats' libraries raise nearly anything, and for sound files too
         cause = str(error) or type(error).__name__
         raise InputError(f"{place}: it cannot be read ({cause}); copy or save it again, or leave it out") from None
-
-
-def balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:
-    """The first images of each class in equal numbers, as far as the classes last, in their own order."""
-    if labels is None or limit is None or limit >= count:
-        return slice(limit)
-    order = np.argsort(labels, kind="stable")
-    ranks = np.empty(count, int)
-    ranks[order] = np.arange(count) - np.searchsorted(labels[order], labels[order])
-    return np.sort(np.argsort(ranks, kind="stable")[:limit])

@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from widelimit.data.contents import opened
+from widelimit.data.contents import opened, read_at_most
 from widelimit.data.labels import NUMBER
-from widelimit.data.npy import read_at_most
 from widelimit.errors import InputError, shown
 from widelimit.support.memory import byte_size, total_memory
 

@@ -9,9 +9,8 @@ import numpy as np
 
 from widelimit.data.columns import label_vector
 from widelimit.data.contents import Contents, Request, check_extent, naming, opened, vector_annotation
-from widelimit.data.npy import read_at_most
+from widelimit.data.npy import read_values
 from widelimit.errors import InputError
-from widelimit.model.shapes import shape_text
 
 TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -27,14 +26,7 @@ def read_array(file: IO[bytes]) -> np.ndarray:
     shape = np.frombuffer(sizes, ">u4").tolist()
     dtype = np.dtype(TYPES[start[2]])
     check_extent(shape, dtype.itemsize)
-    size = math.prod(shape) * dtype.itemsize
-    data = read_at_most(file, size + 1)
-    if len(data) != size:
-        found = "more" if len(data) > size else f"{len(data):,}"
-        raise InputError(
-            f"its header promises {shape_text(shape)} values in {size:,} bytes, but {found} follow; download it again"
-        )
-    return np.frombuffer(data, dtype).reshape(shape)
+    return read_values(file, math.prod(shape), dtype).reshape(shape)
 
 
 def read_idx(path: Path, request: Request) -> Contents:

@@ -9,12 +9,13 @@ import numpy as np
 from widelimit.data import idx, parquet
 from widelimit.data.columns import as_numbers, label_vector
 from widelimit.data.containers import ARCHIVES
-from widelimit.data.contents import Annotation, Contents, Request, opened, read_array, vector_annotation
+from widelimit.data.contents import Annotation, Contents, Request, opened, vector_annotation
 from widelimit.data.csv_text import read_cells
 from widelimit.data.kinds import Kind, kind_of
 from widelimit.data.labels import NUMBER
 from widelimit.data.matching import aligned, check_order, is_file_name
 from widelimit.data.named_arrays import Archive
+from widelimit.data.npy import read_npy
 from widelimit.data.sheets import INDEX_NAMES, LABEL_NAMES, Sheet, id_key, is_id, roles_in
 from widelimit.errors import InputError
 
@@ -26,30 +27,23 @@ def is_table(path: Path) -> bool:
     return path.is_file() and kind_of(path) in TABLES
 
 
-def read_group_file(path: Path, request: Request, contents: Contents) -> Annotation:
-    return read_label_file(path, replace(request, label_column=None, groups=None), contents, "groups", GROUP_NAMES)
-
-
-def read_label_file(
-    path: Path, request: Request, contents: Contents, what: str = "labels", names: tuple[str, ...] = LABEL_NAMES
-) -> Annotation:
-    """The file's splits and groups, and how it was matched to the images, join the contents."""
+def read_label_file(path: Path, request: Request, contents: Contents, what: str = "labels") -> Annotation:
+    """`what` may also be "groups". The file's splits and groups, and how it was matched, join the contents."""
+    names = GROUP_NAMES if what == "groups" else LABEL_NAMES
     kind = kind_of(path)
     if kind in (Kind.NPY, Kind.IDX):
         check_order(contents, what)
         with opened(path) as file:
-            vector = label_vector((read_array if kind is Kind.NPY else idx.read_array)(file), request.label_column)
+            vector = label_vector((read_npy if kind is Kind.NPY else idx.read_array)(file), request.label_column)
         return vector_annotation(path.name, lambda: vector, len(contents.pixels))
     if kind in ARCHIVES:
-        return Annotation(
-            path.name, _from_archive(Archive(ARCHIVES[kind](path), request), request, contents, what).read
-        )
+        return _from_archive(Archive(ARCHIVES[kind](path), request), path.name, request, contents, what)
     if kind not in TABLES:
         raise InputError(f"expected a file of {what}: a table, .npy, .npz, .mat, HDF5, Parquet or IDX")
     sheet = (
         parquet.as_sheet(parquet.read_table([path])) if kind is Kind.PARQUET else _text_sheet(path, request, contents)
     )
-    sheet, roles, key = aligned(sheet, lambda each: roles_in(each, request, names), contents, request, what)
+    sheet, roles, key = aligned(sheet, roles_in(sheet, request, names), contents, request.split, what)
     rest = [i for i in roles.rest if i != key and not all(map(is_file_name, sheet.column(i)))]
     rest = [i for i in rest if not sheet.headed(INDEX_NAMES, [i])]
     rest = [i for i in rest if not _names_rows(sheet, i, contents)] or rest
@@ -74,7 +68,7 @@ def _as_targets(labels: np.ndarray) -> np.ndarray:
     return labels if numbers is None or len(set(numbers)) < len(set(labels)) else numbers
 
 
-def _from_archive(archive: Archive, request: Request, contents: Contents, what: str) -> Annotation:
+def _from_archive(archive: Archive, origin: str, request: Request, contents: Contents, what: str) -> Annotation:
     name = (archive.claim(*GROUP_NAMES) if what == "groups" else archive.labels) or archive.only
     if name is None:
         raise InputError(f"found no {what} among its arrays ({archive.listed()}); name one of them {what}")
@@ -92,13 +86,13 @@ def _from_archive(archive: Archive, request: Request, contents: Contents, what: 
             raise InputError(f"it has {len(cells):,} file names for {count:,} {what}; give one for each")
     sheet = Sheet([*texts], range(count), [*texts.values()].__getitem__)
     own = replace(request, label_column="row", groups=None)
-    sheet, roles, _ = aligned(sheet, lambda each: roles_in(each, own), contents, request, what)
+    sheet, roles, _ = aligned(sheet, roles_in(sheet, own), contents, request.split, what)
     roles.apply(sheet, contents, request)
     places = np.array(sheet.lines)
     if groups := archive.groups:
         in_file = vector_annotation(f"array {groups!r}", lambda: archive.vector(groups), count)
         contents.groups = Annotation(in_file.origin, lambda rows: in_file.read(places[rows]))
-    return Annotation(name, lambda rows: vector[places[rows]])
+    return Annotation(origin, lambda rows: vector[places[rows]])
 
 
 def _text_sheet(path: Path, request: Request, contents: Contents) -> Sheet:

@@ -71,7 +71,12 @@ def judged(labels: np.ndarray) -> tuple[str, str]:
 
 
 def numbers_of(labels: np.ndarray) -> np.ndarray | None:
-    return labels.astype(float) if labels.dtype.kind in "biuf" else written_numbers(labels)
+    """The numbers that labels are or spell, or None if one spells none."""
+    if labels.dtype.kind in "biuf":
+        return labels.astype(float)
+    distinct, places = np.unique(labels, return_inverse=True)
+    numbers = [_number(text.strip()) for text in distinct.tolist()]
+    return None if None in numbers else np.array(numbers, float)[places].reshape(labels.shape)
 
 
 def as_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -89,13 +94,6 @@ def as_classes(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
     distinct, places = np.unique(labels, return_inverse=True)
     return np.array([index_of(label) for label in distinct.tolist()])[places]
-
-
-def written_numbers(labels: np.ndarray) -> np.ndarray | None:
-    """The numbers that text labels spell, or None if one spells none."""
-    distinct, places = np.unique(labels, return_inverse=True)
-    numbers = [_number(text.strip()) for text in distinct.tolist()]
-    return None if None in numbers else np.array(numbers, float)[places].reshape(labels.shape)
 
 
 def _number(label: object) -> Decimal | None:

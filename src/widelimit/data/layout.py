@@ -1,14 +1,93 @@
 """From pixels as stored to (n, channels, *spatial) on the usual scale."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from widelimit.errors import InputError
+from widelimit.data.contents import Contents, Request, check_extent, naming
+from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
+from widelimit.errors import InputError, lengths, one_of
 from widelimit.model.images import CHANNEL_COUNTS
 from widelimit.model.shapes import shape_text
 
 LAYOUTS = {"first": "channels first", "last": "channels last", "none": "no channel axis"}
+AUTO = "auto"
+AUTO_POSITIONS = 64 * 64
+
+ShapeCheck = Callable[[tuple[int, ...]], object]
+
+
+def images_of(
+    contents: Contents, rows: np.ndarray, request: Request, check_shape: ShapeCheck
+) -> tuple[np.ndarray, float | None]:
+    """The images in those rows, and their divisor if it had to be guessed."""
+    stored, size = contents.pixels, request.size
+    if not isinstance(stored, np.ndarray):
+        if request.chooses_size:
+            stored.size = _common_size([stored.shape_of(index)[1:] for index in rows], contents.notes)
+        check_shape((len(rows), *stored.shape_of(rows[0])))
+        images, divisor = stored.decode(rows, contents.notes)
+        return _arranged(images, contents, request), divisor
+
+    are_first = rows[-1] == len(rows) - 1  # and then need no copy
+    pixels = _arranged(stored[: len(rows)] if are_first else stored[rows], contents, request)
+    if bits := _bit_depth(stored):
+        contents.notes.append(scale_note(2**bits - 1))
+    if request.chooses_size and pixels.ndim == 4:
+        size = _common_size([pixels.shape[2:]], contents.notes)
+        size = None if size == pixels.shape[2:] else size
+    if size and pixels.ndim != 4:
+        check_shape(pixels.shape)  # whose refusal may say more
+        raise InputError(f"`resize=` needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}")
+    shape = (*pixels.shape[:2], *(size or pixels.shape[2:]))
+    check_extent(shape, 8, FEWER_OR_SMALLER)
+    check_shape(shape)
+    images = np.array([resized(_scaled(each, bits), size) for each in pixels]) if size else _scaled(pixels, bits)
+    are_pixels = bits and images.ndim > 2 and not contents.headings
+    depth_is_stated = are_pixels and stored.dtype.kind == "u" and stored.itemsize <= 2
+    is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
+    return images, (2**bits - 1 or 1) if is_guessed else None
+
+
+def _arranged(pixels: np.ndarray, contents: Contents, request: Request) -> np.ndarray:
+    """As (n, channels, *spatial)."""
+    was_flat = pixels.ndim == 2
+    pixels = _unflattened(pixels, request.shape, may_stay_flat=not contents.headings)
+    layout = request.layout or (None if request.shape else contents.layout) or _guess_layout(pixels.shape[1:])
+    if contents.layout is None:
+        contents.notes.append("flat rows" if was_flat else f"stored with {LAYOUTS[layout]}")
+    return _channels_first(pixels, layout)
+
+
+def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | None) -> tuple[int, ...]:
+    """That of one image as those arguments would make it, with the channels first."""
+    stored = lengths("shape", shape)
+    check_extent((1, *stored), remedy="give a smaller `shape=`, as `resize=` would make it")
+    layout = one_of("layout", layout, LAYOUTS) if layout else _guess_layout(stored)
+    channels, *spatial = _channels_first(np.broadcast_to(0, (1, *stored)), layout).shape[1:]
+    if not resize or len(spatial) != 2:
+        return channels, *spatial
+    return channels, *(_common_size([spatial], []) if resize == AUTO else picture_size(resize))
+
+
+def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
+    size = lengths("resize", resize)
+    if len(size) not in (1, 2):
+        raise InputError(f"resize: expected a side, or a height and a width, got {shape_text(size)}")
+    with naming("resize"):
+        check_extent((1, size[0], size[-1]), remedy="choose a smaller size")
+    return size[0], size[-1]
+
+
+def _common_size(sizes: Sequence[Sequence[int]], notes: list[str]) -> tuple[int, int]:
+    """The median height and width, shrunk in proportion if they make too many positions."""
+    middle = np.median(sizes, axis=0)
+    factor = min(math.sqrt(AUTO_POSITIONS / middle.prod()), 1)
+    height, width = (max(int(length * factor + 1e-9), 1) for length in middle)
+    if (np.array(sizes) != (height, width)).any():
+        notes.append(f"resized to {height}x{width}")
+    return height, width
 
 
 def may_be_square(count: int) -> bool:
@@ -21,7 +100,7 @@ def is_image(count: int, shape: tuple[int, ...] | None) -> bool:
     return count == math.prod(shape) if shape else count >= 4 and may_be_square(count)
 
 
-def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat: bool) -> np.ndarray:
+def _unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat: bool) -> np.ndarray:
     """Flat rows as images of the given shape, or as squares."""
     count = math.prod(pixels.shape[1:])
     if shape is not None:
@@ -50,7 +129,7 @@ def unflattened(pixels: np.ndarray, shape: tuple[int, ...] | None, may_stay_flat
     return pixels
 
 
-def guess_layout(shape: tuple[int, ...]) -> str:
+def _guess_layout(shape: tuple[int, ...]) -> str:
     """Of one image's shape. A channel axis has at most four entries."""
     if len(shape) == 1 or (len(shape) == 2 and shape[0] == 1 < shape[1]):
         return "first"
@@ -68,13 +147,13 @@ def guess_layout(shape: tuple[int, ...]) -> str:
     return "first" if first else "last"
 
 
-def channels_first(pixels: np.ndarray, layout: str) -> np.ndarray:
+def _channels_first(pixels: np.ndarray, layout: str) -> np.ndarray:
     if layout == "none":
         return pixels[:, None]
     return np.moveaxis(pixels, -1, 1) if layout == "last" else pixels
 
 
-def bit_depth(pixels: np.ndarray) -> int:
+def _bit_depth(pixels: np.ndarray) -> int:
     """8 or 16 for integers that are pixels of that depth, and 0 for values that stay as they are."""
     if pixels.dtype.kind not in "iu" or (largest := pixels.max()) <= 1:  # zeros and ones are truths, and not dark
         return 0
@@ -83,7 +162,7 @@ def bit_depth(pixels: np.ndarray) -> int:
     return next((bits for bits in (8, 16) if largest < 2**bits), 0) if pixels.min() >= 0 else 0
 
 
-def scaled(pixels: np.ndarray, bits: int) -> np.ndarray:
+def _scaled(pixels: np.ndarray, bits: int) -> np.ndarray:
     if bits:
         return np.divide(pixels, 2**bits - 1, dtype=float, order="C")
     return np.ascontiguousarray(pixels, pixels.dtype.newbyteorder("=") if pixels.dtype.kind == "f" else float)

@@ -1,9 +1,8 @@
 """One way in for every container of images."""
 
 import codecs
-import math
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,22 +11,17 @@ from typing import NamedTuple
 import numpy as np
 
 from widelimit.data import label_files
-from widelimit.data.columns import as_numbers, checked_labels
+from widelimit.data.columns import check_words, checked_labels, labelled
 from widelimit.data.containers import read_container
-from widelimit.data.contents import SPLITS, Contents, Request, balanced_subset, check_extent, naming
-from widelimit.data.labels import NUMBER, REGRESSION, numbers_of, task_of, warn_of_lookalikes
-from widelimit.data.layout import LAYOUTS, bit_depth, channels_first, guess_layout, scaled, unflattened
-from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
+from widelimit.data.contents import SPLITS, Contents, Request, naming
+from widelimit.data.labels import REGRESSION, numbers_of, task_of, warn_of_lookalikes
+from widelimit.data.layout import AUTO, LAYOUTS, ShapeCheck, images_of, picture_size
 from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
 from widelimit.model.shapes import shape_text
 from widelimit.support.disk import PathLike, local_path
-
-AUTO = "auto"
-AUTO_POSITIONS = 64 * 64
-
-ShapeCheck = Callable[[tuple[int, ...]], object]
+from widelimit.support.progress import showing
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,6 +70,7 @@ def load_images(
     labels: PathLike | None = None,
     encoding: str | None = None,
     groups: PathLike | None = None,
+    progress: bool | None = None,
 ) -> Images:
     """Read a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches.
 
@@ -95,6 +90,7 @@ def load_images(
         encoding: Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
         groups: What says which images belong together, as those of one patient do: the name of a column or an array
             in the data or in `labels`; a file, like `labels`; or "folders", for subfolders within the classes.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
         An `Images` record, whose `images` are `(n, channels, *spatial)` and whose `labels` are `(n,)` or None.
@@ -107,7 +103,8 @@ def load_images(
     ((2, 3, 8, 8), ['cat', 'dog'])
     """
     reading = Reading(split, limit, shape, layout, resize, rescale, label_column, labels, encoding, groups)
-    return reading.load(path).data
+    with showing(progress):
+        return reading.load(path).data
 
 
 class Reading:
@@ -134,16 +131,17 @@ class Reading:
         if isinstance(label_column, list | tuple | range):
             label_column = ",".join(map(str, label_column))
         self._limit = None if limit is None else whole_number("limit", limit)
-        self._layout = None if layout is None else one_of("layout", layout, LAYOUTS)
         self._rescale = rescale
-        self._chooses_size = isinstance(resize, str) and resize.casefold() == AUTO
+        chooses_size = isinstance(resize, str) and resize.casefold() == AUTO
         self._label_file = None if labels is None else local_path(labels)
         self._request = Request(
             split=one_of("split", split, SPLITS),
             label_column=None if label_column is None else str(label_column),
             encoding=None if encoding is None else _codec(encoding),
             shape=None if shape is None else lengths("shape", shape),
-            size=None if resize is None or self._chooses_size else picture_size(resize),
+            layout=None if layout is None else one_of("layout", layout, LAYOUTS),
+            size=None if resize is None or chooses_size else picture_size(resize),
+            chooses_size=chooses_size,
             groups=groups if isinstance(groups, str) else None,
             has_label_file=labels is not None,
         )
@@ -172,11 +170,11 @@ class Reading:
         rows = np.flatnonzero(~np.broadcast_to(contents.outside_split, len(contents.pixels)))
         with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
             if contents.labels and (self._label_file or not self._request.wants_no_labels):
-                kept, found = _labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
+                kept, found = labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
                 if found is not None and found.dtype.kind == "U" and (self._label_file or not contents.root):
-                    _check_words(found, contents.notes)
+                    check_words(found, contents.notes)
                 rows, labels = kept, found
-        chosen = balanced_subset(labels, len(rows), self._limit)
+        chosen = _balanced_subset(labels, len(rows), self._limit)
         rows = rows[chosen]
         with _excused("groups", path, contents, needs_labels), naming("groups"):
             if contents.groups:
@@ -193,7 +191,7 @@ class Reading:
             if needs_labels:
                 warn_of_lookalikes(np.unique(labels))
         with naming(path):
-            images, divisor = self._images(contents, rows, check_shape)
+            images, divisor = images_of(contents, rows, self._request, check_shape)
         peak = float(largest_magnitude(images)) if self._rescale else None
         if peak:
             images = images / peak
@@ -233,54 +231,9 @@ class Reading:
                 f"groups: {shown(str(self._groups))} is no file, and no column or array of {path} or its labels; give "
                 "one of those, or 'folders' for a folder of pictures"
             )
+        plain = replace(request, label_column=None, groups=None)
         with naming(file):
-            contents.groups = label_files.read_group_file(file, request, contents)
-
-    def _images(self, contents: Contents, rows: np.ndarray, check_shape: ShapeCheck) -> tuple[np.ndarray, float | None]:
-        """The pixels, and their divisor if it had to be guessed."""
-        if isinstance(contents.pixels, np.ndarray):
-            are_first = rows[-1] == len(rows) - 1  # and then need no copy
-            return self._from_array(contents, contents.pixels, slice(len(rows)) if are_first else rows, check_shape)
-        if self._chooses_size:
-            sizes = [contents.pixels.shape_of(index)[1:] for index in rows]
-            contents.pixels.size = _common_size(sizes, contents.notes)
-        check_shape((len(rows), *contents.pixels.shape_of(rows[0])))
-        images, divisor = contents.pixels.decode(rows, contents.notes)
-        return self._arranged(images, contents), divisor
-
-    def _arranged(self, pixels: np.ndarray, contents: Contents) -> np.ndarray:
-        """As (n, channels, *spatial)."""
-        was_flat = pixels.ndim == 2
-        pixels = unflattened(pixels, self._request.shape, may_stay_flat=not contents.headings)
-        layout = self._layout or (None if self._request.shape else contents.layout) or guess_layout(pixels.shape[1:])
-        if contents.layout is None:
-            contents.notes.append("flat rows" if was_flat else f"stored with {LAYOUTS[layout]}")
-        return channels_first(pixels, layout)
-
-    def _from_array(
-        self, contents: Contents, stored: np.ndarray, chosen: np.ndarray | slice, check_shape: ShapeCheck
-    ) -> tuple[np.ndarray, float | None]:
-        bits = bit_depth(stored)
-        size = self._request.size
-        pixels = self._arranged(stored[chosen], contents)
-        if bits:
-            contents.notes.append(scale_note(2**bits - 1))
-        if self._chooses_size and pixels.ndim == 4:
-            size = _common_size([pixels.shape[2:]], contents.notes)
-            size = None if size == pixels.shape[2:] else size
-        if size and pixels.ndim != 4:
-            check_shape(pixels.shape)  # whose refusal may say more
-            raise InputError(
-                f"`resize=` needs images with two spatial axes, and these are {shape_text(pixels.shape[1:])}"
-            )
-        shape = (*pixels.shape[:2], *(size or pixels.shape[2:]))
-        check_extent(shape, 8, FEWER_OR_SMALLER)
-        check_shape(shape)
-        images = np.array([resized(scaled(each, bits), size) for each in pixels]) if size else scaled(pixels, bits)
-        are_pixels = bits and images.ndim > 2 and not contents.headings
-        depth_is_stated = are_pixels and stored.dtype.kind == "u" and stored.itemsize <= 2
-        is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
-        return images, (2**bits - 1 or 1) if is_guessed else None
+            contents.groups = label_files.read_label_file(file, plain, contents, "groups")
 
 
 @contextmanager
@@ -293,56 +246,14 @@ def _excused(what: str, path: Path, contents: Contents, is_needed: bool) -> Iter
         contents.notes.append(f"{what} left out: {str(error).removeprefix(f'{path}: ')}")
 
 
-def _labelled(
-    rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
-    if (missing := np.ma.getmaskarray(labels)).any():
-        notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
-        if missing.all() or not are_needed:
-            return rows, None
-        notes[-1] += ", and are left out"
-    return rows[~missing], checked_labels(np.asarray(labels)[~missing])
-
-
-def _check_words(labels: np.ndarray, notes: list[str]) -> None:
-    """A few words among measurements must not turn every number into a class."""
-    is_word = np.array([not NUMBER.fullmatch(label) for label in labels.tolist()])
-    if is_word.any() and not is_word.all():
-        word, numbers = shown(str(labels[is_word][0])), as_numbers(labels[~is_word].tolist())
-        if is_word.mean() < 0.1 and numbers is not None and task_of(numbers) == REGRESSION:
-            raise InputError(f"the labels are measurements, but one is {word}; mend or remove it")
-        notes.append(f"the labels mix numbers with words such as {word}, so all are read as text")
-
-
-def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | None) -> tuple[int, ...]:
-    """That of one image as those arguments would make it, with the channels first."""
-    stored = lengths("shape", shape)
-    check_extent((1, *stored), remedy="give a smaller `shape=`, as `resize=` would make it")
-    layout = one_of("layout", layout, LAYOUTS) if layout else guess_layout(stored)
-    channels, *spatial = channels_first(np.broadcast_to(0, (1, *stored)), layout).shape[1:]
-    if not resize or len(spatial) != 2:
-        return channels, *spatial
-    return channels, *(_common_size([spatial], []) if resize == AUTO else picture_size(resize))
-
-
-def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
-    size = lengths("resize", resize)
-    if len(size) not in (1, 2):
-        raise InputError(f"resize: expected a side, or a height and a width, got {shape_text(size)}")
-    with naming("resize"):
-        check_extent((1, size[0], size[-1]), remedy="choose a smaller size")
-    return size[0], size[-1]
-
-
-def _common_size(sizes: Sequence[Sequence[int]], notes: list[str]) -> tuple[int, int]:
-    """The median height and width, shrunk in proportion if they make too many positions."""
-    middle = np.median(sizes, axis=0)
-    factor = min(math.sqrt(AUTO_POSITIONS / middle.prod()), 1)
-    height, width = (max(int(length * factor + 1e-9), 1) for length in middle)
-    if (np.array(sizes) != (height, width)).any():
-        notes.append(f"resized to {height}x{width}")
-    return height, width
+def _balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:
+    """The first images of each class in equal numbers, as far as the classes last, in their own order."""
+    if labels is None or limit is None or limit >= count:
+        return slice(limit)
+    order = np.argsort(labels, kind="stable")
+    ranks = np.empty(count, int)
+    ranks[order] = np.arange(count) - np.searchsorted(labels[order], labels[order])
+    return np.sort(np.argsort(ranks, kind="stable")[:limit])
 
 
 def _codec(encoding: str) -> str:

@@ -3,35 +3,34 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 
 import numpy as np
 
-from widelimit.data.contents import Contents, Request
+from widelimit.data.contents import Contents
 from widelimit.data.kinds import PICTURE_SUFFIXES
 from widelimit.data.labels import NUMBER, composed
 from widelimit.data.sheets import ROW_NUMBERS, Roles, Sheet, id_key
 from widelimit.data.splits import split_named
 from widelimit.errors import InputError, shown
 
+Match = tuple[int, list[int]]  # the column that names the images, and each image's row
+
 
 def is_file_name(cell: str) -> bool:
     return cell.casefold().endswith(PICTURE_SUFFIXES)
 
 
-def aligned(
-    sheet: Sheet, roles_of: Callable[[Sheet], Roles], contents: Contents, request: Request, what: str
-) -> tuple[Sheet, Roles, int | None]:
+def aligned(sheet: Sheet, roles: Roles, contents: Contents, split: str, what: str) -> tuple[Sheet, Roles, int | None]:
     """The table with one row for each image, its roles, and the column that named the images if one did."""
-    roles = roles_of(sheet)
-    key, rows = (_by_files if contents.root else _by_ids)(sheet, roles, contents, request.split)
+    key, rows = (_by_names if contents.root else _by_ids)(sheet, roles, contents, split) or (None, [])
     if key is not None:
         contents.notes.append(f"{what} matched by the names in column {key + 1}")
     else:
         check_order(contents, what)
+        rows = list(range(len(sheet.lines)))
         if len(rows) != len(contents.pixels) and roles.splits:  # the images may be those of one split
-            rows = [row for row in rows if roles.splits[row] == request.split]
+            rows = [row for row in rows if roles.splits[row] == split]
         if len(rows) != len(contents.pixels):
             hint = "; if its first line is a header, make it 'label'" if len(rows) > len(contents.pixels) else ""
             raise InputError(f"it has {len(rows):,} {what} for {len(contents.pixels):,} images{hint}")
@@ -54,15 +53,13 @@ def check_order(contents: Contents, what: str) -> None:
     contents.notes.append(f"{what} matched to files in the order {', '.join(names[:3])}, ...")
 
 
-def _by_ids(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
+def _by_ids(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> Match | None:
     """By all the ids that both have, or else by the names of the files that the images were made from."""
     shared = _shared_ids(sheet, roles, contents)
     if shared and (rows := _rows_of_ids(sheet, shared)):
         return max(shared, key=lambda i: len({*shared[i]})), rows
-    if roles.rest and len(names := contents.ids.get("file", list)()) == len(contents.pixels):
-        files = [PurePosixPath(composed(name or "?").replace("\\", "/")) for name in names]
-        if (found := _by_names(sheet, roles, contents, split, names, files))[0] is not None:
-            return found
+    if found := _by_names(sheet, roles, contents, split):
+        return found
     if headings := [repr(sheet.headings[i]) for i in shared if sheet.headings[i]]:  # pandas may have reset its numbers
         raise InputError(
             f"its column {' or '.join(headings)} differs from the images'; give each of their ids one row, or give "
@@ -75,7 +72,7 @@ def _by_ids(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple
                 f"its column {sheet.headings[column] or column + 1!r} counts the images, but not in order; sort the "
                 "rows by it, or remove it if they are in the images' order already"
             )
-    return None, list(range(len(sheet.lines)))
+    return None
 
 
 def _shared_ids(sheet: Sheet, roles: Roles, contents: Contents) -> dict[int, list[str]]:
@@ -110,16 +107,15 @@ def _plain(ids: list[str]) -> list[str]:
     return [composed(each).removesuffix(".0") for each in ids]
 
 
-def _by_files(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> tuple[int | None, list[int]]:
-    assert contents.root is not None and contents.sources is not None
-    sources = contents.sources.tolist()
-    files = [PurePosixPath(composed(Path(os.path.abspath(contents.root / each)).as_posix())) for each in sources]
-    return _by_names(sheet, roles, contents, split, sources, files)
-
-
-def _by_names(
-    sheet: Sheet, roles: Roles, contents: Contents, split: str, sources: list[str], files: list[PurePosixPath]
-) -> tuple[int | None, list[int]]:
+def _by_names(sheet: Sheet, roles: Roles, contents: Contents, split: str) -> Match | None:
+    """Those of a folder's pictures, or those that a container keeps beside its images."""
+    if contents.root and contents.sources is not None:
+        sources = contents.sources.tolist()
+        files = [PurePosixPath(composed(Path(os.path.abspath(contents.root / each)).as_posix())) for each in sources]
+    elif roles.rest and len(sources := contents.ids.get("file", list)()) == len(contents.pixels):
+        files = [_path(each or "?") for each in sources]
+    else:
+        return None
     candidates = roles.rest if len(sheet.headings) > 1 or is_file_name(sheet.column(0)[0]) else []
     matches = {i: _match(sheet.column(i), files) for i in candidates if _may_name_files(sheet, i)}
     best = max(matches, key=lambda i: sum(map(bool, matches[i])), default=None)
@@ -129,7 +125,7 @@ def _by_names(
                 f"none of its names, such as {shown(named[0])}, is that of an image, such as {shown(sources[0])}; "
                 "check that it belongs to these images"
             )
-        return None, list(range(len(sheet.lines)))
+        return None
     found, names = matches[best], sheet.column(best)
     if splits := roles.splits:  # each split may have a 0.png
         own = ([row for row in rows if splits[row] == (_split_of(file) or split)] for file, rows in zip(files, found))
@@ -164,7 +160,7 @@ def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
     """For each file, the rows that name it: by the longest end of its path, or failing that by its own name."""
     by_path: dict[tuple[str, ...], list[int]] = {}
     by_last_part: dict[tuple[str, ...], list[int]] = {}
-    paths = [PurePosixPath(composed(name).replace("\\", "/")) for name in names]
+    paths = list(map(_path, names))
     for row, parts in enumerate(path.parts for path in paths):
         by_path.setdefault(parts, []).append(row)
         for length in range(1, len(parts)):
@@ -179,6 +175,10 @@ def _match(names: list[str], files: list[PurePosixPath]) -> list[list[int]]:
         return [row for row in rows if len({_split_of(file), _split_of(paths[row])} - {None}) < 2]
 
     return [rows_of(file) for file in files]
+
+
+def _path(name: str) -> PurePosixPath:
+    return PurePosixPath(composed(name).replace("\\", "/"))
 
 
 def _split_of(path: PurePosixPath) -> str | None:

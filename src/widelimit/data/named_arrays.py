@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from widelimit.data.columns import label_vector
-from widelimit.data.contents import SPLITS, Contents, Request, read_array, vector_annotation
+from widelimit.data.contents import SPLITS, Contents, Request, vector_annotation
+from widelimit.data.npy import read_npy
 from widelimit.data.sheets import FILE_NAMES, id_key, is_id
 from widelimit.data.splits import SPLIT_NAMES, rows_of_split, splits_in, splits_of_rows
 from widelimit.errors import InputError, shown
@@ -122,7 +123,7 @@ def _spelling(name: str) -> str:
 def npz_arrays(path: Path) -> Arrays:
     def read(member: str) -> np.ndarray:
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            return read_array(file)
+            return read_npy(file)
 
     with zipfile.ZipFile(path) as archive:
         members = archive.namelist()

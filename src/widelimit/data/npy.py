@@ -6,20 +6,13 @@ from typing import IO
 
 import numpy as np
 
+from widelimit.data.contents import check_extent, read_at_most
 from widelimit.errors import InputError
 
 MAGIC = b"\x93NUMPY"
 
 
-def read_at_most(file: IO[bytes], size: int) -> bytearray:
-    """Grows with what is really there, whatever a header claims."""
-    data = bytearray()
-    while len(data) < size and (chunk := file.read(min(size - len(data), 2**22))):
-        data += chunk
-    return data
-
-
-def read_npy(file: IO[bytes], check_size: Callable[[tuple[int, ...], int], None]) -> np.ndarray:
+def read_npy(file: IO[bytes], check_size: Callable[[tuple[int, ...], int], None] = check_extent) -> np.ndarray:
     """`check_size` is given the shape and the bytes of one value, before any are read."""
     first_version = np.lib.format.read_magic(file) == (1, 0)
     header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
@@ -27,7 +20,12 @@ def read_npy(file: IO[bytes], check_size: Callable[[tuple[int, ...], int], None]
     if dtype.hasobject:
         raise InputError("it holds Python objects, which are never unpickled; save numbers, or labels.astype(str)")
     check_size(shape, dtype.itemsize)
-    size = math.prod(shape) * dtype.itemsize
+    return read_values(file, math.prod(shape), dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def read_values(file: IO[bytes], count: int, dtype: np.dtype) -> np.ndarray:
+    """Those that a header has promised, with which the file must end."""
+    size = count * dtype.itemsize
     data = read_at_most(file, size + len(MAGIC))  # reading to the end makes an archive verify its checksum
     if len(data) < size:
         raise InputError(f"it is cut short, with {len(data):,} of {size:,} bytes; copy or download it again")
@@ -35,4 +33,4 @@ def read_npy(file: IO[bytes], check_size: Callable[[tuple[int, ...], int], None]
         raise InputError("it holds several arrays, one after another; save them with numpy.savez")
     if len(data) > size:
         raise InputError(f"it is damaged, as more follows the {size:,} bytes that its header promises; copy it again")
-    return np.frombuffer(data, dtype, math.prod(shape)).reshape(shape, order="F" if fortran_order else "C")
+    return np.frombuffer(data, dtype, count)

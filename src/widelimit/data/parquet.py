@@ -14,14 +14,7 @@ from widelimit.data.contents import Annotation, Contents, Request, check_extent,
 from widelimit.data.kinds import PICTURE_SIGNATURE, kind_of
 from widelimit.data.named_arrays import IMAGE_KEYS
 from widelimit.data.pictures.stack import PictureStack
-from widelimit.data.sheets import (
-    LABEL_NAMES,
-    Sheet,
-    in_numbered_order,
-    pixel_columns,
-    roles_in,
-    trained_columns,
-)
+from widelimit.data.sheets import LABEL_NAMES, Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
 from widelimit.errors import InputError, optional_package, shown
 from widelimit.support.memory import require_memory
 

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.data.label_files import is_table
-from widelimit.data.load import Loaded, Reading, ShapeCheck
+from widelimit.data.layout import ShapeCheck
+from widelimit.data.load import Loaded, Reading
 from widelimit.errors import InputError, warn
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import Shape, shape_text
