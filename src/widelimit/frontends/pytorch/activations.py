@@ -14,7 +14,6 @@ from widelimit.model.activations.powers import Polynomial, Sign
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Sigmoid, Tanh
 from widelimit.model.activations.soft import ELU, SiLU, Softplus
-from widelimit.model.arrays import Array
 from widelimit.model.layers.base import Layer
 from widelimit.model.layers.scaling import Scale
 
@@ -59,8 +58,7 @@ OTHERS = (
 def wrapped(name: str, function: Callable[..., torch.Tensor], options: Sequence, keywords: dict) -> Activation:
     """PyTorch's own function, with its derivative from autograd. It is built of parts that can be pickled."""
     value = partial(_value, function, options, keywords)
-    slope = partial(_slope, value)
-    return Activation(partial(_on_either_library, value), name=name, derivative=partial(_on_either_library, slope))
+    return Activation(value, name=name, derivative=partial(_slope, value))
 
 
 def _value(function: Callable[..., torch.Tensor], options: Sequence, keywords: dict, x: torch.Tensor) -> torch.Tensor:
@@ -68,8 +66,5 @@ def _value(function: Callable[..., torch.Tensor], options: Sequence, keywords: d
 
 
 def _slope(function: Callable[[torch.Tensor], torch.Tensor], x: torch.Tensor) -> torch.Tensor:
-    return torch.func.grad(lambda z: function(z).sum())(x)
-
-
-def _on_either_library(function: Callable[[torch.Tensor], torch.Tensor], x: Array) -> Array:
-    return function(x) if torch.is_tensor(x) else function(torch.tensor(x)).numpy()
+    copy = x.clone()  # fails on an array as `_value` does, whereupon `Activation` passes a tensor
+    return torch.func.grad(lambda z: function(z).sum())(copy)

@@ -15,11 +15,17 @@ from widelimit.errors import InputError, shown, warn
 MARKED_VALUES = 16  # of each parameter, which is enough to tell two draws apart
 
 
+def seed_torch(seed: int) -> None:
+    """`torch.manual_seed` saves a traceback for each absent kind of device, which costs more than a small pass."""
+    has_only_cpu = hasattr(torch, "accelerator") and not torch.accelerator.is_available()
+    (torch.default_generator if has_only_cpu else torch).manual_seed(seed)
+
+
 @contextlib.contextmanager
 def seeded(rng: np.random.Generator) -> Iterator[None]:
     """PyTorch draws from a seed of `rng` and may take gradients. Afterwards its generators are as they were."""
     with torch.random.fork_rng(), torch.inference_mode(False):
-        torch.manual_seed(int(rng.integers(2**63)))
+        seed_torch(int(rng.integers(2**63)))
         yield
 
 
@@ -92,8 +98,8 @@ class Probe:
 
     def run(self, x: Tensor, seed: int | None = None, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(images, channels, positions), perhaps with other parameters. Passes of one seed meet the same masks."""
-        if seed is not None:  # seeding every device takes longer than a small module's pass
-            (torch.default_generator if x.is_cpu and not torch.cuda.is_initialized() else torch).manual_seed(seed)
+        if seed is not None:
+            seed_torch(seed)
         try:
             output = functional_call(self.module, dict(replaced), x.clone()) if replaced else self.module(x.clone())
         except (RuntimeError, ValueError) as error:

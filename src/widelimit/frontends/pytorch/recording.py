@@ -20,6 +20,7 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError, shown
+from widelimit.frontends.pytorch.probe import seed_torch
 
 REMEDY = "For a module with no exact limit here, sampled_kernel estimates both kernels"
 SIZES = ("size", "shape", "len", "numel", "nelement")
@@ -82,7 +83,7 @@ def run(name: str, function: Callable, arguments: Any, keywords: dict[str, Any])
     if "dropout" not in name:
         return function(*arguments, **keywords)
     with torch.random.fork_rng():
-        torch.manual_seed(0)
+        seed_torch(0)
         return function(*arguments, **keywords)
 
 
