@@ -125,6 +125,7 @@ def translated(make, shape, **options):
 @pytest.mark.parametrize("make", MODULES)
 @pytest.mark.parametrize(("kind", "draws"), [("nngp", 300), ("ntk", 24)])
 @pytest.mark.filterwarnings("error", "ignore:Using padding='same'", "ignore:.*a fresh BatchNorm")
+@pytest.mark.slow
 def test_the_kernel_is_that_of_the_modules_own_draws(make, kind, draws):
     x = np.random.default_rng(0).normal(size=(2, *MODULES[make])) * 2 + 0.5
     exact = wl.kernel(translated(make, MODULES[make]).net, x, kind=kind)

@@ -24,6 +24,7 @@ def network(lengthscale):
     return wl.Network(wl.Conv(2, weight_var=2.0), wl.ReLU(), wl.Dense(correlation=wl.RBF(lengthscale)))
 
 
+@pytest.mark.slow
 def test_svc_classifies_digits(digits):
     rows, labels = digits[0].reshape(-1, 64), digits[1]
     kernel = wl.SklearnKernel(wl.preset("digits").with_readout(wl.Matern(2.0)), (1, 8, 8))
@@ -55,6 +56,7 @@ class Regression(gpytorch.models.ExactGP):
         return gpytorch.distributions.MultivariateNormal(x.new_zeros(len(x)), self.covariance(x))
 
 
+@pytest.mark.slow
 def test_exact_gp_finds_the_lengthscale_that_made_the_data():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(160, 8))

@@ -99,11 +99,13 @@ def test_whole_numbers_are_pixels_or_tokens():
     ("make", "options", "message"),
     [
         (nn.Linear(4, 1), {}, "makes a new module"),
+        (nn.Linear, {}, "no arguments"),
         (lambda: None, {}, "return a torch.nn.Module"),
         (lambda: nn.Linear(3, 1), {}, "fails on inputs of shape"),
         (lambda: nn.LSTM(4, 1), {}, "one tensor"),
         (nn.ReLU, {"kind": "ntk"}, "no parameter"),
         (nn.ReLU, {"draws": 1}, "draws"),
+        (nn.ReLU, {"progress": "yes"}, "progress"),
         (lambda: nn.Threshold(9, float("nan")), {}, "NaN"),
     ],
 )

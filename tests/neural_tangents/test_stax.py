@@ -52,6 +52,7 @@ def widened(program):
 
 
 @every_program
+@pytest.mark.slow
 def test_the_finite_network_tends_to_the_kernel(known):
     init_fn, apply_fn, kernel_fn = stax_program(widened(known["program"]))
     x = np.array(known["x1"])[:2]
@@ -201,6 +202,7 @@ def test_what_is_lacking_is_refused_by_name(build, name):
         (lambda: stax.serial(stax.Relu(), conv())[2](X), r"serial\[0\].Relu: relu needs a Gaussian input"),
         (lambda: stax.serial(conv(), stax.FanOut(2), stax.FanInSum())[2](X), "correlated"),
         (lambda: stax.serial(stax.FanOut(2), conv())[2](X), "takes one input"),
+        (lambda: stax.serial(stax.FanOut(2), stax.Dropout(0.5))[2](X), "takes one input"),
         (lambda: stax.serial(stax.FanOut(2), stax.parallel(conv(2), conv(3)), stax.FanInSum())[2](X), "must agree"),
         (lambda: conv()[2](X, "ntk"), "write kernel_fn"),
         (lambda: conv()[2](X, None, "nnpg"), "did you mean 'nngp'"),

@@ -23,6 +23,7 @@ def mlp(*after, last=normal, outputs=2):
     return lambda: nn.Sequential(nn.Linear(4, 16), nn.ReLU(), last(nn.Linear(16, outputs)), *after)
 
 
+@pytest.mark.slow
 def test_one_relu_layer_has_its_exact_distance():
     def make():
         return nn.Sequential(normal(nn.Linear(1, 16, False)), nn.ReLU(), normal(nn.Linear(16, 1, False), 8**-0.5))
@@ -34,12 +35,14 @@ def test_one_relu_layer_has_its_exact_distance():
     assert torch.equal(state, torch.get_rng_state())
 
 
+@pytest.mark.slow
 def test_a_reused_hidden_layer_is_named():
     trunk = nn.Linear(4, 8)
     with pytest.warns(UserWarning, match="same weights twice in 0.weight"):
         wl.wasserstein_gap(lambda: nn.Sequential(trunk, normal(nn.Linear(8, 1))), np.eye(4)[:1], seed=0, draws=256)
 
 
+@pytest.mark.slow
 def test_a_functional_readout_with_a_bias_when_centred():
     class Net(nn.Module):
         def __init__(self):
@@ -56,6 +59,7 @@ def test_a_functional_readout_with_a_bias_when_centred():
     assert gap.estimate == pytest.approx(exact_distance(4, 8), rel=0.15)
 
 
+@pytest.mark.slow
 def test_our_own_module_agrees_with_its_network():
     readout = wl.Conv(2, stride=2, bias_var=0.1, correlation=wl.Exponential(1))
     net, x = wl.Network(wl.Conv(3), wl.ReLU(), wl.Dropout(0.3), readout), X[:1, None]
@@ -65,6 +69,7 @@ def test_our_own_module_agrees_with_its_network():
     assert module.estimate == pytest.approx(network.estimate, rel=0.25) and module.lower < network.upper
 
 
+@pytest.mark.slow
 def test_max_pooling_and_batch_normalisation():
     def make():
         body = nn.Conv1d(1, 8, 2), nn.BatchNorm1d(8), nn.MaxPool1d(3), nn.Flatten()
@@ -77,6 +82,7 @@ def test_max_pooling_and_batch_normalisation():
     assert one == again and one.scale == pytest.approx((2 * variance) ** 0.5, rel=0.05)
 
 
+@pytest.mark.slow
 def test_sixteen_bits():
     gaps = [wl.wasserstein_gap(make, X, seed=0, draws=64) for make in (mlp(), lambda: mlp()().bfloat16())]
     assert gaps[1].scale == pytest.approx(gaps[0].scale, rel=0.1)
