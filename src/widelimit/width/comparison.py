@@ -1,4 +1,4 @@
-"""Brackets at several widths, each with the proved bounds beside it."""
+"""For brackets at several widths: how long they will take, and the proved bounds to set beside them."""
 
 import math
 from collections.abc import Mapping, Sequence

@@ -4,6 +4,7 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from typing import assert_never
 
 import numpy as np
 import scipy.special
@@ -173,15 +174,18 @@ def _squared_gain(steps: Sequence[Fixed | Convolve], sigma: sparse.csr_array | N
     """The largest factor on a mean squared norm. `sigma` is that of the one random step, if there is one."""
     form = sparse.eye_array(steps[-1].positions)
     for step in reversed(steps):
-        if isinstance(step, Multiply):
-            form = sparse.diags_array(step.gains) @ form @ sparse.diags_array(step.gains)
-        elif isinstance(step, Convolve):
-            form = _selection(step.window).T @ sparse.kron(sigma, form) @ _selection(step.window)
-        else:
-            offsets = step.window.offsets
-            mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
-            mean = mean @ _selection(step.window)
-            form = mean.T @ form @ mean
+        match step:
+            case Multiply():
+                form = sparse.diags_array(step.gains) @ form @ sparse.diags_array(step.gains)
+            case Convolve():
+                form = _selection(step.window).T @ sparse.kron(sigma, form) @ _selection(step.window)
+            case Average():
+                offsets = step.window.offsets
+                mean = sparse.kron(np.full((1, offsets), 1 / offsets), sparse.eye_array(step.positions))
+                mean = mean @ _selection(step.window)
+                form = mean.T @ form @ mean
+            case _:
+                assert_never(step)
     return _largest_eigenvalue(form)
 
 

@@ -1,4 +1,4 @@
-"""The tied-weights bound, for NETSOR programs, whose matrices may be used any number of times."""
+"""The tied-weights bound (T), for NETSOR programs, whose matrices may be used any number of times."""
 
 import math
 from collections.abc import Sequence

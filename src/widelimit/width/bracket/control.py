@@ -25,7 +25,7 @@ Map = Callable[[np.ndarray], np.ndarray]  # of blocks (draws, images, images, po
 
 
 def has_control(steps: Sequence[Step], images: int) -> bool:
-    """Whether each layer's mean covariance, given the one before, is at hand exactly."""
+    """Whether each layer's mean covariance, given the one before, is at hand exactly. Steps not named here lack it."""
 
     def has_rule(step: Step) -> bool:
         if isinstance(step, Activate):

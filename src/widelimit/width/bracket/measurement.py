@@ -138,7 +138,9 @@ class Bracket:
         sample = Sample(kept[:, 0], frame.eigenvalues[frame.null :], self.architecture.outputs, controls, self.threads)
         return sample, np.einsum("sii->si", drawn[:, 0])
 
-    def _upper_squares(self, sample: Sample, estimate: LeadingOrder, variances: np.ndarray, miss: float) -> dict:
+    def _upper_squares(
+        self, sample: Sample, estimate: LeadingOrder, variances: np.ndarray, miss: float
+    ) -> dict[str, float]:
         is_small = len(sample.eigenvalues) <= upper.MAX_FLOW_SIZE
         sharp_miss = (1 - BURES_SHARE - NULL_SHARE) * miss / (2 if is_small else 1)  # whatever the draws show
         squares = {"A": upper.bures_limit(sample, BURES_SHARE * miss), "H": heat_limit(sample, sharp_miss)}

@@ -152,9 +152,8 @@ class ProgramArchitecture(Architecture):
 
     def limit_distance(self) -> float:
         spectrum = np.maximum(np.linalg.eigvalsh(self._limit.covariance), 0)
-        return math.sqrt(self.outputs) * root_distance(
-            spectrum, LIMIT_ERRORS * float(np.linalg.norm(self._limit.error))
-        )
+        error = LIMIT_ERRORS * float(np.linalg.norm(self._limit.error))
+        return math.sqrt(self.outputs) * root_distance(spectrum, error)
 
     def trace_ceiling(self, width: int) -> float:
         """Without an A-var the rows have the limit's law. With one, the triangle inequality gives a bound."""
