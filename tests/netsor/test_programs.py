@@ -32,6 +32,7 @@ def gated_cell(steps=3):
     return program, states
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [lambda: rnn(tied=True), gated_cell], ids=["rnn", "gated"])
 def test_finite_runs_converge_as_one_over_root_width(build):
     program, states = build()
@@ -53,6 +54,7 @@ def test_tying_correlates_the_steps():
     np.testing.assert_allclose(difference, [[0, 0, 0], [0, 0, shared], [0, shared, 0]], atol=1e-13)
 
 
+@pytest.mark.slow
 def test_outputs_are_gaussian_with_the_limits_covariance():
     program, states = rnn(tied=True)
     v, w = program.readout(variance=3), program.readout()
@@ -176,6 +178,7 @@ def test_programs_print_readably():
     ]
 
 
+@pytest.mark.slow
 def test_ten_thousand_lines_meet_no_recursion_limit():
     program = Program()
     (g,) = program.inputs(1.0)

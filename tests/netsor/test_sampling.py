@@ -8,6 +8,7 @@ from widelimit import netsor
 from networks import fixture
 
 
+@pytest.mark.slow
 def test_moments_of_powers_of_one_matrix():
     program = netsor.Program()
     powers, A, v = program.inputs(1.0), program.matrix(), program.readout()
@@ -20,6 +21,7 @@ def test_moments_of_powers_of_one_matrix():
         assert products.mean() == pytest.approx(exact, abs=4 * stats.sem(products)) and stats.sem(products) < 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("activation", "width"), [(np.tanh, 2), (wl.ReLU(), 3), (np.tanh, 8)])
 def test_the_law_is_that_of_explicit_matrices(activation, width):
     """At the first two widths the matrix is used more often than it has columns."""

@@ -39,6 +39,7 @@ def test_three_layers_on_four_digits(digits):
     assert relative_error(program.limit().covariance, wl.kernel(net, x)) < 1e-8
 
 
+@pytest.mark.slow
 def test_a_finite_run_is_a_finite_network():
     net, x = wl.Network(wl.Conv(2, correlation=wl.RBF(1)), wl.ReLU(), wl.Dense(bias_var=0.1)), [[[1.0, -2.0]]]
     program = from_network(net, x)
@@ -86,6 +87,7 @@ def test_a_large_image_needs_no_decomposition(readout, monkeypatch):
         wl.netsor.from_network(net.with_readout(wl.Matern(3)), np.ones((1, 1, 90, 90)))
 
 
+@pytest.mark.slow
 def test_inputs_and_readouts_that_are_kept_as_factors():
     net = wl.Network(wl.Conv(3, bias_var=0.1), wl.ReLU(), wl.Dense(correlation=wl.RBF(60.0)))
     x = np.random.default_rng(0).normal(size=(1, 2, 33, 33))

@@ -1,13 +1,9 @@
-"""The figures as functions, and what else a notebook shows."""
-
-import sys
-import types
+"""The figures as functions."""
 
 import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.support import notebook
 
 
 def test_the_surest_mistakes_come_first_and_text_stays_text():
@@ -33,18 +29,13 @@ def test_refusals():
         wl.plots.gap([0.1])
 
 
-def test_a_notebook_shows_the_progress_of_long_calls(monkeypatch, capsys, digits):
-    x, y = digits[0][:300], digits[1][:300]
-    shell = types.SimpleNamespace(kernel=object())
-    monkeypatch.setitem(sys.modules, "IPython", types.SimpleNamespace(get_ipython=lambda: shell))
-    wl.kernel(wl.preset("digits"), x[:2])
-    assert not capsys.readouterr().out
-    monkeypatch.setattr(notebook, "QUIET_SECONDS", 0)
-    wl.GPClassifier(wl.preset("digits")).fit(x, y)
-    shown = capsys.readouterr().out
-    assert "kernel: " in shown and "left" in shown and shown.endswith(" " * notebook.LINE_WIDTH + "\r")
-    wl.AutoGP(wl.preset("digits"), progress=False).fit(x, y)
-    assert not capsys.readouterr().out
+def test_a_gap_is_drawn_by_rising_width_with_the_bounds_that_are_given():
+    net = wl.Network(wl.Dense(), wl.ReLU(), wl.Dense())
+    gaps = {width: wl.wasserstein_gap(net, [[1.0]], width=width, seed=0, draws=64) for width in (64, 16)}
+    bound = wl.wasserstein_bound(net, [[1.0]], width=64)
+    (axes,) = wl.plots.gap(gaps, bounds={64: bound}).axes
+    (line,) = (each for each in axes.lines if each.get_label() == "certified bound")
+    np.testing.assert_array_equal(line.get_xydata(), [[16, np.nan], [64, bound.certified]])
 
 
 def test_a_long_caption_keeps_its_words():

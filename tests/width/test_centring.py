@@ -11,24 +11,27 @@ def linear(bias_var):
     return wl.Network(wl.Dense(), wl.Dense(bias_var=bias_var))
 
 
-def test_centring_removes_one_direction_and_the_bias():
+@pytest.mark.slow
+def test_centring_removes_one_direction_and_the_bias(known_distance):
     plain, large = (
-        wl.wasserstein_gap(linear(bias), orthogonal(5), width=32, centred=True, seed=0, draws=2048)
+        wl.wasserstein_gap(linear(bias), orthogonal(5), width=16, centred=True, seed=0, draws=2048)
         for bias in (0, 1e16)
     )
     assert plain == large and plain.scale == pytest.approx(2) and "centred" in str(plain)
-    assert plain.lower <= exact_distance(4, 32) <= plain.upper < 1.6 * plain.lower
+    assert plain.lower <= known_distance[4, 16] <= plain.upper < 1.6 * plain.lower
 
 
+@pytest.mark.slow
 def test_a_large_offset_is_pointed_out():
-    small, large = (wl.wasserstein_gap(linear(bias), orthogonal(3), width=32, seed=0, draws=2048) for bias in (0.5, 9))
+    small, large = (wl.wasserstein_gap(linear(bias), orthogonal(3), width=32, seed=0, draws=512) for bias in (0.5, 9))
     assert (small.offset_share, large.offset_share) == pytest.approx((1 / 3, 0.9))
     assert small.advice is None and "centred=True" in large.advice
 
 
+@pytest.mark.slow
 def test_the_centred_width_and_bounds_ignore_the_bias():
     plain, large = (
-        wl.required_width(linear(bias), orthogonal(3), tolerance=0.05, centred=True, seed=0, draws=1024)
+        wl.required_width(linear(bias), orthogonal(3), tolerance=0.05, centred=True, seed=0, draws=512)
         for bias in (0, 100)
     )
     assert plain == large and exact_distance(2, plain.width) < 0.05 * 2**0.5

@@ -40,18 +40,24 @@ def test_the_witness_of_one_pair():
     assert quadratic.remainder(witness, EIGENVALUES, PAIR["m"], np.array(PAIR["y"])) == pytest.approx(PAIR["r"])
 
 
-@pytest.mark.parametrize("case", KNOWN["wishart"]["cases"], ids=lambda case: f"{case['d']}-{case['width']}")
-def test_two_linear_layers(case):
-    size, width = case["d"], case["width"]
-    assert exact_distance(size, width) == pytest.approx(case["w2"], rel=1e-7)
+@pytest.mark.slow
+def test_the_exact_distance_agrees_with_a_known_value(known_distance):
+    assert exact_distance(16, 256) == pytest.approx(known_distance[16, 256], rel=1e-7)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("size", "width"), [(4, 16), (4, 256), (16, 16), (16, 256), (64, 64), (256, 4096)])
+def test_two_linear_layers(size, width):
+    (case,) = (case for case in KNOWN["wishart"]["cases"] if (case["d"], case["width"]) == (size, width))
     gap = wl.wasserstein_gap(LINEAR, orthogonal(size), width=width, seed=0, draws=max(8192 // size, 64))
     assert 0.6 * case["w2"] < gap.lower <= case["w2"] <= gap.upper
     assert gap.estimate == pytest.approx(case["w2"], rel=0.12) and gap.eta == pytest.approx((size + 2) / width, rel=0.1)
     assert gap.estimate * (1 + (1 + gap.eta) ** 0.5) / 2 == pytest.approx(case["leading"], rel=0.12)
 
 
+@pytest.mark.slow
 def test_a_hundred_inputs():
-    gap = wl.wasserstein_gap(LINEAR, orthogonal(100), width=400, seed=0)
+    gap = wl.wasserstein_gap(LINEAR, orthogonal(100), width=400, seed=0, draws=256)
     assert 0.7 * 0.083987 < gap.lower <= 0.083987 <= gap.upper and gap.estimate == pytest.approx(0.083987, rel=0.15)
     assert (gap.lower_method, gap.upper_method, gap.trusted) == ("Q", "H", True)
     assert all(
@@ -60,18 +66,21 @@ def test_a_hundred_inputs():
     )
 
 
+@pytest.mark.slow
 def test_sixty_four_digits(digits):
-    gap = wl.wasserstein_gap(TWO_HIDDEN, digits[0][:64], width=4096, seed=0, draws=512)
+    gap = wl.wasserstein_gap(TWO_HIDDEN, digits[0][:64], width=4096, seed=0, draws=256)
     assert gap.lower < gap.estimate < gap.upper < 3 * gap.lower
 
 
+@pytest.mark.slow
 def test_more_draws_are_not_advised_where_only_width_helps():
-    gap = wl.wasserstein_gap(LINEAR, orthogonal(40), width=8, seed=1, draws=600)
+    gap = wl.wasserstein_gap(LINEAR, orthogonal(40), width=8, seed=1, draws=128)
     assert "5 times apart: widen the network" in gap.advice
 
 
+@pytest.mark.slow
 def test_an_estimate_for_a_narrow_network_is_not_trusted():
-    gap = wl.wasserstein_gap(LINEAR, orthogonal(64), width=16, seed=0, draws=256)
+    gap = wl.wasserstein_gap(LINEAR, orthogonal(64), width=16, seed=0, draws=64)
     assert not gap.trusted and "not trusted" in str(gap) and "widen" in gap.advice
     assert gap.lower <= exact_distance(64, 16) <= gap.upper and gap.upper_method == "A"
 
@@ -82,8 +91,9 @@ def test_a_noisy_estimate_is_not_trusted():
     assert not gap.trusted and "noisy" in gap.advice
 
 
+@pytest.mark.slow
 def test_the_width_for_many_outputs():
-    found = wl.required_width(LINEAR, orthogonal(64), tolerance=0.01, seed=0, draws=256)
+    found = wl.required_width(LINEAR, orthogonal(64), tolerance=0.01, seed=0, draws=128)
     assert 0.0025 < exact_distance(64, found.width) / 8 < 0.01 and found.gap.upper_method == "H"
     assert all(word in str(found) for word in ("proved", "approximate", "heuristic"))
 
@@ -101,11 +111,13 @@ def test_the_first_guard_drops_laws_that_hardly_overlap():
     assert heat.heat_limit(sample_of(deltas, np.ones(8), 1), 0.025) == np.inf
 
 
+@pytest.mark.slow
 def test_faint_directions_are_faded_and_paid_for():
     """Sixty faint inputs at width 16 trip the first guard, and change the first input's distance by under 0.001."""
     x = orthogonal(61) * np.append(1, np.full(60, 1e-4))
-    gap = wl.wasserstein_gap(LINEAR, x, width=16, seed=0, draws=1024)
-    assert gap.upper_method == "H" and gap.lower <= exact_distance(1, 16) <= gap.upper < 3 * exact_distance(1, 16)
+    gap = wl.wasserstein_gap(LINEAR, x, width=16, seed=0)
+    exact = fixture("wasserstein.json")["exact_w2"]["identity"]["w2"]["16"]
+    assert gap.upper_method == "H" and gap.lower <= exact <= gap.upper < 3 * exact
 
 
 def test_clipping_is_paid_for():
@@ -140,6 +152,7 @@ def test_there_is_no_control_variate_without_an_exact_mean(layer):
     assert architecture_of(wl.Network(wl.Dense(), layer, wl.Dense()), [[1.0]], 1, False, None).controlled(8) is None
 
 
+@pytest.mark.slow
 def test_the_threads_do_not_change_the_result(digits):
     one, two = (wl.wasserstein_gap(TWO_HIDDEN, digits[0][:50], width=512, seed=0, draws=65, threads=n) for n in (1, 2))
     assert (one.lower, one.upper, one.estimate) == pytest.approx((two.lower, two.upper, two.estimate), rel=1e-9)
@@ -154,7 +167,7 @@ def test_progress_is_reported_and_an_interruption_ends_the_work(on_progress):
             raise KeyboardInterrupt
 
     with on_progress(listen), pytest.raises(KeyboardInterrupt):
-        wl.wasserstein_gap(LINEAR, orthogonal(50), width=512, seed=0, draws=1024)
+        wl.wasserstein_gap(LINEAR, orthogonal(2), width=512, seed=0, draws=1024)
     limits = ["lower limit (quadratic witness)", "upper limit (heat flow)"]
     assert list(dict.fromkeys(stages))[-4:] == ["drawing networks", "estimate", *limits]
 

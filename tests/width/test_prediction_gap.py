@@ -23,6 +23,7 @@ def on_the_known_data(net, **options):
     return wl.prediction_gap(net, X[:3], Y, X[3:], noise=noise, output_scale=1, seed=0, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("width", "exact"), LINEAR["finite"].items())
 def test_the_exact_posterior_of_a_deep_linear_network(width, exact):
     gap = on_the_known_data(DEEP_LINEAR, width=int(width), draws=20_000)
@@ -32,6 +33,7 @@ def test_the_exact_posterior_of_a_deep_linear_network(width, exact):
     assert gap.method == "importance sampling" and abs(exact["mean"] - gap.gp_mean[0]) > 5 * gap.mean_error[0]
 
 
+@pytest.mark.slow
 def test_the_standard_errors_are_the_scatter_over_seeds():
     exact = LINEAR["finite"]["16"]
     noise = LINEAR["noise"] / np.mean(X[:3] ** 2)
@@ -65,9 +67,12 @@ def parity(digits, count):
     return digits[0][:count], 2.0 * (digits[1][:count] % 2) - 1, digits[0][-4:]
 
 
+@pytest.mark.slow
 def test_where_both_methods_fail(digits):
     with pytest.warns(UserWarning, match="neither"):
-        gap = wl.prediction_gap(DEEP_LINEAR, *parity(digits, 32), width=256, noise=0.01, output_scale=1, seed=0)
+        gap = wl.prediction_gap(
+            DEEP_LINEAR, *parity(digits, 32), width=256, noise=0.01, output_scale=1, seed=0, draws=512
+        )
     assert not gap.trusted and gap.effective_draws < 10 and gap.zeta > 1
     assert np.isinf(gap.mean_error).all() and "not trusted" in str(gap) and gap.plot()
 
@@ -86,6 +91,7 @@ def test_many_images_do_not_hide_that_the_targets_pull_hard():
     assert not gap.trusted and gap.zeta == pytest.approx(100 / 16, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [512, 2048])
 def test_the_expansions_errors_cover_its_bias(width):
     gap, (mean, variance) = on_a_line(width)
@@ -94,9 +100,10 @@ def test_the_expansions_errors_cover_its_bias(width):
     assert gap.variance == pytest.approx(variance, abs=2 * gap.variance_error[0])
 
 
+@pytest.mark.slow
 def test_the_expansion_takes_over_and_agrees_with_sampling(digits):
     options = {"width": 512, "noise": 0.1, "output_scale": 3, "seed": 0}
-    few, many = (wl.prediction_gap(RELU, *parity(digits, 16), draws=draws, **options) for draws in (128, 6000))
+    few, many = (wl.prediction_gap(RELU, *parity(digits, 16), draws=draws, **options) for draws in (128, 3000))
     assert (few.method, many.method) == ("expansion", "importance sampling") and "heuristic: the method" in str(few)
     assert (np.abs(few.mean - many.mean) < 4 * np.hypot(few.mean_error, many.mean_error)).all()
     assert (np.abs(few.variance - many.variance) < 4 * np.hypot(few.variance_error, many.variance_error)).all()

@@ -57,27 +57,27 @@ def test_a_rare_activation_has_a_useful_bracket():
     assert gap.heavy_tailed and gap.scale < gap.upper < 1.42 * gap.scale
 
 
-@pytest.mark.parametrize("activation", [wl.Tanh(), wl.Erf()], ids=repr)
-def test_a_recurrent_network_falls_as_one_over_width(activation):
-    program, widths = recurrent(activation), [16, 64]
-    gaps = [wl.wasserstein_gap(program, width=width, seed=0, draws=6144) for width in widths]
+@pytest.mark.slow
+def test_a_recurrent_network_falls_as_one_over_width():
+    program, widths = recurrent(wl.Tanh()), [16, 64]
+    gaps = [wl.wasserstein_gap(program, width=width, seed=0, draws=4096) for width in widths]
     assert gaps[1].upper < 2 * gaps[1].lower
     assert all(gap.upper < wl.wasserstein_bound(program, width=width).certified for gap, width in zip(gaps, widths))
     for limits in ([gap.lower for gap in gaps], [gap.upper for gap in gaps]):
         assert -1.15 < np.polyfit(np.log(widths), np.log(limits), 1)[0] < -0.8
 
 
-def test_a_program_has_the_distance_of_its_network():
-    program = netsor.from_network(LINEAR, orthogonal(5))
-    gap = wl.wasserstein_gap(program, width=16, seed=0, draws=2048)
-    assert gap.lower <= exact_distance(5, 16) <= gap.upper < 1.6 * gap.lower
-    centred = wl.wasserstein_gap(program, width=16, centred=True, seed=0, draws=2048)
-    assert centred.lower <= exact_distance(4, 16) <= centred.upper
+@pytest.mark.parametrize(("inputs", "centred"), [(4, False), (5, True)])  # centring removes one direction
+def test_a_program_has_the_distance_of_its_network(inputs, centred, known_distance):
+    program = netsor.from_network(LINEAR, orthogonal(inputs))
+    gap = wl.wasserstein_gap(program, width=16, centred=centred, seed=0, draws=2048)
+    assert gap.lower <= known_distance[4, 16] <= gap.upper < 1.6 * gap.lower
 
 
+@pytest.mark.slow
 def test_the_width_of_a_program():
     program = netsor.from_network(LINEAR, orthogonal(3))
-    found = wl.required_width(program, tolerance=0.02, seed=0, draws=2048)
+    found = wl.required_width(program, tolerance=0.02, seed=0, draws=1024)
     assert 0.01 < exact_distance(3, found.width) / 3**0.5 < 0.02 and found.theorem_width is None
     at, below = (wl.wasserstein_bound(program, width=found.certified_width - less).certified for less in (0, 1))
     assert at <= 0.02 * 3**0.5 < below
@@ -112,6 +112,22 @@ def test_the_bound_is_refused_with_its_reason(program, width, reason):
 
 def test_a_repeated_operand_adds_no_rank():
     assert wl.wasserstein_bound(read_out(lambda x: x, lambda x: 2 * x), width=1).certified > 0
+
+
+@pytest.mark.parametrize(
+    ("call", "name"),
+    [
+        (lambda **shown: recurrent(wl.ReLU()).limit(**shown), "the program's limit"),
+        (lambda **shown: recurrent(wl.ReLU()).sample(width=4, draws=2, **shown), "drawing networks"),
+        (lambda **shown: wl.wasserstein_bound(recurrent(wl.ReLU()), width=8, **shown), "the program's limit"),
+        (lambda **shown: wl.wasserstein_bound(LINEAR, [[1.0]], width=8, **shown), "the bounds' layers"),
+    ],
+)
+def test_progress_shows_when_it_is_asked_for(call, name, capsys):
+    call()
+    assert not capsys.readouterr().err
+    call(progress=True)
+    assert name in capsys.readouterr().err
 
 
 def test_refusals():

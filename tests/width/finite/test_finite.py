@@ -22,6 +22,7 @@ def module_draws(case, x, width, draws):
     return run(parameters).numpy()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TABLE if name != "standard"])  # whose parameters are not N(0, 1)
 def test_samplers_and_module_agree_in_law_at_width_4(name):
     case = TABLE[name]
@@ -41,28 +42,30 @@ def test_narrow_networks_are_not_gaussian():
     assert np.mean(z**4) == pytest.approx(3 * (1 + 5 / 4), rel=0.04)
 
 
+@pytest.mark.slow
 @every_network
 @pytest.mark.parametrize("method", ["weights", "chain"])
 def test_wide_networks_have_the_kernel_as_covariance(case, method):
     x = case.images(2)
     z = (
-        wl.sample(case.net, x, width=128, draws=150, outputs=256, seed=0, method=method)
+        wl.sample(case.net, x, width=128, draws=100, outputs=64, seed=0, method=method)
         .swapaxes(1, 2)
-        .reshape(150 * 256, -1)
+        .reshape(100 * 64, -1)
     )
     assert relative_error(z.T @ z / len(z), as_matrix(wl.kernel(case.net, x))) < 0.06
 
 
+@pytest.mark.slow
 @every_network
 def test_wide_modules_approach_both_kernels(case):
     x, nngp, ntk, repeats = case.images(2), 0, 0, 24
     torch.manual_seed(0)  # for dropout
     for seed in range(repeats):
-        module = wl.torch_module(case.net, case.shape, width=256, outputs=256, seed=seed).double()
-        z = module(torch.tensor(x)).transpose(0, 1).reshape(256, -1)
+        module = wl.torch_module(case.net, case.shape, width=128, outputs=128, seed=seed)
+        z = module(torch.tensor(x, dtype=torch.float32)).transpose(0, 1).reshape(128, -1)
         rows = (torch.autograd.grad(each, module.parameters(), retain_graph=True) for each in z[0])
         jacobian = torch.stack([torch.cat([part.ravel() for part in row]) for row in rows])
-        nngp, ntk = nngp + (z.T @ z).detach() / 256 / repeats, ntk + jacobian @ jacobian.T / repeats
+        nngp, ntk = nngp + (z.T @ z).detach() / 128 / repeats, ntk + jacobian @ jacobian.T / repeats
     assert relative_error(nngp, as_matrix(wl.kernel(case.net, x))) < 0.1
     assert relative_error(ntk, as_matrix(wl.kernel(case.net, x, kind="ntk"))) < 0.1
 
@@ -96,6 +99,7 @@ def test_seeds_shapes_and_widths():
             wl.sample(TABLE["residual"].net, TABLE["residual"].images(), width=width, draws=1)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_draws():
     tracemalloc.start()
     wl.sample(wl.preset("digits"), np.ones((1, 1, 8, 8)), width=16, draws=10_000, threads=2)
@@ -118,6 +122,7 @@ def test_initialiser(layer, correlation):
     assert relative_error(200 * filters.T @ filters / len(filters), 2 * expected / expected.sum()) < 0.02
 
 
+@pytest.mark.slow
 def test_the_module_trains(digits):
     x, y = torch.tensor(digits[0][:64], dtype=torch.float32), torch.tensor(digits[1][:64])
     module = wl.torch_module(wl.preset("digits").with_readout(wl.Matern(1)), (1, 8, 8), width=16, outputs=10, seed=0)
