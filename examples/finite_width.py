@@ -11,7 +11,8 @@ from matplotlib.figure import Figure
 from sklearn.datasets import load_digits
 
 import widelimit as wl
-from widelimit.support.plotting import COLOURS
+
+COLOURS = ("#0072B2", "#E69F00", "#009E73")  # which colour-blind readers can tell apart
 
 
 def network(correlation=None, depth=2, size=3) -> wl.Network:

@@ -1,4 +1,4 @@
-"""Every example in the manual and in examples/ runs."""
+"""Every example in the manual and in examples/ runs, and the tutorials find what their text says."""
 
 import re
 import runpy
@@ -6,43 +6,98 @@ import shlex
 import sys
 from pathlib import Path
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+import torch  # noqa: F401  (loaded before its threads are limited)
 from typer.testing import CliRunner
 
 import widelimit as wl
 from widelimit.cli import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = {page.relative_to(ROOT).as_posix(): page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
+every_page = pytest.mark.parametrize("name", PAGES)
+
+# What a page's text concludes, in terms of the variables that its code leaves.
+CONCLUSIONS = {
+    "docs/ideas.md": ["np.allclose([K2, Theta2], [nngp[0, 1], ntk[0, 1]], rtol=1e-12, atol=0)"],
+    "docs/tutorials/correlated-readout.md": [
+        "centred.best(80).readout == wl.Matern(4.0)",
+        "centred.best(80).accuracy > centred.at(80)[0].accuracy + 0.03",
+        "shifted.at(80)[-1].accuracy > shifted.best(80).accuracy - 0.012 > shifted.at(80)[0].accuracy + 0.3",
+    ],
+    "docs/tutorials/how-wide.md": [
+        "np.isclose(slopes['Theorem 2.1'], -0.5)",
+        "slopes['upper limit'] < -0.75 and slopes['lower limit'] < -0.75",
+        "predictions.trusted and abs(predictions.shift).max() < 0.2",
+    ],
+    "docs/tutorials/regression.md": ["best is models[-1]", "0.92 < coverage < 0.98"],
+    "docs/tutorials/training.md": ["0.8 < ratios.min() and ratios.max() < 1.2"],
+    "docs/tutorials/gradients.md": [
+        "tuned.log_marginal_likelihood > tuned.initial_log_marginal_likelihood",
+        "accuracies[60] > accuracies[0] + 0.25",
+    ],
+    "docs/tutorials/any-kernel.md": [
+        "all(error < 3 * stated for error, stated in errors)",
+        "0.88 < min(scores.values()) and max(scores.values()) < min(scores.values()) + 0.04",
+    ],
+}
 
 
 @pytest.fixture(autouse=True)
 def elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    plt.switch_backend("agg")
+    yield
+    plt.close("all")
 
 
+@pytest.mark.slow
 @every_page
-def test_examples_on_the_page_run(page):
-    names = {}
-    for language, code in re.findall(r"(?<!<!-- not run -->\n)^```(\w+)\n(.*?)^```", page.read_text(), re.M | re.S):
+def test_examples_on_the_page_run(name):
+    text, variables = PAGES[name].read_text(), {}
+    for language, code in re.findall(r"(?<!<!-- not run -->\n)^```(\w+)\n(.*?)^```", text, re.M | re.S):
         if language == "python":
-            exec(compile(code, page.name, "exec"), names)
+            exec(compile(code, name, "exec"), variables)
         elif language == "toml":
             Path("model.toml").write_text(code)
         else:
             for line in re.findall(r"^widelimit (.*)", code, re.M):
                 result = CliRunner().invoke(app, shlex.split(line, comments=True), catch_exceptions=False)
                 assert result.exit_code == 0, result.output
+    if name in CONCLUSIONS:
+        assert [claim for claim in CONCLUSIONS[name] if not eval(claim, variables)] == []
+        assert [figure for figure in re.findall(r"figures/(\w+\.png)", text) if not Path(figure).exists()] == []
 
 
 @every_page
-def test_links_and_paths_exist(page):
-    text = page.read_text()
-    assert all((page.parent / link).exists() for link in re.findall(r"\]\(([^)#]+)[^)]*\)", text))
+def test_links_and_paths_exist(name):
+    text = PAGES[name].read_text()
+    links = re.findall(r"\]\(([^)#]+)[^)]*\)", text)
+    assert [link for link in links if not (PAGES[name].parent / link).exists()] == []
     for path in re.findall(r"`(\w+/[\w/]+\.py)`", text):
         assert any((ROOT / folder / path).exists() for folder in ("", "tests", "src/widelimit")), path
+
+
+def test_every_tutorial_is_in_the_gallery_and_has_its_conclusions_checked():
+    gallery = PAGES["docs/tutorials/index.md"].read_text()
+    listed = {f"docs/tutorials/{page}" for page in re.findall(r"\.png\)\]\((.+?)\)", gallery)}
+    assert listed == {name for name in PAGES if "tutorials" in name} - {"docs/tutorials/index.md"}
+    assert listed | {"docs/ideas.md"} == set(CONCLUSIONS)
+
+
+def test_remaking_a_page_renews_its_output_and_its_figures(tmp_path):
+    script = tmp_path / "figures/remake.py"
+    script.parent.mkdir()
+    script.write_text((ROOT / "docs/figures/remake.py").read_text())
+    code = "print(6 * 7)\nopen('shown.png', 'w').close()\nopen('other.png', 'w').close()"
+    text = f"```python\n{code}\n```\n\n```text\nstale\n```\n\n![](figures/shown.png)\n"
+    page = tmp_path / "page.md"
+    page.write_text(text)
+    runpy.run_path(str(script))["remake"](page)
+    assert page.read_text() == text.replace("stale", "42")
+    assert [figure.name for figure in script.parent.glob("*.png")] == ["shown.png"]
 
 
 @pytest.fixture
@@ -55,16 +110,7 @@ def run_example(monkeypatch, capsys):
     return run
 
 
-def test_learning_lengthscales_raises_the_likelihood(run_example):
-    values = re.findall(r"likelihood (\S+),", run_example("learn_lengthscales.py", "--images 20 --steps 4"))
-    assert float(values[-1]) > float(values[0])
-
-
-def test_distilled_digits_beat_real_ones(run_example):
-    real, distilled = map(float, re.findall(r"accuracy (\S+)", run_example("distil_digits.py", "--steps 25")))
-    assert distilled > real + 0.1
-
-
+@pytest.mark.slow
 def test_distilling_colour_images(run_example):
     rng = np.random.default_rng(0)
     labels = np.arange(100) % 2
@@ -76,29 +122,19 @@ def test_distilling_colour_images(run_example):
     assert distilled > real and Path("distilled_cifar10.png").exists()
 
 
-def test_real_networks_follow_the_predicted_curve(run_example):
-    output = run_example("training_in_time.py", "--images 30 --steps 100 --networks 8")
-    ratios = [float(each) for line in re.findall(r"(\S+) to (\S+) early", output) for each in line]
-    assert len(ratios) == 4 and all(0.8 < ratio < 1.2 for ratio in ratios)
-    assert Path("training_in_time.png").exists()
-
-
+@pytest.mark.slow
 def test_tied_weights(run_example):
     slopes = re.findall(r"slope (\S+)", run_example("tied_weights.py", "--widths 64 256 --runs 200"))
     assert len(slopes) == 2 and all(-0.7 < float(slope) < -0.3 for slope in slopes)
 
 
+@pytest.mark.slow
 def test_finite_width(run_example):
     assert run_example("finite_width.py", "--widths 4 8 --draws 512").count(" to ") == 9
     assert Path("finite_width.png").exists()
 
 
-@pytest.mark.filterwarnings("ignore:neither importance")
-def test_how_wide(run_example):
-    output = run_example("how_wide.py", "--images 4 --widths 2 32 --draws 512")
-    assert output.count("suffices") == 2 and "importance sampling" in output and Path("how_wide.png").exists()
-
-
+@pytest.mark.slow
 def test_published_cifar10_on_a_tiny_stand_in(run_example, digits, monkeypatch):
     sweep = wl.sweep  # its 25 readouts at 1,280 images would take a minute
     monkeypatch.setattr(wl, "sweep", lambda *data, **options: sweep(*data, **{"lengthscales": [2.0]} | options))
