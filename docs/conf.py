@@ -1,5 +1,7 @@
 """The site: `make docs`. Neither building it nor reading it needs a network."""
 
+import re
+
 from docutils import nodes
 from docutils.utils.math import MathError
 from docutils.utils.math.latex2mathml import tex2mathml
@@ -25,15 +27,19 @@ autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
 strip_signature_backslash = True  # or fitted attributes lose their last underscore
 
+# Docutils sets the subscript of an accented letter underneath it, unless an empty group stands between them.
+ACCENTED = re.compile(r"\\(?:bar|d?dot|overline|(?:wide)?(?:hat|tilde))(?: \\?\w|\{[^{}]*\})(?=_)")
+
 
 def write_formula(translator, node):
     """As MathML, which browsers typeset with no script. LaTeX that docutils does not know fails the build."""
     is_block = isinstance(node, nodes.math_block)
     try:
-        formula = tex2mathml(node.astext(), as_block=is_block)
+        formula = tex2mathml(ACCENTED.sub(r"\g<0>{}", node.astext()), as_block=is_block)
     except MathError as error:
         logging.getLogger(__name__).warning("%s in %r", error, node.astext(), location=node)
     else:
+        formula = formula.replace(">‖</mo>", ' stretchy="false">‖</mo>')  # or a norm's two bars differ in height
         translator.body.append(f'<div class="formula">{formula}</div>' if is_block else formula)
     raise nodes.SkipNode
 

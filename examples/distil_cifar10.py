@@ -55,6 +55,6 @@ figure = Figure((10, 2.2), layout="constrained")
 for row, images, title in zip(figure.subplots(2, len(classes)), (real, support.detach()), ("real", "distilled")):
     row[0].set_ylabel(title)
     for axes, image in zip(row, images):
-        axes.imshow((0.5 + (image - image.mean()) / (5 * image.std())).clamp(0, 1).permute(1, 2, 0))
+        axes.imshow((0.5 + (image - image.mean()) / (5 * image.std())).clamp(0, 1).permute(1, 2, 0).numpy())
         axes.set(xticks=[], yticks=[])
 figure.savefig(arguments.figure)

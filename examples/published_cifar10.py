@@ -26,7 +26,7 @@ PUBLISHED = {
 
 
 def readouts(name: str, x: np.ndarray, y: np.ndarray, results: Path):
-    sizes = list(PUBLISHED[name])
+    sizes = [size for size in PUBLISHED[name] if size <= len(x)]
     result = wl.sweep(
         wl.preset(name),
         x[: sizes[-1]],
@@ -56,18 +56,24 @@ def correlated_filters(x: np.ndarray, y: np.ndarray, results: Path) -> None:
 
 
 def whitening(x: np.ndarray, y: np.ndarray, results: Path) -> None:
-    variants = {"raw": x, "zca": wl.ZCA().fit(x[:640]).transform(x), "zca-of-all-images": wl.ZCA().fit_transform(x)}
+    half = len(x) // 2
+    variants = {"raw": x, "zca": wl.ZCA().fit(x[:half]).transform(x), "zca-of-all-images": wl.ZCA().fit_transform(x)}
     for name, images in variants.items():
         classifier = wl.GPClassifier(wl.preset("myrtle5"), dtype="float32", store=results / f"myrtle5-{name}.zarr")
-        print(f"myrtle5, {name}: {classifier.fit(images[:640], y[:640]).score(images[640:], y[640:]):.3f}")
+        print(f"myrtle5, {name}: {classifier.fit(images[:half], y[:half]).score(images[half:], y[half:]):.3f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("cifar10", help="anything that load_images reads, with at least 1,280 labelled images")
+    parser.add_argument("cifar10", help="anything that load_images reads, with at least --limit labelled images")
+    parser.add_argument("--limit", type=int, choices=[320, 640, 1280], default=1280, help="how many images to use")
     parser.add_argument("--results", type=Path, default=Path("results"))
     arguments = parser.parse_args()
-    data, results, start = wl.load_images(arguments.cifar10, limit=1280), arguments.results, time.perf_counter()
+    data, results, start = (
+        wl.load_images(arguments.cifar10, limit=arguments.limit),
+        arguments.results,
+        time.perf_counter(),
+    )
     # The k-th run of ten holds the k-th image of each class, so every leading slice is balanced.
     order = np.argsort(data.labels, kind="stable").reshape(10, -1).T.ravel()
     x, y = data.images[order], data.labels[order]

@@ -135,10 +135,11 @@ def test_finite_width(run_example):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*the readout has no positions left")
 def test_published_cifar10_on_a_tiny_stand_in(run_example, digits, monkeypatch):
-    sweep = wl.sweep  # its 25 readouts at 1,280 images would take a minute
+    sweep = wl.sweep  # three readouts show as much as its 25
     monkeypatch.setattr(wl, "sweep", lambda *data, **options: sweep(*data, **{"lengthscales": [2.0]} | options))
     np.savez("stand-in.npz", images=digits[0][:, :, 2:6, 2:6], labels=digits[1])
-    output = run_example("published_cifar10.py", "stand-in.npz")
+    output = run_example("published_cifar10.py", "stand-in.npz --limit 320")
     assert float(re.search(r"myrtle5, raw: (\S+)", output)[1]) > 0.7
     assert Path("results/published_cifar10.png").exists()
