@@ -1,14 +1,23 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs test-lowest benchmark
+.PHONY: demo quick test lint docs test-lowest benchmark
 
 demo: .venv/.product
 	$(BIN)/widelimit demo
 
+# For every edit: all that checks the source, and the tests that are not marked as slow.
+quick: .venv/.dev
+	$(MAKE) --jobs 2 lint compile-nngp compile-ntk
+	$(BIN)/pytest -n 2 --dist worksteal --quiet -m "not slow"
+
 test: .venv/.dev
-	$(MAKE) --jobs 2 lint docs
+	$(MAKE) --jobs 2 compile-ntk compile-nngp lint docs
 	$(BIN)/pytest -n 2 --dist worksteal
+
+# Each variant of the engine is compiled once, here, and the test processes read it from Numba's cache.
+compile-%: .venv/.dev
+	$(BIN)/python tests/compile_engine.py float64-$* float32-$*
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

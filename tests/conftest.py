@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import sys
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ settings.load_profile("seeded")
 def one_thread_for_each_library():
     """Test processes run side by side, and spinning threads would slow them all. By now the libraries are loaded."""
     threadpool_limits(1)
+    if torch := sys.modules.get("torch"):  # which would otherwise set its own number at first use
+        torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session", autouse=True)

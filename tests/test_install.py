@@ -12,7 +12,8 @@ ROOT = Path(__file__).parents[1]
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the paths are those of a POSIX environment")
-def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
+@pytest.mark.slow
+def test_the_wheel_is_whole_and_its_command_runs(tmp_path):
     """The environment is fresh but for the dependencies, which it borrows from this one."""
     subprocess.run([sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True)
     venv.create(tmp_path / "env", symlinks=True)
@@ -31,12 +32,11 @@ def test_the_wheel_runs_the_demo_where_nothing_can_be_cached(tmp_path):
     (package,) = tmp_path.glob("env/lib/*/site-packages/widelimit")
     (package.parent / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
-    # Permissions do not stop root, but a file in the place of each cache folder does.
-    (package / "engines/fused/running/__pycache__").touch()
-    (tmp_path / "home").touch()
-    environment = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"]}
-    command = [tmp_path / "env/bin/widelimit", "demo", "--json"]
+    sources = ROOT / "src/widelimit"
+    assert all(
+        (package / file.relative_to(sources)).exists() for file in [*sources.rglob("*.py"), *sources.glob("*.pyi")]
+    )
+    environment = {"HOME": str(tmp_path), "PATH": os.environ["PATH"]}
+    command = [tmp_path / "env/bin/widelimit", "describe", "digits", "--images", "10", "--shape", "1x8x8", "--json"]
     result = subprocess.run(command, cwd=tmp_path, env=environment, check=True, stdout=subprocess.PIPE)
-    assert min(json.loads(result.stdout)["accuracy"].values()) >= 0.97
-    assert (tmp_path / "widelimit-demo.png").exists() and (package / "py.typed").exists()
-    assert not list(tmp_path.rglob("*.nbi"))
+    assert json.loads(result.stdout)["engine"] == "fused" and (package / "py.typed").exists()

@@ -53,17 +53,58 @@ def test_a_kernel_without_the_compiler():
     assert in_a_fresh_process(KERNEL, NUMBA_DISABLE_JIT="1") == "2.0\n"
 
 
-def test_a_cache_that_is_full_cut_or_from_another_lane_width(tmp_path):
-    """Each of the three compiles the engine, with little optimising, as that has no bearing on the cache."""
-    shared = {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_CPU_NAME": "generic", "NUMBA_OPT": "1"}
-    host = "from llvmlite import binding; binding.get_host_cpu_features = lambda: {{'avx512f': {}}}; "
-    assert in_a_fresh_process(host.format(True) + KERNEL, **shared) == "2.0\n"
-    cut, *_ = wide = list(tmp_path.rglob("*.nbc"))
-    full = "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000)); "
-    assert in_a_fresh_process(host.format(False) + KERNEL, **shared) == "2.0\n"
-    assert len(list(tmp_path.rglob("*.nbc"))) == 2 * len(wide)
-    cut.write_bytes(cut.read_bytes()[:1000])
-    assert in_a_fresh_process(full + host.format(True) + KERNEL, **shared) == "2.0\n"
+def test_a_kernel_needs_few_of_the_dependencies():
+    others = [
+        "charset_normalizer",
+        "filelock",
+        "imagecodecs",
+        "matplotlib",
+        "PIL",
+        "rich",
+        "sklearn",
+        "tifffile",
+        "typer",
+        "zarr",
+        "torch",
+    ]
+    gradient = "wl.kernel_vjp(wl.preset('digits'), [[[[1.0]]]], cotangent=[[1]], progress=True)"
+    loaded = in_a_fresh_process(f"{KERNEL}{gradient}; import sys; print(*sys.modules)").split()
+    assert "numba" in loaded and not set(others) & set(loaded)
+
+
+CACHED = """from widelimit.kernels.engines.fused.running.caching import code_version, compiled_and_cached
+
+
+def entry_point(version):
+    return compiled_and_cached(lambda x: x + version - version)
+
+
+print(entry_point(code_version())(2))
+"""
+
+
+@pytest.mark.slow
+def test_a_cache_that_is_full_cut_unwritable_or_from_another_lane_width(tmp_path):
+    """On a small function that is cached as the engine's entry points are."""
+    (script := tmp_path / "script.py").write_text(CACHED)
+
+    def run(is_wide, before="", **environment):
+        host = f"from llvmlite import binding; binding.get_host_cpu_features = lambda: {{'avx512f': {is_wide}}}; "
+        code = f"{before}{host}import runpy; runpy.run_path({str(script)!r})"
+        assert in_a_fresh_process(code, NUMBA_CPU_NAME="generic", **environment) == "2\n"
+        return sorted(tmp_path.rglob("*.nbc"))
+
+    # Permissions do not stop root, but a file in the place of each cache folder does.
+    (tmp_path / "__pycache__").touch()
+    assert not run(True, NUMBA_CACHE_DIR="", XDG_CACHE_HOME=str(script))
+    shared = {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    (cut,) = run(True, **shared)
+    assert len(run(False, **shared)) == 2
+    whole = cut.read_bytes()
+    cut.write_bytes(whole[:1000])
+    run(True, "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000)); ", **shared)
+    run(True, **shared)
+    assert len(cut.read_bytes()) == pytest.approx(len(whole), rel=0.1)  # it is mended
 
 
 @pytest.mark.parametrize(("name", "faulty"), [("typer", "0.16.0"), ("threadpoolctl", "3.4.0")])

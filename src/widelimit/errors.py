@@ -6,11 +6,11 @@ Messages know nothing of the command. One starts with the argument at fault, and
 
 import difflib
 import importlib
+import inspect
 import math
 import numbers
 import re
 import reprlib
-import sys
 import traceback
 import warnings
 from collections.abc import Iterable
@@ -35,7 +35,7 @@ class InputError(ValueError):
 
 def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """Points at the line that called the package. Python shows each text once for that line, so keep it steady."""
-    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+    modules = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(inspect.currentframe())]
     outermost = max(depth for depth, module in enumerate(modules) if module.split(".")[0] == __package__)
     warnings.warn(message, category, stacklevel=outermost + 2)
 

@@ -101,7 +101,7 @@ def test_one_odd_value_does_not_put_two_sets_on_two_scales():
         x = x[:, 0].astype(np.int16)
         x[0, 4, 4] = -seed
         write(Path(), {f"{name}/{label}/{i}.tif": tiff(image) for i, (image, label) in enumerate(zip(x, y))})
-    assert "like the first set's as stored" in run("kernel mlp.toml train test -o k.npy")
+    assert "To be on the first set's scale" in run("kernel mlp.toml train test -o k.npy")
     expected = wl.kernel(
         wl.Network.load("mlp.toml"), wl.load_images("train").images, wl.load_images("test").images / 65535
     )

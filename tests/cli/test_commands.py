@@ -74,7 +74,7 @@ def test_classify_pictures_and_a_kaggle_pair(digits):
     np.savetxt("train.csv", np.column_stack([y, x.reshape(40, -1)]), "%d", ",", header=f"kind,{pixels}", comments="")
     np.savetxt("test.csv", x.reshape(40, -1) + 0.5, "%.1f", ",", header=pixels, comments="")
     output = run("classify digits train.csv test.csv --label-column kind")
-    assert "no labels" in output and "so instead they are divided by 255" in output
+    assert "no labels" in output and "its values are then multiplied by 0.00392157" in output
     Path("new").mkdir()
     for index in (2, 10):
         Image.fromarray(x[index]).save(f"new/{index}.png")
@@ -198,8 +198,19 @@ def test_sets_on_different_scales_are_noticed_and_rescaled(digits):
 def test_a_grey_set_meets_a_coloured_one(digits, sets):
     np.save("grey.npy", digits[0][:5])
     np.save("colour.npy", digits[0][:5].repeat(3, axis=1))
-    assert "grey one fills" in run(f"kernel digits {sets} -o k.npy")
+    mode = "grey" if sets.startswith("grey") else "coloured"
+    assert f"Like the first set, they are made {mode}" in run(f"kernel digits {sets} -o k.npy")
     np.testing.assert_allclose(np.load("k.npy"), wl.kernel(wl.preset("digits"), digits[0][:5]), rtol=1e-12)
+
+
+def test_classify_and_predict_make_a_test_set_grey_alike(digits):
+    x, y = digits
+    np.savez("grey.npz", x=x[:60], y=y[:60])
+    np.save("tinted.npy", x[60:80] * np.reshape([0.2, 1.0, 0.7], (3, 1, 1)))
+    run("classify digits grey.npz tinted.npy --predictions classified.csv")
+    wl.GPClassifier(wl.preset("digits")).fit(x[:60], y[:60]).save("model.npz")
+    run("predict model.npz tinted.npy -o predicted.csv")
+    assert Path("classified.csv").read_text() == Path("predicted.csv").read_text()
 
 
 def test_data_in_the_place_of_the_model():

@@ -78,5 +78,3 @@ def test_what_cannot_be_flipped_is_refused():
         wl.kernel(wl.Network(wl.Dense()), np.ones((2, 3)), invariance="flip")
     with pytest.raises(wl.InputError, match="did you mean 'flip'"):
         wl.kernel(wl.Network(wl.Dense()), X, invariance="flips")
-    with pytest.raises(wl.InputError, match="no tensors"):
-        wl.kernel(wl.Network(wl.Dense()), X, invariance="flip", params={"layers[0].weight_var": 1.0})

@@ -5,50 +5,49 @@ import torch
 
 import widelimit as wl
 
-from networks import TABLE, every_network, relative_error
+from networks import TABLE, relative_error
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-both_engines = pytest.mark.parametrize("engine", ["auto", "reference"])
+# On a device both engines' names lead to one recursion, which the CPU's tests take through every network.
+some_networks = pytest.mark.parametrize(
+    "case", [TABLE[name] for name in ("correlated", "pooled", "explicit", "normalised", "dropout", "soft")]
+)
 
 
-@every_network
-@both_engines
+@some_networks
 @pytest.mark.parametrize("dtype, tolerance", [(torch.float64, 1e-9), (torch.float32, 1e-3)])
-def test_values_equal_those_of_arrays(case, engine, dtype, tolerance):
+def test_values_equal_those_of_arrays(case, dtype, tolerance):
     x = case.images()
     tensor = torch.tensor(x, dtype=dtype, device="cuda")
     for function in (wl.kernel, wl.kernel_diagonal):
-        found = function(case.net, tensor, kind="ntk", engine=engine)
+        found = function(case.net, tensor, kind="ntk")
         assert found.dtype == dtype and found.is_cuda
         assert relative_error(found.cpu(), function(case.net, x, kind="ntk", engine="reference")) < tolerance
 
 
-@every_network
-@both_engines
-@pytest.mark.parametrize("kind, tolerance", [("nngp", 1e-9), ("ntk", 1e-6)])
-def test_gradients_equal_those_on_the_cpu(case, engine, kind, tolerance):
-    def gradients(device, engine):
+@some_networks
+def test_gradients_equal_those_on_the_cpu(case):
+    def gradients(device):
         x1, x2 = (torch.tensor(case.images(n, seed=n), device=device, requires_grad=True) for n in (3, 2))
         bias = torch.tensor(0.3, dtype=torch.float64, device=device, requires_grad=True)
         first = next(index for index, layer in enumerate(case.net.layers) if hasattr(layer, "bias_var"))
-        options = {"kind": kind, "engine": engine, "params": {f"layers[{first}].bias_var": bias}}
+        options = {"kind": "ntk", "invariance": "flip", "params": {f"layers[{first}].bias_var": bias}}
         kernels = [wl.kernel(case.net, x1, x2, **options), wl.kernel(case.net, x1, **options)]
         kernels.append(wl.kernel_diagonal(case.net, x2, **options))
         return torch.autograd.grad(sum(each.square().sum() for each in kernels), (x1, x2, bias))
 
-    for found, expected in zip(gradients("cuda", engine), gradients("cpu", "reference")):
-        assert found.is_cuda and relative_error(found.cpu(), expected.numpy()) < tolerance
+    for found, expected in zip(gradients("cuda"), gradients("cpu")):
+        assert found.is_cuda and relative_error(found.cpu(), expected.numpy()) < 1e-6
 
 
-@both_engines
-def test_autocast_and_tf32_change_nothing(engine, request):
+def test_autocast_and_tf32_change_nothing(request):
     net = TABLE["correlated"].net
     x = torch.tensor(TABLE["correlated"].images(16), dtype=torch.float32, device="cuda")
-    expected = wl.kernel(net, x, engine=engine)
+    expected = wl.kernel(net, x)
     torch.set_float32_matmul_precision("high")
     request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
     with torch.autocast("cuda"):
-        assert torch.equal(wl.kernel(net, x, engine=engine), expected)
+        assert torch.equal(wl.kernel(net, x), expected)
 
 
 def test_params_may_stay_on_the_cpu():
@@ -59,7 +58,7 @@ def test_params_may_stay_on_the_cpu():
     assert scale.grad.item() == pytest.approx(kernel.sum().item() / 2)
 
 
-@every_network
+@some_networks
 def test_a_finite_module_moves_to_the_device(case):
     module = wl.torch_module(case.net, case.shape, width=8, seed=0).double()
     x = torch.tensor(case.images())

@@ -105,7 +105,7 @@ def unpacked(contents: Contents, cls: Any) -> tuple[Any, Posterior]:
     stored = {
         name: np.array(value, object) if isinstance(value, list) else value for name, value in header["learnt"].items()
     }
-    learnt = {name.strip("_"): value for name, value in (contents.arrays | stored).items()}
+    learnt: dict[str, Any] = {name.strip("_"): value for name, value in (contents.arrays | stored).items()}
     expected = (len(learnt["X_train"]), len(learnt.get("classes", learnt["output_scale"])))
     if learnt["weights"].shape != expected or not np.isfinite(learnt["weights"]).all():
         raise InputError(f"it is damaged, as its weights are not finite numbers of shape {expected}; fit it again")

@@ -171,7 +171,7 @@ def train_on(
 def adopt(model: GaussianProcess, posterior: Posterior) -> None:
     """Completes a fit. Predictions keep to this kernel, whatever `set_params` does afterwards."""
     model.posterior_ = posterior
-    vars(model).update({f"{name}_": value for name, value in vars(posterior).items() if name in SHOWN})
+    model.__dict__.update({f"{name}_": value for name, value in vars(posterior).items() if name in SHOWN})
     if getattr(model, "intercept_", 0) is None:
         del model.intercept_
     model.headings_ = list(getattr(model, "feature_names_in_", getattr(model, "headings_", [])))
@@ -213,6 +213,9 @@ class _NewImages:
     def matrix(self) -> np.ndarray:
         require_room(len(self.x))
         return self.kernel.matrix(self.x)
+
+    def check_explained(self, prior: np.ndarray, explained: np.ndarray) -> None:
+        """Both come from one kernel."""
 
     def solver(self, gains: np.ndarray | None) -> Solver:
         return choose_solver(self.kernel, self.model.X_train_, None, gains, self.model.store, _budget(self.model))

@@ -13,6 +13,7 @@ from widelimit.gp.solvers.base import Solver
 
 PRECOMPUTED = "precomputed"
 ROUNDING = 1e-4  # of a matrix's size; a kernel in float32 is less far from symmetric, and goes less far below zero
+CONTRADICTION = 1e-2  # of a variance; a solve magnifies rounding
 
 
 def is_precomputed(net: Any) -> bool:
@@ -77,6 +78,14 @@ class NewRows:
         return checked_square(
             "test_kernel", self.test_kernel, len(self.cross), "the new items' kernel among themselves"
         )
+
+    def check_explained(self, prior: np.ndarray, explained: np.ndarray) -> None:
+        if (excess := explained - prior).max() > CONTRADICTION * explained.max():
+            item = excess.argmax()
+            raise InputError(
+                f"new item {item} has the prior variance {prior[item]:.3g}, and the training items explain "
+                f"{explained[item]:.3g} of it, so the matrices are not of one kernel; compute them all alike"
+            )
 
     def solver(self, gains: np.ndarray | None) -> Solver:
         raise InputError("the file is damaged, as it lacks the factors that error bars need; fit it again")

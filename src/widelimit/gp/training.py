@@ -1,6 +1,5 @@
 """How an ensemble of infinitely wide networks trains."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -152,9 +151,9 @@ class GradientFlow:
         self._kernel = None
         if is_precomputed(net):
             driving = checked_square("x", x, count, "the square kernel matrix of the training items")
-            self._prior = self._given_prior(
-                nngp, driving, lambda: checked_square("nngp", nngp, count, "the NNGP of those")
-            )
+            self._prior = driving if self._is_its_own_prior(nngp) else nngp
+            if nngp is not None:
+                self._prior = checked_square("nngp", nngp, count, "the NNGP of the training items")
         else:
             self._kernel = ExactKernel(checked_network(net), threads=threads, predicts=True)
             if has_dropout(self._kernel.task(self._x.shape[1:]).steps):
@@ -201,9 +200,11 @@ class GradientFlow:
             if self._prior is not None:
                 covariances = [dynamics.training_covariance(time, self._prior) for time in flow_times]
         else:
-            cross, across, own = self._with_training(x, nngp, test_kernel=test_kernel)
+            cross, across = self._with_training(x, nngp, test_kernel=test_kernel)
             means = [cross @ dynamics.solved(time, y) for time in flow_times]
-            if own is not None:
+            if across is not None:
+                with showing(self._progress):
+                    own = self._kernel.matrix(x) if self._kernel else NewRows(x, test_kernel=test_kernel).matrix()
                 covariances = [dynamics.covariance(time, cross, (self._prior, across, own)) for time in flow_times]
         mean = np.reshape(means, (*steps.shape, count, *self._y.shape[1:]))
         return Ensemble(mean, None if covariances is None else np.reshape(covariances, (*steps.shape, count, count)))
@@ -245,12 +246,14 @@ class GradientFlow:
         y = checked_numbers("y_test", y_test, len(x)).reshape(len(x), -1)
         if y.shape[1] != targets.shape[1]:
             raise InputError(f"y_test: it has {y.shape[1]} outputs, and y has {targets.shape[1]}; they must agree")
-        cross, across, own = self._with_training(x, nngp, diagonal=diagonal)
+        cross, across = self._with_training(x, nngp, diagonal=diagonal)
         cross = cross @ vectors
         gains = np.array([self._dynamics.gains(self._rate * step) for step in steps])
         test_of_mean = np.array([np.mean((cross @ (gain[:, None] * targets) - y) ** 2) / 2 for gain in gains])
-        if own is None:
+        if across is None:
             return LearningCurves(steps, train, train_of_mean, None, test_of_mean)
+        with showing(self._progress):
+            own = self._kernel.diagonal(x) if self._kernel else NewRows(x, diagonal).diagonal()
         traces = own.sum() + np.vecdot(gains @ (cross.T @ cross * prior) - 2 * (across @ vectors * cross).sum(0), gains)
         return LearningCurves(steps, train, train_of_mean, test_of_mean + traces / (2 * len(x)), test_of_mean)
 
@@ -273,31 +276,23 @@ class GradientFlow:
             found = replace(kernel, kind=KINDS if self._kind == "ntk" else "nngp").matrix(x1, x2)
         return by_kind(KINDS, found, axis=2) if self._kind == "ntk" else (found, found)
 
-    def _given_prior(self, nngp: Any, driving: np.ndarray, checked: Callable[[], np.ndarray]) -> Any:
-        if self._kind == "ntk":
-            return None if nngp is None else checked()
-        if nngp is not None:
+    def _is_its_own_prior(self, nngp: Any) -> bool:
+        if self._kind == "nngp" and nngp is not None:
             raise InputError("nngp: with `kind='nngp'` the precomputed kernel is that already; leave it out")
-        return driving
+        return self._kind == "nngp"
 
-    def _with_training(self, x: np.ndarray, nngp: Any, **own: Any) -> tuple[np.ndarray, Any, Any]:
-        """The driving kernel and the NNGP of new and training items, and the NNGP of the new ones alone, if known.
-
-        That last is their `diagonal` or their `test_kernel`, whichever is named.
-        """
-        ((name, given),) = own.items()
-        if self._kernel is not None:
-            refuse_beside_a_network(nngp=nngp, **own)
+    def _with_training(self, x: np.ndarray, nngp: Any, **more: Any) -> tuple[np.ndarray, np.ndarray | None]:
+        """The driving kernel of new and training items; and their NNGP, unless nothing was given for a covariance."""
+        if self._kernel:
+            refuse_beside_a_network(nngp=nngp, **more)
             across, cross = self._kernels(self._kernel, x, self._x)
-            with showing(self._progress):
-                return cross, across, self._kernel.diagonal(x) if name == "diagonal" else self._kernel.matrix(x)
-        if nngp is None and given is None:
-            return x, None, None
+            return cross, across
+        if all(each is None for each in (nngp, *more.values())):
+            return x, None
         if self._prior is None:
             raise InputError("nngp: covariances need that of the training items too; give it to GradientFlow")
-        across = self._given_prior(nngp, x, lambda: nngp)
-        across = checked_values("nngp", across, x.shape, "the NNGP of the new and the training items")
-        return x, across, NewRows(x, given).diagonal() if name == "diagonal" else NewRows(x, None, given).matrix()
+        what = "the NNGP of the new and the training items"
+        return x, x if self._is_its_own_prior(nngp) else checked_values("nngp", nngp, x.shape, what)
 
     def _new_items(self, place: str, x: Any) -> np.ndarray:
         items = checked_images(place, x)

@@ -129,7 +129,8 @@ class ExactKernel:
         """For values now and their gradient later, from one engine. Without `fields`, there will be no gradient."""
         task = self.checked_task(x1, x2, fields)
         chosen = choose_engine(task, self.engine, [x1] if x2 is None else [x1, x2], fields)
-        if chosen.engine.is_slow and chosen.obstacle:
+        is_slight = diagonal and self.predicts  # beside the matrix that goes with it
+        if chosen.engine.is_slow and chosen.obstacle and not is_slight:
             threads = 1 if diagonal else tiles.usable_threads(chosen.engine, self.threads)
             modelled = Cost(chosen, threads).seconds(len(x1), 1 if diagonal else None if x2 is None else len(x2))
             seconds = expected_seconds(modelled * (1 if fields is None else GRADIENT_FACTOR), task.dtype)

@@ -49,15 +49,16 @@ def check_untraced(name: str, value: Any) -> None:
     proxies = sys.modules.get("torch.fx.experimental.proxy_tensor")
     outside = "compute it outside the traced code, or use torch.compile without fullgraph"
     by_backward = "call it directly, and differentiate with backward or torch.autograd.grad"
+    internals, fake = torch._C, torch._subclasses.FakeTensor  # noqa: SLF001 (PyTorch has no public test for these)
     if torch.jit.is_tracing():
         tool, remedy = "torch.jit.trace", outside
     elif isinstance(value, torch.fx.Proxy) or (proxies and proxies.get_innermost_proxy_mode()):
         tool, remedy = "torch.export or torch.fx", outside
-    elif torch._C._are_functorch_transforms_active() or torch._C._functorch.is_legacy_batchedtensor(value):
+    elif internals._are_functorch_transforms_active() or internals._functorch.is_legacy_batchedtensor(value):  # noqa: SLF001
         tool, remedy = "torch.func or vmap", by_backward
     elif torch.autograd.forward_ad.unpack_dual(value).tangent is not None:
         tool, remedy = "forward-mode differentiation", by_backward
-    elif value.is_meta or isinstance(value, torch._subclasses.FakeTensor):
+    elif value.is_meta or isinstance(value, fake):
         tool, remedy = "a meta or fake tensor", "give it one that holds values"
     else:
         return

@@ -1,4 +1,4 @@
-"""How long work shows that it is under way. Every `progress=` argument means what `showing` says."""
+"""How long work shows that it is under way. Every argument named `progress` means what `showing` says."""
 
 import math
 import sys

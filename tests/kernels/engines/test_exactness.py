@@ -3,6 +3,7 @@ from functools import partial
 import array_api_strict
 import numpy as np
 import pytest
+from numba.core import event
 
 import widelimit as wl
 from widelimit.kernels.engines.choice import choose_engine
@@ -185,13 +186,11 @@ def test_auto_takes_the_fused_engine_wherever_it_applies():
 
 
 def test_a_new_network_compiles_nothing():
-    from widelimit.kernels.engines.fused.running import machine
-
     wl.kernel(TABLE["dense"].net, TABLE["dense"].images())
-    compiled = len(machine.run_pairs.signatures)
-    for seed in range(1000, 1010):
-        wl.kernel(random_case(seed).net, random_case(seed).images())
-    assert len(machine.run_pairs.signatures) == compiled
+    with event.install_recorder("numba:compiler_lock") as compiler:  # which loading from the cache takes too
+        for seed in range(1000, 1010):
+            wl.kernel(random_case(seed).net, random_case(seed).images())
+    assert not compiler.buffer
 
 
 def test_no_two_compiled_routines_share_a_symbol():

@@ -194,6 +194,10 @@ class AutoGP(BaseEstimator):
         """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""
         one_kind(self.kind)
         thread_count(self.threads)
+        if isinstance(self.net, str):
+            raise InputError(
+                "net: expected a Network or None; for a precomputed kernel, use GPClassifier or GPRegressor"
+            )
         if self.net is not None:
             ExactKernel(self.net, self.kind, self.dtype, predicts=True).task(shape)
         is_open = self.net is None and math.prod(shape[1:]) > 1

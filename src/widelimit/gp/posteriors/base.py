@@ -24,6 +24,9 @@ class NewItems(Protocol):
     def matrix(self) -> np.ndarray:
         """Among themselves."""
 
+    def check_explained(self, prior: np.ndarray, explained: np.ndarray) -> None:
+        """Each item's prior variance, and the part of it that the training items explain, which is never more."""
+
     def solver(self, gains: np.ndarray | None) -> Solver:
         """That of the training items, made anew."""
 

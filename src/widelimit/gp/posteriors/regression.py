@@ -86,7 +86,9 @@ class RegressionPosterior(Posterior):
             reductions.append(np.empty_like(means[-1]))
             for ridge, columns in by_noise(self.ridge, len(self.output_scale)):
                 reductions[-1][:, columns] = np.einsum("ij,ij->j", *solver.inverse_form(cross.T, ridge))[:, None]
-        variance = np.maximum(prior[:, None] - np.concatenate(reductions), 0) + np.concatenate(spreads) ** 2
+        explained = np.concatenate(reductions)
+        new.check_explained(prior, explained.max(1))
+        variance = np.maximum(prior[:, None] - explained, 0) + np.concatenate(spreads) ** 2
         if include_noise:
             variance += self.ridge * solver.unit
         return self._shaped(np.concatenate(means)), self._shaped(np.sqrt(variance * self.output_scale))
@@ -137,6 +139,7 @@ class RegressionPosterior(Posterior):
         covariances = []
         for ridge, columns in by_noise(self.ridge, len(self.output_scale)):
             left, right = solver.inverse_form(cross.T, ridge)
+            new.check_explained(prior.diagonal(), np.einsum("ij,ij->j", left, right))
             covariance = prior - left.T @ right
             covariance = (covariance + covariance.T) / 2
             noise = ridge * solver.unit if include_noise else 0.0
