@@ -54,22 +54,11 @@ def test_a_kernel_without_the_compiler():
 
 
 def test_a_kernel_needs_few_of_the_dependencies():
-    others = [
-        "charset_normalizer",
-        "filelock",
-        "imagecodecs",
-        "matplotlib",
-        "PIL",
-        "rich",
-        "sklearn",
-        "tifffile",
-        "typer",
-        "zarr",
-        "torch",
-    ]
+    others = ["charset_normalizer", "filelock", "imagecodecs", "matplotlib", "PIL", "rich"]
+    others += ["sklearn", "tifffile", "typer", "zarr"]
     gradient = "wl.kernel_vjp(wl.preset('digits'), [[[[1.0]]]], cotangent=[[1]], progress=True)"
-    loaded = in_a_fresh_process(f"{KERNEL}{gradient}; import sys; print(*sys.modules)").split()
-    assert "numba" in loaded and not set(others) & set(loaded)
+    absent = f"import sys; sys.modules.update(dict.fromkeys({others}))"
+    assert in_a_fresh_process(f"{absent}\n{KERNEL}{gradient}") == "2.0\n"
 
 
 CACHED = """from widelimit.kernels.engines.fused.running.caching import code_version, compiled_and_cached

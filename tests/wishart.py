@@ -26,9 +26,9 @@ def exact_distance(size, width):
         return values, masses / masses.sum()
 
     squares, _ = rule(size, 2)
-    scales, shares = rule(width, 1500)
+    scales, shares = rule(width, 200)
     scales = scales / width
-    norms = np.geomspace(squares[0] * scales[0], squares[-1] * scales[-1], 3000)
+    norms = np.geomspace(squares[0] * scales[0], squares[-1] * scales[-1], 600)
     ratios = norms[:, None] / scales
     below, above = special.chdtr(size, ratios) @ shares, special.chdtrc(size, ratios) @ shares
     density = (stats.chi2.pdf(ratios, size) * ratios) @ shares

@@ -12,7 +12,7 @@ API_CODE = {"literal", "literal_strong", "doctest_block", "desc_name", "desc_par
 
 def shown(checkout, record):
     """Those of the record's names and flags that the manual shows, and of its JSON keys for each command."""
-    pages = [page.read_text() for page in [checkout / "README.md", *sorted(checkout.glob("docs/*.md"))]]
+    pages = [page.read_text() for page in [checkout / "README.md", *sorted(checkout.glob("docs/**/*.md"))]]
     code = "\n".join([*(code_in(page) for page in pages), api_code(checkout)])
     keys = {}
     for line, printed in record["json"].items():
