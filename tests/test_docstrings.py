@@ -59,6 +59,7 @@ def test_an_omitted_argument_is_noticed():
     assert undocumented(function) == ["omitted", "also_omitted"]
 
 
+@pytest.mark.slow
 def test_the_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]

@@ -49,10 +49,14 @@ print(wl.kernel(wl.Network(wl.Dense(), wl.ReLU(), wl.Dense()), [[2.0]] * 9).mean
 """
 
 
-def test_a_kernel_without_the_compiler():
-    assert in_a_fresh_process(KERNEL, NUMBA_DISABLE_JIT="1") == "2.0\n"
+@pytest.mark.slow
+def test_a_kernel_without_the_compiler(tmp_path):
+    timing = "from widelimit.kernels.speed import time_factor; time_factor('float64')"
+    assert in_a_fresh_process(KERNEL + timing, NUMBA_DISABLE_JIT="1", XDG_CACHE_HOME=str(tmp_path)) == "2.0\n"
+    assert not list(tmp_path.rglob("pace-*"))  # which would mislead later runs
 
 
+@pytest.mark.slow
 def test_a_kernel_needs_few_of_the_dependencies():
     others = ["charset_normalizer", "filelock", "imagecodecs", "matplotlib", "PIL", "rich"]
     others += ["sklearn", "tifffile", "typer", "zarr"]

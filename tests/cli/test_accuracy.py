@@ -117,6 +117,7 @@ def test_labels_for_both_sets_from_tables():
     assert run(f"{line} --test-labels test.csv")["accuracy"] == 1 and run(line)["accuracy"] is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command",
     [

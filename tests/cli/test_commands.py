@@ -50,6 +50,7 @@ def test_rows_stay_flat_for_a_network_made_for_them(digits):
     np.testing.assert_allclose(np.load("k.npy"), rows @ rows.T / 64)
 
 
+@pytest.mark.slow
 def test_kernel(digits):
     net, x = wl.preset("digits").with_readout(wl.Matern(3)), digits[0][:120]
     run("kernel digits d.npz -o k.npy --readout matern:3 --kind ntk")
@@ -58,6 +59,7 @@ def test_kernel(digits):
     np.testing.assert_allclose(wl.open_gram("k.zarr"), wl.kernel(net, wl.ZCA().fit_transform(x)))
 
 
+@pytest.mark.slow
 def test_classify(digits):
     report = run("classify digits d.npz d.npz --predictions p.csv --store k.zarr --json")
     model = wl.GPClassifier(wl.preset("digits")).fit(digits[0][:120], digits[1][:120])
@@ -90,6 +92,7 @@ def test_sweep():
     assert Image.open("s.png").width > 500 and "mean pooling" in run("sweep digits d.npz --lengthscales 1")
 
 
+@pytest.mark.slow
 def test_gap():
     rows = run("gap digits d.npz --width 8,16 --draws 256 --plot g.svg --json")["rows"]
     assert [row["width"] for row in rows] == [8, 16]
@@ -111,6 +114,7 @@ def test_a_gap_without_an_upper_limit():
     assert row["upper"] is None and row["heavy_tailed"] and not row["trusted"]
 
 
+@pytest.mark.slow
 def test_prediction_gap():
     x = np.random.default_rng(0).random((7, 1, 4, 4))
     np.savez("doses.npz", x_train=x[:4], y_train=[0.5, 1.25, 0.75, 2], x_test=x[4:])
@@ -132,6 +136,7 @@ def test_netsor():
     assert "Nonlin" in run("netsor digits d.npz")
 
 
+@pytest.mark.slow
 def test_demo():
     report = run("demo --json")
     assert len(report["accuracy"]) == 3 and min(report["accuracy"].values()) >= 0.97
@@ -160,6 +165,7 @@ def test_errors_are_one_message(line, message):
     assert message in output and "error: " in output
 
 
+@pytest.mark.slow
 def test_import_is_light_and_missing_extras_are_named():
     script = """
 import sys

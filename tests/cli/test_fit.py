@@ -47,6 +47,7 @@ def workplace(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.mark.slow
 def test_a_folder_is_fitted_and_another_is_scored(kept, three):
     model, fitted = kept
     assert (fitted["task"], fitted["images"], fitted["classes"]) == ("classification", 60, sorted(NAMES))
@@ -82,6 +83,7 @@ def test_what_does_not_suit_the_model(kept):
     assert "name the model's file first" in run(f"predict . {kept[0]}", code=1)
 
 
+@pytest.mark.slow
 def test_a_regression_from_a_table_with_an_offset(digits):
     x = digits[0][:200]
     y = 50 + x[:, 0, :4].sum((1, 2)) - x[:, 0, :, :3].sum((1, 2)) ** 2 / 10
@@ -100,6 +102,7 @@ def write_table(name, **columns):
     np.savetxt(name, np.column_stack([*columns.values()]), "%.9g", ",", header=",".join(columns), comments="")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flag", ["", "--rescale"])
 @pytest.mark.parametrize("fraction", [0, 0.5])
 def test_a_row_is_predicted_alike_in_any_table(flag, fraction):
@@ -188,6 +191,7 @@ def test_large_photographs_take_their_median_proportions(three):
     assert data.images.shape == (5, 1, 32, 128) and "resized to 32x128" in data.summary and len(repr(data)) < 120
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("test", ["", "test.npz"])
 def test_classify_with_whitening_flips_and_inducing_points(test, digits):
     x, y = digits
@@ -203,6 +207,7 @@ def test_classify_with_whitening_flips_and_inducing_points(test, digits):
         assert accuracy == model.fit(white[:200], y[:200]).score(white[200:], y[200:260])
 
 
+@pytest.mark.slow
 def test_classify_takes_what_sweep_prints_and_stores(digits):
     np.savez("digits.npz", x=digits[0][:80], y=digits[1][:80])
     assert "Matérn 1.78" in run("sweep digits digits.npz --lengthscales 1.7783,4 --sizes 80 --store sweep")

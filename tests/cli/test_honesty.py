@@ -53,6 +53,7 @@ def test_classify_holds_mirror_images_out_together():
     assert both["accuracy"] == pytest.approx(plain["accuracy"], abs=0.03) and both["copies"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["classify mlp.toml train.npz", "predict model.npz"])
 def test_copies_of_training_images_are_left_out_of_a_tests_score(command):
     x, y = photographs(200)
@@ -64,6 +65,7 @@ def test_copies_of_training_images_are_left_out_of_a_tests_score(command):
     assert mixed["accuracy"] == new["accuracy"] and mixed["trained_on"] == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["classify mlp.toml train.npz", "predict model.npz"])
 @pytest.mark.parametrize("spread", [0.02, 0.1, 0.3])
 def test_a_tight_class_is_not_taken_for_training_images(command, spread):
@@ -116,6 +118,7 @@ def test_predict_marks_strangers_and_then_expects_nothing(digits):
     assert "Expect" not in shown and "5 of the 5 images are unfamiliar" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", ["1x8x8", "64"])
 def test_floats_take_the_scale_of_a_table_of_whole_numbers(digits, shape):
     x, y = np.rint(digits[0][:200] * 255), digits[1][:200]
@@ -156,6 +159,7 @@ def test_a_limit_does_not_turn_classes_into_numbers(digits):
     assert len(run("classify mlp.toml d.npz d.npz --limit 10 --json")["classes"]) == 10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("line", "name"),
     [

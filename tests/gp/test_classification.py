@@ -7,6 +7,7 @@ from widelimit.gp.classification import CrossValidation
 from widelimit.gp.folds import split_into_folds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"noise": 0.5, "kind": "ntk"}])
 def test_cross_validation_predicts_as_the_estimator_does(options, digits):
     net, x, y = wl.preset("digits"), digits[0][:120], digits[1][:120]

@@ -46,6 +46,7 @@ def test_repeated_measurements_still_tell_the_noise():
     assert model.predict(x[:1], return_std=True)[1] == pytest.approx(0.1, rel=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("copies", [2, "random"])
 def test_confidence_matches_accuracy(copies):
     rng = np.random.default_rng(0)
@@ -135,6 +136,7 @@ def test_clean_sets_have_hardly_any_copies(digits):
         assert copies.found_groups(x, y, True).copies <= 0.01 * len(x)
 
 
+@pytest.mark.slow
 @every_alteration
 @pytest.mark.parametrize("invariance", [None, "flip"])
 @pytest.mark.filterwarnings("ignore:the model is not clearly better")
@@ -147,6 +149,7 @@ def test_copies_do_not_inflate_the_stated_accuracy(alter, invariance):
     assert accuracy > plain.score(x[100:], y[100:]) - 0.05
 
 
+@pytest.mark.slow
 def test_a_search_trains_on_one_sharp_copy_that_faces_each_way():
     x, y = photographs(50)
     blurred = gaussian_filter(x, (0, 0, 1.6, 1.6))
@@ -209,6 +212,7 @@ def test_with_groups_the_stated_accuracy_holds_for_new_people(inducing):
     assert model.predict_proba(x[~old]).max(1).mean() == pytest.approx(accuracy, abs=0.1)
 
 
+@pytest.mark.slow
 def test_with_groups_the_intervals_hold_for_new_people():
     x, y, person = people(240, 6)
     y = y + np.random.default_rng(0).normal(size=240)[person] + 0.01 * np.random.default_rng(1).normal(size=len(y))

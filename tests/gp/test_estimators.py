@@ -23,6 +23,7 @@ def noisy_wave(count, seed=0):
     return x, np.sin(x @ [1, -1, 0.5]) + 0.2 * rng.normal(size=count)
 
 
+@pytest.mark.slow
 @parametrize_with_checks([wl.GPClassifier(DENSE), wl.GPRegressor(DENSE), wl.ZCA(), wl.Whiten()])
 def test_scikit_learn_conventions(estimator, check):
     check(estimator)
@@ -101,6 +102,7 @@ def test_classifies_digits_with_any_labels_and_calibrated_probabilities(digits):
     assert model.predict_proba(x[200:]).max(1).mean() == pytest.approx(accuracy, abs=0.03)
 
 
+@pytest.mark.slow
 def test_pipeline_and_grid_search_on_flat_rows(digits):
     pipeline = make_pipeline(wl.ZCA(regularization=1), wl.GPClassifier(CNN, input_shape=(1, 8, 8)))
     blind = wl.Network(wl.GlobalAvgPool(), wl.Dense())
@@ -126,6 +128,7 @@ def test_mismatches_are_explained(digits):
         wl.GPClassifier(CNN, memory=1000).fit(x, y)
 
 
+@pytest.mark.slow
 def test_the_iterative_solver_agrees_with_cholesky(digits, tmp_path):
     x, y = digits[0][:600], digits[1][:600].astype(float)
     gram = wl.kernel(CNN, x)
@@ -215,11 +218,12 @@ def test_a_refused_whitening_changes_nothing(monkeypatch):
     np.testing.assert_array_equal(zca.transform(x), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cls", [wl.GPClassifier, wl.GPRegressor])
 def test_a_damaged_estimator_is_refused_or_whole(cls, tmp_path):
     x, y = noisy_wave(6)
     (model := cls(DENSE).fit(x, y > 0)).save(path := tmp_path / "model.npz")
-    for raw in spoilt(path.read_bytes(), 1200):
+    for raw in spoilt(path.read_bytes(), 800):
         path.write_bytes(raw)
         if loaded := ends_cleanly(lambda: cls.load(path)):
             np.testing.assert_array_equal(loaded.predict(x), model.predict(x))

@@ -1,6 +1,9 @@
 """Any kernel can predict: against scikit-learn's own Gaussian process, and against the same network's images."""
 
+import itertools
+
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.gaussian_process.kernels import RBF
@@ -22,6 +25,7 @@ NO_KERNELS = {  # what these checks give as X is refused, and rightly
 }
 
 
+@pytest.mark.slow
 @parametrize_with_checks(
     [wl.GPClassifier("precomputed"), wl.GPRegressor("precomputed")], expected_failed_checks=lambda _: NO_KERNELS
 )
@@ -38,7 +42,7 @@ def test_a_foreign_kernel_gives_scikit_learns_posterior(tmp_path):
     fitted.save(tmp_path / "model.npz")
     for model in (fitted, wl.GPRegressor.load(tmp_path / "model.npz")):
         np.testing.assert_allclose(model.predict(CROSS), mean)
-        deviation = model.predict(CROSS, return_std=True, include_noise=False, diagonal=np.ones(6))[1]
+        deviation = model.predict(CROSS, return_std=True, include_noise=False, diagonal=1.0)[1]
         np.testing.assert_allclose(deviation**2, covariance.diagonal())
         found = model.predict(CROSS, return_cov=True, include_noise=False, test_kernel=OWN)[1]
         np.testing.assert_allclose(found, covariance, atol=1e-12)
@@ -93,6 +97,21 @@ def test_one_matrix_gives_the_mean_and_no_covariance():
     assert curves.train is curves.test is None and len(curves.plot().axes[0].lines) == 2
 
 
+@pytest.mark.parametrize(
+    "names", [np.arange(40)[::-1], [f"item {each}" for each in range(40)]], ids=["numbers", "text"]
+)
+def test_a_data_frames_columns_are_never_read_in_another_order(names):
+    gram, cross = (pd.DataFrame(each, columns=names) for each in (GRAM, CROSS))
+    model, flow = wl.GPRegressor("precomputed").fit(gram, Y), wl.GradientFlow("precomputed", gram, Y)
+    np.testing.assert_allclose(model.predict(cross), regressor().predict(CROSS))
+    np.testing.assert_allclose(flow.predict(cross).mean, flow.predict(CROSS).mean)
+    for predict, unclear in itertools.product(
+        [model.predict, flow.predict], [cross.iloc[:, ::-1], pd.DataFrame(CROSS)]
+    ):
+        with pytest.raises(wl.InputError, match="put them in that order"):
+            predict(unclear)
+
+
 def regressor(**options):
     return wl.GPRegressor("precomputed", **options).fit(GRAM, Y)
 
@@ -101,12 +120,14 @@ def regressor(**options):
     ("call", "message"),
     [
         (lambda: wl.GPRegressor("precomputed").fit(X, Y), r"square kernel matrix.*\(40, 40\), got \(40, 3\)"),
-        (lambda: wl.GPRegressor("precomputed").fit(1 - GRAM, Y), "not distances"),
+        (lambda: wl.GPRegressor("precomputed").fit(1 - GRAM, Y), "distances are none"),
         (lambda: wl.GPRegressor("precomputed").fit(np.tril(GRAM), Y), "not symmetric"),
         (lambda: wl.GPRegressor("precomputed").fit(GRAM * np.nan, Y), "NaN"),
         (lambda: wl.GPRegressor("precompute").fit(GRAM, Y), "did you mean 'precomputed'"),
+        (lambda: wl.GPRegressor("precomputed").fit(GRAM.diagonal(), Y), r"^[^\n]*np\.ix_[^\n]*$"),
+        (lambda: wl.GPRegressor(RBF()).fit(X, Y), "takes 'precomputed' here"),
         (lambda: regressor(invariance="flip"), "invariance: it needs images"),
-        (lambda: regressor().predict(CROSS.T), "expecting 40 features"),
+        (lambda: regressor().predict(CROSS.T), r"new items \(rows\).*expecting 40 features"),
         (lambda: regressor().predict(CROSS, return_std=True), "give `diagonal=`"),
         (lambda: regressor().predict(CROSS, return_std=True, diagonal=np.ones(5)), r"of shape \(6,\), got \(5,\)"),
         (lambda: regressor().predict(CROSS, return_std=True, diagonal=np.full(6, 0.01)), "of one kernel"),

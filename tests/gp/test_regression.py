@@ -38,6 +38,7 @@ def textbook(model, target, variances):
     return gain @ Y[:, target], covariance, evidence + (np.log(2 * np.pi * FLAT) / 2 if model.intercept else 0)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:y. its mean")
 @pytest.mark.parametrize("inducing", [None, 20])
 @pytest.mark.parametrize("intercept", [False, True])
@@ -95,6 +96,7 @@ def test_a_noisy_target_leaves_a_clean_one_alone():
     assert together.noise_[0] != together.noise_[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [8, 100])
 def test_an_offset_gets_an_intercept_unless_the_prior_is_fixed(digits, count):
     x = digits[0][:150]
@@ -114,6 +116,7 @@ def test_tune_takes_an_intercept_where_the_regressor_would():
     assert found[0].net == found[1].net
 
 
+@pytest.mark.slow
 def test_an_intercept_absorbs_any_offset_and_is_not_added_without_need(digits):
     x = digits[0][:150]
     y = x[:, 0, :4].sum((1, 2))
@@ -143,6 +146,7 @@ def test_posterior_samples_follow_each_targets_own_covariance():
     np.testing.assert_allclose(draws.std(-1), deviation, rtol=0.03)
 
 
+@pytest.mark.slow
 def test_300_inducing_points_of_900_digits_lose_little_and_stay_calibrated(digits):
     x, y = digits
     net = wl.preset("digits").with_readout(wl.Triangular(2))

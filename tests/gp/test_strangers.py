@@ -30,6 +30,7 @@ def strangers():
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", CLASSIFIERS.values(), ids=CLASSIFIERS)
 def test_strangers_are_marked_and_not_believed(make, digits, tmp_path):
     x, y = digits
@@ -53,6 +54,7 @@ def test_images_on_another_scale(digits):
     np.testing.assert_allclose(plain.predict_proba(x[300:400] * 255), plain.predict_proba(x[300:400]))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("load", [load_wine, load_breast_cancer])
 @pytest.mark.parametrize("estimator", [wl.GPRegressor, wl.AutoGP])
 def test_any_column_in_other_units_is_marked(load, estimator):

@@ -10,6 +10,7 @@ from widelimit.gp.solvers.decomposition import NOISE_GRID
 NET = wl.preset("digits")
 
 
+@pytest.mark.slow
 def test_sweep_matches_kernel_ridge_regression():
     rng = np.random.default_rng(0)
     y = np.tile(np.arange(4), 20)

@@ -49,6 +49,7 @@ def test_the_largest_learning_rate_is_where_steps_stop_contracting():
         wl.GradientFlow(CASE.net, X, Y, learning_rate=1.01 * rate).predict(times=1)
 
 
+@pytest.mark.slow
 def test_the_default_times_span_the_training_and_plot(tmp_path):
     curves = wl.GradientFlow(CASE.net, X, Y).learning_curves(x_test=NEW, y_test=Y_NEW)
     assert (

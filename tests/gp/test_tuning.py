@@ -16,6 +16,7 @@ def signal_net(lengthscale, weight_var=1.0):
     return wl.Network(wl.Conv(3), wl.ReLU(), wl.Dense(weight_var=weight_var, correlation=wl.Matern(lengthscale)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("start", [0.01, 3000.0])
 def test_the_prior_is_recovered_from_its_draws(start):
     y = wl.GPRegressor(signal_net(3.0, weight_var=50.0), noise=0.01).sample_y(X, n_samples=20)
@@ -40,6 +41,7 @@ def test_the_gradient_against_differences(invariance, noise, intercept):
         assert slope == pytest.approx((up - down) / 2e-4, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_poor_start_on_digits_gains_evidence(digits):
     x, y = digits
     poor = wl.Network(wl.Conv(3, bias_var=30.0), wl.ReLU(), wl.Dense(correlation=wl.Matern(300.0)))
@@ -48,6 +50,7 @@ def test_a_poor_start_on_digits_gains_evidence(digits):
     assert len(repr(result)) < 100
 
 
+@pytest.mark.slow
 def test_it_needs_no_pytorch():
     script = (
         "import sys; import widelimit as wl;"

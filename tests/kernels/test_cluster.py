@@ -9,6 +9,7 @@ import widelimit as wl
 from widelimit.kernels.store.cluster import connected
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_only_its_tiles(tmp_path, digits, on_progress):
     net, x = wl.preset("digits"), digits[0][:160]
     expected = wl.kernel(net, x)
@@ -27,6 +28,7 @@ def test_a_killed_worker_costs_only_its_tiles(tmp_path, digits, on_progress):
     np.testing.assert_array_equal(stored, expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "version", "message"),
     [("scheduler", None, "scheduler lacks widelimit"), ("worker", "0.0.1", "worker .* has widelimit 0.0.1")],

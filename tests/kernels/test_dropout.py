@@ -43,6 +43,7 @@ def test_the_gradient_follows(chosen, small_pieces):
     assert slope == pytest.approx((cotangent * (ahead - behind)).sum() / 2e-6, rel=1e-6)
 
 
+@pytest.mark.slow
 def test_dropout_alone_keeps_a_finite_network_from_being_gaussian():
     gap = wl.wasserstein_gap(wl.Network(wl.Dropout(0.5), wl.Dense()), [[1.0]], width=1, draws=4000, seed=0)
     assert 0.3 < gap.lower < gap.upper

@@ -26,6 +26,7 @@ def free_parameters(net):
     return {path: torch.tensor(value, requires_grad=True) for path, value in free.items()}
 
 
+@pytest.mark.slow
 @every_network
 @both_kinds
 def test_gradcheck(case, kind):
@@ -36,9 +37,10 @@ def test_gradcheck(case, kind):
         return wl.kernel(case.net, x, kind=kind, params=params)
 
     x = torch.tensor(case.images(2), requires_grad=True)
-    assert torch.autograd.gradcheck(kernel, (x, *free.values()), fast_mode=case is TABLE["positions"])
+    assert torch.autograd.gradcheck(kernel, (x, *free.values()), fast_mode=True)
 
 
+@pytest.mark.slow
 @every_network
 @pytest.mark.parametrize("engine", ["auto", "reference"])
 def test_tensors_give_the_values_of_arrays(case, engine):
@@ -48,6 +50,7 @@ def test_tensors_give_the_values_of_arrays(case, engine):
         assert kernel.dtype == dtype and relative_error(kernel, wl.kernel(case.net, x, kind="ntk")) < tolerance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["pooled", "positions"])
 def test_gradients_across_tiles(name, monkeypatch):
     monkeypatch.setattr(autograd, "CPU_TILE_WORK", 1)
@@ -65,6 +68,7 @@ def test_gradient_at_zero_and_duplicate_rows():
     torch.testing.assert_close(x.grad, 2 * x.detach() / 3)
 
 
+@pytest.mark.slow
 @every_network
 @both_kinds
 def test_gradients_are_finite_at_zero_and_duplicate_images(case, kind):

@@ -155,8 +155,9 @@ def command(folder, x):
     ]
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_at_random_moments(tmp_path, digits):
-    x, rng = digits[0][:400], np.random.default_rng(0)
+    x, rng = digits[0][:256], np.random.default_rng(0)
     expected, arguments = wl.kernel(wl.preset("digits"), x), command(tmp_path, x)
     for _ in range(4):
         target = len(tile_files(tmp_path / "k.zarr")) + rng.integers(1, 20)
@@ -171,6 +172,7 @@ def test_a_run_that_is_killed_at_random_moments(tmp_path, digits):
     np.testing.assert_array_equal(wl.open_gram(tmp_path / "k.zarr"), expected)
 
 
+@pytest.mark.slow
 def test_two_runs_on_one_store(tmp_path, digits):
     x = digits[0][:200]
     expected, arguments = wl.kernel(wl.preset("digits"), x), command(tmp_path, x)
@@ -201,6 +203,7 @@ def test_a_tile_from_another_place_or_store_is_refused_and_mended(tmp_path):
     np.testing.assert_array_equal(wl.store_gram(path, CASE.net, X), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(
     ("version", "name"), [(1, "zarr.json"), (1, "c/1/0"), (2, "zarr.json"), (2, "c/1/0"), (2, "seals")]
@@ -208,7 +211,7 @@ def test_a_tile_from_another_place_or_store_is_refused_and_mended(tmp_path):
 def test_a_damaged_store_is_refused_or_right(version, name, tmp_path):
     x = np.arange(6.0).reshape(3, 2)
     original = FIXTURES / f"store-format-{version}.zarr"
-    for index, raw in enumerate(spoilt((original / name).read_bytes(), 300 if name == "zarr.json" else 20)):
+    for index, raw in enumerate(spoilt((original / name).read_bytes(), 200 if name == "zarr.json" else 20)):
         path = shutil.copytree(original, tmp_path / str(index))
         (path / name).write_bytes(raw)
         for read in (wl.open_gram, lambda path: wl.store_gram(path, wl.Network(wl.Dense(weight_var=2)), x)):

@@ -30,6 +30,7 @@ class Module(torch.nn.Module):
         return self.function(x)
 
 
+@pytest.mark.slow
 @every_route
 def test_a_compiled_step_is_right(function):
     def step(x):

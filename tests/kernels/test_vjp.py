@@ -51,6 +51,7 @@ def check_against_reference(net, images, kind):
     return cotangent, expected
 
 
+@pytest.mark.slow
 @every_network
 @both_kinds
 def test_the_table_of_networks(case, kind, monkeypatch):
@@ -71,6 +72,7 @@ def test_float32(name, kind):
     assert_all_close(single, by_vjp(net, images, cotangent, kind=kind), 1e-4 if kind == "nngp" else 1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(92))
 def test_random_networks(seed):
     varieties = [{"largest": 6}, {"largest": 13}, {"largest": 3, "axes": [3]}, {"largest": 4, "channels": [64]}]
@@ -81,6 +83,7 @@ def test_random_networks(seed):
         check_against_reference(random.net, images, kind)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["myrtle5", "myrtle10-correlated"])
 def test_presets(name):
     check_against_reference(wl.preset(name), np.random.default_rng(0).random((2, 1, 3, 12, 16)), "nngp")
@@ -96,6 +99,7 @@ def test_both_kinds_and_the_diagonal(name):
     assert_all_close(by_autograd(net, images, cotangent, wl.kernel_diagonal, kind=KINDS), expected, 1e-9)
 
 
+@pytest.mark.slow
 @every_network
 @both_kinds
 def test_blank_and_duplicate_images(case, kind):
@@ -150,6 +154,7 @@ def test_one_set_of_images_alone(chosen, counts, learnt):
     assert relative_error(tensors[learnt].grad, expected[learnt]) < 1e-9
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_pairs(monkeypatch):
     monkeypatch.setattr(reverse, "TILE_SECONDS", 0.005)  # so that both jobs have tiles of the full size
 
@@ -166,6 +171,7 @@ def test_memory_does_not_grow_with_the_pairs(monkeypatch):
     assert peak(2000) < 4.5 * peak(500)  # as the images do, where the pairs grow 16 times
 
 
+@pytest.mark.slow
 def test_it_needs_no_pytorch_and_is_compiled_only_when_asked_for():
     script = """
 import sys

@@ -42,6 +42,7 @@ def ramp(mean, deviation):
     return mean * stats.norm.cdf(mean / deviation) + deviation * stats.norm.pdf(mean / deviation)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variance, tolerance", [(1, 1e-10), (100, 1e-5)])
 @pytest.mark.parametrize("correlation", [-0.6, 0.3, 0.999])
 @pytest.mark.parametrize(
@@ -74,6 +75,7 @@ def test_a_jump_has_its_share_of_the_gradient(dtype):
     assert x.grad.item() == pytest.approx(0.5 * stats.norm.pdf(0.5), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation, kind", [(STEP, "nngp"), (HARD_TANH, "ntk")])
 def test_gradients_equal_differences(activation, kind):
     def total(x):

@@ -54,6 +54,7 @@ NETWORKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layers", NETWORKS.values(), ids=NETWORKS)
 def test_every_interpreter_agrees(layers):
     net = wl.Network(*layers)

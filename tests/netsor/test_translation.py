@@ -24,6 +24,7 @@ def test_the_limit_is_the_kernel(name):
     assert relative_error(from_network(case.net, x).limit().covariance, as_matrix(wl.kernel(case.net, x))) < 1e-8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_the_limit_is_the_kernel_on_random_networks(seed):
     case = random_case(seed, largest=5)

@@ -23,6 +23,7 @@ def conv(width=3, **options):
     return stax.Conv(width, (2, 3), padding="SAME", **options)
 
 
+@pytest.mark.slow
 @every_program
 @pytest.mark.filterwarnings("error")  # so each runs on the fused engine
 def test_the_peers_values(known):

@@ -66,6 +66,7 @@ def as_on_this_processor(release, interface):
     return json.loads(json.dumps(interface).replace(recorded, repr(tuple(here.tolist()))))
 
 
+@pytest.mark.slow
 @every("interfaces")
 def test_names_arguments_and_defaults(release, question, names):
     now = promises.interface(eval(question, names))
@@ -78,6 +79,7 @@ def test_flags(release):
     assert not broken(release, RECORDS[release]["flags"], promises.commands(), "command", MANUALS[release]["names"])
 
 
+@pytest.mark.slow
 @every("json", shown_keys)
 def test_json_keys(release, question, names):
     then = RECORDS[release]["json"][question]

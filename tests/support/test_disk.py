@@ -53,6 +53,7 @@ def test_the_home_folder(name, tmp_path, monkeypatch):
     assert os.listdir(home) == [name]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("images", [20, 200])  # NumPy hands a small array to the C library's buffer, and a large one on
 def test_a_write_that_fails_names_its_cause_and_keeps_the_old_file(images, digits):
     np.save("x.npy", digits[0][:images])
@@ -81,6 +82,7 @@ def test_a_write_that_fails_names_its_cause_and_keeps_the_old_file(images, digit
     assert np.array_equal(np.load("k.npy"), np.eye(2)) and sorted(os.listdir()) == ["d.npz", "k.npy", "x.npy"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "write", ["net.save('out/net.toml')", "wl.store_gram('out/k.zarr', net, [[1.0]], engine='reference')"]
 )

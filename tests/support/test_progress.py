@@ -49,6 +49,7 @@ class Terminal(io.StringIO):
         return True
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 @pytest.mark.filterwarnings("ignore")
 def test_true_shows_and_false_hides(call, monkeypatch, tmp_path, capsys):
@@ -58,7 +59,7 @@ def test_true_shows_and_false_hides(call, monkeypatch, tmp_path, capsys):
     assert capsys.readouterr() == ("", "")
     call(progress=True)
     out, err = capsys.readouterr()
-    assert "%" in err and "\r" not in err and not out
+    assert ": done in " in err and "\r" not in err and not out
     with pytest.raises(wl.InputError, match="progress: expected true or false"):
         call(progress="yes")
     monkeypatch.setattr(sys, "stderr", terminal := Terminal())
@@ -74,6 +75,16 @@ def test_by_default_a_terminal_shows_only_long_work(monkeypatch):
     monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
     wl.kernel(NET, X)
     assert terminal.getvalue().startswith("\rkernel:") and not terminal.getvalue().split("\r")[-2].strip()
+
+
+def test_a_log_gets_whole_lines(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0)
+    with progress.showing(True):
+        advance = progress.progress_counter("work", 4)
+    for _ in range(5):
+        advance(1)
+    lines = capsys.readouterr().err.splitlines()
+    assert lines[2].startswith("work: 50%, ") and [line.startswith("work: done in ") for line in lines[-2:]] == [0, 1]
 
 
 def test_a_notebook_shows_it_as_output(monkeypatch, capsys):

@@ -38,6 +38,7 @@ def test_the_centred_width_and_bounds_ignore_the_bias():
     assert wl.wasserstein_bound(linear(100), orthogonal(3), width=8, centred=True).trivial == pytest.approx(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", [(), (wl.LayerNorm(), wl.Conv(1))])
 def test_each_position_is_centred_over_the_images(extra):
     net, x = wl.Network(*TABLE["positions"].net.layers, *extra), TABLE["positions"].images(3)

@@ -45,6 +45,7 @@ def test_many_outputs_against_the_radial_closed_form():
     assert gap.lower <= exact <= gap.upper < 1.3 * gap.lower
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_the_bounds_are_ordered_on_random_networks(seed):
     case = random_case(seed, largest=5)
@@ -166,6 +167,7 @@ def test_a_heavy_tail_behind_a_large_bias():
     assert gap.heavy_tailed and gap.upper > 0.99
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in TABLE if name not in ("closed forms", "sign")])  # not Lipschitz
 def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
     net, x = TABLE[name].net, TABLE[name].images(2)

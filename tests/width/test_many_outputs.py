@@ -62,7 +62,14 @@ def test_a_hundred_inputs():
     assert (gap.lower_method, gap.upper_method, gap.trusted) == ("Q", "H", True)
     assert all(
         word in str(gap)
-        for word in ("proved", "approximate", "heuristic", "quadratic witness below", "heat flow above")
+        for word in (
+            "proved",
+            "approximate",
+            "heuristic",
+            "lower limit by the quadratic witness",
+            "upper limit by the heat flow",
+            "% of the scale",
+        )
     )
 
 

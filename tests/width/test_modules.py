@@ -114,6 +114,7 @@ class Doubled(nn.Module):
         return torch.cat([x, x], 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make", "reason"),
     [

@@ -67,6 +67,7 @@ def test_a_recurrent_network_falls_as_one_over_width():
         assert -1.15 < np.polyfit(np.log(widths), np.log(limits), 1)[0] < -0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("inputs", "centred"), [(4, False), (5, True)])  # centring removes one direction
 def test_a_program_has_the_distance_of_its_network(inputs, centred, known_distance):
     program = netsor.from_network(LINEAR, orthogonal(inputs))

@@ -40,6 +40,7 @@ def random_residual(rng):
     return wl.Network(conv(), *middle, pooled, activation(), wl.Dense())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_the_bound_is_above_the_measured_distance(seed):
     net = random_residual(np.random.default_rng(seed))

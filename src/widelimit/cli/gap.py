@@ -19,15 +19,15 @@ from widelimit.errors import InputError, whole_number
 from widelimit.kernels.exact import ExactKernel
 from widelimit.support.threads import thread_count
 from widelimit.width.bounds.result import WassersteinBound
-from widelimit.width.bracket.result import WassersteinGap, limits_in_words
+from widelimit.width.bracket.result import WassersteinGap
 
 DEFAULT_IMAGES = 2
 BOUND_FIELDS = ("theorem", "certified", "trivial", "vacuous", "reason")
 WIDTH_FIELDS = ("width", "estimated_width", "certified_width", "theorem_width")
 LEGEND = (
-    "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%). The estimate is a "
-    "heuristic, and ? marks one that is not trusted. Certified and theorem are proved upper bounds; * marks one that "
-    "is vacuous, being above the trivial value."
+    "The Wasserstein-2 distance lies between lower and upper, with approximate confidence (99%), and relative gives "
+    "those as shares of the output's scale. The estimate is a heuristic. Theorem (Alesma's 2.1) and certified (a "
+    "sharper one) are proved upper bounds. Trivial holds for any network of that scale."
 )
 
 
@@ -75,7 +75,7 @@ def gap(
         findings = str(needed).splitlines()
     bounds = bounds_beside(net, x, gaps, outputs, centred)
     result["rows"] = gap_rows(gaps, bounds)
-    notes = [f"At width {each:,} the limits are {limits_in_words(gap)}." for each, gap in gaps.items() if gap.draws]
+    notes = []
     if reason := bounds[min(gaps)].reason:
         notes.append(f"A dash: {reason}.")
     notes += map(with_flags, findings)
@@ -101,10 +101,13 @@ def gap_rows(gaps: dict[int, WassersteinGap], bounds: dict[int, WassersteinBound
 
 def gap_table(rows: list[dict]) -> Table:
     def cell(row: dict, name: str) -> Any:
+        if name == "relative":
+            has_shares = row["scale"] and row["upper"] is not None
+            return f"{row['lower'] / row['scale']:.2%} to {row['upper'] / row['scale']:.2%}" if has_shares else None
         if name == "estimate" and not row["trusted"]:
-            return f"? {row[name]:.3g}"
+            return f"{row[name]:.3g} (not trusted)"
         vacuous = name in ("certified", "theorem") and row[name] and row[name] >= row["trivial"]
-        return f"* {row[name]:.3g}" if vacuous else row[name]
+        return f"{row[name]:.3g} (vacuous)" if vacuous else row[name]
 
-    names = ["width", "lower", "upper", "estimate", "certified", "theorem", "trivial"]
+    names = ["width", "lower", "upper", "relative", "estimate", "certified", "theorem", "trivial"]
     return table(names, [[cell(row, name) for name in names] for row in rows], text_columns=0)

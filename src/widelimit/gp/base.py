@@ -11,12 +11,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from widelimit.data.headings import headings_of, in_training_order
 from widelimit.errors import InputError, real_number, whole_number
-from widelimit.gp import archive
+from widelimit.gp import archive, precomputed
 from widelimit.gp.copies import found_groups
 from widelimit.gp.familiarity import Familiarity, described
 from widelimit.gp.groups import Groups
 from widelimit.gp.posteriors.base import NewItems, Posterior
-from widelimit.gp.precomputed import NewRows, checked_square, is_precomputed, refuse_beside_a_network
+from widelimit.gp.precomputed import is_precomputed
 from widelimit.gp.solvers.base import Solver
 from widelimit.gp.solvers.choice import Training, choose_solver, solver_for_matrix, training_for, training_on_all
 from widelimit.gp.solvers.inducing import chosen_basis
@@ -107,21 +107,25 @@ class GaussianProcess(BaseEstimator):
 
     def _training_set(self, X: Any, y: Any, **checks: bool) -> tuple[np.ndarray, np.ndarray]:
         self.headings_ = headings_of(X)  # `feature_names_in_` is set only where they are text
-        X, y = validate_data(self, X, y, **checks, **IMAGE_CHECKS)
         if not is_precomputed(self.net):
+            X, y = validate_data(self, X, y, **checks, **IMAGE_CHECKS)
             return self._images(X), y
+        with precomputed.expecting("X, y", f"{precomputed.TRAINING_MATRIX}, and a target for each"):
+            X, y = validate_data(self, X, y, **checks)
         for name in ("invariance", "input_shape", "store"):
             if getattr(self, name) is not None:
                 raise InputError(f"{name}: it needs images, and the kernel is precomputed; leave it out")
         basis = basis_of(self, X)
-        what = "the square kernel matrix of the training items"
-        return checked_square("X", X, len(X), what, slice(None) if basis is None else basis), y
+        checked = slice(None) if basis is None else basis
+        return precomputed.checked_square("X", X, len(X), precomputed.TRAINING_MATRIX, checked), y
 
     def _new_images(self, X: Any) -> np.ndarray:
         """Or with a precomputed kernel, the new items' rows."""
         check_is_fitted(self, "posterior_")
         if self.kernel_ is None:
-            return validate_data(self, in_training_order(X, self.headings_), reset=False)
+            precomputed.check_same_columns("X", X, self.headings_)
+            with precomputed.expecting("X", precomputed.NEW_ROWS):
+                return validate_data(self, X, reset=False)
         if getattr(X, "shape", None) == self.X_train_.shape[1:] and self.X_train_.ndim > 2:
             raise InputError(f"X: {X.shape} is the shape of one image; pass X[None]")
         if headings_of(X) and self.headings_:
@@ -135,8 +139,8 @@ class GaussianProcess(BaseEstimator):
 
 def kernel_of(model: GaussianProcess) -> ExactKernel:
     """By its options as they are now."""
-    options = one_kind(model.kind), model.dtype, "auto", model.threads, model.invariance
-    return ExactKernel(checked_network(model.net), *options, predicts=True)
+    net, kind = checked_network(model.net), one_kind(model.kind)
+    return ExactKernel(net, kind, model.dtype, threads=model.threads, invariance=model.invariance, predicts=True)
 
 
 def basis_of(model: GaussianProcess, x: np.ndarray) -> np.ndarray | None:
@@ -191,8 +195,8 @@ def restored(cls: Any, contents: archive.Contents) -> Any:
 def new_items(model: GaussianProcess, x: np.ndarray, diagonal: Any = None, test_kernel: Any = None) -> NewItems:
     """`x` is checked already."""
     if model.kernel_ is None:
-        return NewRows(x[:, model.X_train_], diagonal, test_kernel)
-    refuse_beside_a_network(diagonal=diagonal, test_kernel=test_kernel)
+        return precomputed.NewRows(x[:, model.X_train_], diagonal, test_kernel)
+    precomputed.refuse_beside_a_network(diagonal=diagonal, test_kernel=test_kernel)
     return _NewImages(model, replace(model.kernel_, threads=model.threads), x)
 
 

@@ -101,7 +101,8 @@ class GPRegressor(MultiOutputMixin, RegressorMixin, GaussianProcess):
             return_std: Also give the standard deviation.
             return_cov: Also give the covariance.
             include_noise: Whether those describe a new observation, or the function behind it.
-            diagonal: For `return_std` with a precomputed kernel: each new item's kernel with itself, `(n,)`.
+            diagonal: For `return_std` with a precomputed kernel: each new item's kernel with itself, `(n,)`, or
+                one number for all.
             test_kernel: For `return_cov` with a precomputed kernel: that of the new items among themselves, `(n, n)`.
 
         Returns:

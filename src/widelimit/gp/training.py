@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from widelimit.data.headings import headings_of
 from widelimit.errors import InputError, real_number, warn
+from widelimit.gp import precomputed
 from widelimit.gp.dynamics import Dynamics, checked_times
 from widelimit.gp.precomputed import NewRows, checked_square, checked_values, is_precomputed, refuse_beside_a_network
 from widelimit.gp.solvers.spectrum import require_room
@@ -59,7 +61,8 @@ class LearningCurves:
     test_of_mean: np.ndarray | None = None
 
     def __repr__(self) -> str:
-        ends = {name: getattr(self, name) for name in ("train", "test") if getattr(self, name) is not None}
+        names = ("train_of_mean", "test_of_mean") if self.train is None else ("train", "test")
+        ends = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
         losses = "".join(f", {name}=<{values[0]:.3g} to {values[-1]:.3g}>" for name, values in ends.items())
         return f"LearningCurves(times=<{len(self.times)}>{losses})"
 
@@ -150,7 +153,8 @@ class GradientFlow:
         require_room(count)
         self._kernel = None
         if is_precomputed(net):
-            driving = checked_square("x", x, count, "the square kernel matrix of the training items")
+            driving = checked_square("x", x, count, precomputed.TRAINING_MATRIX)
+            self._headings = headings_of(x)
             self._prior = driving if self._is_its_own_prior(nngp) else nngp
             if nngp is not None:
                 self._prior = checked_square("nngp", nngp, count, "the NNGP of the training items")
@@ -291,13 +295,15 @@ class GradientFlow:
             return x, None
         if self._prior is None:
             raise InputError("nngp: covariances need that of the training items too; give it to GradientFlow")
+        precomputed.check_same_columns("nngp", nngp, self._headings)
         what = "the NNGP of the new and the training items"
         return x, x if self._is_its_own_prior(nngp) else checked_values("nngp", nngp, x.shape, what)
 
     def _new_items(self, place: str, x: Any) -> np.ndarray:
         items = checked_images(place, x)
         if self._kernel is None:
-            return checked_values(place, x, (len(items), len(self._x)), "the kernel of new and training items")
+            precomputed.check_same_columns(place, x, self._headings)
+            return checked_values(place, x, (len(items), len(self._x)), precomputed.NEW_ROWS)
         if items.shape[1:] != self._x.shape[1:]:
             raise InputError(
                 f"{place}: its images have shape {items.shape[1:]}, and the training ones {self._x.shape[1:]}"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from widelimit.kernels.engines.base import Obstacle
 from widelimit.kernels.engines.choice import choose_engine
 from widelimit.kernels.engines.tiles import gram_matrix, modelled_seconds
 from widelimit.kernels.task import Task
@@ -42,7 +43,10 @@ def expected_seconds(modelled: float, dtype: str = "float64", may_time: bool = T
 
 def time_factor(dtype: str) -> float:
     """Seconds here for one of the cost models'. It is measured once and kept, so that a plan repeats."""
-    return kept_factor(_file(dtype), lambda: _measured(dtype))
+    try:
+        return kept_factor(_file(dtype), lambda: _measured(dtype))
+    except Obstacle:  # without the compiler there is nothing to time, and so nothing to keep
+        return 1.0
 
 
 def kept_factor(file: Path, find: Callable[[], float]) -> float:
@@ -80,9 +84,9 @@ def _measured(dtype: str) -> float:
     threads = thread_count()
     x = np.random.default_rng(0).standard_normal((ROWS_PER_THREAD * threads + COLUMNS, *SHAPE))
     task = Task.checked(net, SHAPE, "nngp", dtype, [Matern(1.0), Matern(2.5), Matern(6.0)])
-    engine = choose_engine(task, images=[x]).engine
+    engine, _, obstacle = choose_engine(task, images=[x])
     if engine.is_slow:
-        return 1.0
+        raise Obstacle(obstacle)
     times = []
     for _ in range(REPEATS + 1):  # the first may compile
         start = time.process_time()

@@ -128,7 +128,10 @@ class Network:
 
 def checked_network(net: object) -> Network:
     if not isinstance(net, Network):
-        remedy = "use Network(...), Network.load, preset, or for a PyTorch module from_torch(...).net"
+        remedy = (
+            "use Network(...), Network.load, preset, or for a PyTorch module from_torch(...).net; an estimator takes "
+            "'precomputed' here for a kernel of your own, and its matrix in fit"
+        )
         raise InputError(
             f"net: expected a Network, got {shown(net)}; {'pass its .net' if hasattr(net, 'net') else remedy}"
         )

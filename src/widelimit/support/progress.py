@@ -64,14 +64,23 @@ def progress_counter(name: str, total: float) -> Callable[[float], object]:
         if text.strip():
             display.say(text.strip())
 
-    options: dict[str, Any] = {"bar_format": BAR, "file": _stream()}
-    if not _is_watched():
-        options = {"bar_format": LOG_LINE, "file": SimpleNamespace(write=log), "mininterval": LOG_SECONDS}
-    bar = tqdm(desc=name, total=total, delay=display.delay, leave=False, position=0, miniters=0, smoothing=0, **options)
+    options: dict[str, Any] = {"bar_format": BAR, "file": _stream(), "delay": display.delay}
+    if is_logged := not _is_watched():
+        options = {
+            "bar_format": LOG_LINE,
+            "file": SimpleNamespace(write=log),
+            "mininterval": LOG_SECONDS,
+            "delay": LOG_SECONDS,
+        }
+    bar = tqdm(desc=name, total=total, leave=False, position=0, miniters=0, smoothing=0, **options)
 
     def advance(amount: float) -> None:
+        if bar.n >= total:
+            return
         bar.update(min(amount, total - bar.n))
         if bar.n >= total:
+            if is_logged and (seconds := bar.format_dict["elapsed"]) >= display.delay:
+                log(f"{name}: done in {duration(seconds)}")
             bar.close()
 
     return advance

@@ -46,6 +46,7 @@ def ramps(count, seed):
     return (x * np.exp(rng.normal(size=(count, 1))))[:, None], labels
 
 
+@pytest.mark.slow
 def test_digits_decline_flips_and_keep_their_promise(digits, spent):
     x, y = digits
     model = wl.AutoGP(seconds=10).fit(x[:300], y[:300])
@@ -58,6 +59,7 @@ def test_digits_decline_flips_and_keep_their_promise(digits, spent):
     assert max(len(repr(each)) for each in (model.choice_, model.expected_)) < 100
 
 
+@pytest.mark.slow
 def test_signals_take_flips_and_whitening_where_they_help(tmp_path):
     model = wl.AutoGP(seconds=5).fit(*ramps(90, seed=0))
     assert model.choice_.invariance == "flip" and model.choice_.whiten
@@ -68,6 +70,7 @@ def test_signals_take_flips_and_whitening_where_they_help(tmp_path):
     assert loaded.score(x, y) > 0.8 and (loaded.choice_, loaded.expected_) == (model.choice_, model.expected_)
 
 
+@pytest.mark.slow
 def test_brightness_in_volumes_is_not_whitened_away(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     levels = rng.random(160)
@@ -83,6 +86,7 @@ def test_brightness_in_volumes_is_not_whitened_away(tmp_path, monkeypatch):
     assert np.mean(np.abs(mean - y[80:]) < 1.96 * deviation) > 0.85
 
 
+@pytest.mark.slow
 def test_a_small_budget_is_kept_through_subsets_and_inducing_points(digits, spent):
     x, y = digits
     model = wl.AutoGP(seconds=2, whiten=False, invariance=None).fit(x[:1500], y[:1500])
@@ -97,6 +101,7 @@ def test_too_small_a_budget_still_gives_a_model(digits):
         assert wl.AutoGP(seconds=1e-3).fit(*digits).score(*digits) > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spatial", [(2,), (4,), (1, 2), (2, 2), (2, 2, 2)])
 def test_the_smallest_images_get_no_warning_about_a_network_that_the_user_did_not_name(spatial):
     y = np.arange(45) % 3
@@ -122,6 +127,7 @@ def test_a_large_target_of_noise_does_not_hide_one_that_is_learnt():
     np.testing.assert_allclose(model.predict(x / 2)[:, 0], x.sum(1) / 2, atol=0.1)
 
 
+@pytest.mark.slow
 def test_a_named_network_is_the_plain_estimator(digits):
     x, y = digits[0][:60], digits[1][:60]
     net = wl.preset("digits")
@@ -133,6 +139,7 @@ def test_a_named_network_is_the_plain_estimator(digits):
     assert wl.AutoGP(net, seconds=0.4).fit(*digits).choice_.inducing
 
 
+@pytest.mark.slow
 def test_a_stopped_search_resumes_to_the_same_model(tmp_path, monkeypatch):
     x, y = ramps(45, seed=0)
     estimator = wl.AutoGP(seconds=1.5, whiten=True, invariance=None)
@@ -252,6 +259,7 @@ def test_format_3_loads():
     assert "new groups" in wl.AutoGP.load(FIXTURES / "auto-format-3.npz").expected_.holds_for
 
 
+@pytest.mark.slow
 def test_a_damaged_file_is_refused_or_whole(tmp_path):
     x = np.sin(np.arange(24.0)).reshape(2, 1, 12)
     expected = wl.AutoGP.load(FIXTURES / "auto-format-2.npz").predict_proba(x)

@@ -14,6 +14,7 @@ every_estimator = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow
 @parametrize_with_checks([wl.AutoGP(seconds=0.5, task=task) for task in (None, "classification", "regression")])
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_scikit_learn_conventions(estimator, check):
@@ -50,6 +51,7 @@ def test_a_stand_in_for_a_missing_value_is_named():
         wl.AutoGP(seconds=1).fit(x, y)
 
 
+@pytest.mark.slow
 def test_detail_that_was_averaged_away_is_named():
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2
@@ -58,6 +60,7 @@ def test_detail_that_was_averaged_away_is_named():
         wl.AutoGP(seconds=1).fit(x + rng.normal(size=x.shape), y)
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize("first", [0, 400])
 def test_numbered_columns_are_matched_by_name(estimator, first, tmp_path):
@@ -72,6 +75,7 @@ def test_numbered_columns_are_matched_by_name(estimator, first, tmp_path):
             model.predict(x.rename(columns={first: 99}))
 
 
+@pytest.mark.slow
 @every_estimator
 @pytest.mark.parametrize("shape", [(12,), (1, 6, 6)])
 @pytest.mark.filterwarnings("ignore::UserWarning")

@@ -60,6 +60,7 @@ CLOSED_FORMS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("variance", [1e-4, 1, 100])
 @pytest.mark.parametrize(("activation", "moments"), CLOSED_FORMS.values(), ids=CLOSED_FORMS)
 def test_closed_forms(activation, moments, variance):
@@ -72,6 +73,7 @@ def test_closed_forms(activation, moments, variance):
         assert_close_for_each_pair(both.ntk, moment + k * slope, 10 * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("activation", "variance", "expected_route"),
     [
@@ -97,6 +99,7 @@ def test_each_route_against_a_finer_quadrature(activation, variance, expected_ro
     assert_close_for_each_pair(both.ntk, moment + k * slope, 10 * tolerance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "tolerance"), [("nngp", 1e-9), ("ntk", 1e-6)])
 @pytest.mark.parametrize(
     ("activation", "variance"),
@@ -112,6 +115,7 @@ def test_each_route_has_gradients(activation, variance, kind, tolerance):
     assert relative_error(found.x1, tensor.grad.numpy()) < tolerance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_tanh_in_random_networks(seed):
     case = random_case(seed, largest=5, more_activations=[wl.Tanh()] * 14)
@@ -161,6 +165,7 @@ def notices(job):
     return [str(each.message) for each in caught if each.category is SlowEngineWarning]
 
 
+@pytest.mark.slow
 def test_each_job_on_the_slow_engine_says_so_once(tmp_path):
     net, x = around(HARD_TANH), points(1)
     fitted = wl.GPRegressor(net, noise=0.1)

@@ -18,6 +18,7 @@ both_kinds = pytest.mark.parametrize("kind", ["nngp", "ntk"])
 both_engines = pytest.mark.parametrize("engine", ["fused", "reference"])
 
 
+@pytest.mark.slow
 @both_kinds
 @pytest.mark.parametrize("known", fixture("neural_tangents.json"))
 def test_matches_neural_tangents(known, kind):
@@ -33,6 +34,7 @@ def test_matches_known_correlated_kernels(known, engine):
     assert relative_error(as_matrix(kernel), known["kernel"]) < 1e-10
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(200))
 def test_fused_equals_reference_on_random_networks(seed):
     case = random_case(seed, largest=15 if seed % 10 == 0 else 8, every_layer=seed >= 130)
@@ -45,6 +47,7 @@ def test_fused_equals_reference_on_random_networks(seed):
             assert relative_error(actual, expected) < TOLERANCES[kind, dtype]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(40))
 def test_fused_equals_reference_on_volumes(seed):
     case = random_case(seed, largest=4 if seed % 5 else 3, axes=[3 if seed % 5 else 4], every_layer=seed >= 30)
@@ -53,6 +56,7 @@ def test_fused_equals_reference_on_volumes(seed):
     assert relative_error(actual.nngp, expected.nngp) < 1e-10 and relative_error(actual.ntk, expected.ntk) < 1e-7
 
 
+@pytest.mark.slow
 @every_network
 @both_engines
 def test_both_kinds_from_one_pass(case, engine):

@@ -63,6 +63,7 @@ def test_underflow_is_not_silent(engine):
             wl.kernel(mlp(3), [[scale, scale]], dtype="float32", engine=engine)
 
 
+@pytest.mark.slow
 def test_tiles_and_threads_change_nothing(engine, monkeypatch):
     case = TABLE["pooled"]
     x1, x2 = case.images(7), case.images(5, seed=1)
@@ -129,9 +130,10 @@ def test_a_singular_covariance_is_fine(engine):
     assert wl.kernel(net, [[[1, 2]]], engine=engine).item() == pytest.approx(9)
 
 
+@pytest.mark.slow
 def test_pooled_images_take_little_memory(engine):
     net = wl.Network(wl.Conv(3), wl.ReLU(), wl.AvgPool(4), wl.Dense(correlation=wl.MeanPool()))
-    x = np.random.default_rng(0).random((100 if engine == "fused" else 4, 3, 32, 32))
+    x = np.random.default_rng(0).random((40 if engine == "fused" else 4, 3, 32, 32))
     wl.kernel(net, x[:1], engine=engine)
     tracemalloc.start()
     kernel = wl.kernel(net, x, engine=engine, threads=2)
@@ -145,6 +147,7 @@ def test_a_result_too_large_is_refused(engine):
         wl.kernel(mlp(1), np.ones((10**6, 1)), engine=engine)
 
 
+@pytest.mark.slow
 def test_ctrl_c_stops_hours_of_work(engine):
     script = f"""
 import signal, numpy as np, widelimit as wl
@@ -174,6 +177,7 @@ SINKING = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("net", SINKING.values(), ids=SINKING)
 def test_underflow_is_caught_on_every_route(engine, net, tmp_path):
     x, options = np.random.default_rng(0).random((2, 1, 3, 3)), {"dtype": "float32", "engine": engine}

@@ -30,6 +30,7 @@ def test_fused_equals_reference(route):
     assert relative_error(wl.kernel_diagonal(net, x1), wl.kernel_diagonal(net, x1, engine="reference")) < 1e-13
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_random_networks(seed):
     random = random_case(seed, largest=4, channels=[64])

@@ -37,6 +37,7 @@ def integral(function, k, v1, v2):
     return integrate.quad(given, -10, 10, points=[-0.1, 0, 0.1], epsabs=1e-12, epsrel=1e-12, limit=200)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", BUILT_IN, ids=repr)
 @pytest.mark.parametrize("pair", PAIRS, ids=str)
 def test_moments_match_integrals(activation, pair):
@@ -46,6 +47,7 @@ def test_moments_match_integrals(activation, pair):
     assert activation.square_moment(*arrays)[0] == pytest.approx(squares, rel=1e-9, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("activation", BY_QUADRATURE + WAVES_AND_BUMPS + STEEP, ids=repr)
 @pytest.mark.parametrize("pair", PAIRS[:2] + PAIRS[3:], ids=str)
 def test_moments_and_slopes_match_integrals(activation, pair):

@@ -35,6 +35,7 @@ def test_four_times_the_moment_is_four_times_the_kernel():
     np.testing.assert_allclose(wl.kernel(around(DoubledErf()), X), 4 * wl.kernel(around(wl.Erf()), X), rtol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("parent", PARENTS)
 def test_a_new_function_inherits_no_formula(parent):
     net, expected = around(doubled(parent)()), 4 * wl.kernel(around(parent()), X)

@@ -166,8 +166,8 @@ class Trials:
 
     def _kernel(self, candidate: Candidate) -> ExactKernel:
         design = candidate.design
-        options = self.kind, self.dtype, "auto", self.threads, candidate.invariance, design.readouts
-        return ExactKernel(design.net, *options, predicts=True)
+        options: dict[str, Any] = {"threads": self.threads, "invariance": candidate.invariance}
+        return ExactKernel(design.net, self.kind, self.dtype, readouts=design.readouts, predicts=True, **options)
 
     def _cost(self, candidate: Candidate) -> Cost:
         key = candidate.design, candidate.invariance

@@ -64,18 +64,20 @@ class WassersteinGap:
     def __str__(self) -> str:
         outputs = "the centred outputs" if self.centred else "the outputs"
         reference = "their limit" if self.against_limit else "the Gaussian with their own covariance"
-        lines = [f"Wasserstein-2 distance of {outputs} from {reference}, at a scale of {self.scale:.3g}"]
+        lines = [
+            f"Wasserstein-2 distance of {outputs} from {reference}, whose scale (root mean square) is {self.scale:.3g}"
+        ]
         if not self.draws:
             return f"{lines[0]}\n  proved: it is 0, as they are Gaussian at every width"
+        lower, upper = (LIMIT_NAMES.get(each or "") for each in (self.lower_method, self.upper_method))
+        shares = (
+            f", or {self.lower / self.scale:.2%} to {self.upper / self.scale:.2%} of the scale" if self.scale else ""
+        )
         lines += [
-            f"  approximate {100 * self.confidence:g}% confidence: {self.lower:.3g} to {self.upper:.3g}",
-            f"    from proved inequalities, averaged over {self.draws:,} draws: {limits_in_words(self)}",
-            f"  heuristic: {self.estimate:.3g} +- {self.estimate_error:.2g}, "
-            f"{'trusted' if self.trusted else 'not trusted'} (effective outputs / width = {self.eta:.2g})",
+            f"  approximate {100 * self.confidence:g}% confidence: {self.lower:.3g} to {self.upper:.3g}{shares}",
+            f"    from proved inequalities, averaged over {self.draws:,} draws",
+            f"    (lower limit by the {lower}, upper limit by the {upper})",
+            f"  heuristic estimate: {self.estimate:.3g} +- {self.estimate_error:.2g}, "
+            f"{'trusted' if self.trusted else 'not trusted'}",
         ]
         return "\n".join(lines + ([f"  advice: {self.advice}"] if self.advice else []))
-
-
-def limits_in_words(gap: WassersteinGap) -> str:
-    assert gap.lower_method and gap.upper_method
-    return f"the {LIMIT_NAMES[gap.lower_method]} below, and the {LIMIT_NAMES[gap.upper_method]} above"

@@ -18,7 +18,7 @@ from widelimit.support.threads import thread_count
 from widelimit.width.bracket import costs
 from widelimit.width.finite.sampling import FiniteNetwork
 from widelimit.width.finite.widths import Width
-from widelimit.width.predictions.posterior import FEWEST_DRAWS, TRUSTED_ZETA, FinitePosterior, Posterior, Predictions
+from widelimit.width.predictions.posterior import FEWEST_DRAWS, TRUSTED_ZETA, FinitePosterior, Measured, Predictions
 from widelimit.width.predictions.result import PredictionGap
 
 MAX_IMAGES = 2048  # training and new ones together
@@ -86,7 +86,7 @@ def prediction_gap(
         finite = FinitePosterior(limit, columns / deviations, ridge)
         if network.is_gaussian:
             zeros = np.zeros_like(finite.gp_mean)
-            posterior = Posterior(
+            posterior = Measured(
                 Predictions(finite.gp_mean, finite.gp_variance, zeros, zeros), "expansion", 0.0, 0.0, 0
             )
         else:
@@ -115,7 +115,7 @@ def prediction_gap(
     )
 
 
-def _advice(posterior: Posterior, model: GPRegressor) -> str | None:
+def _advice(posterior: Measured, model: GPRegressor) -> str | None:
     if posterior.method is None:
         remedies = "raise `noise=`" if model.output_scale is None else "raise `noise=` or `output_scale=`"
         if model.output_scale is None and model.noise is not None:  # too much of it shrinks the fitted scale

@@ -33,7 +33,7 @@ class Predictions(NamedTuple):
     variance_error: np.ndarray
 
 
-class Posterior(NamedTuple):
+class Measured(NamedTuple):
     predictions: Predictions
     method: str | None  # "importance sampling", "expansion", or None if neither is trusted
     effective_draws: float
@@ -77,7 +77,7 @@ class FinitePosterior:
         self.gp_mean = self._white_cross.T @ self._white_targets
         self.gp_variance = np.maximum(limit.diagonal()[n:] - (self._white_cross**2).sum(0), 0)[:, None]
 
-    def measure(self, source: CovarianceSource, draws: int | None, rng: np.random.Generator, threads: int) -> Posterior:
+    def measure(self, source: CovarianceSource, draws: int | None, rng: np.random.Generator, threads: int) -> Measured:
         size = len(self._limit)
         seconds = source.covariance_seconds + 1e-4 + 6e-10 * len(self._targets) * size**2
         affordable = max(costs.affordable_draws(seconds), FEWEST_DRAWS)
@@ -154,7 +154,7 @@ class FinitePosterior:
         errors = (np.hypot(each.std(0, ddof=1) / math.sqrt(len(each)), bias * each.mean(0)) for each in shifts)
         return Predictions(self.gp_mean + shifts[0].mean(0), self.gp_variance + shifts[1].mean(0), *errors)
 
-    def _combined(self, terms: Terms) -> Posterior:
+    def _combined(self, terms: Terms) -> Measured:
         """Sampling goes first where both are trusted, as it is exact."""
         draws = len(terms.mean)
         weights = np.exp(terms.log_weight[:, 0, 0] - terms.log_weight[:, 0, 0].max())
@@ -163,12 +163,12 @@ class FinitePosterior:
         zeta = terms.zeta
         sampled = _importance_sampled(terms, weights)
         if size >= TRUSTED_SIZE:
-            return Posterior(sampled, "importance sampling", size, zeta, draws)
+            return Measured(sampled, "importance sampling", size, zeta, draws)
         expanded = self.expansion(terms)
         if zeta <= TRUSTED_ZETA and (expanded.variance >= 0).all():
-            return Posterior(expanded, "expansion", size, zeta, draws)
+            return Measured(expanded, "expansion", size, zeta, draws)
         unknown = np.full_like(sampled.mean, math.inf)  # a few draws' scatter would look reassuringly small
-        return Posterior(sampled._replace(mean_error=unknown, variance_error=unknown), None, size, zeta, draws)
+        return Measured(sampled._replace(mean_error=unknown, variance_error=unknown), None, size, zeta, draws)
 
 
 def _importance_sampled(terms: Terms, weights: np.ndarray) -> Predictions:

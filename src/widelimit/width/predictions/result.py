@@ -107,7 +107,7 @@ class PredictionGap:
         return [
             f"approximate confidence (+- a standard error): the mean moves by up to "
             f"{abs(self.shift.flat[furthest]):.3f} +- {self.shift_error.flat[furthest]:.3f} deviations, and the "
-            f"variance by up to {changes.flat[most]:+.1%} +- {errors.flat[most]:.1%}",
+            f"variance's largest change is {changes.flat[most]:+.1%} +- {errors.flat[most]:.1%}",
             basis,
             f"heuristic: trusted ({checks})",
         ]

@@ -70,7 +70,7 @@ MEAN, ODD_COUNT, EVEN_COUNT, FIRST_DEGREE = range(4)
 SLOPE_SIZES, SLOPE_MATRICES, FIRST_RANK = range(3)
 
 
-class Program(NamedTuple):
+class Bytecode(NamedTuple):
     passes: np.ndarray
     blocks: np.ndarray
     nodes: np.ndarray

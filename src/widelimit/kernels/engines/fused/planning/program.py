@@ -14,7 +14,7 @@ from widelimit.kernels.engines.fused.planning.nodes import HORIZONTAL, VERTICAL,
 from widelimit.kernels.engines.fused.planning.replay import plan_replay
 from widelimit.kernels.engines.fused.planning.schedule import make_schedule
 from widelimit.kernels.engines.fused.planning.writer import GradientSlots, ProgramWriter
-from widelimit.kernels.engines.fused.schema import GENERAL, Program
+from widelimit.kernels.engines.fused.schema import GENERAL, Bytecode
 from widelimit.kernels.task import Task
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import Convolve
@@ -35,7 +35,7 @@ class Purpose(enum.Enum):
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    program: Program
+    program: Bytecode
     arena_size: int  # in scalars
     batch: int  # of left images, each with an arena, that share every load of the right profiles into the cache
     cycles: float  # for one vector
@@ -74,7 +74,7 @@ def make_plan(
         writer.write_pass(runs[run], group, wanted=not replay or run <= max(checkpointed, default=-1))
     tangent = arena.size if task.kind == "ntk" else 0
     results = np.zeros(0) if purpose is Purpose.VARIANCES else _result_addresses(arena, last, wants_every_pair)
-    program = Program(
+    program = Bytecode(
         **writer.finished_arrays(task.dtype),
         results=np.add.outer([tangent if kind == "ntk" else 0 for kind in task.kinds], results)
         .astype(np.int64)

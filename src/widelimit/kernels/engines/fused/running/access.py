@@ -24,7 +24,7 @@ from widelimit.kernels.engines.fused.running.lanes import (
     load,
     store,
 )
-from widelimit.kernels.engines.fused.schema import Program
+from widelimit.kernels.engines.fused.schema import Bytecode
 
 Array = np.ndarray
 Places = tuple[int, int]
@@ -46,7 +46,7 @@ class Settings(NamedTuple):
 
 
 @inlined
-def settings_of(program: Program, node: Any) -> Settings:
+def settings_of(program: Bytecode, node: Any) -> Settings:
     return Settings(
         node.kink,
         node.at_zero,

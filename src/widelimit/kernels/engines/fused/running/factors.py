@@ -18,7 +18,7 @@ from widelimit.kernels.engines.fused.running.lanes import (
     routine,
     zeros_like,
 )
-from widelimit.kernels.engines.fused.schema import COEFFICIENTS, SUMMARIES, Program
+from widelimit.kernels.engines.fused.schema import COEFFICIENTS, SUMMARIES, Bytecode
 
 
 @inlined
@@ -37,7 +37,7 @@ def correlation(k: Vector, i1: Vector, i2: Vector) -> Vector:
 
 
 @routine()
-def record_factors(program: Program, node: Any, summary: int, arena: Array, profiles: Array) -> None:
+def record_factors(program: Bytecode, node: Any, summary: int, arena: Array, profiles: Array) -> None:
     """From one position's standard deviations, at `summary`. Each factor is a Chebyshev series on their piece."""
     never_inline()
     lanes = lanes_in(arena)

@@ -38,7 +38,7 @@ from widelimit.kernels.engines.fused.schema import (
     SUMMARIES,
     TAPS,
     TWIN,
-    Program,
+    Bytecode,
 )
 
 
@@ -169,7 +169,7 @@ def is_on_diagonal(left_place: int, right_place: int, arena: Array) -> bool:
 
 
 @inlined
-def _record_variances(program: Program, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
+def _record_variances(program: Bytecode, node: Any, row: Any, span: Any, arena: Array, profiles: Array) -> None:
     """Pairs (y, y) and (x, x) come first in their groups, so each variance is known before any pair needs it."""
     lanes = lanes_in(arena)
     columns = program.columns
@@ -188,7 +188,7 @@ def _record_variances(program: Program, node: Any, row: Any, span: Any, arena: A
 
 
 @inlined
-def run_filter(program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
+def run_filter(program: Bytecode, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array) -> None:
     columns = program.columns
     tangent = program.tangent
     settings = settings_of(program, node)

@@ -21,7 +21,7 @@ from widelimit.kernels.engines.fused.running.lanes import (
     store,
     zeros_like,
 )
-from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Products, Program
+from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Bytecode, Products
 
 
 @inlined
@@ -35,7 +35,7 @@ def product_places(products: Products, start: int, here: Places, there: Places) 
 
 @inlined
 def _multiply_pixels(
-    program: Program,
+    program: Bytecode,
     node: Any,
     block: Any,
     span: Any,
@@ -77,7 +77,7 @@ def _multiply_pixels(
 
 
 @inlined
-def _contract(program: Program, node: Any, block: Any, span: Any, arena: Array) -> None:
+def _contract(program: Bytecode, node: Any, block: Any, span: Any, arena: Array) -> None:
     """Weighted sums of a whole table. They are long, so they run in float64."""
     lanes = lanes_in(arena)
     row = program.rows[block.rows]
@@ -100,7 +100,7 @@ def _contract(program: Program, node: Any, block: Any, span: Any, arena: Array) 
 
 @routine()
 def run_group(
-    program: Program,
+    program: Bytecode,
     each_pass: Any,
     group: int,
     replaying: bool,
@@ -130,7 +130,7 @@ def run_group(
 
 @inlined
 def run(
-    program: Program, arenas: Array, lefts: Array, right: Array, products: Products, start: int, stop: Array
+    program: Bytecode, arenas: Array, lefts: Array, right: Array, products: Products, start: int, stop: Array
 ) -> None:
     for each_pass in program.passes:
         if each_pass.wanted and not stop[0]:
@@ -139,7 +139,7 @@ def run(
 
 
 @inlined
-def _copy_results(program: Program, arena: Array, out: Array) -> None:
+def _copy_results(program: Bytecode, arena: Array, out: Array) -> None:
     for entry in range(len(program.results)):
         store(out, entry * lanes_in(arena), load(arena, program.results[entry]))
 
@@ -147,7 +147,7 @@ def _copy_results(program: Program, arena: Array, out: Array) -> None:
 def _entry_points(version: int) -> list[Callable]:
     # Numba's cache notices edits to this file alone, but it is keyed by what a closure holds.
     def run_pairs(
-        program: Program, arenas: Array, lefts: Array, rights: Array, products: Products, out: Array, stop: Array
+        program: Bytecode, arenas: Array, lefts: Array, rights: Array, products: Products, out: Array, stop: Array
     ) -> int:
         for first in range(0, len(lefts), len(arenas)):
             batch = lefts[first : first + len(arenas)]
@@ -159,7 +159,7 @@ def _entry_points(version: int) -> list[Callable]:
         return version
 
     def run_each_with_itself(
-        program: Program, arenas: Array, profiles: Array, products: Products, out: Array, stop: Array
+        program: Bytecode, arenas: Array, profiles: Array, products: Products, out: Array, stop: Array
     ) -> int:
         for j in range(len(profiles)):
             run(program, arenas, profiles[j : j + 1], profiles[j], products, j * lanes_in(arenas), stop)

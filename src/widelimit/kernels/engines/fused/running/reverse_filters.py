@@ -49,7 +49,7 @@ from widelimit.kernels.engines.fused.schema import (
     SIGN,
     TAPS,
     TWIN,
-    Program,
+    Bytecode,
 )
 
 
@@ -215,7 +215,7 @@ def _collect_variances(columns: Array, node: Any, row: Any, span: Any, profiles:
 
 
 @inlined
-def _pull_to_sums(program: Program, node: Any, row: Any, span: Any, arena: Array, adjoints: Adjoints) -> None:
+def _pull_to_sums(program: Bytecode, node: Any, row: Any, span: Any, arena: Array, adjoints: Adjoints) -> None:
     """The adjoint of `before_activation`."""
     lanes = lanes_in(arena)
     tangent = program.tangent
@@ -252,7 +252,7 @@ def _pull_to_sums(program: Program, node: Any, row: Any, span: Any, arena: Array
 
 @inlined
 def reverse_filter(
-    program: Program, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array, adjoints: Adjoints
+    program: Bytecode, node: Any, block: Any, span: Any, arena: Array, left: Array, right: Array, adjoints: Adjoints
 ) -> None:
     columns = program.columns
     tangent = program.tangent

@@ -34,12 +34,12 @@ from widelimit.kernels.engines.fused.running.lanes import (
 )
 from widelimit.kernels.engines.fused.running.machine import product_places, run, run_group
 from widelimit.kernels.engines.fused.running.reverse_filters import Adjoints, narrowed, reverse_filter
-from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Products, Program
+from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Bytecode, Products
 
 
 @inlined
 def _reverse_pixels(
-    program: Program,
+    program: Bytecode,
     node: Any,
     block: Any,
     span: Any,
@@ -83,7 +83,7 @@ def _reverse_pixels(
 
 
 @inlined
-def _reverse_contraction(program: Program, node: Any, block: Any, span: Any, arena: Array, adjoints: Adjoints) -> None:
+def _reverse_contraction(program: Bytecode, node: Any, block: Any, span: Any, arena: Array, adjoints: Adjoints) -> None:
     lanes = lanes_in(arena)
     row = program.rows[block.rows]
     weights = program.contraction_weights
@@ -106,7 +106,7 @@ def _reverse_contraction(program: Program, node: Any, block: Any, span: Any, are
 
 @routine()
 def _reverse_group(
-    program: Program,
+    program: Bytecode,
     each_pass: Any,
     group: int,
     arenas: Array,
@@ -135,7 +135,7 @@ def _reverse_group(
 
 @inlined
 def _reverse(
-    program: Program,
+    program: Bytecode,
     arenas: Array,
     lefts: Array,
     right: Array,
@@ -161,7 +161,7 @@ def _reverse(
 
 def _entry_points(version: int) -> list[Callable]:
     def reverse_pairs(
-        program: Program,
+        program: Bytecode,
         arenas: Array,
         lefts: Array,
         rights: Array,
@@ -191,7 +191,7 @@ def _entry_points(version: int) -> list[Callable]:
         return version
 
     def reverse_each_with_itself(
-        program: Program,
+        program: Bytecode,
         arenas: Array,
         profiles: Array,
         products: Products,

@@ -20,7 +20,7 @@ from widelimit.kernels.engines.fused.running.lanes import (
     zeros_like,
 )
 from widelimit.kernels.engines.fused.running.sums import class_sum, sources_of
-from widelimit.kernels.engines.fused.schema import FIRST_TAP, SLIDES, TAPS, WIDE, Program
+from widelimit.kernels.engines.fused.schema import FIRST_TAP, SLIDES, TAPS, WIDE, Bytecode
 
 
 @inlined
@@ -45,7 +45,7 @@ def spread_directly(
 
 
 @inlined
-def _add_to_class(program: Program, at: int, adjoints: Array, start: int, value: Vector) -> None:
+def _add_to_class(program: Bytecode, at: int, adjoints: Array, start: int, value: Vector) -> None:
     for tap in range(item(program.tap_bounds, at), item(program.tap_bounds, at + 1)):
         address = start + item(program.row_taps, tap)
         store(adjoints, address, load_wide(adjoints, address) + value)
@@ -53,7 +53,7 @@ def _add_to_class(program: Program, at: int, adjoints: Array, start: int, value:
 
 @inlined
 def _spread_down(
-    program: Program, node: Any, row: Any, span: Any, arena: Array, adjoints: Array, gradient: Array, shift: int
+    program: Bytecode, node: Any, row: Any, span: Any, arena: Array, adjoints: Array, gradient: Array, shift: int
 ) -> None:
     """From the buffer to the source's rows, and to the weights that mix them."""
     count = span.source_count
@@ -82,7 +82,7 @@ def _spread_down(
 
 @inlined
 def spread_row(
-    program: Program, node: Any, row: Any, span: Any, arena: Array, adjoints: Array, gradient: Array, shift: int
+    program: Bytecode, node: Any, row: Any, span: Any, arena: Array, adjoints: Array, gradient: Array, shift: int
 ) -> None:
     """From the adjoints of the row's `sums`."""
     lanes = lanes_in(arena)

@@ -16,7 +16,7 @@ from widelimit.kernels.engines.fused.running.lanes import (
     store,
     zeros_like,
 )
-from widelimit.kernels.engines.fused.schema import FIRST_TAP, SLIDES, TAPS, TWIN, WIDE, Program
+from widelimit.kernels.engines.fused.schema import FIRST_TAP, SLIDES, TAPS, TWIN, WIDE, Bytecode
 
 
 @inlined
@@ -74,7 +74,7 @@ def _mix(weights: Array, first: int, classes: int, terms: int, arena: Array, sum
 
 
 @inlined
-def _sum_down(program: Program, node: Any, row: Any, span: Any, arena: Array, shift: int) -> None:
+def _sum_down(program: Bytecode, node: Any, row: Any, span: Any, arena: Array, shift: int) -> None:
     """Into the buffer. Rows that share their weights are added first, which saves most of the products."""
     step = WIDE * lanes_in(arena)
     start = shift + span.source_start
@@ -95,7 +95,7 @@ def _sum_down(program: Program, node: Any, row: Any, span: Any, arena: Array, sh
 
 
 @inlined
-def sum_row(program: Program, node: Any, row: Any, span: Any, arena: Array, shift: int) -> None:
+def sum_row(program: Bytecode, node: Any, row: Any, span: Any, arena: Array, shift: int) -> None:
     """Into `sums`, and as yet without the node's one weight. `shift` is 0, or `tangent` for the tangent kernel."""
     columns = program.columns
     size = node.column_size
