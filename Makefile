@@ -6,18 +6,21 @@ BIN := .venv/bin
 demo: .venv/.product
 	$(BIN)/widelimit demo
 
+# Each variant of the engine is compiled once, the slowest first, and the test processes read it from Numba's cache.
+COMPILED := compile-float64-ntk compile-float64-nngp compile-float32-ntk compile-float32-nngp
+
 # For every edit: all that checks the source, and the tests that are not marked as slow.
-quick: .venv/.dev
-	$(MAKE) --jobs 2 lint compile-nngp compile-ntk
+quick: .venv/.product
+	$(MAKE) --jobs 2 lint $(COMPILED)
 	$(BIN)/pytest -n 2 --dist worksteal --quiet -m "not slow"
 
-test: .venv/.dev
-	$(MAKE) --jobs 2 compile-ntk compile-nngp lint docs
+test: .venv/.product
+	$(MAKE) --jobs 2 lint docs $(COMPILED)
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# Each variant of the engine is compiled once, here, and the test processes read it from Numba's cache.
-compile-%: .venv/.dev
-	$(BIN)/python tests/compile_engine.py float64-$* float32-$*
+# It needs no tools for development, so it runs while those are installed.
+compile-%: .venv/.product
+	PYTHONPATH=src $(BIN)/python tests/compile_engine.py $(subst -, ,$*)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -46,12 +49,12 @@ benchmark: .venv/.dev
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
-.venv/.product: pyproject.toml | $(BIN)/python
-	$(BIN)/pip install --quiet -e .
-	touch $@
-
 # Most modules of the dependencies are never imported. Python compiles and keeps the others at first use.
 unexport PYTHONDONTWRITEBYTECODE
-.venv/.dev: pyproject.toml | $(BIN)/python
+.venv/.product: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --no-compile -e .
+	touch $@
+
+.venv/.dev: .venv/.product
 	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
 	touch $@

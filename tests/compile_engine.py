@@ -1,6 +1,6 @@
-"""Compiles variants of the fused engine into Numba's cache, so that the test processes do not each compile their own.
+"""Compiles one precision and kind of the fused engine into Numba's cache, for all the test processes.
 
-Usage: python tests/compile_engine.py float64-nngp float32-ntk ...
+Usage: python tests/compile_engine.py float64 nngp
 """
 
 import gc
@@ -9,10 +9,9 @@ import sys
 import widelimit as wl
 
 gc.disable()  # compiling makes millions of objects
-for variant in sys.argv[1:]:
-    dtype, kind = variant.split("-")
-    for activation in (wl.ReLU(), wl.Tanh()):  # closed forms and series have a variant each
-        net = wl.Network(wl.Dense(), activation, wl.Dense())
-        wl.kernel(net, [[1.0]], kind=kind, dtype=dtype)
-        if dtype == "float64" or activation == wl.ReLU():  # the tests ask for no other gradient
-            wl.kernel_vjp(net, [[1.0]], cotangent=[[1.0]], kind=kind, dtype=dtype)
+dtype, kind = sys.argv[1:]
+for activation in (wl.ReLU(), wl.Tanh()):  # closed forms and series have a variant each
+    net = wl.Network(wl.Dense(), activation, wl.Dense())
+    wl.kernel(net, [[1.0]], kind=kind, dtype=dtype)
+    if dtype == "float64" or activation == wl.ReLU():  # the tests ask for no other gradient
+        wl.kernel_vjp(net, [[1.0]], cotangent=[[1.0]], kind=kind, dtype=dtype)

@@ -28,13 +28,12 @@ def free_parameters(net):
 
 @pytest.mark.slow
 @every_network
-@both_kinds
-def test_gradcheck(case, kind):
+def test_gradcheck(case):
     free = free_parameters(case.net)
 
     def kernel(x, *values):
         params = {path: value @ value.T if value.ndim else value.exp() for path, value in zip(free, values)}
-        return wl.kernel(case.net, x, kind=kind, params=params)
+        return tuple(wl.kernel(case.net, x, kind=("nngp", "ntk"), params=params))
 
     x = torch.tensor(case.images(2), requires_grad=True)
     assert torch.autograd.gradcheck(kernel, (x, *free.values()), fast_mode=True)

@@ -78,7 +78,7 @@ def test_random_networks(seed):
     varieties = [{"largest": 6}, {"largest": 13}, {"largest": 3, "axes": [3]}, {"largest": 4, "channels": [64]}]
     more = [wl.Tanh()] * (seed % 4 != 1)
     random = random_case(seed, **varieties[seed % 4], more_activations=more, every_layer=seed >= 60)
-    for kind in KINDS:
+    for kind in KINDS if seed >= 60 else [KINDS[seed // 8 % 2]]:  # the commoner layers come up often enough in each
         images = [random.images(2, seed), random.images(1, seed + 1)][: 1 + (seed // 4) % 2]
         check_against_reference(random.net, images, kind)
 

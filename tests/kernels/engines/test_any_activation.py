@@ -91,9 +91,12 @@ def test_each_route_against_a_finer_quadrature(activation, variance, expected_ro
     both = wl.kernel(around(activation), x, kind=KINDS)
     monkeypatch.setattr(gaussian, "NODES", 200)
     k = x @ x.T / 6
-    pair = k, k.diagonal()[:, None], k.diagonal()
+    rows, columns = np.triu_indices(len(x))  # each pair once
+    pair = k[rows, columns], k[rows, rows], k[columns, columns]
     slope_at = (lambda x: 1 - np.tanh(x) ** 2) if activation == wl.Tanh() else activation.slope_at
-    moment, slope = (gaussian.product_expectation(function, *pair) for function in (activation, slope_at))
+    moment, slope = np.empty((2, *k.shape))
+    for out, function in [(moment, activation), (slope, slope_at)]:
+        out[rows, columns] = out[columns, rows] = gaussian.product_expectation(function, *pair)
     tolerance = 1e-12 if expected_route == "angle" else 2e-11
     assert_close_for_each_pair(both.nngp, moment, tolerance)
     assert_close_for_each_pair(both.ntk, moment + k * slope, 10 * tolerance)
