@@ -10,17 +10,16 @@ demo: .venv/.product
 COMPILED := compile-float64-ntk compile-float64-nngp compile-float32-ntk compile-float32-nngp
 
 # For every edit: all that checks the source, and the tests that are not marked as slow.
-quick: .venv/.product
-	$(MAKE) --jobs 2 lint $(COMPILED)
+quick: .venv/.dev
+	$(MAKE) --jobs 2 $(COMPILED) lint
 	$(BIN)/pytest -n 2 --dist worksteal --quiet -m "not slow"
 
-test: .venv/.product
-	$(MAKE) --jobs 2 lint docs $(COMPILED)
+test: .venv/.dev
+	$(MAKE) --jobs 2 $(COMPILED) lint docs
 	$(BIN)/pytest -n 2 --dist worksteal
 
-# It needs no tools for development, so it runs while those are installed.
-compile-%: .venv/.product
-	PYTHONPATH=src $(BIN)/python tests/compile_engine.py $(subst -, ,$*)
+compile-%: .venv/.dev
+	$(BIN)/python tests/compile_engine.py $(subst -, ,$*)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -55,6 +54,6 @@ unexport PYTHONDONTWRITEBYTECODE
 	$(BIN)/pip install --quiet --no-compile -e .
 	touch $@
 
-.venv/.dev: .venv/.product
+.venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install --quiet --no-compile -e ".[dev]"
 	touch $@
