@@ -116,6 +116,7 @@ class GaussianProcess(BaseEstimator):
             if getattr(self, name) is not None:
                 raise InputError(f"{name}: it needs images, and the kernel is precomputed; leave it out")
         basis = basis_of(self, X)
+        require_room(len(X if basis is None else basis))
         checked = slice(None) if basis is None else basis
         return precomputed.checked_square("X", X, len(X), precomputed.TRAINING_MATRIX, checked), y
 
