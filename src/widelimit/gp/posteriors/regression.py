@@ -72,7 +72,7 @@ class RegressionPosterior(Posterior):
             self.vectors, self.values, self.unit = self.solver
 
     def means(self, new: NewItems) -> np.ndarray:
-        return self._shaped(self._mean(self._crosses(new)))
+        return self._shaped(np.concatenate([self._mean(cross) for cross in self._crosses(new)]))
 
     def with_deviations(self, new: NewItems, include_noise: bool) -> tuple[np.ndarray, np.ndarray]:
         prior = new.diagonal()
@@ -81,7 +81,7 @@ class RegressionPosterior(Posterior):
         reductions = []
         spreads = []
         for cross in self._crosses(new):
-            means.append(self._mean([cross]))
+            means.append(self._mean(cross))
             spreads.append(self._intercept_spread(cross))
             reductions.append(np.empty_like(means[-1]))
             for ridge, columns in by_noise(self.ridge, len(self.output_scale)):
@@ -114,8 +114,8 @@ class RegressionPosterior(Posterior):
     def _crosses(self, new: NewItems) -> Iterator[np.ndarray]:
         return new.crosses() if self.gains is None else (cross * self.gains for cross in new.crosses())
 
-    def _mean(self, crosses: Any) -> np.ndarray:
-        means = np.concatenate([cross @ self.weights for cross in crosses])
+    def _mean(self, cross: np.ndarray) -> np.ndarray:
+        means = cross @ self.weights
         return means if self.intercept is None else means + self.intercept
 
     def _solver(self, new: NewItems) -> Solver | Factors:
@@ -146,7 +146,7 @@ class RegressionPosterior(Posterior):
             np.fill_diagonal(covariance, np.maximum(covariance.diagonal(), 0) + noise)
             spread = spreads[:, columns[0]]
             covariances.append((columns, covariance + np.outer(spread, spread)))
-        return self._mean([cross]), covariances
+        return self._mean(cross), covariances
 
 
 def _solved(
