@@ -198,11 +198,13 @@ def test_a_second_table_is_read_by_the_first_ones_headings(container, tmp_path):
         second(write(tmp_path, {"b": container(**backwards)}), first.headings)
 
 
-@pytest.mark.parametrize("names", [[*COLUMNS, "quality"], [*range(16), 0]], ids=["named", "joined by pandas"])
-def test_a_second_table_keeps_the_labels_that_only_their_values_show(names, tmp_path):
+@pytest.mark.parametrize(
+    ("names", "shape"), [([*COLUMNS, "quality"], 16), ([*range(16), 0], None)], ids=["named", "joined by pandas"]
+)
+def test_a_second_table_keeps_the_labels_that_only_their_values_show(names, shape, tmp_path):
     rows = [names, *np.column_stack([FEATURES, LABELS])]
     path = write(tmp_path, {"d": "\n".join(",".join(map(str, row)) for row in rows).encode()})
-    data = second(path, wl.load_images(path).headings)
+    data = second(path, wl.load_images(path, shape=shape).headings)
     np.testing.assert_array_equal(data.images, FEATURES)
     assert data.labels.tolist() == LABELS.tolist()
 

@@ -54,7 +54,7 @@ def test_ordinary_variants(raw, tmp_path):
         ("0,1,2,3\n0,255,51,0\n0,0,0,102\n", {}, None),
         ("7,0,255,51,0\n2,0,0,0,102\n", {}, [7, 2]),
         ("0,255,51,0,7\n0,0,0,102,2\n", {}, [7, 2]),
-        ("id,a,b,c,d,sort\n1,0,255,51,0,007\n2,0,0,0,102,7\n", {"label_column": "Sort"}, ["007", "7"]),
+        ("id,p0,p1,p2,p3,sort\n1,0,255,51,0,007\n2,0,0,0,102,7\n", {"label_column": "Sort"}, ["007", "7"]),
     ],
 )
 def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
@@ -76,7 +76,7 @@ def test_whole_numbers_are_bytes(text, options, labels, tmp_path):
         (PLAIN.replace("chat é", ""), "line 2.*label"),
         (PLAIN + "Total,1,1,1,1\n", "totals"),
         ("1.234;500;2.000;7\n", "thousands"),
-        ("label,a,b,c,d\n1,0,0,0,0\n#N/A,0,0,0,0\n", "line 3: its label is missing"),
+        ("label,p0,p1,p2,p3\n1,0,0,0,0\n#N/A,0,0,0,0\n", "line 3: its label is missing"),
         ("", "empty"),
         ('label,a,b,c,d,e\n1,0,0,0,0,"1,327.8"\n', "line 2, column 6.*1,327.8"),
         *[
@@ -107,7 +107,7 @@ def test_three_decimals_are_decimals_where_nothing_says_otherwise(text, tmp_path
     "label", ["two\nlines", "two\r\n\r\nparagraphs", "a,b;c\td", 'say "1,2,3,4"\n5,6,7,8,9', '5" disk']
 )
 def test_a_quoted_label_is_kept_whole(label, separator, tmp_path):
-    rows = [["label", "a", "b", "c", "d"], [label, 0, 255, 51, 0], ["plain", 0, 0, 0, 102], [label, 0, 0, 0, 0]]
+    rows = [["label", "p0", "p1", "p2", "p3"], [label, 0, 255, 51, 0], ["plain", 0, 0, 0, 102], [label, 0, 0, 0, 0]]
     csv.writer(text := io.StringIO(), delimiter=separator).writerows(rows)
     data = load(tmp_path, text.getvalue())
     assert data.labels.tolist() == [label, "plain", label]

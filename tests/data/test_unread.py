@@ -19,7 +19,6 @@ from samples import GREY, LABELS, cifar_binary, csv, folder, hdf5, hugging_face,
 VALUES = np.random.default_rng(0).normal(size=(6, 24)).round(2)
 ROWS = [",".join(map(str, row)) for row in VALUES]
 LABELLED = "".join(f"{row},{index % 2}\n" for index, row in enumerate(ROWS))
-ARFF = "@RELATION r\n" + "".join(f"@attribute a{i} numeric\n" for i in range(25)) + "@data\n" + LABELLED
 
 
 def tar(file):
@@ -28,9 +27,7 @@ def tar(file):
 
 
 FORMATS = {
-    "d.arff": (ARFF.encode(), "ARFF"),
-    "remarks.txt": (("% a long remark\n" * 500 + ARFF).encode("utf-16"), "ARFF"),
-    "d.ts": (("@problemName p\n@data\n" + "".join(f"{row}:1\n" for row in ROWS)).encode(), r"UCR.*\.ts"),
+    "d.flac": (b"fLaC\0" + bytes(99), "save it as WAV"),
     "d.svm": (saved(lambda file: dump_svmlight_file(VALUES, [0, 1] * 3, file)), "LIBSVM"),
     "d.mtx": (saved(lambda file: scipy.io.mmwrite(file, VALUES)), "Matrix Market"),
     "d.json": (json.dumps(VALUES.tolist()).encode(), "JSON"),

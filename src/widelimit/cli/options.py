@@ -23,10 +23,10 @@ from widelimit.model.record import built_in_types
 from widelimit.support.threads import slices
 
 WHITENED_VALUES = 2**22  # at a time
-DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet")
+DATA_SUFFIXES = (".npy", ".npz", ".csv", ".tsv", ".gz", ".bin", ".mat", ".h5", ".hdf5", ".parquet", ".ts", ".arff")
 
 Model = Annotated[str, Argument(metavar="MODEL", help=f"A TOML file, or a preset: {', '.join(PRESETS)}.")]
-DATA_HELP = "Images: a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches."
+DATA_HELP = "A folder of pictures or WAV, a table, .ts, ARFF, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches."
 Data = Annotated[Path, Argument(metavar="DATA", help=DATA_HELP)]
 OptionalData = Annotated[Path | None, Argument(metavar="[DATA]", help=f"{DATA_HELP} Or give --shape.")]
 Readout = Annotated[

@@ -10,12 +10,13 @@ from widelimit.errors import InputError, shown
 
 MAX_LABEL_LENGTH = 1000
 MISSING = re.compile(r"nan|n/?a|null|none|[-+]?inf(inity)?|#.+[!?]|#n/a|[-?]", re.IGNORECASE)
+GAP = re.compile(r"|nan|#?n/?a|<na>|null|\?", re.IGNORECASE)  # among words, where "none" or "-" may be a category
 
 Headings = Sequence[str | None]  # None where a table has no header
 
 
 def named_columns(headings: Headings, wanted: str) -> list[int]:
-    """A heading, a number from 1, "first", "last" or "none"; or for one-hot labels, a range or a list of those."""
+    """A heading, a number from 1, "first", "last" or "none"; or for several columns, a range or a list of those."""
     places = {str(i + 1): i for i in range(len(headings))} | {"first": 0, "last": len(headings) - 1}
     places |= {composed(heading).casefold(): i for i, heading in enumerate(headings) if heading}
     key = composed(wanted).strip().casefold()
@@ -32,7 +33,7 @@ def named_columns(headings: Headings, wanted: str) -> list[int]:
     known = f" ({shown([heading for heading in headings if heading])})" if any(headings) else ""
     raise InputError(
         f"`label_column=` finds no column {wanted!r}; give a heading{known}, a number from 1 to {len(headings)}, "
-        "first, last, none, or a range of one-hot columns such as 1-10"
+        "first, last, none, or several columns, such as a,b or 1-10"
     )
 
 
@@ -40,7 +41,19 @@ def is_one_hot(values: np.ndarray) -> bool:
     return values.dtype.kind in "biuf" and bool(np.isin(values, (0, 1)).all() and (values.sum(1) == 1).all())
 
 
-def from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
+def from_columns(values: np.ndarray, headings: Headings, are_chosen: bool) -> np.ndarray:
+    """Columns that the user chose are several targets, unless they hold only zeros and ones."""
+    if not are_chosen or values.dtype.kind not in "iuf" or np.isin(values, (0, 1)).all():
+        return _from_one_hot(values, headings)
+    if len(unfit := np.flatnonzero(~np.isfinite(values).all(0))):
+        raise InputError(
+            f"several targets must all be numbers, and {headings[unfit[0]] or int(unfit[0]) + 1!r} holds something "
+            "else; mend it, or give `label_column=` one column"
+        )
+    return values.astype(float)
+
+
+def _from_one_hot(values: np.ndarray, headings: Headings) -> np.ndarray:
     """The heading of each row's 1; or its number, where the headings are numbered or absent."""
     if not is_one_hot(values):
         names = f" {shown(list(headings))}" if any(headings) else ""
@@ -65,11 +78,13 @@ def label_vector(labels: np.ndarray, wanted: str | None) -> np.ndarray:
         labels = labels.T
     if wanted is not None:
         labels = labels[:, named_columns([None] * labels.shape[1], wanted)]
-    return labels[:, 0] if labels.shape[1] == 1 else from_one_hot(labels, [None] * labels.shape[1])
+    return labels[:, 0] if labels.shape[1] == 1 else from_columns(labels, [None] * labels.shape[1], wanted is not None)
 
 
 def checked_labels(labels: np.ndarray) -> np.ndarray:
     """Whole numbers become integers, and text takes one spelling of its accents."""
+    if labels.ndim == 2 and labels.dtype.kind == "f":  # several targets
+        return labels
     if labels.ndim != 1 or labels.dtype.kind not in "biufSU":
         raise InputError(f"expected a number or a name for each image, got {labels.dtype} of shape {labels.shape}")
     if labels.dtype.kind in "SU":
@@ -89,7 +104,7 @@ def labelled(
     rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
-    if (missing := np.ma.getmaskarray(labels)).any():
+    if (missing := np.ma.getmaskarray(labels).reshape(len(rows), -1).any(1)).any():
         notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
         if missing.all() or not are_needed:
             return rows, None
@@ -119,6 +134,12 @@ def labels_from_text(cells: list[str], lines: Sequence[int], column: int) -> np.
     if numbers is not None and (np.abs(numbers) < 2**53).all() and not (numbers % 1).any():
         return numbers.astype(int)
     return np.array(cells)
+
+
+def as_targets(labels: np.ndarray) -> np.ndarray:
+    """Fractions become floats, unless that would merge some."""
+    numbers = as_numbers(labels.tolist()) if labels.dtype.kind == "U" else None
+    return labels if numbers is None or len(set(numbers)) < len(set(labels)) else numbers
 
 
 def as_numbers(cells: Sequence[str]) -> np.ndarray | None:

@@ -35,6 +35,8 @@ class Request:
     chooses_size: bool = False  # as `resize='auto'` asks
     groups: str | None = None  # the name of a column or an array, if there is one; or "folders"
     headings: Sequence[str] = ()  # of the training table
+    text_columns: Sequence[str] = ()  # among those headings
+    rate: int | None = None  # of the training sounds
     has_label_file: bool = False
 
     @property
@@ -49,11 +51,22 @@ class Annotation(NamedTuple):
     read: Callable[[np.ndarray], np.ndarray]  # those of the images with these indices
 
 
+@dataclass(frozen=True)
+class Ready:
+    """Signals or rows of features, which are neither arranged nor scaled as pixels are."""
+
+    count: int
+    take: Callable[[np.ndarray], Any]  # those with these indices, as `Images.images` holds them
+
+    def __len__(self) -> int:
+        return self.count
+
+
 @dataclass
 class Contents:
     """Pixels as they were stored, one image along the first axis."""
 
-    pixels: "np.ndarray | PictureStack"
+    pixels: "np.ndarray | PictureStack | Ready"
     labels: Annotation | None = None
     groups: Annotation | None = None
     layout: str | None = None  # of the channels, where the format says
@@ -63,11 +76,12 @@ class Contents:
     headings: Sequence[str] = ()  # of a table's columns of pixels, with "" where there is none
     ids: dict[str, Callable[[], list[str]]] = field(default_factory=dict)  # what names each image, by `id_key`
     outside_split: np.ndarray | bool = False  # a mask of the images
+    rate: int | None = None  # of sounds, in samples a second, once they have been read
 
 
 def vector_annotation(origin: str, read: Callable[[], np.ndarray], count: int) -> Annotation:
     def of_rows(rows: np.ndarray) -> np.ndarray:
-        if (values := read()).shape != (count,):
+        if (values := read()).shape[:1] != (count,) or values.ndim > 2:
             raise InputError(f"expected one label for each of the {count:,} images, got {values.shape} in {origin}")
         return values[rows]
 

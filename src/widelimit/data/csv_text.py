@@ -6,10 +6,11 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from widelimit.data.columns import MISSING
 from widelimit.data.contents import opened, read_at_most
 from widelimit.data.labels import NUMBER
 from widelimit.errors import InputError, shown
@@ -21,9 +22,8 @@ SEPARATORS = "\t;|, "
 SAMPLE_ROWS = 12
 NAME_THE_ENCODING = "name its encoding with `encoding=` (such as shift_jis, gbk or cp1251), or save it in UTF-8"
 # Formats whose lines would pass for a table under a title, and the line that gives each away.
+ARFF, TS = r"@(relation|attribute)\s", r"@(problemname\s|data\s*$)"
 UNREAD = {
-    "ARFF": r"@(relation|attribute)\s",
-    "UCR or sktime .ts": r"@(problemname\s|data\s*$)",
     "LIBSVM": r"[-+\d.,]+( qid:\d+)?( +\d+:[-+\d.e]+){2,}\s*(#.*)?$",
     "Matrix Market": "%%matrixmarket",
     "Octave text": r"# type: \w+( \w+)*\s*$",
@@ -40,11 +40,11 @@ class Table(NamedTuple):
     header: list[str] | None
     lines: list[Line]
     notes: list[str]
+    categories: Sequence[int] = ()  # the columns that the file declares to be such
 
 
-def find_table(path: Path, encoding: str | None) -> Table:
-    """A table of pixels."""
-    text, notes = _read_text(path, encoding)
+def find_table(text: list[str], notes: list[str]) -> Table:
+    """A table of pixels, signals or features."""
     separator = _separator(_not_blank(enumerate(text, 1)))
     lines = _not_blank(_records(text, separator))
     header, body = _header_and_body(lines, separator)
@@ -58,7 +58,9 @@ def find_table(path: Path, encoding: str | None) -> Table:
 
 def read_cells(path: Path, encoding: str | None, notes: list[str]) -> list[tuple[int, list[str]]]:
     """A small table of any values, as rows of one length with their line numbers. Titles above it are dropped."""
-    text, said = _read_text(path, encoding)
+    text, said = read_text(path, encoding)
+    if has_line(text, ARFF) or has_line(text, TS):
+        raise InputError("it is in ARFF or .ts format, which is not read as a file of labels; save them as CSV")
     notes += [f"{path.name} {note}" for note in said]
     for separator in SEPARATORS:
         rows = [(line[0], cells_of(line, separator)) for line in _not_blank(_records(text, separator))]
@@ -86,7 +88,7 @@ def _really_separates(separator: str, rows: list[tuple[int, list[str]]]) -> bool
     return separator != "," or len(rows[0][1]) > 1 or not NUMBER.fullmatch(",".join(last))
 
 
-def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
+def read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
     """The lines with their ends, and a note of an encoding that may be the wrong one."""
     limit = min(MAX_FILE_BYTES, total_memory() // 8)
     with opened(path) as file:
@@ -110,9 +112,13 @@ def _read_text(path: Path, encoding: str | None) -> tuple[list[str], list[str]]:
         raise InputError(f"it is not text, or is UTF-16 without a byte-order mark; {NAME_THE_ENCODING}")
     lines = [line.removeprefix("\ufeff") for line in lines]
     for name, mark in UNREAD.items():
-        if any(re.match(mark, line.lstrip(), re.IGNORECASE) for line in lines[:2000]):
+        if has_line(lines, mark):
             raise InputError(f"it is in {name} format, which is not read; save it as CSV or .npz")
     return lines, notes
+
+
+def has_line(text: list[str], start: str) -> bool:
+    return any(re.match(start, line.lstrip(), re.IGNORECASE) for line in text[:2000])
 
 
 def _records(text: list[str], separator: str) -> Iterator[Line]:
@@ -160,24 +166,31 @@ def cell_of(line: Line, separator: str, column: int) -> str:
 
 
 def _separator(lines: list[Line]) -> str:
-    """The first that cuts rows into numbers. Commas come late, since they may be decimal ones."""
+    """The first that cuts rows into numbers, or else evenly. Commas come late, since they may be decimal ones."""
     sample = lines[len(lines) // 2 :][:3] + lines[-3:]
-    for separator in SEPARATORS:
-        rows = [cells_of(line, separator) for line in sample if separator in line[1]]
-        if any(_is_data(cells, words=0 if separator == " " else len(cells)) for cells in rows):  # prose has spaces too
-            if separator == " " and any("," in line[1] for line in sample):
-                raise InputError("its rows mix commas and spaces between values; save it with one pixel in each cell")
+    marks = SEPARATORS.strip(" ")
+    for separator in marks:
+        if any(_is_data(cells, words=len(cells)) for cells in (cells_of(line, separator) for line in sample)):
             return separator
+    for separator in marks:
+        widths = Counter(len(cells_of(line, separator)) for line in lines[:SAMPLE_ROWS] + sample)
+        width, count = widths.most_common(1)[0]
+        if width > 1 and count > widths.total() / 2 and not any(_is_data(line[1].split()) for line in sample):
+            return separator
+    if any(_is_data(cells_of(line, " ")) for line in sample):  # prose has spaces too
+        if any("," in line[1] for line in sample):
+            raise InputError("its rows mix commas and spaces between values; save it with one value in each cell")
+        return " "
     raise InputError(
-        f"line {lines[-1][0]}: expected pixels between commas, semicolons or tabs, got {shown(lines[-1][1].strip())}; "
+        f"line {lines[-1][0]}: expected values between commas, semicolons or tabs, got {shown(lines[-1][1].strip())}; "
         "if it holds the labels of other files, give it as `labels=`"
     )
 
 
 def _is_data(cells: list[str], words: int = 0) -> bool:
-    """At least two numbers, which are half of the cells but for so many words."""
+    """At least two numbers, which are half of the values but for so many words."""
     numbers = sum(bool(NUMBER.fullmatch(cell)) for cell in cells)
-    return numbers >= 2 and 2 * numbers >= sum(map(bool, cells)) - words
+    return numbers >= 2 and 2 * numbers >= sum(bool(cell) and not MISSING.fullmatch(cell) for cell in cells) - words
 
 
 def _number_columns(numbers: list[str]) -> bool:
@@ -197,7 +210,10 @@ def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, li
     def is_heading(line: Line) -> bool:
         cells = cells_of(line, separator)
         numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-        return len(cells) >= width - 1 and (_number_columns(numbers) or not _is_data(cells, words))
+        others = [row for row in sample if row != cells]
+        recurring = {i for row in others for i, (cell, below) in enumerate(zip(cells, row)) if cell and cell == below}
+        is_row = _is_data(cells, words) or 2 * len(recurring) > width  # as a row of categories does, and no header
+        return len(cells) >= width - 1 and (_number_columns(numbers) or not is_row)
 
     def is_title(line: Line) -> bool:
         cells = [cell for cell in cells_of(line, separator) if cell] or [""]
@@ -213,5 +229,5 @@ def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, li
         body.pop()
     header = body.pop(0) if body and is_heading(body[0]) else None
     if not body:
-        raise InputError("it has no rows of pixels")
+        raise InputError("it has no rows of values")
     return header, body

@@ -1,4 +1,4 @@
-"""What a folder holds: batches, IDX files, Parquet shards, or pictures in splits and classes."""
+"""What a folder holds: batches, IDX files, Parquet shards, or pictures or sounds in splits and classes."""
 
 import os
 import re
@@ -9,8 +9,9 @@ import numpy as np
 
 from widelimit.data import cifar, idx, parquet
 from widelimit.data.contents import Annotation, Contents, Request
-from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES
+from widelimit.data.kinds import PICTURE_SIGNATURE, PICTURE_SUFFIXES, SOUND_SUFFIXES
 from widelimit.data.pictures.stack import PictureStack
+from widelimit.data.sounds import sound_files
 from widelimit.data.splits import split_named, splits_in
 from widelimit.errors import InputError, counted, shown
 
@@ -33,13 +34,15 @@ THUMBNAILS = re.compile(r"thumb(nail)?s|previews", re.IGNORECASE)  # beside pict
 RAW = (".dng", ".nef", ".cr2", ".cr3", ".arw", ".pef", ".srw", ".orf", ".raf", ".rw2")
 TWINS = ("~", "_original", ".bak", ".old", ".orig", ".tmp", ".part", ".thm", ".ovr", *RAW)
 UNREAD_PICTURES = (".heic", ".heif", ".avif", ".jp2", ".jxl", ".dcm", ".exr", ".tga", *RAW)
+UNREAD_SOUNDS = (".mp3", ".flac", ".ogg", ".opus", ".m4a", ".aac", ".aif", ".aiff", ".au")
 DATA_SUFFIXES = (".npz", ".npy", ".mat", ".h5", ".hdf5", ".arrow", ".csv", ".tsv", ".gz", ".tar")
 MOST_PREVIEWS = 3
 
 
 def read_folder(folder: Path, request: Request) -> Contents:
     files, foreign = _files(folder)
-    pictures = list(filter(_is_picture, files))
+    sounds = list(filter(_is_sound, files))
+    pictures = max(list(filter(_is_picture, files)), sounds, key=len)  # sounds lie in their folders as pictures do
     if packed := _read_packed(folder, files, len(pictures), request):
         return packed
     root, notes = folder, []  # the pictures' names start from the root
@@ -128,21 +131,23 @@ def _wrapped_folder(folder: Path, pictures: list[Path], request: Request) -> Pat
 def _read_pictures(folder: Path, root: Path, pictures: list[Path], files: list[Path], request: Request) -> Contents:
     others = sorted({*files} - {*pictures})
     stems = {path.with_suffix("") for path in pictures} if others else set()
-    if unread := [f.name for f in others if f.suffix.casefold() in UNREAD_PICTURES and f.with_suffix("") not in stems]:
+    are_sounds = any(map(_is_sound, pictures))
+    noun, usual, unusual = ("sound", "WAV", UNREAD_SOUNDS) if are_sounds else ("picture", "PNG", UNREAD_PICTURES)
+    if unread := [f.name for f in others if f.suffix.casefold() in unusual and f.with_suffix("") not in stems]:
         raise InputError(
-            f"the format of {len(unread):,} picture(s), such as {unread[0]}, is not read; save them as PNG"
+            f"the format of {len(unread):,} {noun}(s), such as {unread[0]}, is not read; save them as {usual}"
         )
     if not pictures:
         raise InputError(
-            f"it holds no images ({', '.join(PICTURE_SUFFIXES)}), nor IDX files, CIFAR batches or Parquet shards; "
-            "name a file instead"
+            f"it holds no images ({', '.join(PICTURE_SUFFIXES)}), nor WAV, IDX files, CIFAR batches or Parquet "
+            "shards; name a file instead"
         )
     data = [file.name for file in others if file.suffix.casefold() in DATA_SUFFIXES]
     if data and len(pictures) == 1 and not request.has_label_file:
-        raise InputError(f"it holds one picture, {pictures[0].name}, beside {shown(data)}; name the file to read")
+        raise InputError(f"it holds one {noun}, {pictures[0].name}, beside {shown(data)}; name the file to read")
     in_classes = [path for path in pictures if path.parent != folder]
     kept = in_classes if 2 * len(in_classes) > len(pictures) else pictures  # the few at the top are previews
-    contents = picture_files(kept, root, request)
+    contents = (sound_files if are_sounds else picture_files)(kept, root, request)
     places = [path.parts[len(folder.parts) :] for path in kept]
     by_folders = request.groups == "folders"
     if in_classes:
@@ -152,7 +157,7 @@ def _read_pictures(folder: Path, root: Path, pictures: list[Path], files: list[P
         groups = np.array([parts[level] if len(parts) > level + 1 else "/".join(parts) for parts in places])
         contents.groups = Annotation("the subfolders", groups.__getitem__)
     if previews := len(pictures) - len(kept):
-        contents.notes.append(f"{counted(previews, 'picture', 'pictures')} outside the subfolders skipped")
+        contents.notes.append(f"{counted(previews, noun, noun + 's')} outside the subfolders skipped")
     if others:
         contents.notes.append(f"{counted(len(others), 'other file', 'other files')} skipped")
     return contents
@@ -160,7 +165,7 @@ def _read_pictures(folder: Path, root: Path, pictures: list[Path], files: list[P
 
 def _classes(places: list[tuple[str, ...]], have_groups: bool) -> np.ndarray:
     if any(len(parts) == 1 for parts in places):
-        raise InputError("it has images both at the top and in subfolders; put each in its class's subfolder, or none")
+        raise InputError("it has files both at the top and in subfolders; put each in its class's subfolder, or none")
     labels = [parts[0] for parts in places]
     if all(map(NO_CLASS.fullmatch, classes := sorted(set(labels)))):
         raise InputError(f"its subfolders {shown(classes)} are no classes; name one of them, or give `labels=`")
@@ -206,6 +211,10 @@ def _holds_thumbnails(folder: Path, folders: list[str], files: list[str]) -> boo
 
 def _pictures_in(folder: Path) -> list[str]:
     return [name for *_, names in os.walk(folder) for name in names if name.casefold().endswith(PICTURE_SUFFIXES)]
+
+
+def _is_sound(file: Path) -> bool:
+    return file.suffix.casefold() in SOUND_SUFFIXES
 
 
 def _is_picture(file: Path) -> bool:

@@ -1,11 +1,20 @@
-"""The one rule by which a new table's columns are matched to those that were trained on."""
+"""Whether headings are names, and the one rule by which a new table's are matched to those that were trained on."""
 
+import re
 from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
 from widelimit.data.labels import composed
 from widelimit.errors import InputError, shown
+
+PIXEL_HEADING = re.compile(r"((p|px|pix|pixel|series)[\W_]*)?\d+([x_., ]\d+)*", re.IGNORECASE)
+
+
+def are_named(headings: Sequence[str | None]) -> bool:
+    """Whether at least half are names, unlike pixel7, 7x7 or 7."""
+    given = [heading for heading in headings if heading]
+    return 2 * sum(not PIXEL_HEADING.fullmatch(heading) for heading in given) >= len(given) > 0
 
 
 def column_order(headings: Sequence[str], trained: Sequence[str]) -> list[int] | None:

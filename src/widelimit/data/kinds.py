@@ -9,9 +9,10 @@ from widelimit.data import cifar, idx, npy
 from widelimit.data.contents import opened
 from widelimit.errors import InputError
 
-Kind = Enum("Kind", "TABLE PICTURE NPY NPZ MAT HDF5 PARQUET IDX CIFAR OTHER_TEXT UNKNOWN")
+Kind = Enum("Kind", "TABLE PICTURE SOUND NPY NPZ MAT HDF5 PARQUET IDX CIFAR OTHER_TEXT UNKNOWN")
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
+TABLE_SUFFIXES = (".csv", ".tsv", ".txt", ".arff", ".ts")
+SOUND_SUFFIXES = (".wav", ".wave")
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp", ".jfif", ".webp", ".gif", ".pgm", ".ppm")
 PICTURE_SIGNATURE = re.compile(
     rb"\x89PNG|\xff\xd8\xff|II[*+]\0|MM\0[*+]|GIF8[79]a|RIFF....WEBP|BM....\0\0\0\0|P[1-6]\s+(#|\d+\s+\d+\s)", re.DOTALL
@@ -29,7 +30,8 @@ UNREAD = {
     "in NIfTI format, which is not read; save it as .npz": rb".{344}n[+i]1\0|.{4}n[+i]2\0",
     "in FITS format, which is not read; save it as .npz": rb"SIMPLE  =",
     "in NRRD format, which is not read; save it as .npz": rb"NRRD000",
-    "sound, video, HEIC or AVIF, which is not read; save it as .npz": rb"R(IF.|F64)....(WAVE|AVI )|\0\0..ftyp",
+    "video, HEIC or AVIF, which is not read; save it as .npz": rb"RIFF....AVI |\0\0..ftyp",
+    "compressed sound, which is not read; save it as WAV": rb"fLaC[\0\x80]|OggS\0|ID3[\2-\4]",
 }
 
 
@@ -52,6 +54,8 @@ def _kind(path: Path, start: bytes) -> Kind:
     is_text = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or not re.search(rb"[\0-\x08]", start)
     if suffix in TABLE_SUFFIXES and is_text:
         return Kind.TABLE
+    if re.match(rb"R(IF.|F64)....WAVE", start, re.DOTALL) or suffix in SOUND_SUFFIXES:
+        return Kind.SOUND
     if start.startswith(npy.MAGIC):
         return Kind.NPY
     if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):

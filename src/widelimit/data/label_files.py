@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from widelimit.data import idx, parquet
-from widelimit.data.columns import as_numbers, label_vector
+from widelimit.data.columns import as_targets, label_vector
 from widelimit.data.containers import ARCHIVES
 from widelimit.data.contents import Annotation, Contents, Request, opened, vector_annotation
 from widelimit.data.csv_text import read_cells
@@ -53,19 +53,13 @@ def read_label_file(path: Path, request: Request, contents: Contents, what: str 
         raise InputError(f"{len(columns)} of its columns could be the groups; head one of them group")
     roles.apply(sheet, contents, request)
     origin = f"{path.name}, {sheet.described(columns)}" if any(sheet.headings) else path.name
-    return Annotation(origin, lambda rows: _as_targets(sheet.only(rows).labels(columns)))
+    return Annotation(origin, lambda rows: as_targets(sheet.only(rows).labels(columns, request)))
 
 
 def _names_rows(sheet: Sheet, column: int, contents: Contents) -> bool:
     """An id that repeats, and that the images lack, may be the label or the group, as species_id is."""
     heading = sheet.headings[column]
     return is_id(heading) and (id_key(str(heading)) in contents.ids or len({*sheet.column(column)}) == len(sheet.lines))
-
-
-def _as_targets(labels: np.ndarray) -> np.ndarray:
-    """Fractions become floats, unless that would merge some."""
-    numbers = as_numbers(labels.tolist()) if labels.dtype.kind == "U" else None
-    return labels if numbers is None or len(set(numbers)) < len(set(labels)) else numbers
 
 
 def _from_archive(archive: Archive, origin: str, request: Request, contents: Contents, what: str) -> Annotation:

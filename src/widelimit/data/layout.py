@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
-from widelimit.data.contents import Contents, Request, check_extent, naming
+from widelimit.data.contents import Contents, Ready, Request, check_extent, naming
+from widelimit.data.headings import are_named
+from widelimit.data.items import noun_of, shape_of
 from widelimit.data.pictures.stack import FEWER_OR_SMALLER, resized, scale_note
 from widelimit.errors import InputError, lengths, one_of
 from widelimit.model.images import CHANNEL_COUNTS
@@ -20,9 +23,11 @@ ShapeCheck = Callable[[tuple[int, ...]], object]
 
 def images_of(
     contents: Contents, rows: np.ndarray, request: Request, check_shape: ShapeCheck
-) -> tuple[np.ndarray, float | None]:
+) -> tuple[Any, float | None]:
     """The images in those rows, and their divisor if it had to be guessed."""
     stored, size = contents.pixels, request.size
+    if isinstance(stored, Ready):
+        return _as_they_are(stored.take(rows), request, check_shape), None
     if not isinstance(stored, np.ndarray):
         if request.chooses_size:
             stored.size = _common_size([stored.shape_of(index)[1:] for index in rows], contents.notes)
@@ -32,7 +37,8 @@ def images_of(
 
     are_first = rows[-1] == len(rows) - 1  # and then need no copy
     pixels = _arranged(stored[: len(rows)] if are_first else stored[rows], contents, request)
-    if bits := _bit_depth(stored):
+    are_features = pixels.ndim == 2 and are_named(contents.headings)
+    if bits := 0 if are_features else _bit_depth(stored):
         contents.notes.append(scale_note(2**bits - 1))
     if request.chooses_size and pixels.ndim == 4:
         size = _common_size([pixels.shape[2:]], contents.notes)
@@ -46,8 +52,21 @@ def images_of(
     images = np.array([resized(_scaled(each, bits), size) for each in pixels]) if size else _scaled(pixels, bits)
     are_pixels = bits and images.ndim > 2 and not contents.headings
     depth_is_stated = are_pixels and stored.dtype.kind == "u" and stored.itemsize <= 2
-    is_guessed = stored.dtype.kind in "iu" and not depth_is_stated
+    is_guessed = stored.dtype.kind in "iu" and not depth_is_stated and not are_features
     return images, (2**bits - 1 or 1) if is_guessed else None
+
+
+def _as_they_are(items: Any, request: Request, check_shape: ShapeCheck) -> Any:
+    shape = shape_of(items)
+    check_shape(shape)
+    if request.size:
+        raise InputError(f"`resize=` needs images with two spatial axes, and these are {noun_of(items)}s")
+    if request.shape is None or len(shape) == 2:
+        return items
+    if isinstance(items, list):
+        raise InputError("its signals have unequal lengths, so no one shape fits them; leave out `shape=`")
+    shaped = _unflattened(items, request.shape, may_stay_flat=True)
+    return _channels_first(shaped, request.layout or _guess_layout(request.shape))
 
 
 def _arranged(pixels: np.ndarray, contents: Contents, request: Request) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,12 +14,11 @@ from widelimit.data import label_files
 from widelimit.data.columns import check_words, checked_labels, labelled
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, naming
+from widelimit.data.items import described, peak_of, scaled
 from widelimit.data.labels import REGRESSION, numbers_of, task_of, warn_of_lookalikes
 from widelimit.data.layout import AUTO, LAYOUTS, ShapeCheck, images_of, picture_size
 from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
-from widelimit.model.arrays import largest_magnitude
 from widelimit.model.images import checked_images
-from widelimit.model.shapes import shape_text
 from widelimit.support.disk import PathLike, local_path
 from widelimit.support.progress import showing
 
@@ -29,15 +28,16 @@ class Images:
     """What `load_images` read.
 
     Attributes:
-        images: `(n, channels, *spatial)`.
-        labels: `(n,)`, or None.
+        images: An array `(n, channels, *spatial)`, or `(n, columns)` for a table of numbers. Signals of unequal length
+            are a list of arrays `(channels, length)`, and a table with categories or gaps is a pandas DataFrame.
+        labels: `(n,)`, `(n, targets)` for several targets, or None.
         sources: Each image's file name, or its position in the file, `(n,)`.
         summary: One line that says how the data was understood.
         groups: Each image's group, such as its patient, `(n,)`, or None.
         headings: The names of a table's columns of features, in their order in `images`. Empty for other data.
     """
 
-    images: np.ndarray
+    images: Any
     labels: np.ndarray | None
     sources: np.ndarray
     summary: str
@@ -55,6 +55,7 @@ class Loaded(NamedTuple):
     peak: float | None  # that `rescale` divided by
     headings: Sequence[str]  # of a table's pixels, with "" where there is none
     task: str | None  # that all the labels make it, if the few within the limit would pass for the other
+    rate: int | None = None  # of sounds, in samples a second
 
 
 def load_images(
@@ -72,9 +73,10 @@ def load_images(
     groups: PathLike | None = None,
     progress: bool | None = None,
 ) -> Images:
-    """Read a folder of pictures, a table, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches.
+    """Read a folder of pictures or WAV, a table, .ts, ARFF, .npy, .npz, .mat, HDF5, Parquet, IDX or CIFAR batches.
 
     8-bit pixels are divided by 255 and 16-bit ones by 65,535; floats, and sets of zeros and ones, are left alone.
+    Named columns are features, and keep their units.
 
     Args:
         path: The file or folder. A file's kind follows from its content.
@@ -84,8 +86,8 @@ def load_images(
         layout: Where the channel axis is: "first", "last" or "none".
         resize: A side, or (height, width). With "auto", pictures take their median size, within 64x64 pixels' worth.
         rescale: Divide all images by their largest magnitude.
-        label_column: A heading or an array's name, a number from 1, "first" or "last"; several, such as "1-10", for
-            one-hot labels; or "none" to read no labels. It refers to `labels` if that is a table.
+        label_column: A heading or an array's name, a number from 1, "first" or "last"; several, such as "a,b" or
+            "1-10", for one-hot labels or several targets; or "none". It refers to `labels` if that is a table.
         labels: A file that holds a vector or a table. A table's rows are matched to pictures by name, if it has names.
         encoding: Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
         groups: What says which images belong together, as those of one patient do: the name of a column or an array
@@ -93,7 +95,7 @@ def load_images(
         progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
     Returns:
-        An `Images` record, whose `images` are `(n, channels, *spatial)` and whose `labels` are `(n,)` or None.
+        An `Images` record, with `images`, `labels` and a `summary` of how the data was understood.
 
     >>> import numpy as np
     >>> import widelimit as wl
@@ -152,14 +154,19 @@ class Reading:
         needs_labels: bool = True,
         check_shape: ShapeCheck = lambda shape: None,
         headings: Sequence[str] = (),
+        text_columns: Sequence[str] = (),
+        rate: int | None = None,
     ) -> Loaded:
         """`check_shape` may refuse (n, channels, *spatial), and sees it before pictures are decoded.
 
         Without `needs_labels`, labels and groups that cannot be read are left out, and the summary says why.
-        A table's columns are taken by the `headings`, which are those of an earlier table.
+        A table's columns are taken by the `headings`, which are those of an earlier table, and its `text_columns` are
+        read as text. Sounds are brought to the `rate`.
         """
         path = local_path(path)
-        contents, request = self._read(path, headings)
+        contents, request = self._read(
+            path, replace(self._request, headings=headings, text_columns=text_columns, rate=rate)
+        )
         labels = groups = None
         with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
             if self._label_file:
@@ -192,20 +199,18 @@ class Reading:
                 warn_of_lookalikes(np.unique(labels))
         with naming(path):
             images, divisor = images_of(contents, rows, self._request, check_shape)
-        peak = float(largest_magnitude(images)) if self._rescale else None
+        peak = peak_of(images) if self._rescale else None
         if peak:
-            images = images / peak
+            images = scaled(images, lambda values: values / peak)
             contents.notes.append(f"rescaled by {1 / peak:.3g}")
         sources = rows if contents.sources is None else contents.sources[rows]
         summary = f"{_summary(images, labels, task)} ({'; '.join(contents.notes)})"
         names = tuple(contents.headings) if any(contents.headings) else ()
-        return Loaded(
-            Images(images, labels, sources, summary, groups, names), origin, divisor, peak, contents.headings, task
-        )
+        data = Images(images, labels, sources, summary, groups, names)
+        return Loaded(data, origin, divisor, peak, contents.headings, task, contents.rate)
 
-    def _read(self, path: Path, headings: Sequence[str]) -> tuple[Contents, Request]:
+    def _read(self, path: Path, with_column: Request) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""
-        with_column = replace(self._request, headings=headings)
         without = replace(with_column, label_column=None)
         with naming(self._label_file):
             are_in_table = self._label_file is not None and label_files.is_table(self._label_file)
@@ -248,7 +253,7 @@ def _excused(what: str, path: Path, contents: Contents, is_needed: bool) -> Iter
 
 def _balanced_subset(labels: np.ndarray | None, count: int, limit: int | None) -> np.ndarray | slice:
     """The first images of each class in equal numbers, as far as the classes last, in their own order."""
-    if labels is None or limit is None or limit >= count:
+    if labels is None or labels.ndim > 1 or limit is None or limit >= count:
         return slice(limit)
     order = np.argsort(labels, kind="stable")
     ranks = np.empty(count, int)
@@ -264,10 +269,11 @@ def _codec(encoding: str) -> str:
     return name
 
 
-def _summary(images: np.ndarray, labels: np.ndarray | None, task: str | None = None) -> str:
-    count = f"{counted(len(images), 'image', 'images')} of {shape_text(images.shape[1:])}"
+def _summary(images: Any, labels: np.ndarray | None, task: str | None = None) -> str:
+    if labels is not None and labels.ndim > 1:
+        return f"{described(images)}, {labels.shape[1]:,} targets"
     kinds = [] if labels is None else np.unique(labels).tolist()
     classes = f"{counted(len(kinds), 'class', 'classes')} {shown(kinds)}" if kinds else "no labels"
     if labels is not None and (task or task_of(labels)) == REGRESSION and (numbers := numbers_of(labels)) is not None:
         classes = f"{len(kinds):,} different numbers from {numbers.min():.4g} to {numbers.max():.4g} as labels"
-    return f"{count}, values {images.min():.3g} to {images.max():.3g}, {classes}"
+    return f"{described(images)}, {classes}"

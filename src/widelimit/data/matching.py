@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 
 from widelimit.data.contents import Contents
-from widelimit.data.kinds import PICTURE_SUFFIXES
+from widelimit.data.kinds import PICTURE_SUFFIXES, SOUND_SUFFIXES
 from widelimit.data.labels import NUMBER, composed
 from widelimit.data.sheets import ROW_NUMBERS, Roles, Sheet, id_key
 from widelimit.data.splits import split_named
@@ -18,7 +18,7 @@ Match = tuple[int, list[int]]  # the column that names the images, and each imag
 
 
 def is_file_name(cell: str) -> bool:
-    return cell.casefold().endswith(PICTURE_SUFFIXES)
+    return cell.casefold().endswith(PICTURE_SUFFIXES + SOUND_SUFFIXES)
 
 
 def aligned(sheet: Sheet, roles: Roles, contents: Contents, split: str, what: str) -> tuple[Sheet, Roles, int | None]:

@@ -4,13 +4,15 @@ import io
 import json
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from widelimit.data.columns import from_one_hot, label_vector
+from widelimit.data.columns import from_columns, label_vector
 from widelimit.data.contents import Annotation, Contents, Request, check_extent, naming
+from widelimit.data.features import holds_features, read_features, text_column
 from widelimit.data.kinds import PICTURE_SIGNATURE, kind_of
 from widelimit.data.named_arrays import IMAGE_KEYS
 from widelimit.data.pictures.stack import PictureStack
@@ -68,17 +70,21 @@ def read_parquet(paths: Sequence[Path], request: Request) -> Contents:
     table = read_table(paths)
     sheet = as_sheet(table)
     roles = roles_in(sheet, request, (*LABEL_NAMES, "fine_label"))
-    contents, used = _images(table, sheet, roles.rest, request)
-    contents.notes += sheet.left_out(sorted({*roles.rest} - {*used}))
+    column = _column_of_images(table, sheet, roles.rest)
+    plain = [i for i in roles.rest if not sheet.ids([i])]
+    if column is None and holds_features(sheet, plain, request):
+        contents = read_features(sheet, roles, request, partial(_features, table, sheet), [])
+    else:
+        contents, used = _pixels(table, sheet, plain, request) if column is None else _images(table, column, request)
+        contents.notes += sheet.left_out(sorted({*roles.rest} - {*used}))
+        roles.apply(sheet, contents, request)
     if roles.labels:
         origin = f"column {', '.join(repr(table.column_names[index]) for index in roles.labels)}"
-        contents.labels = Annotation(origin, lambda rows: _labels(table, roles.labels, rows))
-    roles.apply(sheet, contents, request)
+        contents.labels = Annotation(origin, lambda rows: _labels(table, roles.labels, rows, request))
     return contents
 
 
-def _images(table: Any, sheet: Sheet, columns: list[int], request: Request) -> tuple[Contents, list[int]]:
-    """The contents, and the columns that they were made from."""
+def _column_of_images(table: Any, sheet: Sheet, columns: list[int]) -> int | None:
     names = table.column_names
     numbers = [i for i in columns if _is_number(table[i].type) and not sheet.ids([i])]
     encoded = [i for i in columns if re.search(r"binary(_view)?$|^struct<.*\bbytes: ", str(table[i].type))]
@@ -90,20 +96,50 @@ def _images(table: Any, sheet: Sheet, columns: list[int], request: Request) -> t
         found = [i for i in lists if np.prod(_list_shape(table[i])[1]) > len(numbers)]
     if len(found) > 1:
         raise InputError(f"columns {shown([names[i] for i in found])} could each be the images; name one of them image")
-    if found:
-        column = table[found[0]]
-        contents = Contents(_nested(column)) if hasattr(column.type, "value_type") else _pictures(column, request)
-        contents.notes.append(f"images from column {names[found[0]]!r}")
-        return contents, found
+    if not found and (longer := [names[i] for i in lists if np.prod(_list_shape(table[i])[1]) > 4 * len(numbers)]):
+        raise InputError(f"its numbers or its lists {longer[0]!r} could be the images; name those image, or drop them")
+    return found[0] if found else None
+
+
+def _images(table: Any, index: int, request: Request) -> tuple[Contents, list[int]]:
+    """The contents, and the columns that they were made from."""
+    column = table[index]
+    contents = Contents(_nested(column)) if hasattr(column.type, "value_type") else _pictures(column, request)
+    contents.notes.append(f"images from column {table.column_names[index]!r}")
+    return contents, [index]
+
+
+def _pixels(table: Any, sheet: Sheet, columns: list[int], request: Request) -> tuple[Contents, list[int]]:
+    """As `_images`, from a column for each pixel."""
+    names = table.column_names
+    numbers = [i for i in columns if _is_number(table[i].type)]
     if len(numbers) < 2:
         raise InputError(f"none of its columns {shown(names)} holds pictures, or pixels of one number in every row")
     notes: list[str] = []
     pixels = trained_columns(sheet, numbers, request, notes)
     pixels = pixels or in_numbered_order(names, pixel_columns(names, numbers, request.shape), notes)
-    if longer := [names[i] for i in lists if np.prod(_list_shape(table[i])[1]) > 4 * len(pixels)]:
-        raise InputError(f"its numbers or its lists {longer[0]!r} could be the images; name those image, or drop them")
     values = np.column_stack([_numbers(table[i]) for i in pixels])
     return Contents(values, notes=notes, headings=[names[i] for i in pixels]), pixels
+
+
+def _features(table: Any, sheet: Sheet, columns: list[int]) -> Any:
+    """Lists, bytes and times are no features, so their columns come empty."""
+    import pandas as pd
+    from pyarrow import types
+
+    def values(index: int) -> Any:
+        column = table[index]
+        if types.is_boolean(column.type):
+            return pd.Series(column.to_pylist(), dtype="boolean" if column.null_count else bool)
+        if not _is_number(column.type):
+            is_text = types.is_dictionary(column.type) or re.fullmatch(r"(large_)?string(_view)?", str(column.type))
+            return text_column(sheet.column(index)) if is_text else np.nan
+        if np.isinf(numbers := _numbers(column)).any():
+            row = np.isinf(numbers).argmax() + 1
+            raise InputError(f"row {row}, {sheet.described([index])}: it is infinite; mend it, or leave the cell empty")
+        return numbers
+
+    return pd.DataFrame({index: values(index) for index in columns}, index=range(len(table)))
 
 
 def _is_number(kind: Any) -> bool:
@@ -174,12 +210,12 @@ def _cells(table: Any, index: int) -> list[Any]:
     return [None if cell == -1 else cell for cell in cells] if are_classes else cells
 
 
-def _labels(table: Any, columns: list[int], rows: np.ndarray) -> np.ndarray:
+def _labels(table: Any, columns: list[int], rows: np.ndarray, request: Request) -> np.ndarray:
     """Masked where a row has none."""
     if len(columns) > 1:
         values = np.column_stack([_numbers(table[i])[rows] for i in columns])
-        return from_one_hot(values, [table.column_names[i] for i in columns])
-    cells = _cells(table, columns[0])
+        return from_columns(values, [table.column_names[i] for i in columns], bool(request.label_column))
+    cells = [None if cell != cell else cell for cell in _cells(table, columns[0])]  # NaN is missing too
     filler = next((cell for cell in cells if cell is not None), 0)
     labels = np.array([filler if cells[row] is None else cells[row] for row in rows])
     labels = label_vector(labels.astype(float) if labels.dtype == object else labels, None)

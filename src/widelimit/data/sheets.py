@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widelimit.data.columns import Headings, as_numbers, from_one_hot, labels_from_text, named_columns
+from widelimit.data.columns import Headings, as_numbers, from_columns, labels_from_text, named_columns
 from widelimit.data.contents import Annotation, Contents, Request
 from widelimit.data.headings import column_order
 from widelimit.data.labels import composed
 from widelimit.data.layout import is_image
 from widelimit.data.splits import SPLIT_NAMES, rows_of_split, splits_of_rows
-from widelimit.errors import InputError
+from widelimit.errors import InputError, shown
 
 LABEL_NAMES = ("label", "labels", "class", "target", "y", "category", "digit")
-ROW_NUMBERS = ("", "index", "unnamed: 0", "__index_level_0__")
+ROW_NUMBERS = ("", "index", "unnamed: 0", "rownames", "row.names", "__index_level_0__")
 FILE_NAMES = ("files", "filenames", "paths", "file", "filename", "path")
 INDEX_NAMES = (*ROW_NUMBERS, "id", "imageid", "image_id", "file", "filename", "path")
 ENDS_IN_ID = re.compile(r"((^|[\W_])(?i:id)|[a-z\d]I[dD])s?$")  # sample_id and PassengerId, but not valid or GRID
@@ -51,7 +51,7 @@ class Sheet(NamedTuple):
 
     def described(self, columns: Sequence[int]) -> str:
         if len(columns) > 1:
-            return f"{len(columns)} one-hot columns"
+            return f"columns {shown([self.headings[i] or i + 1 for i in columns])}"
         heading = self.headings[columns[0]]
         return f"column {columns[0] + 1}" + (f" ({heading})" if heading else "")
 
@@ -68,13 +68,13 @@ class Sheet(NamedTuple):
         values = [as_numbers([truths.get(cell.casefold(), cell) for cell in self.column(i)]) for i in columns]
         return np.transpose([[math.nan] * len(self.lines) if column is None else column for column in values])
 
-    def labels(self, columns: Sequence[int]) -> np.ndarray:
+    def labels(self, columns: Sequence[int], request: Request) -> np.ndarray:
         if len(columns) == 1:
             return labels_from_text(self.column(columns[0]), self.lines, columns[0])
-        return from_one_hot(self.numbers(columns), [self.headings[i] for i in columns])
+        return from_columns(self.numbers(columns), [self.headings[i] for i in columns], bool(request.label_column))
 
-    def annotation(self, columns: Sequence[int]) -> Annotation:
-        return Annotation(self.described(columns), lambda rows: self.only(rows).labels(columns))
+    def annotation(self, columns: Sequence[int], request: Request) -> Annotation:
+        return Annotation(self.described(columns), lambda rows: self.only(rows).labels(columns, request))
 
     def left_out(self, columns: Sequence[int]) -> list[str]:
         notes = [f"column {i + 1} ({self.headings[i] or 'unnamed'}) left out" for i in columns[:8]]
@@ -93,7 +93,7 @@ class Roles(NamedTuple):
         for i in sheet.ids([*self.groups, *self.rest]):
             contents.ids.setdefault(id_key(str(sheet.headings[i])), partial(sheet.column, i))
         if self.groups and not contents.groups:
-            contents.groups = sheet.annotation(self.groups)
+            contents.groups = sheet.annotation(self.groups, request)
         if self.splits:
             contents.outside_split |= ~rows_of_split(self.splits, request.split, contents.notes)
 
@@ -105,7 +105,9 @@ def roles_in(sheet: Sheet, request: Request, label_names: Sequence[str] = LABEL_
     groups = groups or [i for i in range(len(names)) if wanted == str(i + 1)]
     rest = [i for i in range(len(names)) if i not in groups]
     if request.label_column is None:
-        labels = sheet.headed(label_names, rest) or sheet.headed([f"{name}_id" for name in label_names], rest)
+        features = {heading.casefold() for heading in request.headings} | ({"y"} if "z" in names else set())
+        usual = [name for name in label_names if name not in features]
+        labels = sheet.headed(usual, rest) or sheet.headed([f"{name}_id" for name in usual], rest)
     elif set(labels := named_columns(sheet.headings, request.label_column)) & set(groups):
         raise InputError(f"column {groups[0] + 1} cannot hold both labels and groups; give `groups=` another")
     rest = [i for i in rest if i not in labels]

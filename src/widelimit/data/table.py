@@ -1,27 +1,27 @@
-"""CSV files with one image in each row, as Kaggle, pandas and spreadsheets save them: which column is what."""
+"""CSV files as Kaggle, pandas and spreadsheets save them: whether a row is an image, a signal or features."""
 
 import math
-import re
 from collections import Counter
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
 from widelimit.data.columns import MISSING, is_one_hot
 from widelimit.data.contents import Contents, Request, check_extent
-from widelimit.data.csv_numbers import read_numbers
-from widelimit.data.csv_text import SAMPLE_ROWS, cell_of, cells_of, find_table
+from widelimit.data.csv_numbers import IN_THOUSANDS, check_rows, read_columns, read_numbers
+from widelimit.data.csv_text import SAMPLE_ROWS, Table, cell_of, cells_of
+from widelimit.data.features import holds_features, read_features
 from widelimit.data.labels import FEW_CLASSES, NUMBER
 from widelimit.data.layout import is_image
 from widelimit.data.sheets import Sheet, in_numbered_order, pixel_columns, roles_in, trained_columns
+from widelimit.data.signals import UCR_NAME, signal_contents
 from widelimit.errors import InputError
 
 MOST_NUMERIC_CLASSES = 100  # for a column without a name to pass as labels
-IN_THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # which must be refused, and not left out as words
 
 
-def read_csv(path: Path, request: Request) -> Contents:
-    separator, header, lines, notes = find_table(path, request.encoding)
+def read_table(table: Table, request: Request, file_name: str = "") -> Contents:
+    separator, header, lines, notes, _ = table
     sample = [cells_of(line, separator) for line in lines[:SAMPLE_ROWS]]
     width = Counter(map(len, sample)).most_common(1)[0][0]
     check_extent((len(lines), width), 8)
@@ -32,6 +32,14 @@ def read_csv(path: Path, request: Request) -> Contents:
     blank = [i for i in roles.rest if not any(first_cells[i]) and not headings[i]]
     rest = [i for i in roles.rest if i not in blank]
     indices = sheet.ids(rest)
+    if holds_features(sheet, [i for i in rest if i not in indices], request):
+        check_rows(table, width, max([*rest, *roles.labels], default=0) + 1, blank)
+        _refuse_totals(sheet, [i for i in range(width) if cell_of(lines[-1], separator, i).isalpha()])
+        return read_features(sheet, roles._replace(rest=rest), request, partial(read_columns, table), notes)
+    if header is None and _are_signals(file_name, first_cells, request):
+        check_rows(table, width, 2, blank)
+        values = read_numbers(table, [i for i in rest if i], may_have_gaps=True)
+        return signal_contents(values[:, None], sheet.annotation([0], request), notes)
     trained = trained_columns(sheet, rest, request, notes)
     others = sorted({*rest} - {*indices, *(trained or [])})
     worded = [i for i in others if _are_words(first_cells[i])]
@@ -43,7 +51,8 @@ def read_csv(path: Path, request: Request) -> Contents:
     only_values_tell = not labels and request.label_column is None
     if not (trained or only_values_tell):
         pixels = pixel_columns(headings, pixels, request.shape)
-    values = read_numbers(lines, separator, width, pixels, blank)
+    check_rows(table, width, max(pixels) + 1, blank)
+    values = read_numbers(table, pixels)
     if only_values_tell and trained:
         labels = others if others and _hold_classes(sheet.numbers(others)) else []
     elif only_values_tell:
@@ -56,7 +65,7 @@ def read_csv(path: Path, request: Request) -> Contents:
         values, pixels = values[:, np.searchsorted(pixels, ordered)], ordered
 
     contents = Contents(values, notes=notes + sheet.left_out(aside), headings=[headings[i] or "" for i in pixels])
-    contents.labels = sheet.annotation(labels) if labels else None
+    contents.labels = sheet.annotation(labels, request) if labels else None
     roles.apply(sheet, contents, request)
     return contents
 
@@ -72,6 +81,18 @@ def _headings(header: list[str] | None, width: int) -> list[str | None]:
     if "0" in header[:2] and "1" in header and header.count("0") == 2:  # pandas heads a joined series 0 as well
         headings[header.index("0") if header[width - 1] != "0" else -1] = "series 0"
     return headings
+
+
+def _are_signals(file_name: str, first_cells: list[tuple[str, ...]], request: Request) -> bool:
+    """As the UCR archive keeps them, after their class. Under another name they must be unlike pictures."""
+    if request.shape or request.groups or request.label_column not in (None, "first", "1"):
+        return False
+    if UCR_NAME.fullmatch(file_name):
+        return True
+    classes, *values = first_cells
+    has_fractions = any("." in cell for column in values for cell in column)
+    are_numbered = all(cell.removeprefix("-").removesuffix(".0").isdecimal() for cell in classes)
+    return file_name.casefold().endswith(".tsv") and are_numbered and has_fractions and not is_image(len(values), None)
 
 
 def _are_words(cells: tuple[str, ...]) -> bool:
