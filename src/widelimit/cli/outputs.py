@@ -1,5 +1,6 @@
 """The files that commands write. They are checked before the work starts, so that neither it nor a file is lost."""
 
+import csv
 import os
 import re
 from pathlib import Path
@@ -11,8 +12,8 @@ from widelimit.support.disk import check_replaceable, unlike_a_model
 
 FIGURE_SUFFIXES = (".png", ".pdf", ".svg")
 FIGURE_STARTS = (b"\x89PNG", b"\xff\xd8", b"%PDF", b"<?xml", b"<svg")
-PREDICTIONS_HEADER = re.compile(
-    rb"image(,label)?,prediction( 1)?(,(prediction|deviation|lower|upper)( \d+)?)*(,probability)?(,unfamiliar)?"
+OWN_HEADING = re.compile(  # after a colon comes the name of a class or a target
+    r"(label|prediction|probability|deviation|lower|upper)( \d+|: .*)?|unfamiliar", re.DOTALL
 )
 
 
@@ -50,8 +51,17 @@ def _users_own(path: Path) -> str | None:
         return None if _may_be_kernel(path) else "an array, and no kernel"
     if path.suffix.casefold() != ".csv":
         return "a file of another kind"
-    header = start.splitlines()[0].removeprefix(b"\xef\xbb\xbf")
-    return None if PREDICTIONS_HEADER.fullmatch(header) else "not a table of widelimit's predictions alone"
+    return None if _holds_predictions(path) else "not a table of widelimit's predictions alone"
+
+
+def _holds_predictions(path: Path) -> bool:
+    with path.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        try:
+            headings = next(csv.reader(file), [])
+        except csv.Error:
+            return False
+    has_predictions = headings[:1] == ["image"] and any(each.startswith("prediction") for each in headings)
+    return has_predictions and len({*headings}) == len(headings) and all(map(OWN_HEADING.fullmatch, headings[1:]))
 
 
 def _may_be_kernel(path: Path) -> bool:

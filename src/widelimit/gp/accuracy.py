@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 from widelimit.data.labels import as_classes
 from widelimit.errors import shown, warn
@@ -14,6 +15,17 @@ INTERVAL_DEVIATIONS = 1.959963984540054  # on each side, for 95% of a normal law
 class Accuracy(NamedTuple):
     value: float
     standard_error: float
+
+
+class Recalls(NamedTuple):
+    each: np.ndarray  # the share of each class's items that are predicted as it, in the order of the classes that occur
+    mean: float  # the balanced accuracy
+    standard_error: float  # of the mean
+
+    @property
+    def beat_chance(self) -> bool:
+        """Clearly. Always naming one class has a mean recall of one in their number."""
+        return self.mean - 2 * self.standard_error > 1 / len(self.each)
 
 
 def mismatch(labels: np.ndarray, classes: np.ndarray) -> str | None:
@@ -56,12 +68,34 @@ def accuracy(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Ac
     value = float(correct.mean())
     error = float(np.linalg.norm(np.bincount(groups, correct - value))) / len(correct)
     commonest = np.unique(truth, return_counts=True)[1].max() / len(truth)
-    if value <= commonest + 2 * error and max(value, commonest) < 1:
+    if (
+        value <= commonest + 2 * error
+        and max(value, commonest) < 1
+        and not recalls(truth, predicted, groups).beat_chance
+    ):
         warn(
             f"the accuracy is not clearly above the {commonest:.0%} of always naming the commonest class; "
-            "check that the labels belong to these images"
+            "check that the labels belong to these items"
         )
     return Accuracy(value, error or binomial_error(value, len(np.unique(groups))))
+
+
+def recalls(truth: np.ndarray, predicted: np.ndarray, groups: np.ndarray) -> Recalls:
+    """In the standard error, a group counts as one draw in each of its classes."""
+    _, codes, sizes = np.unique(truth, return_inverse=True, return_counts=True)
+    correct = truth == predicted
+    each = np.bincount(codes, correct) / sizes
+    draws = np.bincount(np.unique(np.column_stack([codes, groups]), axis=0)[:, 0])
+    binomial = np.linalg.norm([binomial_error(*pair) for pair in zip(each, draws)])
+    spread = np.linalg.norm(np.bincount(groups, (correct - each[codes]) / sizes[codes]))
+    return Recalls(each, float(each.mean()), float(max(binomial, spread)) / len(each))
+
+
+def area_under_curve(truth: np.ndarray, probabilities: np.ndarray) -> float | None:
+    """The ROC curve's, if the model has two classes and the class numbers in `truth` are just those."""
+    if probabilities.shape[1] != 2 or np.unique(truth).tolist() != [0, 1]:
+        return None
+    return float(roc_auc_score(truth, probabilities[:, 1]))
 
 
 def binomial_error(share: float, draws: int) -> float:

@@ -25,7 +25,7 @@ def checked_targets(y: Any, count: int, task: str | None) -> Targets:
         task, reason = judged(labels)
     if task == CLASSIFICATION:
         if labels.ndim > 1:
-            raise InputError(f"y: classes need one label for each image, got shape {labels.shape}; try y.argmax(1)")
+            raise InputError(f"y: classes need one label for each item, got shape {labels.shape}; try y.argmax(1)")
         return Targets(task, labels, reason)
     if numbers is None:
         raise InputError(f"task: a regression needs numbers, and the labels are {shown(np.unique(labels).tolist())}")
@@ -72,9 +72,11 @@ def _checked_labels(y: Any, count: int) -> np.ndarray:
         raise InputError("y: this requires y to be passed, but the target y is None")
     labels = np.asarray(y)
     if labels.ndim not in (1, 2) or len(labels) != count or not labels.size:
-        raise InputError(f"y: expected a label or a row of targets for each of the {count:,} images, got {shown(y)}")
+        raise InputError(f"y: expected a label or a row of targets for each of the {count:,} items, got {shown(y)}")
     if labels.dtype == object:
-        is_missing = [each is None or each != each for each in labels.ravel().tolist()]
+        from pandas import isna  # slow to import
+
+        is_missing = isna(labels).ravel().tolist()
         if any(is_missing):
             raise InputError(f"y[{is_missing.index(True) // labels[:1].size}]: it is missing; mend or remove it")
         labels = np.array(labels.tolist())

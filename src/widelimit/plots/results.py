@@ -15,6 +15,8 @@ from widelimit.support.plotting import BLUE, GREY, Figure, save, tidy
 
 MOST_MISTAKES = 40
 SHEET_COLUMNS = 8
+MOST_PANELS = 12
+PANEL_COLUMNS = 3
 MOST_NAMED_CLASSES = 40
 MOST_COUNTED_CLASSES = 20
 CAPTION_LENGTH = 20
@@ -106,26 +108,38 @@ def mistakes(
     return saved(figure, path)
 
 
-def intervals(targets: Any, means: Any, deviations: Any, path: PathLike | None = None) -> Figure:
+def intervals(targets: Any, means: Any, deviations: Any, path: PathLike | None = None, *, names: Any = None) -> Figure:
     """A regression's predictions and their 95% intervals against the truth.
 
     Args:
-        targets: The true values, `(n,)`.
-        means: The predicted ones, `(n,)`.
-        deviations: Their standard deviations, `(n,)`.
+        targets: The true values, `(n,)`; or `(n, targets)`, for a panel each of the first 12.
+        means: The predicted ones, of that shape.
+        deviations: Their standard deviations, of that shape.
         path: A .png, .pdf or .svg file to save it in.
+        names: Of several targets. By default, their numbers from 1.
 
     >>> import widelimit as wl
     >>> figure = wl.plots.intervals([1.0, 2.0], [1.1, 1.8], [0.1, 0.2])
     """
-    targets, means, deviations = _vectors(targets=targets, means=means, deviations=deviations)
-    margins = INTERVAL_DEVIATIONS * deviations
-    figure = Figure((5, 4.5), layout="constrained")
-    axes = figure.subplots()
-    axes.errorbar(targets, means, margins, fmt=".", color=BLUE, ecolor=(BLUE, 0.25), markersize=4, linewidth=1)
-    axes.axline((targets[0], targets[0]), slope=1, color=GREY, linewidth=1)
-    axes.locator_params(axis="x", nbins=5)  # long numbers would touch
-    tidy(axes, "Predictions with 95% intervals", "target", "prediction")
+    panels = [("Predictions with 95% intervals", targets, means, deviations)]
+    if np.ndim(targets) == 2 and np.size(targets):
+        count = np.shape(targets)[1]
+        names = range(1, count + 1) if names is None else names
+        if not np.shape(targets) == np.shape(means) == np.shape(deviations) or len(names) != count:
+            raise InputError(f"targets: their shape is {np.shape(targets)}; give as many means, deviations and names")
+        titles = [f"Target {_short(name)}, with 95% intervals".replace("$", r"\$") for name in names]
+        panels = list(zip(titles, *map(np.transpose, (targets, means, deviations))))[:MOST_PANELS]
+    columns = min(len(panels), PANEL_COLUMNS)
+    rows = math.ceil(len(panels) / columns)
+    figure = Figure((5 * columns, 4.5 * rows), layout="constrained")
+    for index, (title, *values) in enumerate(panels):
+        truth, centres, widths = _vectors(**dict(zip(("targets", "means", "deviations"), values)))
+        axes = figure.add_subplot(rows, columns, index + 1)
+        margins = INTERVAL_DEVIATIONS * widths
+        axes.errorbar(truth, centres, margins, fmt=".", color=BLUE, ecolor=(BLUE, 0.25), markersize=4, linewidth=1)
+        axes.axline((truth[0], truth[0]), slope=1, color=GREY, linewidth=1)
+        axes.locator_params(axis="x", nbins=5)  # long numbers would touch
+        tidy(axes, title, "target", "prediction")
     return saved(figure, path)
 
 

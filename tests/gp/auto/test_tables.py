@@ -106,6 +106,6 @@ def test_groups_of_one_claim_no_more_than_no_groups():
     assert "new groups" in model.fit(x, y, groups=np.arange(150) // 2).expected_.holds_for
 
 
-def test_constant_rows_are_called_copies():
-    with pytest.raises(wl.InputError, match="all the items are one image, or copies"):
+def test_constant_rows_are_refused():
+    with pytest.raises(wl.InputError, match="every column is constant"):
         wl.AutoGP(seconds=1).fit(np.ones((30, 4)), np.arange(30) % 2)

@@ -1,6 +1,6 @@
 """A kept model on new files: reading them as the training files were read, predicting, and scoring."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,13 +11,16 @@ from sklearn.metrics import r2_score
 from widelimit.data.labels import REGRESSION, as_classes
 from widelimit.data.load import Loaded
 from widelimit.data.second_set import FirstSet, load_like
-from widelimit.errors import InputError
+from widelimit.errors import InputError, counted
 from widelimit.gp.accuracy import (
     INTERVAL_DEVIATIONS,
     Accuracy,
+    Recalls,
     accuracy,
+    area_under_curve,
     confusion_matrix,
     mismatch,
+    recalls,
     scored_items,
 )
 from widelimit.gp.auto.fitted import Fitted, Seen
@@ -40,7 +43,7 @@ def reading_of(arguments: Mapping[str, Any], loaded: Loaded) -> dict[str, Any]:
 def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     """Where the `arguments` say nothing, those of the training files hold. Pictures take the training size."""
     reading = model.reading
-    given_shape = model.preparation.given_shape
+    given_shape = model.given_shape
     channels, *spatial = given_shape
     own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
     own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
@@ -65,13 +68,15 @@ def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
 
 class Classified(NamedTuple):
     predictions: np.ndarray
-    probabilities: np.ndarray  # of those
+    probabilities: np.ndarray  # of every class, (n, classes)
     obstacle: str | None  # to a score
     labels: np.ndarray | None = None  # spelt as the classes are
     accuracy: Accuracy | None = None
     classes: list[Any] | None = None  # of the confusion matrix: the model's, and then any new ones
     confusion: np.ndarray | None = None
     is_known: np.ndarray | None = None  # whether the model holds a copy of each image
+    recalls: Recalls | None = None  # of the classes that occur, in the order of their rows in the confusion matrix
+    auc: float | None = None
 
 
 class Regressed(NamedTuple):
@@ -79,8 +84,9 @@ class Regressed(NamedTuple):
     deviations: np.ndarray
     obstacle: str | None
     targets: np.ndarray | None = None
-    scores: dict[str, float | None] | None = None
+    scores: dict[str, float | None] | None = None  # over all the targets together
     is_known: np.ndarray | None = None
+    scores_of_each: Sequence[dict[str, float | None]] = ()
 
     @property
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
@@ -92,12 +98,14 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
     data = loaded.data
     classes = model.classes
     assert classes is not None
-    obstacle = "the images have no labels" if data.labels is None else mismatch(data.labels, classes)
+    obstacle: str | None = f"the {model.noun}s have no labels"
+    if data.labels is not None:
+        obstacle = mismatch(data.labels, classes) if data.labels.ndim == 1 else "there are several columns of labels"
     if obstacle and data.labels is not None:
         obstacle += f"; they were taken from {loaded.label_origin}, so check that, or give `labels=`"
     probabilities = model.probabilities(seen)
     predicted = probabilities.argmax(1)
-    result = Classified(classes[predicted], probabilities.max(1), obstacle)
+    result = Classified(classes[predicted], probabilities, obstacle)
     if data.labels is None or obstacle:
         return result
     truth = as_classes(data.labels, classes)
@@ -107,13 +115,16 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
     rows = scored_items(is_known)
     names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
     score = accuracy(truth[rows], predicted[rows], groups[rows])
+    places = {name: place for place, name in enumerate(names)}  # so that new classes have a recall each
+    found = recalls(np.array([places[label] for label in labels[rows]]), predicted[rows], groups[rows])
+    result = result._replace(recalls=found, auc=area_under_curve(truth[rows], probabilities[rows]))
     return result._replace(labels=labels, accuracy=score, classes=names, confusion=counts, is_known=is_known)
 
 
 def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
     data = loaded.data
     targets = None
-    obstacle: str | None = "the images have no labels"
+    obstacle: str | None = f"the {model.noun}s have no labels"
     if data.labels is not None:
         try:
             targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
@@ -124,14 +135,20 @@ def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
     if means.shape[1:] == (1,):
         means = means[:, 0]
         deviations = deviations[:, 0]
-    if targets is None or means.ndim > 1:
-        return Regressed(means, deviations, obstacle or "the model has several targets, and the files give one")
+    if targets is not None and targets.shape != means.shape:
+        obstacle = f"the model has {counted(means[0].size, 'target', 'targets')}, and the files give {targets[0].size}"
+    if targets is None or obstacle:
+        return Regressed(means, deviations, obstacle)
     is_known, _ = seen_before(model.model.X_train_, seen.x, None)
-    rows = scored_items(is_known)
-    errors = (means - targets)[rows]
-    scores = {
+    scored = [each.reshape(len(means), -1)[scored_items(is_known)] for each in (targets, means, deviations)]
+    of_each = [_scores(*columns) for columns in zip(*(each.T for each in scored))]
+    return Regressed(means, deviations, None, targets, _scores(*scored), is_known, of_each)
+
+
+def _scores(targets: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> dict[str, float | None]:
+    errors = means - targets
+    return {
         "rmse": float(np.sqrt(np.mean(errors**2))),
-        "r2": float(r2_score(targets[rows], means[rows])) if np.ptp(targets[rows]) else None,
-        "coverage": float(np.mean(np.abs(errors) <= INTERVAL_DEVIATIONS * deviations[rows])),
+        "r2": float(r2_score(targets, means)) if np.ptp(targets, axis=0).all() else None,
+        "coverage": float(np.mean(np.abs(errors) <= INTERVAL_DEVIATIONS * deviations)),
     }
-    return Regressed(means, deviations, None, targets, scores, is_known)

@@ -19,7 +19,7 @@ WILD = 100  # times the span of most of its column, by which a value lies outsid
 COARSE = 4  # times fewer positions than the images have
 
 
-def learnable(targets: Targets) -> tuple[np.ndarray | None, np.ndarray]:
+def learnable(targets: Targets, noun: str) -> tuple[np.ndarray | None, np.ndarray]:
     """The classes if there are any, and the class numbers or the targets. What cannot be learnt is refused."""
     if targets.task == CLASSIFICATION:
         classes, one_hot = centred_one_hot(targets.values)
@@ -27,12 +27,12 @@ def learnable(targets: Targets) -> tuple[np.ndarray | None, np.ndarray]:
     if len(targets.values) == 1:
         raise InputError("there is only one sample; give at least three")
     if not np.ptp(targets.values, axis=0).all():
-        raise InputError("y: a target is the same for every image, so there is nothing to learn; check the labels")
+        raise InputError(f"y: a target is the same for every {noun}, so there is nothing to learn; check the labels")
     return None, targets.values
 
 
-def check_enough(groups: Groups, classes: np.ndarray | None, values: np.ndarray) -> None:
-    one, several = ("group", "groups") if groups.are_declared else ("image", "different images")
+def check_enough(groups: Groups, classes: np.ndarray | None, values: np.ndarray, noun: str) -> None:
+    one, several = ("group", "groups") if groups.are_declared else (noun, f"different {noun}s")
     if (count := groups.held.max() + 1) < FEWEST_IMAGES:
         found = f"there are only {count} {several}" if count > 1 else f"all the items are one {one}, or copies of it"
         raise InputError(f"{found}; give at least three {several}")
@@ -59,8 +59,11 @@ def blank_images(x: np.ndarray, names: np.ndarray | None) -> str | None:
 
 
 @np.errstate(all="ignore")
-def wild_value(x: np.ndarray, names: np.ndarray | None, headings: Sequence[str]) -> str | None:
-    """A value such as -99999 sets its channel's scale, and so hides all the others. Returns where one lies."""
+def wild_value(x: np.ndarray, names: np.ndarray | None, columns: Sequence[str]) -> str | None:
+    """A value such as -99999 sets its channel's scale, and so hides all the others. Returns where one lies.
+
+    `columns` are what messages call the channels.
+    """
     usual = np.moveaxis(x[:: x.size // 2**22 + 1], 1, 0).reshape(x.shape[1], -1)
     low, high = np.quantile(usual.astype(float), [0.1, 0.9], axis=1)
     others = (0, *range(2, x.ndim))
@@ -70,11 +73,12 @@ def wild_value(x: np.ndarray, names: np.ndarray | None, headings: Sequence[str])
     channel = int(beyond.argmax())
     values = x[:, channel].reshape(len(x), -1)
     item, position = np.unravel_index(np.abs(values - low[channel]).argmax(), values.shape)
-    column = repr(headings[channel]) if any(headings) else channel + 1
+    place = f"{'column' if x.ndim == 2 else 'channel'} {columns[channel]}"
+    remedy = "leave the cell empty" if x.ndim == 2 else "mend or remove it"
     return (
-        f"{_name(item, names)} holds {values[item, position]:g} in {'column' if x.ndim == 2 else 'channel'} {column}, "
+        f"{'row ' * (x.ndim == 2)}{_name(item, names)} holds {values[item, position]:g} in {place}, "
         f"where most values lie from {low[channel]:.3g} to {high[channel]:.3g}, and so drowns them; if it stands for "
-        "a missing value, mend or remove it"
+        f"a missing value, {remedy}"
     )
 
 
@@ -98,6 +102,10 @@ def warn_if_nothing_was_learnt(expected: Expectation, values: np.ndarray, losses
     if expected.metric == "accuracy":
         commonest = np.bincount(values).max() / len(values)
         is_trivial = expected.value - 2 * expected.standard_error <= commonest
+        if expected.balanced_accuracy and expected.balanced_standard_error:  # rare classes are found at others' cost
+            is_trivial &= expected.balanced_accuracy - 2 * expected.balanced_standard_error <= 1 / len(expected.recalls)
+        if expected.misses_rare_classes:
+            remedy = f"to find the rare classes give `class_weight='balanced'`, or else {remedy}"
         baseline = f"always naming the commonest class ({commonest:.0%})"
     else:
         is_trivial = losses.mean() + 2 * losses.std() / len(losses) ** 0.5 >= 1

@@ -9,28 +9,27 @@ from sklearn.base import BaseEstimator
 from sklearn.metrics import r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_array, check_is_fitted
+from sklearn.utils.validation import check_is_fitted
 
-from widelimit.data.headings import headings_of, in_training_order
+from widelimit.data.headings import headings_of
 from widelimit.data.labels import CLASSIFICATION, REGRESSION, as_classes
 from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
 from widelimit.gp import archive
 from widelimit.gp.accuracy import mismatch
-from widelimit.gp.auto import checks, files
+from widelimit.gp.auto import checks, files, inputs
+from widelimit.gp.auto.calibration import class_weights
+from widelimit.gp.auto.conclusion import concluded
 from widelimit.gp.auto.designs import Design
 from widelimit.gp.auto.examples import FromFiles, examined
-from widelimit.gp.auto.expectation import expectation
 from widelimit.gp.auto.fitted import Fitted, Seen
 from widelimit.gp.auto.search import WHITENING, Search
 from widelimit.gp.auto.trials import Candidate, Trials
 from widelimit.gp.auto.workspace import Workspace, workspace
-from widelimit.gp.base import IMAGE_CHECKS
 from widelimit.gp.regressor import GPRegressor
 from widelimit.gp.targets import checked_targets
 from widelimit.kernels import speed
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.task import checked_invariance, checked_precision, one_kind
-from widelimit.model.images import checked_images, shaped_images
 from widelimit.model.network import Network
 from widelimit.model.shapes import Shape
 from widelimit.support.disk import PathLike
@@ -70,12 +69,14 @@ class AutoGP(BaseEstimator):
     """Chooses an infinitely wide network for labelled images within a budget of time, and fits it.
 
     It chooses the resolution, the architecture, the readout, whitening, flips and inducing points, by leave-one-out on
-    growing subsets. It takes pictures, signals, volumes and rows of features, with classes or numbers to predict.
+    growing subsets. It takes pictures, signals, volumes and tables, with classes or numbers to predict.
 
     Args:
         net: A network to fit as it is, on the images as they are. Then only inducing points are chosen, if needed.
         seconds: The budget, once the engine is compiled. By default 60, or no limit with `net`.
         task: "classification" or "regression". By default it follows from the labels.
+        class_weight: "balanced" counts every class alike, however rare, so predictions aim at balanced accuracy.
+            A dictionary gives classes their weights, which are otherwise 1.
         whiten: True or False settles whether the images are whitened.
         invariance: "flip" or None settles whether mirror images are treated alike.
         inducing: A number settles the inducing points.
@@ -91,7 +92,8 @@ class AutoGP(BaseEstimator):
         task_: "classification" or "regression".
         classes_: The sorted labels, for classification.
         choice_: A `Choice`, which says what was chosen.
-        expected_: An `Expectation`: the accuracy or the RMSE on new images, with a standard error.
+        expected_: An `Expectation`: the accuracy or the RMSE on new images, with a standard error, and each
+            class's recall.
         copies_: How many of the images were found to be copies of others.
         n_features_in_: The length of the images' first axis: their channels, or a table's columns.
         feature_names_in_: The columns' names, if a table had them.
@@ -109,6 +111,7 @@ class AutoGP(BaseEstimator):
     _: KW_ONLY
     seconds: float | None = None
     task: str | None = None
+    class_weight: str | dict[Any, float] | None = None
     whiten: bool | str = "auto"
     invariance: str | None = "auto"
     inducing: int | None = None
@@ -122,6 +125,7 @@ class AutoGP(BaseEstimator):
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.target_tags.required = True
+        tags.input_tags.allow_nan = self.input_shape is None
         task = getattr(self, "task_", self.task)
         tags.no_validation = task is None  # any y is then valid
         if task != REGRESSION:  # until the labels are seen too, so that scikit-learn's folds hold every class
@@ -137,8 +141,8 @@ class AutoGP(BaseEstimator):
         """Choose a model and fit it. If that is refused or interrupted, the estimator stays as it was.
 
         Args:
-            X: Images, `(n, channels, *spatial)`, or rows of features. `load_images(folder, resize="auto")` gives
-                photographs one size.
+            X: Images, `(n, channels, *spatial)`, or a table: a data frame or an array `(n, columns)`, which may hold
+                categories, dates and gaps. `load_images(folder, resize="auto")` gives photographs one size.
             y: Their labels `(n,)`, or targets `(n,)` or `(n, targets)`.
             groups: A name or a number for each image, such as its patient. A group is always held out whole, so
                 `expected_` then holds for new groups.
@@ -147,16 +151,18 @@ class AutoGP(BaseEstimator):
         >>> wl.AutoGP(seconds=1).fit([[1], [2], [3], [4]], [52.1, 53.9, 56.0, 58.1]).task_
         'regression'
         """
-        given = X if isinstance(X, FromFiles) else FromFiles(X, headings_of(X))
+        given = X if isinstance(X, FromFiles) else FromFiles(X, headings_of(X), targets=headings_of(y))
         with all_or_nothing(self), showing(self.progress), workspace(self.store) as store:
             self._take(self._searched(given, y, groups, store))
         return self
 
     def _searched(self, given: FromFiles, labels: Any, declared: Any, store: Workspace | None) -> Fitted:
-        given = given._replace(x=self._images(given.x))
-        seconds, whiten, invariances, inducing = self._checked_options(given.x.shape[1:])
-        examples = examined(given, labels, declared, self.task, self.threads)
-        x, y, classes, groups, copies, wild_value = examples.thinned() if self.net is None else examples
+        x, encoding = inputs.training_items(given.x, given.headings, self.input_shape, self.net is not None)
+        seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
+        examples = examined(given._replace(x=x), encoding, labels, declared, self.task, self.threads)
+        examples = examples.thinned() if self.net is None else examples
+        x, y, classes, groups, copies, wild_value = examples
+        weights = class_weights(self.class_weight, classes, y)
         inducing = inducing if inducing and inducing < len(x) else None
         if inducing and classes is not None and inducing < len(classes):
             raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
@@ -177,13 +183,17 @@ class AutoGP(BaseEstimator):
             warn(message)
         if isinstance(outcome.model, GPRegressor):
             outcome.model.posterior_.keep_factors()
-        expected = expectation(search.rounds, outcome.errors, groups, classes is not None)
+        calibration, expected = concluded(outcome.model, examples, search.rounds, weights)
         cause = wild_value or checks.lost_detail(x.shape[1:], outcome.preparation.shape)
-        remedy = "check the labels, or give more images" + ("" if search.has_tried_all else " or more `seconds=`")
+        remedy = f"check the labels, or give more {examples.noun}s" + (
+            "" if search.has_tried_all else " or more `seconds=`"
+        )
         checks.warn_if_nothing_was_learnt(expected, y, outcome.losses, cause or remedy)
 
         outcome.model.copies_ = copies
         fitted = Fitted(outcome.model, outcome.preparation, classes, expectation=expected, headings=[*given.headings])
+        fitted.encoding, fitted.calibration = encoding, calibration
+        fitted.targets = [*given.targets] if y.shape[1:] == (len(given.targets),) else []
         fitted.summary = str(outcome.candidate)
         fitted.is_complete = search.has_tried_all
         fitted.reading = given.reading or {}
@@ -225,7 +235,7 @@ class AutoGP(BaseEstimator):
         if any(fitted.headings):
             self.feature_names_in_ = np.array(fitted.headings, object)
         preparation = fitted.preparation
-        self.n_features_in_ = math.prod(preparation.given_shape) if self.input_shape else preparation.given_shape[0]
+        self.n_features_in_ = math.prod(fitted.given_shape) if self.input_shape else fitted.given_shape[0]
         is_whitened = preparation.whitening is not None
         self.choice_ = Choice(
             model.net, preparation.shape, is_whitened, model.invariance, model.inducing, fitted.summary
@@ -255,7 +265,8 @@ class AutoGP(BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each class's probability, `(n, classes)` in the order of `classes_`. A regression has no such method.
 
-        For an `unfamiliar` image they fall toward the classes' shares.
+        For an `unfamiliar` image they fall toward the classes' shares. With `class_weight="balanced"` they are
+        those that would hold if all classes were equally common.
 
         Args:
             X: Images, as for `predict`.
@@ -334,27 +345,15 @@ class AutoGP(BaseEstimator):
         check_is_fitted(self, "model_")
         return self.fitted_
 
-    def _images(self, X: Any) -> np.ndarray:
-        try:
-            rows = check_array(X, input_name="X", estimator=self, **IMAGE_CHECKS)
-        except ValueError as error:
-            raise InputError(f"X: {error}") from None
-        return checked_images("X", shaped_images("X", rows, self.input_shape if rows.ndim == 2 else None))
-
     def _seen(self, X: Any) -> Seen:
         fitted = self._checked()
-        given_shape = fitted.preparation.given_shape
-        if getattr(X, "shape", None) == given_shape and len(given_shape) > 1:
-            raise InputError(f"X: {given_shape} is the shape of one image; pass X[None]")
         fitted.model.threads = self.threads
-        x = self._images(in_training_order(X, fitted.headings))
-        if x.ndim == 2 and len(given_shape) == 1 and x.shape[1:] != given_shape:
-            raise InputError(f"X has {x.shape[1]} features, but AutoGP is expecting {given_shape[0]} features as input")
-        return fitted.seen(x)
+        return fitted.seen(inputs.new_items(X, fitted, self.input_shape))
 
     def _seen_and_warned(self, X: Any) -> Seen:
         seen = self._seen(X)
         if seen.is_foreign:
             hint = f"; {seen.hint}" if seen.hint else ""
-            warn(f"most of these images are unlike the training ones, so `expected_` does not hold for them{hint}")
+            items = f"{self.fitted_.noun}s"
+            warn(f"most of these {items} are unlike the training ones, so `expected_` does not hold for them{hint}")
         return seen

@@ -9,6 +9,9 @@ from sklearn.utils.validation import column_or_1d
 from widelimit.data.labels import CLASSIFICATION
 from widelimit.errors import warn
 from widelimit.gp.auto import checks
+from widelimit.gp.auto.cells import column_names
+from widelimit.gp.auto.encoding import Encoding
+from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.copies import copies_text, found_groups, without_spare_copies
 from widelimit.gp.groups import Groups
 from widelimit.gp.targets import checked_targets
@@ -23,6 +26,7 @@ class FromFiles(NamedTuple):
     names: np.ndarray | None = None  # of the images, for messages
     reading: dict[str, Any] | None = None  # as `Fitted` keeps it
     start_seconds: float = 0.0  # of the budget, that the command takes around the fit
+    targets: Sequence[str] = ()  # their names
 
 
 class Examples(NamedTuple):
@@ -33,6 +37,16 @@ class Examples(NamedTuple):
     copies: int  # among all that were given
     wild_value: str | None  # where one lies that drowns its column
 
+    @property
+    def noun(self) -> str:
+        """What messages call one of them: "row" or "image"."""
+        return noun_of(self.x.shape[1:])
+
+    @property
+    def is_indicator(self) -> np.ndarray | None:
+        """For a table, whether each encoded column holds only 0 and 1: a category, a Boolean or the mark of a gap."""
+        return ((self.x == 0) | (self.x == 1)).all(0) if self.x.ndim == 2 else None
+
     def thinned(self) -> "Examples":
         rows = without_spare_copies(self.x, self.y, self.groups.originals)
         if len(rows) == len(self.x):
@@ -41,19 +55,24 @@ class Examples(NamedTuple):
         return self._replace(x=self.x[rows], y=self.y[rows], groups=self.groups.of(rows))
 
 
-def examined(given: FromFiles, labels: Any, declared: Any, task: str | None, threads: int | None) -> Examples:
-    """What cannot be learnt is refused, and what was found is said. The images are checked already."""
+def examined(
+    given: FromFiles, encoding: Encoding | None, labels: Any, declared: Any, task: str | None, threads: int | None
+) -> Examples:
+    """What cannot be learnt is refused, and what was found is said. The items are checked and encoded already."""
     x = given.x
+    noun = noun_of(x.shape[1:])
     targets = checked_targets(labels, len(x), task)
     if targets.task == CLASSIFICATION:
         column_or_1d(labels, warn=True)  # as scikit-learn's classifiers do
-    classes, y = checks.learnable(targets)
+    classes, y = checks.learnable(targets, noun)
     groups = found_groups(x, y, classes is not None, declared, threads)
-    checks.check_enough(groups, classes, y)
+    checks.check_enough(groups, classes, y, noun)
     if task is None:
         say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
-    for remark in filter(None, [copies_text(groups.copies, len(x)), checks.blank_images(x, given.names)]):
+    copies = (copies_text(groups.copies, len(x)) or "").replace("image", noun)
+    for remark in filter(None, [copies, checks.blank_images(x, given.names)]):
         say(remark)
-    if wild_value := checks.wild_value(x, given.names, given.headings):
+    columns = encoding.names(given.headings) if encoding else column_names((), x.shape[1])
+    if wild_value := checks.wild_value(x, given.names, columns):
         warn(wild_value)
     return Examples(x, y, classes, groups, groups.copies, wild_value)

@@ -1,5 +1,6 @@
 """A fitted `AutoGP` as one file: the estimator's own archive, with the preparation and the report beside it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -9,6 +10,8 @@ import numpy as np
 from widelimit.data.cosine_whitening import Whiten
 from widelimit.errors import InputError
 from widelimit.gp import archive
+from widelimit.gp.auto.calibration import Calibration
+from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.expectation import Expectation
 from widelimit.gp.auto.fitted import Fitted
 from widelimit.gp.auto.preparation import Preparation
@@ -35,6 +38,8 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
     if fitted.familiarity is not None:
         descriptions, arrays["described_groups"] = fitted.familiarity.training
         arrays |= {f"{DESCRIPTION_PREFIX}{number}": each for number, each in enumerate(descriptions)}
+    if isinstance(weights := options["class_weight"], Mapping):  # JSON's keys are text
+        options = options | {"class_weight": {str(label): weight for label, weight in weights.items()}}
     header = {
         "format": archive.FORMAT,
         "estimator": NAME,
@@ -47,6 +52,9 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
         "is_complete": fitted.is_complete,
         "headings": fitted.headings,
         "reading": fitted.reading,
+        "encoding": fitted.encoding and fitted.encoding.packed(),
+        "targets": fitted.targets,
+        "calibration": fitted.calibration,
     }
     return archive.Contents(header, arrays)
 
@@ -77,10 +85,18 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
     classes = arrays["classes"] if isinstance(model, GPClassifier) else None
     if classes is not None and classes.shape != model.classes_.shape:
         raise InputError("it is damaged, as its classes and its weights disagree; fit it again")
-    expectation = header["expectation"] and Expectation(**header["expectation"])
+    stated = (header["expectation"] or {}).items()
+    figures: dict[str, Any] = {name: tuple(value) if isinstance(value, list) else value for name, value in stated}
+    expectation = Expectation(**figures) if figures else None
     descriptions = [arrays[name] for name in sorted(arrays) if name.startswith(DESCRIPTION_PREFIX)]
     familiarity = Familiarity(partial(Described, descriptions, arrays["described_groups"])) if descriptions else None
     fitted = Fitted(model, preparation, classes, familiarity, expectation, header["summary"], header["is_complete"])
     fitted.reading = dict(header["reading"])
     fitted.headings = list(header.get("headings") or fitted.reading.pop("headings", []))  # where format 2 has them
+    fitted.targets = list(header.get("targets", []))
+    if header.get("encoding"):
+        fitted.encoding = Encoding.unpacked(header["encoding"])
+    if header.get("calibration"):
+        temperature, *by_class = header["calibration"]
+        fitted.calibration = Calibration(float(temperature), *np.array(by_class, float).reshape(2, len(model.classes_)))
     return fitted, archive.options_of(header)

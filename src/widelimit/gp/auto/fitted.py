@@ -6,12 +6,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widelimit.gp.auto.calibration import Calibration, own_calibration
+from widelimit.gp.auto.cells import column_names
+from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.expectation import Expectation
+from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.base import new_items
 from widelimit.gp.classifier import GPClassifier
-from widelimit.gp.familiarity import Described, Familiarity, described, sampled_rows
+from widelimit.gp.familiarity import Described, Familiarity, described, faded, sampled_rows
 from widelimit.gp.regressor import GPRegressor
+from widelimit.model.shapes import Shape
 
 DEPTH_FACTORS = (1 / 255, 255, 1 / 65535, 65535)  # between pixels as files store them and as they are read
 TRIED_ITEMS = 64  # on another scale
@@ -46,6 +51,18 @@ class Fitted:
     is_complete: bool = False  # more time would have bought nothing
     headings: list[str] = field(default_factory=list)  # of the training table, with "" where there is none
     reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
+    encoding: Encoding | None = None  # of a table, whose encoded rows are what `preparation` is given
+    calibration: Calibration | None = None  # in the place of the classifier's own
+    targets: list[str] = field(default_factory=list)  # their names, if there are several and they have any
+
+    @property
+    def noun(self) -> str:
+        return noun_of(self.preparation.given_shape)
+
+    @property
+    def given_shape(self) -> Shape:
+        """Of one item as the user gives it."""
+        return (self.encoding.width,) if self.encoding else self.preparation.given_shape
 
     def remember(self, x: np.ndarray, groups: np.ndarray) -> None:
         """What the training images are like."""
@@ -66,13 +83,17 @@ class Fitted:
         return Seen(self.preparation.applied(x), strangeness, factor, self._hint(x) if (strangeness > 1).any() else "")
 
     def probabilities(self, seen: Seen) -> np.ndarray:
-        return self.model.posterior_.probabilities(new_items(self.model, seen.x), seen.strangeness)
+        calibration = self.calibration or own_calibration(self.model.posterior_)
+        scores = self.model.posterior_.means(new_items(self.model, seen.x))
+        return faded(calibration.probabilities(scores), seen.strangeness, calibration.shares)
 
     def regressed(self, seen: Seen, return_std: bool) -> Any:
         new = new_items(self.model, seen.x)
         return self.model.posterior_.with_deviations(new, True) if return_std else self.model.posterior_.means(new)
 
     def _factors(self) -> list[float]:
+        if self.encoding and (self.encoding.categories or len(self.encoding.gapped)):  # indicators have no scale
+            return []
         remembered = 1 / (self.reading.get("divisor") or 1) / (self.reading.get("peak") or 1)
         may_be_pixels = self.reading or len(self.preparation.given_shape) > 1
         return [remembered, *(DEPTH_FACTORS if may_be_pixels else ())]
@@ -85,8 +106,8 @@ class Fitted:
     def _hint(self, x: np.ndarray) -> str:
         column = self.familiarity.strangest_column(x) if self.familiarity else None
         if column is not None:
-            name = repr(self.headings[column]) if any(self.headings) else column + 1
-            return f"most values of column {name} lie outside its training range, so check its units"
+            names = self.encoding.names(self.headings) if self.encoding else column_names(self.headings, x.shape[1])
+            return f"most values of column {names[column]} lie outside its training range, so check its units"
         peak = float(np.median(np.abs(x).reshape(len(x), -1).max(1)))
         if self.preparation.whitening is None and not self.preparation.peak / 8 < peak < self.preparation.peak * 2:
             return f"their values reach about {peak:.3g}, and the training ones' {self.preparation.peak:.3g}"

@@ -16,6 +16,7 @@ from widelimit.gp.solvers.choice import Training
 from widelimit.gp.solvers.decomposition import Decomposition
 
 MOST_PARTS = 200  # to leave out; each then takes too few images away to matter
+LOG_TEMPERATURES = (-12, 5)  # the bounds, for scores of size 1
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -81,4 +82,4 @@ def _temperature(scores: np.ndarray, truth: np.ndarray, weights: np.ndarray) -> 
     def loss(log_temperature: float) -> float:
         return -(smoothed * scipy.special.log_softmax(scores / size / np.exp(log_temperature), axis=1)).sum()
 
-    return float(size * np.exp(scipy.optimize.minimize_scalar(loss, bounds=(-12, 5)).x))
+    return float(size * np.exp(scipy.optimize.minimize_scalar(loss, bounds=LOG_TEMPERATURES).x))
