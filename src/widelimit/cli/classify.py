@@ -30,6 +30,7 @@ from widelimit.cli.options import (
 from widelimit.cli.outputs import check_output
 from widelimit.cli.predictions import known_text, unfamiliar_text, write_predictions
 from widelimit.data.contents import SPLITS
+from widelimit.data.items import noun_of
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.support.progress import duration
 
@@ -111,13 +112,14 @@ def classify(
     seconds = time.perf_counter() - start
 
     result: dict[str, Any] = {"images": len(x), "classes": job.classes.tolist(), "copies": job.groups.copies}
+    items = f"{noun_of(x)}s"
     if test:
         count = len(outcome.predictions)
         result |= {"test_images": count, "noise": outcome.noise}
-        how = f"on {count:,} test images, from {len(x):,} training images at noise {outcome.noise:.2g}"
+        how = f"on {count:,} test {items}, from {len(x):,} training {items} at noise {outcome.noise:.2g}"
     else:
         result["folds"] = folds
-        how = f"by {folds}-fold cross-validation on {len(x):,} images{', in whole groups' if groups else ''}"
+        how = f"by {folds}-fold cross-validation on {len(x):,} {items}{', in whole groups' if groups else ''}"
     if outcome.accuracy:
         value, error = outcome.accuracy
         result |= {"accuracy": value, "seconds": seconds, "standard_error": error}

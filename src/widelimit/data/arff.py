@@ -22,7 +22,10 @@ def read_arff(text: list[str], notes: list[str], request: Request) -> Contents:
     lines = {number: line.strip() for number, line in enumerate(text, 1) if line.strip()[:1] not in ("", "%")}
     records, kinds = _parsed([*lines.values()])
     numbers = list(lines)[-len(records) :]
-    names = list(records.dtype.names)
+    names = list(records.dtype.names or ())
+    for number in numbers:  # SciPy drops what is left over, and so hides a decimal comma
+        if not re.search("['\"]", lines[number]) and lines[number].rstrip(", ").count(",") >= len(names):
+            raise InputError(f"line {number} has more values than the {len(names)} attributes; mend or remove it")
     if kinds[0] == "relational" and len(names) <= 2:  # whose rows are the channels
         signals = [structured_to_unstructured(channels, float) for channels in records[names[0]]]
     elif _are_samples(names[:-1]) and {*kinds[:-1]} == {"numeric"} and names[-1] == "target":
@@ -49,7 +52,9 @@ def _parsed(lines: list[str]) -> tuple[np.ndarray, list[str]]:
         raise InputError("it has no rows after @data")
     if lines[-1].startswith("{"):
         raise InputError("it is sparse ARFF, which is not read; save it as dense ARFF or CSV")
-    in_ascii = "\n".join(lines).encode("ascii", "xmlcharrefreplace").decode()  # SciPy takes nothing else
+    # SciPy takes only ASCII, and a space beside a comma for part of the value.
+    tight = (line if re.search("['\"]", line) else re.sub(r"\s*,\s*", ",", line) for line in lines)
+    in_ascii = "\n".join(tight).encode("ascii", "xmlcharrefreplace").decode()
     try:
         records, description = loadarff(io.StringIO(in_ascii + "\n"))
     except NotImplementedError:

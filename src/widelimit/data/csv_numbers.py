@@ -119,7 +119,8 @@ def _typed(table: Table, column: int) -> "pd.Series":
     if all(in_thousands) and len(words):
         raise _not_a_number(table, np.isinf(values).argmax(), column, "save it without the thousands separator")
     are_few = len(words) <= max(1, numbers.nunique() / NUMBERS_FOR_A_WORD)
-    if len(numbers) and (not len(words) or (are_few and task_of(numbers.to_numpy()) == REGRESSION)):
+    are_measured = len(numbers) and ((numbers % 1).any() or task_of(numbers.to_numpy()) == REGRESSION)
+    if not len(words) or (are_few and are_measured):
         return values  # whose words are then reported
     return text_column(cells.tolist())
 

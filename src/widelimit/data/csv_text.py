@@ -203,14 +203,15 @@ def _number_columns(numbers: list[str]) -> bool:
 
 def _header_and_body(lines: list[Line], separator: str) -> tuple[Line | None, list[Line]]:
     """Drops titles above the table and remarks below it."""
-    sample = [cells_of(line, separator) for line in lines[len(lines) // 2 :][:SAMPLE_ROWS]]
+    middle = lines[len(lines) // 2 :][:SAMPLE_ROWS]
+    sample = [cells_of(line, separator) for line in middle]
     width = max(sum(map(bool, cells)) for cells in sample)
     words = 0 if all(map(_is_data, sample)) else width - max(sum(map(bool, map(NUMBER.fullmatch, c))) for c in sample)
 
     def is_heading(line: Line) -> bool:
         cells = cells_of(line, separator)
         numbers = [cell for cell in cells if NUMBER.fullmatch(cell)]
-        others = [row for row in sample if row != cells]
+        others = [row for other, row in zip(middle, sample) if other != line]
         recurring = {i for row in others for i, (cell, below) in enumerate(zip(cells, row)) if cell and cell == below}
         is_row = _is_data(cells, words) or 2 * len(recurring) > width  # as a row of categories does, and no header
         return len(cells) >= width - 1 and (_number_columns(numbers) or not is_row)

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MOST_LISTED = 20
+UNSURE_LABELS = ("class", "category", "y", "digit")  # amid other columns, as a passenger's class or a coordinate is
+NAMING_SHARE = 0.9  # text in which so many of the cells differ names the rows, as an id does
 
 Reader = Callable[[list[int]], "pd.DataFrame"]  # of those columns, headed by their places: floats, Booleans or text
 
@@ -25,33 +27,38 @@ def holds_features(sheet: Sheet, columns: list[int], request: Request) -> bool:
     if not any(request.headings):
         return request.shape is None and are_named([sheet.headings[i] for i in columns])
     can_be_matched = any(sheet.headings) or len(columns) == len(request.headings)
-    is_flat = len(request.shape or ()) == 1
-    return can_be_matched and is_flat and (are_named(request.headings) or bool(request.text_columns))
+    return can_be_matched and len(request.shape or ()) == 1
 
 
 def read_features(sheet: Sheet, roles: Roles, request: Request, read: Reader, notes: list[str]) -> Contents:
+    is_first = not any(request.headings)
+    if is_first and request.label_column is None:
+        roles = _without_unsure_labels(sheet, roles)
     columns = [i for i in roles.rest if not sheet.ids([i])]
     is_open = not roles.labels and request.label_column is None and not request.has_label_file
-    labels = roles.labels
-    if any(request.headings):
-        frame = _as_trained(sheet, trained_columns(sheet, roles.rest, request, notes) or roles.rest, request, read)
-        if is_open:  # the first table's labels may have had no usual heading either
-            labels = [i for i in columns[-1:] + columns[:1] if i not in frame and _may_be_classes(sheet.column(i))][:1]
-    else:
+    if is_first:
         frame = read(columns)
         frame = frame.drop(columns=_uninformative(frame))
-        if is_open and _text_columns(frame) == [*frame.columns[-1:]]:
-            labels = _text_columns(frame)
-            frame = frame.drop(columns=labels)
+        candidates = _text_columns(frame) if _text_columns(frame) == [*frame.columns[-1:]] else []
+    else:
+        frame = _as_trained(sheet, trained_columns(sheet, roles.rest, request, notes) or roles.rest, request, read)
+        candidates = [i for i in columns[-1:] + columns[:1] if i not in frame]
+    labels = [i for i in candidates if _may_be_classes(sheet.column(i))][:1] if is_open else roles.labels
+    frame = frame.drop(columns=labels, errors="ignore")
+    left_out = sheet.left_out(sorted({*roles.rest} - {*frame.columns, *labels}))
     if frame.columns.empty:
-        raise InputError("it has no columns of features; if it holds the labels of other files, give it as `labels=`")
-    headings = [sheet.headings[i] or "" for i in frame.columns]
-    notes = notes + sheet.left_out(sorted({*roles.rest} - {*frame.columns, *labels}))
+        raise InputError(
+            f"it has no columns of features{''.join(f', with {note}' for note in left_out)}; if it holds the labels "
+            "of other files, give it as `labels=`"
+        )
+    headings = [sheet.headings[i] or f"column {i + 1}" for i in frame.columns]
+    headings = headings if is_first or any(sheet.headings) else list(request.headings)
+    notes = notes + left_out
     contents = Contents(Ready(len(frame), lambda rows: _rows(frame, rows, headings, notes)), notes=notes)
-    contents.headings = headings = headings if any(headings) else list(request.headings)
+    contents.headings = headings
     if labels:
         contents.labels = Annotation(sheet.described(labels), lambda rows: _labels(sheet.only(rows), labels, request))
-    elif is_open and not any(request.headings):
+    elif is_open and is_first:
         contents.labels = Annotation("", lambda rows: _ask_for_labels(sheet, frame))
     roles.apply(sheet, contents, request)
     return contents
@@ -64,13 +71,20 @@ def text_column(cells: Sequence[str]) -> "pd.Series":
     return pd.Series([None if cell in gaps else cell for cell in cells], dtype="string")
 
 
+def _without_unsure_labels(sheet: Sheet, roles: Roles) -> Roles:
+    plain = [i for i in roles.rest if not sheet.ids([i])]
+    unsure = [i for i in sheet.headed(UNSURE_LABELS, roles.labels) if plain and plain[0] < i < plain[-1]]
+    return roles._replace(labels=[i for i in roles.labels if i not in unsure], rest=sorted([*roles.rest, *unsure]))
+
+
 def _text_columns(frame: "pd.DataFrame") -> list[Any]:
     return [name for name, dtype in frame.dtypes.items() if dtype.kind not in "biuf"]
 
 
 def _uninformative(frame: "pd.DataFrame") -> list[int]:
-    """Empty columns, and text that never repeats, which names the rows as an id does."""
-    return [*frame.columns[frame.isna().all()], *(i for i in _text_columns(frame) if frame[i].dropna().is_unique)]
+    """Empty columns, and text that names the rows."""
+    names = [i for i in _text_columns(frame) if frame[i].nunique() > NAMING_SHARE * frame[i].count()]
+    return [*frame.columns[frame.isna().all()], *names]
 
 
 def _as_trained(sheet: Sheet, columns: list[int], request: Request, read: Reader) -> "pd.DataFrame":
@@ -128,7 +142,10 @@ def _ask_for_labels(sheet: Sheet, frame: "pd.DataFrame") -> np.ndarray:
     """In a wide table, the candidates are the columns at its ends and those with the fewest values."""
     counts = frame.nunique()
     likeliest = dict.fromkeys([frame.columns[-1], frame.columns[0], *counts.sort_values(kind="stable").index])
-    listed = [f"{sheet.headings[i]!r} ({counts[i]:,} values)" for i in sorted([*likeliest][:MOST_LISTED])]
+    listed = [
+        f"{sheet.headings[i] or i + 1!r} ({counted(counts[i], 'value', 'values')})"
+        for i in sorted([*likeliest][:MOST_LISTED])
+    ]
     more = f" and {len(counts) - len(listed):,} more" * (len(counts) > len(listed))
     raise InputError(
         f"which column holds the labels is unclear; give `label_column=` as one of {', '.join(listed)}{more}, or as "

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.data.columns import from_columns, label_vector
+from widelimit.data.columns import label_vector
 from widelimit.data.contents import Annotation, Contents, Request, check_extent, naming
 from widelimit.data.features import holds_features, read_features, text_column
 from widelimit.data.kinds import PICTURE_SIGNATURE, kind_of
@@ -213,8 +213,7 @@ def _cells(table: Any, index: int) -> list[Any]:
 def _labels(table: Any, columns: list[int], rows: np.ndarray, request: Request) -> np.ndarray:
     """Masked where a row has none."""
     if len(columns) > 1:
-        values = np.column_stack([_numbers(table[i])[rows] for i in columns])
-        return from_columns(values, [table.column_names[i] for i in columns], bool(request.label_column))
+        return as_sheet(table).only(rows).labels(columns, request)
     cells = [None if cell != cell else cell for cell in _cells(table, columns[0])]  # NaN is missing too
     filler = next((cell for cell in cells if cell is not None), 0)
     labels = np.array([filler if cells[row] is None else cells[row] for row in rows])

@@ -105,7 +105,7 @@ def roles_in(sheet: Sheet, request: Request, label_names: Sequence[str] = LABEL_
     groups = groups or [i for i in range(len(names)) if wanted == str(i + 1)]
     rest = [i for i in range(len(names)) if i not in groups]
     if request.label_column is None:
-        features = {heading.casefold() for heading in request.headings} | ({"y"} if "z" in names else set())
+        features = {heading.casefold() for heading in request.headings}
         usual = [name for name in label_names if name not in features]
         labels = sheet.headed(usual, rest) or sheet.headed([f"{name}_id" for name in usual], rest)
     elif set(labels := named_columns(sheet.headings, request.label_column)) & set(groups):

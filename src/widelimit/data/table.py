@@ -32,12 +32,13 @@ def read_table(table: Table, request: Request, file_name: str = "") -> Contents:
     blank = [i for i in roles.rest if not any(first_cells[i]) and not headings[i]]
     rest = [i for i in roles.rest if i not in blank]
     indices = sheet.ids(rest)
-    if holds_features(sheet, [i for i in rest if i not in indices], request):
+    plain = [i for i in rest if i not in indices]
+    if holds_features(sheet, plain, request) or (header is None and _have_categories(first_cells, plain, request)):
         check_rows(table, width, max([*rest, *roles.labels], default=0) + 1, blank)
         _refuse_totals(sheet, [i for i in range(width) if cell_of(lines[-1], separator, i).isalpha()])
         return read_features(sheet, roles._replace(rest=rest), request, partial(read_columns, table), notes)
     if header is None and _are_signals(file_name, first_cells, request):
-        check_rows(table, width, 2, blank)
+        check_rows(table, width, max(rest) + 1, blank)
         values = read_numbers(table, [i for i in rest if i], may_have_gaps=True)
         return signal_contents(values[:, None], sheet.annotation([0], request), notes)
     trained = trained_columns(sheet, rest, request, notes)
@@ -81,6 +82,12 @@ def _headings(header: list[str] | None, width: int) -> list[str | None]:
     if "0" in header[:2] and "1" in header and header.count("0") == 2:  # pandas heads a joined series 0 as well
         headings[header.index("0") if header[width - 1] != "0" else -1] = "series 0"
     return headings
+
+
+def _have_categories(first_cells: list[tuple[str, ...]], columns: list[int], request: Request) -> bool:
+    """Without a header: words besides the labels, and numbers that make no image."""
+    words = sum(_are_words(first_cells[i]) for i in columns)
+    return words > (request.label_column is None) and not request.shape and not is_image(len(columns) - words, None)
 
 
 def _are_signals(file_name: str, first_cells: list[tuple[str, ...]], request: Request) -> bool:
