@@ -50,7 +50,7 @@ def fit(
     loading: Loading,
 ) -> Report:
     """Choose a model for labelled data within a budget of time, and keep it in a file. A killed fit resumes."""
-    from widelimit.gp.auto.applying import reading_of
+    from widelimit.gp.auto.applying import reading_of, target_names
     from widelimit.gp.auto.calibration import BALANCED
     from widelimit.gp.auto.examples import FromFiles
     from widelimit.gp.auto.workspace import workspace
@@ -77,10 +77,11 @@ def fit(
     check = size_check(ExactKernel(net or wl.Network(wl.Dense()), one_kind(kind), dtype, threads=threads))
     loading = _suited(loading, net)
     with workspace(output.with_name(output.name + WORK_SUFFIX)) as store:
-        loaded, labels = loading.load_labelled(data, check, groups=groups)
+        loaded, labels = loading.load_labelled(data, check, takes_any=True, groups=groups)
         images = loaded.data
         reading = reading_of(asdict(loading) | {"groups": groups}, loaded)
-        given = FromFiles(images.images, loaded.headings, images.sources, reading, START_SECONDS)
+        targets = target_names(loading.label_column)
+        given = FromFiles(images.images, loaded.headings, images.sources, reading, START_SECONDS, targets)
         estimator.set_params(task=estimator.task or loaded.task, store=store)
         estimator.fit(given, labels, groups=images.groups).save(output)
     took = time.perf_counter() - start

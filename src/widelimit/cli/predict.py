@@ -51,7 +51,7 @@ def predict(
     loading: TestLoading,
 ) -> Report:
     """Predict images or rows with a kept model, and score it if they have labels."""
-    from widelimit.gp.auto import applying, inputs
+    from widelimit.gp.auto import applying
 
     check_output(output, (".csv",), file, data, loading.labels)
     for figure in (plot, mistakes):
@@ -70,7 +70,7 @@ def predict(
     loaded = applying.load_for(model, data, asdict(loading))
     images = loaded.data
     tell(f"{data}: {images.summary}")
-    x = inputs.new_items(images.images, model) if model.encoding else images.images
+    x = applying.items_for(model, loaded)
     basis, kernel = model.model.X_train_, replace(model.model.kernel_, threads=threads)
     if projected := model.model.projected_:
         threads = thread_count(threads)

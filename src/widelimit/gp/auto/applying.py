@@ -24,8 +24,10 @@ from widelimit.gp.accuracy import (
     scored_items,
 )
 from widelimit.gp.auto.fitted import Fitted, Seen
+from widelimit.gp.auto.inputs import new_items
 from widelimit.gp.auto.preparation import other_shape
-from widelimit.gp.copies import seen_before
+from widelimit.gp.copies import identical_groups, seen_before
+from widelimit.gp.groups import renumbered
 from widelimit.gp.targets import checked_targets
 from widelimit.model.shapes import Shape, shape_text
 
@@ -37,7 +39,13 @@ def reading_of(arguments: Mapping[str, Any], loaded: Loaded) -> dict[str, Any]:
     reading = {name: arguments[name] for name in REMEMBERED}
     reading["groups"] = None if Path(arguments["groups"] or "").is_file() else arguments["groups"]
     reading["column_of_labels" if arguments["labels"] else "column_of_data"] = arguments["label_column"]
-    return reading | {"divisor": loaded.guessed_divisor, "peak": loaded.peak}
+    return reading | {"divisor": loaded.guessed_divisor, "peak": loaded.peak, "rate": loaded.rate}
+
+
+def target_names(label_column: str | None) -> list[str]:
+    """If the columns were given by name."""
+    names = [name.strip() for name in (label_column or "").split(",")]
+    return names if len(names) > 1 and not any(name.replace("-", "").isdecimal() for name in names) else []
 
 
 def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
@@ -47,6 +55,8 @@ def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
     channels, *spatial = given_shape
     own = dict(arguments) | {name: arguments[name] or reading.get(name) for name in REMEMBERED}
     own["label_column"] = own["label_column"] or reading.get("column_of_labels" if own["labels"] else "column_of_data")
+    if model.targets and not own["labels"]:
+        own["label_column"] = own["label_column"] or ",".join(model.targets)
     own["groups"] = reading.get("groups")  # so that they are taken neither for labels nor for features
     if not spatial:
         own["shape"] = own["shape"] or str(channels)
@@ -59,11 +69,20 @@ def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
             raise other_shape(shape[1:], given_shape)
 
     first = FirstSet(given_shape, model.headings, model.preparation.peak, reading.get("divisor"), reading.get("peak"))
-    loaded = load_like(first, path, own, own["labels"], check_axes)
+    texts = [model.headings[place] for place in model.encoding.texts] if model.encoding and model.headings else []
+    loaded = load_like(
+        first._replace(text_columns=texts, rate=reading.get("rate")), path, own, own["labels"], check_axes
+    )
     if not takes_pictures:
         return loaded
     summary = f"{loaded.data.summary}. Pictures take the training size, {shape_text(spatial)}"
     return loaded._replace(data=replace(loaded.data, summary=summary))
+
+
+def items_for(model: Fitted, loaded: Loaded) -> np.ndarray:
+    """A table is encoded. Images are checked already."""
+    items = loaded.data.images
+    return new_items(items, model) if model.encoding or not isinstance(items, np.ndarray) else items
 
 
 class Classified(NamedTuple):
@@ -111,7 +130,7 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
     truth = as_classes(data.labels, classes)
     labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
     held = model.model.posterior_.labels
-    is_known, groups = seen_before(model.model.X_train_, seen.x, None if held is None else np.r_[held, truth])
+    is_known, groups = _copies(model, seen, None if held is None else np.r_[held, truth])
     rows = scored_items(is_known)
     names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
     score = accuracy(truth[rows], predicted[rows], groups[rows])
@@ -139,10 +158,19 @@ def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
         obstacle = f"the model has {counted(means[0].size, 'target', 'targets')}, and the files give {targets[0].size}"
     if targets is None or obstacle:
         return Regressed(means, deviations, obstacle)
-    is_known, _ = seen_before(model.model.X_train_, seen.x, None)
+    is_known, _ = _copies(model, seen, None)
     scored = [each.reshape(len(means), -1)[scored_items(is_known)] for each in (targets, means, deviations)]
     of_each = [_scores(*columns) for columns in zip(*(each.T for each in scored))]
     return Regressed(means, deviations, None, targets, _scores(*scored), is_known, of_each)
+
+
+def _copies(model: Fitted, seen: Seen, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """As `seen_before`. Rows that share their categories lie near each other, so of those only equal ones count."""
+    training = model.model.X_train_
+    if not (model.encoding and model.encoding.categories):
+        return seen_before(training, seen.x, classes)
+    known, new = np.split(identical_groups(np.concatenate([training, seen.x])), [len(training)])
+    return np.isin(new, known), renumbered(new)
 
 
 def _scores(targets: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> dict[str, float | None]:

@@ -60,8 +60,9 @@ def own_calibration(posterior: ClassPosterior) -> Calibration:
 def calibrated(posterior: ClassPosterior, y: np.ndarray, originals: int) -> Calibration:
     """Fitted to the held-out scores, whose classes are `y`. They are as much evidence as `originals` items.
 
-    A temperature alone cannot give both the classes' shares and their separation. The offsets have a normal prior that
-    is as wide as the logarithms of the shares are spread, so classes of one size get none.
+    A temperature alone cannot give both the classes' shares and their separation. Weak scores stay near the shares, so
+    a fitted fraction of those is taken off first. Further offsets have a normal prior that is as wide as the logarithms
+    of the shares are spread. So classes of one size get neither.
     """
     counts = np.bincount(y)
     shares = counts / len(y)
@@ -72,16 +73,20 @@ def calibrated(posterior: ClassPosterior, y: np.ndarray, originals: int) -> Cali
     scores = posterior.held_out / size
     # As in Platt scaling, one imagined error keeps a perfect record from giving certainty.
     truth = ((y[:, None] == np.arange(len(counts))) * originals + 1 / len(counts)) / (originals + 1)
+    centres = (shares - shares.mean()) / size
     weight = originals / len(y)
 
     def loss(point: np.ndarray) -> tuple[float, np.ndarray]:
-        scaled, steps = scores / np.exp(point[0]), point[1:]
+        temperature, fraction, steps = np.exp(point[0]), point[1], point[2:]
+        scaled = (scores - fraction * centres) / temperature
         logs = scipy.special.log_softmax(scaled + width * steps, axis=1)
         slopes = weight * (np.exp(logs) - truth)
-        gradient = np.r_[-(slopes * scaled).sum(), width * slopes.sum(0) + steps]
-        return steps @ steps / 2 - weight * (truth * logs).sum(), gradient
+        by_class = slopes.sum(0)
+        gradient = np.r_[-np.vdot(slopes, scaled), -by_class @ centres / temperature, width * by_class + steps]
+        return steps @ steps / 2 - weight * np.vdot(truth, logs), gradient
 
-    start = np.r_[-1.0, np.zeros(len(counts))]
-    bounds = [LOG_TEMPERATURES] + [(None, None)] * len(counts)
-    best = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds).x
-    return Calibration(float(size * np.exp(best[0])), width * best[1:], shares)
+    start = np.r_[-1.0, 0.5, np.zeros(len(counts))]
+    bounds = [LOG_TEMPERATURES, (0, 1)] + [(None, None)] * len(counts)
+    best = scipy.optimize.minimize(loss, start, jac=True, bounds=bounds, options={"ftol": 1e-7}).x
+    temperature = np.exp(best[0])
+    return Calibration(float(size * temperature), width * best[2:] - best[1] * centres / temperature, shares)

@@ -1,5 +1,6 @@
 """What a table's cells hold: numbers, dates or categories."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -15,6 +16,7 @@ Table: TypeAlias = "pd.DataFrame | np.ndarray"  # an array holds only numbers
 NUMBERS, DATES, CATEGORIES = "numbers", "dates", "categories"
 BOOLEANS = {"true": "1", "false": "0"}
 ISO_DATE = r"\d{4}-\d\d-\d\d.*"
+WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 MOSTLY = 0.9  # of a column's different values; if so many are numbers, the rest are mistakes
 
 
@@ -68,13 +70,13 @@ def numbers_in(table: Table, places: np.ndarray, dates: Sequence[int], names: Se
             row = is_wrong.argmax()
             expected = "dates such as 2024-12-31" if place in dates else NUMBERS
             raise InputError(
-                f"X: column {names[place]} is one of {expected}, but row {row} (from 0) holds {shown(texts[row])}; "
+                f"column {names[place]}: expected {expected}, but row {row} (from 0) holds {shown(texts[row])}; "
                 "mend it, or leave the cell empty"
             )
     if (is_infinite := np.isinf(values)).any():
         row, index = np.argwhere(is_infinite)[0]
         raise InputError(
-            f"X: row {row} (from 0) holds infinity in column {names[places[index]]}; mend it, or leave the cell empty"
+            f"column {names[places[index]]}: row {row} (from 0) holds infinity; mend it, or leave the cell empty"
         )
     return values
 
@@ -88,7 +90,7 @@ def _other_places(table: Table) -> list[int]:
 def _kind_of(table: Table, place: int, name: str) -> str:
     dtype = _column(table, place).dtype
     if types.is_complex_dtype(dtype):
-        raise InputError(f"X: column {name} holds complex numbers; give their two parts as two columns")
+        raise InputError(f"column {name}: it holds complex numbers; give their two parts as two columns")
     texts = texts_in(table, place)
     values = texts[texts != ""].drop_duplicates()
     if len(values) and _days(values).notna().all():
@@ -110,9 +112,9 @@ def _hashable(value: Any) -> Any:
 
 
 def _text(value: Any) -> str:
-    if isinstance(value, float | np.floating) and value.is_integer():  # a gap turns whole numbers into floats
-        value = int(value)
     text = composed(str(value)).strip()
+    if WHOLE_FLOAT.fullmatch(text):  # a gap turns a column's whole numbers into floats
+        return text.removesuffix(".0")
     return text.capitalize() if text.casefold() in BOOLEANS else text
 
 

@@ -20,8 +20,7 @@ def concluded(
     if isinstance(model, GPRegressor):
         squares = model.posterior_.held_out_errors**2
         expected = expectation(rounds, squares.mean(1), groups, False, examples.noun)
-        each = np.sqrt(squares.mean(0)) * expected.value / (expected.leave_one_out or 1)
-        return None, replace(expected, rmse_of_each=tuple(each.tolist()))
+        return None, replace(expected, rmse_of_each=tuple(np.sqrt(squares.mean(0)).tolist()))
     calibration = calibrated(model.posterior_, y, len(y) - groups.copies)
     if weights is not None:
         calibration = calibration.weighted(weights)

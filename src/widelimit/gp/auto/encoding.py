@@ -28,6 +28,7 @@ class Encoding:
     numbers: np.ndarray  # the columns of numbers, Booleans and dates
     medians: np.ndarray  # of those, which fill their gaps
     gapped: np.ndarray  # the columns among them that had gaps in training
+    texts: list[int]  # the columns that a file's reader must leave as text, whether or not they are used
     dates: list[int]
     categories: dict[int, list[str]]  # those that have an indicator
     rare: dict[int, list[str]]  # those that were seen, and have none
@@ -72,10 +73,10 @@ class Encoding:
                 say(f"{counted(len(found), 'column', 'columns')} {treatment}: {_listed([names[at] for at in found])}.")
         if not is_used.any() and not categories:
             raise InputError(
-                f"X: among its {len(table):,} sample(s), every column is constant, empty or free text, so there is "
-                "nothing to learn from; give rows that differ in numbers or categories"
+                f"there is nothing to learn from {'one sample' if len(table) == 1 else 'these rows'}, as every column "
+                "is constant, empty or free text; give rows that differ in numbers or categories"
             )
-        return cls(len(names), places[is_used], medians, gapped, dates, categories, rare)
+        return cls(len(names), places[is_used], medians, gapped, sorted(texts + dates), dates, categories, rare)
 
     @property
     def origins(self) -> np.ndarray:
@@ -118,7 +119,7 @@ class Encoding:
         numbers, gapped = (np.array(fields[name], int) for name in ("numbers", "gapped"))
         medians = np.array(fields["medians"], float).reshape(numbers.shape)
         categories, rare = (dict(fields[name]) for name in ("categories", "rare"))
-        return cls(fields["width"], numbers, medians, gapped, fields["dates"], categories, rare)
+        return cls(fields["width"], numbers, medians, gapped, fields["texts"], fields["dates"], categories, rare)
 
 
 def _listed(names: list[str], most: int = 12) -> str:

@@ -193,7 +193,7 @@ class AutoGP(BaseEstimator):
         outcome.model.copies_ = copies
         fitted = Fitted(outcome.model, outcome.preparation, classes, expectation=expected, headings=[*given.headings])
         fitted.encoding, fitted.calibration = encoding, calibration
-        fitted.targets = [*given.targets] if y.shape[1:] == (len(given.targets),) else []
+        fitted.targets = [*given.targets] if y.shape[1:] == (len({*given.targets}),) else []
         fitted.summary = str(outcome.candidate)
         fitted.is_complete = search.has_tried_all
         fitted.reading = given.reading or {}

@@ -31,7 +31,7 @@ class Expectation:
         balanced_accuracy: Their mean.
         balanced_standard_error: That of the balanced accuracy.
         auc: For two classes, the area under the ROC curve of the held-out probabilities.
-        rmse_of_each: For numbers, each target's own error.
+        rmse_of_each: For numbers, each target's own error by leave-one-out.
     """
 
     metric: str
