@@ -115,6 +115,7 @@ def test_codes_may_mix_numbers_and_words(tmp_path):
         ("1.5,u,0\ninf,u,1\n", r"line 3, column 1: expected a number, got 'inf'"),
         ('"$1,200",u,0\n"$900",u,1\n', "line 2, column 1.*ambiguous"),
         ('"1,200.50",u,0\n"2,900.00",u,1\n', "line 2, column 1.*thousands separator"),
+        ("1,u,0\n(2.5),u,1\n(3),u,1\n", "line 3, column 1.*plain minus"),
         ("1.5,u,0\n2.5,u,1\n3.5,v\n", "line 4 has 2 values"),
         ("1.5,u,0\n2.5,u,1\n3,5,v,1\n", "line 4 has 4 values"),
         ("1.5,u,0\n2.5,u,1\n4,Total,1\n", "totals"),

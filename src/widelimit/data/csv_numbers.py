@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 IN_THOUSANDS = re.compile(r"[-+]?\d{1,3}([.,'\s]\d{3})+([.,]\d+)?")  # which must be refused, and not taken for words
+ODDLY_NEGATIVE = re.compile(r"\N{MINUS SIGN}[\d.,]+|\([\d.,]+\)|[\d.,]+-")  # likewise
 SIGN = re.compile(r"\s*([$€£¥%])\s*")  # as a spreadsheet formats a number
 NUMBERS_FOR_A_WORD = 10  # with so many different numbers for each different word, the words are mistakes
 
@@ -115,9 +116,9 @@ def _typed(table: Table, column: int) -> "pd.Series":
     bare = {cell: SIGN.sub("", cell) or cell if has_one_sign else cell for cell in kinds}
     values = cells.map({cell: _number(bare[cell]) for cell in kinds})
     numbers, words = values[np.isfinite(values)], cells[np.isinf(values)].unique()
-    in_thousands = [IN_THOUSANDS.fullmatch(bare[word]) for word in words]
-    if all(in_thousands) and len(words):
-        raise _not_a_number(table, np.isinf(values).argmax(), column, "save it without the thousands separator")
+    if len(words) and all(IN_THOUSANDS.fullmatch(bare[word]) or ODDLY_NEGATIVE.fullmatch(bare[word]) for word in words):
+        remedy = "save it without a thousands separator, and with a plain minus in front if it is negative"
+        raise _not_a_number(table, np.isinf(values).argmax(), column, remedy)
     are_few = len(words) <= max(1, numbers.nunique() / NUMBERS_FOR_A_WORD)
     are_measured = len(numbers) and ((numbers % 1).any() or task_of(numbers.to_numpy()) == REGRESSION)
     if not len(words) or (are_few and are_measured):
