@@ -140,6 +140,11 @@ def test_arff_that_is_not_read(old, new, message, tmp_path):
         load(tmp_path, ARFF.replace(old, new).replace("41,25,Biscoé,b", "41.25,Biscoé,b,7"))
 
 
+def test_arff_may_quote_only_its_later_rows(tmp_path):
+    raw = "@relation r\n@attribute a {x,'u, v'}\n@attribute c {p,q}\n@data\nx,p\n'u, v',q\nx,q\n"
+    assert load(tmp_path, raw).images["a"].tolist() == ["x", "u, v", "x"]
+
+
 def test_an_unclear_label_is_asked_for(tmp_path):
     raw = table(survived=[0, 1, 1, 0], **{"class": ["First", "Third"] * 2}, fare=[7.5, 8, 9, 70])
     with pytest.raises(wl.InputError, match=r"`label_column=` as one of 'survived' \(2 values\), 'class'.*'fare'"):

@@ -53,7 +53,11 @@ def _parsed(lines: list[str]) -> tuple[np.ndarray, list[str]]:
     if lines[-1].startswith("{"):
         raise InputError("it is sparse ARFF, which is not read; save it as dense ARFF or CSV")
     # SciPy takes only ASCII, and a space beside a comma for part of the value.
-    tight = (line if re.search("['\"]", line) else re.sub(r"\s*,\s*", ",", line) for line in lines)
+    tight = [line if re.search("['\"]", line) else re.sub(r"\s*,\s*", ",", line) for line in lines]
+    first = next((i + 1 for i, line in enumerate(tight) if line.casefold() == "@data"), 0)
+    quote = re.search("['\"]", "".join(tight[first:]))
+    if first and quote and quote[0] not in tight[first]:  # it learns how values are quoted from the first row alone
+        tight[first] = quote[0] + tight[first].replace(",", f"{quote[0]},", 1)
     in_ascii = "\n".join(tight).encode("ascii", "xmlcharrefreplace").decode()
     try:
         records, description = loadarff(io.StringIO(in_ascii + "\n"))
