@@ -27,6 +27,7 @@ def patients(count, seed):
     return table, risk
 
 
+@pytest.mark.slow
 def test_a_rare_class_is_stated_and_scored():
     for name, seed in (("train", 0), ("test", 1)):
         table, risk = patients(300, seed)

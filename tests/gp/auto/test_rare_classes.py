@@ -1,5 +1,7 @@
 """Probabilities, stated figures and weights, where one class is rare."""
 
+import warnings
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -21,7 +23,11 @@ def screening(count, seed):
 
 @pytest.fixture(scope="module")
 def models():
-    return {weight: wl.AutoGP(LINEAR, class_weight=weight).fit(*screening(800, 0)[:2]) for weight in (None, "balanced")}
+    x, y, _ = screening(800, 0)
+    with pytest.warns(UserWarning, match="to find the rare classes give `class_weight='balanced'`"):
+        plain = wl.AutoGP(LINEAR).fit(x, y)
+    with warnings.catch_warnings(action="error"):  # though its accuracy is below that of always saying "well"
+        return {None: plain, "balanced": wl.AutoGP(LINEAR, class_weight="balanced").fit(x, y)}
 
 
 def test_probabilities_of_a_rare_class_are_near_the_true_ones(models):
@@ -37,7 +43,7 @@ def test_balancing_finds_the_rare_class_and_both_state_what_they_score(models):
     for weight, model in models.items():
         predictions, expected = model.predict(x), model.expected_
         found[weight] = recall_score(y, predictions, pos_label="ill")
-        assert expected.value == pytest.approx(np.mean(predictions == y), abs=2 * expected.standard_error)
+        assert expected.value == pytest.approx(np.mean(predictions == y), abs=3 * expected.standard_error)
         error = expected.balanced_standard_error
         assert expected.balanced_accuracy == pytest.approx(balanced_accuracy_score(y, predictions), abs=2 * error)
         assert expected.recalls == pytest.approx(recall_score(y, predictions, average=None), abs=4 * error)

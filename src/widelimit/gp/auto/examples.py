@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from sklearn.preprocessing import minmax_scale
 from sklearn.utils.validation import column_or_1d
 
 from widelimit.data.labels import CLASSIFICATION
@@ -65,7 +66,8 @@ def examined(
     if targets.task == CLASSIFICATION:
         column_or_1d(labels, warn=True)  # as scikit-learn's classifiers do
     classes, y = checks.learnable(targets, noun)
-    groups = found_groups(x, y, classes is not None, declared, threads)
+    is_exact = bool(encoding and encoding.categories)  # rows that share their categories would pass for near copies
+    groups = found_groups(minmax_scale(x) if is_exact else x, y, classes is not None, declared, threads, is_exact)
     checks.check_enough(groups, classes, y, noun)
     if task is None:
         say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")

@@ -51,12 +51,9 @@ class Expectation:
         return self.balanced_accuracy is not None and self.value - self.balanced_accuracy > FLATTERING
 
     def __repr__(self) -> str:
-        figures = [f"{self.metric}={self.value:.4g} +- {self.standard_error:.2g}"]
-        if self.balanced_accuracy is not None:
-            figures.append(f"balanced_accuracy={self.balanced_accuracy:.4g} +- {self.balanced_standard_error:.2g}")
-        if self.auc is not None:
-            figures.append(f"auc={self.auc:.4g}")
-        return f"Expectation({', '.join(figures)}, for {self.holds_for})"
+        balanced = f", balanced_accuracy={self.balanced_accuracy:.4g}" if self.misses_rare_classes else ""
+        figure = f"{self.metric}={self.value:.4g} +- {self.standard_error:.2g}"
+        return f"Expectation({figure}{balanced}, for {self.holds_for})"
 
 
 class Round(NamedTuple):
