@@ -43,6 +43,7 @@ def fit(
     whiten: Annotated[bool | None, Option(help="Whether to whiten the images.", show_default=CHOSEN)] = None,
     invariance: Annotated[str, Option(help="flip, none or auto: whether mirror images are alike.")] = "auto",
     inducing: Annotated[int | None, Option(help="How many inducing points to use.", show_default=CHOSEN)] = None,
+    rank: Annotated[int | None, Option(help="Use features throughout, of this rank.", show_default=CHOSEN)] = None,
     readout: Readout = None,
     kind: Annotated[str, Option(help="nngp or ntk.")] = "nngp",
     dtype: Annotated[str | None, Option(help="float64 or float32.", show_default=CHOSEN)] = None,
@@ -70,11 +71,13 @@ def fit(
         whiten="auto" if whiten is None else whiten,
         invariance=None if flips == "none" else flips,
         inducing=None if inducing is None else whole_number("inducing", inducing),
+        rank=None if rank is None else whole_number("rank", rank),
         kind=kind,
         dtype=dtype,
         threads=threads,
     )
-    check = size_check(ExactKernel(net or wl.Network(wl.Dense()), one_kind(kind), dtype, threads=threads))
+    kernel = ExactKernel(net or wl.Network(wl.Dense()), one_kind(kind), dtype, threads=threads)
+    check = size_check(kernel, rank=estimator.rank) if net else lambda shape: None  # a search suits any size
     loading = _suited(loading, net)
     with workspace(output.with_name(output.name + WORK_SUFFIX)) as store:
         loaded, labels = loading.load_labelled(data, check, takes_any=True, groups=groups)
@@ -144,5 +147,5 @@ def _in_detail(model: "Fitted", expected: "Expectation") -> tuple[dict[str, Any]
 def _suited(loading: Loading, net: wl.Network | None) -> Loading:
     """Pictures get one size: the network's, if it was made for one."""
     made_for = net.input_shape if net else None
-    size = f"{made_for[1]}x{made_for[2]}" if made_for and len(made_for) == 3 else "auto"
+    size = f"{made_for[1]}x{made_for[2]}" if made_for and len(made_for) == 3 else "auto" if net else "median"
     return replace(loading.suited_to(net) if net else loading, resize=loading.resize or size)

@@ -33,7 +33,7 @@ class Loading:
         None
     )
     layout: Annotated[str | None, _reading("Where the channel axis is: first, last or none.")] = None
-    resize: Annotated[str | None, _reading("Resize every image, such as 32, 24x32 (height x width) or auto.")] = None
+    resize: Annotated[str | None, _reading("Resize every image, as 32, 24x32 (height x width), auto or median.")] = None
     rescale: Annotated[bool, _reading("Divide each set of images by its largest magnitude.", "--rescale")] = False
     label_column: Annotated[str | None, _reading(COLUMN_HELP)] = None
     labels: Annotated[Path | None, _reading(LABELS_HELP)] = None

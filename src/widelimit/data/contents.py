@@ -32,7 +32,7 @@ class Request:
     shape: tuple[int, ...] | None = None
     layout: str | None = None
     size: tuple[int, int] | None = None
-    chooses_size: bool = False  # as `resize='auto'` asks
+    chooses_size: str = ""  # the rule, if `resize=` names one
     groups: str | None = None  # the name of a column or an array, if there is one; or "folders"
     headings: Sequence[str] = ()  # of the training table
     text_columns: Sequence[str] = ()  # among those headings

@@ -16,7 +16,10 @@ from widelimit.model.shapes import shape_text
 
 LAYOUTS = {"first": "channels first", "last": "channels last", "none": "no channel axis"}
 AUTO = "auto"
+MEDIAN = "median"
 AUTO_POSITIONS = 64 * 64
+MEDIAN_POSITIONS = 512 * 512
+MEDIAN_SET_POSITIONS = 2**25  # of all the pictures together, which in colour take 0.8 GB
 
 ShapeCheck = Callable[[tuple[int, ...]], object]
 
@@ -30,7 +33,9 @@ def images_of(
         return _as_they_are(stored.take(rows), request, check_shape), None
     if not isinstance(stored, np.ndarray):
         if request.chooses_size:
-            stored.size = _common_size([stored.shape_of(index)[1:] for index in rows], contents.notes)
+            stored.size = _common_size(
+                [stored.shape_of(index)[1:] for index in rows], request.chooses_size, contents.notes
+            )
         check_shape((len(rows), *stored.shape_of(rows[0])))
         images, divisor = stored.decode(rows, contents.notes)
         return _arranged(images, contents, request), divisor
@@ -41,7 +46,7 @@ def images_of(
     if bits := 0 if are_features else _bit_depth(stored):
         contents.notes.append(scale_note(2**bits - 1))
     if request.chooses_size and pixels.ndim == 4:
-        size = _common_size([pixels.shape[2:]], contents.notes)
+        size = _common_size([pixels.shape[2:]] * len(pixels), request.chooses_size, contents.notes)
         size = None if size == pixels.shape[2:] else size
     if size and pixels.ndim != 4:
         check_shape(pixels.shape)  # whose refusal may say more
@@ -87,7 +92,7 @@ def stated_shape(shape: str | Sequence[int], layout: str | None, resize: str | N
     channels, *spatial = _channels_first(np.broadcast_to(0, (1, *stored)), layout).shape[1:]
     if not resize or len(spatial) != 2:
         return channels, *spatial
-    return channels, *(_common_size([spatial], []) if resize == AUTO else picture_size(resize))
+    return channels, *(_common_size([spatial], resize, []) if resize in (AUTO, MEDIAN) else picture_size(resize))
 
 
 def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
@@ -99,10 +104,11 @@ def picture_size(resize: str | int | Sequence[int]) -> tuple[int, int]:
     return size[0], size[-1]
 
 
-def _common_size(sizes: Sequence[Sequence[int]], notes: list[str]) -> tuple[int, int]:
+def _common_size(sizes: Sequence[Sequence[int]], rule: str, notes: list[str]) -> tuple[int, int]:
     """The median height and width, shrunk in proportion if they make too many positions."""
     middle = np.median(sizes, axis=0)
-    factor = min(math.sqrt(AUTO_POSITIONS / middle.prod()), 1)
+    affordable = min(MEDIAN_SET_POSITIONS / len(sizes), MEDIAN_POSITIONS) if rule == MEDIAN else 0
+    factor = min(math.sqrt(max(affordable, AUTO_POSITIONS) / middle.prod()), 1)
     height, width = (max(int(length * factor + 1e-9), 1) for length in middle)
     if (np.array(sizes) != (height, width)).any():
         notes.append(f"resized to {height}x{width}")

@@ -16,7 +16,7 @@ from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, naming
 from widelimit.data.items import described, peak_of, scaled
 from widelimit.data.labels import REGRESSION, numbers_of, task_of, warn_of_lookalikes
-from widelimit.data.layout import AUTO, LAYOUTS, ShapeCheck, images_of, picture_size
+from widelimit.data.layout import AUTO, LAYOUTS, MEDIAN, ShapeCheck, images_of, picture_size
 from widelimit.errors import InputError, counted, lengths, one_of, shown, whole_number
 from widelimit.model.images import checked_images
 from widelimit.support.disk import PathLike, local_path
@@ -85,6 +85,7 @@ def load_images(
         shape: That of one image in flat rows, such as "28x28", or "1x150" for a signal.
         layout: Where the channel axis is: "first", "last" or "none".
         resize: A side, or (height, width). With "auto", pictures take their median size, within 64x64 pixels' worth.
+            With "median" they may be as large as 512x512, as far as the set then stays within about 0.8 GB.
         rescale: Divide all images by their largest magnitude.
         label_column: A heading or an array's name, a number from 1, "first" or "last"; several, such as "a,b" or
             "1-10", for one-hot labels or several targets; or "none". It refers to `labels` if that is a table.
@@ -134,7 +135,7 @@ class Reading:
             label_column = ",".join(map(str, label_column))
         self._limit = None if limit is None else whole_number("limit", limit)
         self._rescale = rescale
-        chooses_size = isinstance(resize, str) and resize.casefold() == AUTO
+        chooses_size = next((rule for rule in (AUTO, MEDIAN) if str(resize).casefold() == rule), "")
         self._label_file = None if labels is None else local_path(labels)
         self._request = Request(
             split=one_of("split", split, SPLITS),

@@ -67,6 +67,7 @@ def packed_kernel(kernel: ProjectedKernel) -> tuple[dict[str, Any], dict[str, np
     projection = kernel.projection
     about = {name: getattr(projection, name) for name in ("rank", "size", "tail")}
     about |= {"shape": projection.task.shape, "measurement": kernel.measurement._asdict()}
+    about["stands_alone"] = kernel.stands_alone
     tables = projection.tables.items()
     return about, {f"{TABLE_PREFIX}{key} {index}": each for key, table in tables for index, each in enumerate(table)}
 
@@ -77,4 +78,6 @@ def unpacked_kernel(exact: ExactKernel, about: dict[str, Any], arrays: dict[str,
         if not np.isfinite(arrays[name]).all():
             raise InputError("it is damaged, as its anchors are not finite numbers; fit it again")
         projection.tables.setdefault(name.removeprefix(TABLE_PREFIX).rpartition(" ")[0], []).append(arrays[name])
-    return ProjectedKernel(exact, projection, Measurement(**about["measurement"]))
+    return ProjectedKernel(
+        exact, projection, Measurement(**about["measurement"]), stands_alone=about.get("stands_alone", False)
+    )

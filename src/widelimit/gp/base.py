@@ -47,6 +47,9 @@ PREDICTION_ENTRIES = 2**25  # of the kernel between new and training images, hel
 IMAGE_CHECKS = {"allow_nd": True, "ensure_all_finite": False}  # `checked_images` names the image that is not finite
 SHOWN = ("weights", "noise", "jitter", "output_scale", "log_marginal_likelihood", "temperature", "intercept")
 
+# What a caller has of the training kernel: its matrix with the basis, or a projection that is learnt already.
+KnownKernel = np.ndarray | ProjectedKernel | None
+
 
 @dataclass(eq=False, repr=False)
 class GaussianProcess(BaseEstimator):
@@ -223,10 +226,11 @@ def groups_of(model: GaussianProcess, x: np.ndarray, y: np.ndarray, is_classific
 
 
 def train_on(
-    model: GaussianProcess, x: np.ndarray, groups: Groups, matrix: np.ndarray | None, gains: np.ndarray | None = None
+    model: GaussianProcess, x: np.ndarray, groups: Groups, known: KnownKernel, gains: np.ndarray | None = None
 ) -> Training:
-    """Gives the model its images. `matrix` is their kernel, if known. `gains` multiply its rows and columns."""
-    projected = model.projected_ = projected_kernel_of(model, x)
+    """Gives the model its images. `gains` multiply the rows and columns of their kernel."""
+    matrix = known if isinstance(known, np.ndarray) else None
+    projected = model.projected_ = known if isinstance(known, ProjectedKernel) else projected_kernel_of(model, x)
     has_features = projected is not None and not projected.projection.tail
     basis = sampled_rows(len(x)) if has_features else basis_of(model, x)
     kept = slice(None) if basis is None else basis
@@ -247,7 +251,9 @@ def train_on(
         kernel = model.projected_ or kernel_of(model)
         solver = choose_solver(kernel, x, basis, gains, model.store, _budget(model))
         training = training_for(solver, kernel, x, groups, gains, _budget(model))
-    return training._replace(remainders=partial(affordable_remainders, projected, x)) if projected else training
+    if projected is None or projected.stands_alone:
+        return training
+    return training._replace(remainders=partial(affordable_remainders, projected, x))
 
 
 def adopt(model: GaussianProcess, posterior: Posterior) -> None:
@@ -267,6 +273,13 @@ def adopt(model: GaussianProcess, posterior: Posterior) -> None:
         model.error_ = projected.measurement.error if projected else 0.0
         model.tail_ = projected.projection.tail if projected else len(model.net.layers)
         model.familiarity_ = Familiarity(partial(described, model.X_train_, getattr(model, "held_groups_", None)))
+
+
+def forget_images(model: GaussianProcess) -> None:
+    """With features throughout they serve only `unfamiliar`, which then marks nothing."""
+    model.X_train_, model.held_groups_ = model.X_train_[:0].copy(), model.held_groups_[:0]
+    model.projected_ = replace(model.projected_, remembered=None)
+    adopt(model, model.posterior_)
 
 
 def restored(cls: Any, contents: archive.Contents) -> Any:

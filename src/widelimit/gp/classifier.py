@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widelimit.data.labels import respelt
 from widelimit.errors import real_number
-from widelimit.gp.base import GaussianProcess, adopt, groups_of, new_items, telling_of_rank, train_on
+from widelimit.gp.base import GaussianProcess, KnownKernel, adopt, groups_of, new_items, telling_of_rank, train_on
 from widelimit.gp.posteriors.classes import ClassPosterior
 from widelimit.gp.solvers.choice import Training
 from widelimit.gp.targets import centred_one_hot
@@ -155,11 +155,11 @@ class GPClassifier(ClassifierMixin, GaussianProcess):
 
 
 def fit_classifier(
-    model: GPClassifier, x: np.ndarray, y: np.ndarray, groups: Any, matrix: np.ndarray | None = None
+    model: GPClassifier, x: np.ndarray, y: np.ndarray, groups: Any, known: KnownKernel = None
 ) -> Training:
-    """On images that are checked. `matrix` is their kernel with the basis, if it is known."""
+    """On images that are checked."""
     model.classes_, targets = centred_one_hot(y)
     noise = None if model.noise is None else real_number("noise", model.noise, least=0)
-    training = train_on(model, x, groups_of(model, x, targets.argmax(1), True, groups), matrix)
+    training = train_on(model, x, groups_of(model, x, targets.argmax(1), True, groups), known)
     adopt(model, ClassPosterior.fitted(training, targets, noise))
     return training

@@ -43,9 +43,9 @@ def found_groups(
     return Groups(originals, originals if named is None else merged(originals, named), named is not None)
 
 
-def copies_text(copies: int, items: int) -> str | None:
+def copies_text(copies: int, items: int, noun: str = "image") -> str | None:
     """For the user."""
-    found = f"{copies:,} of the {items:,} images {'is a copy' if copies == 1 else 'are copies'} of others"
+    found = f"{copies:,} of the {items:,} {noun}s {'is a copy' if copies == 1 else 'are copies'} of others"
     return f"{found}, or nearly so. Copies are always held out together." if copies else None
 
 

@@ -87,6 +87,8 @@ class Familiarity:
 @np.errstate(all="ignore")
 def described(x: np.ndarray, groups: np.ndarray | None) -> Described:
     """Without `groups`, it looks for copies."""
+    if not len(x):
+        return Described([], np.zeros(0, int))
     rows = sampled_rows(len(x))
     groups = originals_of(x[rows]) if groups is None else renumbered(groups[rows])
     parts = [_descriptions(x[rows[part]]) for part in slices(len(rows), CHUNK_VALUES // x[0].size + 1)]

@@ -7,7 +7,16 @@ import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 
 from widelimit.errors import InputError, random_generator, true_or_false, whole_number
-from widelimit.gp.base import GaussianProcess, adopt, groups_of, kernel_of, new_items, telling_of_rank, train_on
+from widelimit.gp.base import (
+    GaussianProcess,
+    KnownKernel,
+    adopt,
+    groups_of,
+    kernel_of,
+    new_items,
+    telling_of_rank,
+    train_on,
+)
 from widelimit.gp.copies import observations
 from widelimit.gp.noise import NoiseModel
 from widelimit.gp.posteriors.regression import RegressionPosterior, prior_draws
@@ -171,16 +180,16 @@ def fit_regressor(
     x: np.ndarray,
     y: np.ndarray,
     groups: Any,
-    matrix: np.ndarray | None = None,
+    known: KnownKernel = None,
     noise_variance: Any = None,
 ) -> None:
-    """On images that are checked. `matrix` is their kernel with the basis, if it is known."""
+    """On images that are checked."""
     targets = y.reshape(len(y), -1).astype(float)
     has_intercept = None if model.intercept == "auto" else true_or_false("intercept", model.intercept)
     found = groups_of(model, x, targets, False, groups)
     repeats = observations(found.originals, targets)
     noise = NoiseModel(model.noise, model.output_scale, noise_variance, targets.shape, repeats)
-    posterior = RegressionPosterior.fitted(train_on(model, x, found, matrix, noise.gains), y, noise, has_intercept)
+    posterior = RegressionPosterior.fitted(train_on(model, x, found, known, noise.gains), y, noise, has_intercept)
     if is_precomputed(model.net):  # its matrix cannot be made again
         posterior.keep_factors()
     adopt(model, posterior)

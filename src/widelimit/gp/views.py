@@ -14,6 +14,7 @@ from widelimit.support.threads import slices
 CHUNK_VALUES = 2**22
 MOST_VALUES = 64  # of a description; longer ones are projected at random
 THUMBNAIL_POSITIONS = 256
+SKETCH_POSITIONS = 100  # the fewest that hold the coarse frequencies
 COARSE_FREQUENCIES = 36  # that outlast resizing and compression
 COARSEST_FREQUENCIES = 16
 FAINT_BAND = 0.03  # of all the coarse frequencies' amplitude; a fainter band is mostly noise, and is not raised in full
@@ -61,6 +62,14 @@ def views(x: np.ndarray) -> Iterator[View]:
     quarter: tuple = (..., *(slice(length // 2, None) for length in magnitudes.shape[2:]))
     alike = np.array([each[quarter] for each in _mirrored_and_turned(magnitudes)])
     yield View([described(np.concatenate([alike.mean(0), alike.std(0)], axis=1))], has_crowds=True)
+
+
+def sketches(x: np.ndarray) -> np.ndarray:
+    """About the least of items that still shows their copies: small grey thumbnails, or a few mixtures of a row."""
+    if math.prod(x.shape[2:]) == 1:
+        rows = x.reshape(len(x), -1)
+        return shortened(rows, MOST_VALUES)
+    return thumbnails(x, SKETCH_POSITIONS, grey=True).astype(np.float32)
 
 
 def thumbnails(x: np.ndarray, positions: int, grey: bool = False) -> np.ndarray:

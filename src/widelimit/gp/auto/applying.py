@@ -26,8 +26,6 @@ from widelimit.gp.accuracy import (
 from widelimit.gp.auto.fitted import Fitted, Seen
 from widelimit.gp.auto.inputs import new_items
 from widelimit.gp.auto.preparation import other_shape
-from widelimit.gp.copies import identical_groups, seen_before
-from widelimit.gp.groups import renumbered
 from widelimit.gp.targets import checked_targets
 from widelimit.model.shapes import Shape, shape_text
 
@@ -80,9 +78,9 @@ def load_for(model: Fitted, path: Path, arguments: Mapping[str, Any]) -> Loaded:
 
 
 def items_for(model: Fitted, loaded: Loaded) -> np.ndarray:
-    """A table is encoded. Images are checked already."""
+    """A table is encoded, and signals may be padded. Images are checked already."""
     items = loaded.data.images
-    return new_items(items, model) if model.encoding or not isinstance(items, np.ndarray) else items
+    return new_items(items, model) if model.encoding or model.padding or not isinstance(items, np.ndarray) else items
 
 
 class Classified(NamedTuple):
@@ -129,8 +127,7 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
         return result
     truth = as_classes(data.labels, classes)
     labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
-    held = model.model.posterior_.labels
-    is_known, groups = _copies(model, seen, None if held is None else np.r_[held, truth])
+    is_known, groups = model.copies_among(seen, truth)
     rows = scored_items(is_known)
     names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
     score = accuracy(truth[rows], predicted[rows], groups[rows])
@@ -158,19 +155,10 @@ def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
         obstacle = f"the model has {counted(means[0].size, 'target', 'targets')}, and the files give {targets[0].size}"
     if targets is None or obstacle:
         return Regressed(means, deviations, obstacle)
-    is_known, _ = _copies(model, seen, None)
+    is_known, _ = model.copies_among(seen, None)
     scored = [each.reshape(len(means), -1)[scored_items(is_known)] for each in (targets, means, deviations)]
     of_each = [_scores(*columns) for columns in zip(*(each.T for each in scored))]
     return Regressed(means, deviations, None, targets, _scores(*scored), is_known, of_each)
-
-
-def _copies(model: Fitted, seen: Seen, classes: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    """As `seen_before`. Rows that share their categories lie near each other, so of those only equal ones count."""
-    training = model.model.X_train_
-    if not (model.encoding and model.encoding.categories):
-        return seen_before(training, seen.x, classes)
-    known, new = np.split(identical_groups(np.concatenate([training, seen.x])), [len(training)])
-    return np.isin(new, known), renumbered(new)
 
 
 def _scores(targets: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> dict[str, float | None]:

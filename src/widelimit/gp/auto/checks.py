@@ -7,7 +7,6 @@ import numpy as np
 
 from widelimit.data.labels import CLASSIFICATION
 from widelimit.errors import InputError, counted, shown, warn
-from widelimit.gp.auto.designs import resolutions
 from widelimit.gp.auto.expectation import Expectation
 from widelimit.gp.groups import Groups
 from widelimit.gp.targets import Targets, centred_one_hot
@@ -85,10 +84,8 @@ def wild_value(x: np.ndarray, names: np.ndarray | None, columns: Sequence[str]) 
 def lost_detail(given: Shape, seen: Shape) -> str | None:
     if math.prod(given) < COARSE * math.prod(seen):
         return None
-    is_highest = seen == resolutions(given)[-1]
-    remedy = "cut them into shorter pieces or give their spectra" if is_highest else "give more `seconds=`"
     averaged = f"the {shape_text(given)} values were averaged to {shape_text(seen)} for the network"
-    return f"{averaged}; if their fine detail matters, {remedy}"
+    return f"{averaged}; if their fine detail matters, give more `seconds=`"
 
 
 def _name(item: int | np.integer, names: np.ndarray | None) -> str:

@@ -1,131 +1,93 @@
-"""The networks that the search tries, each at a ladder of resolutions.
-
-They follow from leave-one-out trials on CIFAR-10 and MNIST, which docs/fit.md lists. Every window is centred, so that
-flips take two terms and not four.
-"""
+"""The families of networks that the search tries. They follow from leave-one-out trials, which docs/fit.md lists."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
+import numpy as np
+
+from widelimit.gp.auto.efforts import (
+    Effort,
+    aligned_efforts,
+    inducing_efforts,
+    multiscale_efforts,
+    pooled_efforts,
+    pooled_length,
+)
 from widelimit.model.activations.exponentials import ExpNormalised
+from widelimit.model.activations.powers import Sign
 from widelimit.model.activations.rectifiers import ReLU
-from widelimit.model.correlations import Correlation, Independent, Matern, Triangular
+from widelimit.model.correlations import Matern, MeanPool
 from widelimit.model.layers.base import Layer
+from widelimit.model.layers.branching import Sum
 from widelimit.model.layers.convolution import Conv, Dense
 from widelimit.model.layers.pooling import AvgPool
+from widelimit.model.layers.scaling import LayerNorm
 from widelimit.model.network import Network
 from widelimit.model.shapes import Shape
 
-SIDES = (6, 8, 10, 12, 14, 16, 18, 20, 24, 28, 32, 40, 48, 64)  # of a square with as many positions as a rung has
-SMOOTH_READOUTS = (Matern(1.0), Matern(2.5), Matern(6.0))
-LOCAL_READOUTS = (Triangular(2.0), Triangular(3.0))
-SHARP = ExpNormalised(gamma=3.0)
 SOFT = ExpNormalised(gamma=2.0)
+SHARP = ExpNormalised(gamma=8.0)
+SHARPEST_FOR_FEATURES = ExpNormalised(gamma=3.0)  # as anchors cover a sharper one poorly
+SLOPE = Conv(2, covariance=[[1.0, -1.0], [-1.0, 1.0]], padding="valid")
+MULTISCALE_BIAS = 0.04  # its variance, beside 1 for a typical patch
+PARTS = 16  # about, into which a multiscale network pools the positions
+SAMPLED_VALUES = 2**20  # from which a typical patch's size is found
 
 
-class Design(NamedTuple):
+class Family(NamedTuple):
+    """`network` takes an effort, a reach, and the prepared items, to whose scales it may be fitted.
+
+    A reach is the lengthscale of the last layer's correlation, as a share of the map's length.
+    """
+
     name: str
-    shape: Shape  # of the images that the network sees
-    net: Network
-    readouts: tuple[Correlation, ...] = ()  # that one pass gives, in the place of the network's own
-
-    def nets(self) -> list[Network]:
-        return [self.net.with_readout(each) for each in self.readouts] or [self.net]
+    network: Callable[[Effort, float, np.ndarray], Network]
+    efforts: Callable[[Shape], list[Effort]]
+    reaches: tuple[float, ...] = (0.0,)  # the likeliest first
 
 
-Family = Callable[[Shape], Design]
+class Pattern(NamedTuple):
+    """What a multiscale network looks for at each scale."""
 
-
-class _Geometry(NamedTuple):
-    """A signal's filters and strides are longer, so that they span about as many positions as a picture's."""
-
-    filter: int
-    fine_filter: int
-    stride: int
-    last_length: int  # pooling goes on until no axis is longer
-
-    @classmethod
-    def of(cls, shape: Shape) -> "_Geometry":
-        return cls(7, 4, 4, 16) if len(shape) == 2 else cls(3, 2, 2, 8)
+    activation: Layer
+    of_slopes: bool = False
 
 
 def families(shape: Shape) -> list[Family]:
     """The likeliest to win comes first."""
     if math.prod(shape[1:]) == 1:
-        return [deep_dense, dense, linear]
-    return [pooled, finely_pooled, unpooled, local, positionwise, dense, linear]
+        return [DEEP_DENSE, DENSE, LINEAR]
+    aligned = [POSITIONWISE, DENSE, LINEAR]
+    return [*OF_SIGNALS, POOLED, *aligned] if len(shape) == 2 else [POOLED, OF_TEXTURES, *aligned]
 
 
-def resolutions(shape: Shape) -> list[Shape]:
-    """From small to large, in the images' proportions. None is larger than they are."""
-    channels, *spatial = shape
-    shapes: dict[Shape, None] = {}
-    for side in SIDES:
-        long_axes = sum(length > 1 for length in spatial) or 1
-        factor = min((side**2 / math.prod(spatial)) ** (1 / long_axes), 1)
-        shapes[(channels, *(max(round(length * factor), 1) for length in spatial))] = None
-    return list(shapes)
+def given(net: Network) -> Family:
+    return Family("given", lambda *_: net, inducing_efforts)
 
 
-def finely_pooled(shape: Shape) -> Design:
-    """The smallest first filter, without padding. An axis that it would use up is left alone."""
-    fine = _Geometry.of(shape).fine_filter
-    sizes = tuple(fine if length > fine else 1 for length in shape[1:])
-    spatial = tuple(length - size + 1 for length, size in zip(shape[1:], sizes))
-    first = [Conv(sizes, weight_var=2.0, padding="valid"), ReLU()]
-    return _design("finely pooled", shape, first + _pooled_stages(shape, spatial), SMOOTH_READOUTS)
+def tail_of(net: Network) -> int:
+    """The layers after the last pooling, or 0 if there is none."""
+    return next((count for count, layer in enumerate(reversed(net.layers)) if isinstance(layer, AvgPool)), 0)
 
 
-def pooled(shape: Shape) -> Design:
-    return _design("pooled", shape, _stage(shape, ReLU()) + _pooled_stages(shape, shape[1:]), SMOOTH_READOUTS)
+def _convolution(shape: Shape) -> Conv:
+    """A signal's filter spans about as many positions as a picture's."""
+    return Conv(7 if len(shape) == 2 else 3, weight_var=2.0)
 
 
-def unpooled(shape: Shape) -> Design:
-    return _design("unpooled", shape, _stage(shape, ReLU(), ReLU()), SMOOTH_READOUTS)
-
-
-def local(shape: Shape) -> Design:
-    """Only near positions are compared, which takes time in proportion to their number."""
-    return _design("local", shape, _stage(shape, ReLU(), ReLU(), ReLU()), LOCAL_READOUTS)
-
-
-def positionwise(shape: Shape) -> Design:
-    return _design("positionwise", shape, _stage(shape, ReLU(), ReLU()), (Independent(),))
-
-
-def dense(shape: Shape) -> Design:
-    return Design("dense", shape, Network(Dense(weight_var=2.0, bias_var=1.0), ReLU(), Dense(bias_var=0.1)))
-
-
-def deep_dense(shape: Shape) -> Design:
-    return Design("deep dense", shape, Network(*[Dense(weight_var=2.0, bias_var=0.1), ReLU()] * 4, Dense(bias_var=0.1)))
-
-
-def linear(shape: Shape) -> Design:
-    return Design("linear", shape, Network(Dense(bias_var=1.0)))
-
-
-def _design(name: str, shape: Shape, layers: list[Layer], readouts: tuple[Correlation, ...]) -> Design:
-    return Design(name, shape, Network(*layers, Dense()), readouts)
-
-
-def _stage(shape: Shape, *activations: Layer) -> list[Layer]:
-    convolution = Conv(_Geometry.of(shape).filter, weight_var=2.0)
-    return [layer for activation in activations for layer in (convolution, activation)]
-
-
-def _pooled_stages(shape: Shape, spatial: Shape) -> list[Layer]:
-    """All that follows the first activation. The dear ones come after pooling, where pairs of positions are few."""
-    geometry = _Geometry.of(shape)
-    pools = []
-    while max(spatial) > geometry.last_length:
-        pool, spatial = _overlapping_pool(spatial, geometry.stride)
-        pools.append(pool)
-    layers = [*pools[:1], *_stage(shape, SHARP)]
-    for pool in pools[1:]:
-        layers += [pool, *_stage(shape, SOFT)]
-    return layers + _stage(shape, SOFT)
+def _pooled(effort: Effort, reach: float, _: np.ndarray) -> Network:
+    """At least three convolutions, with pooling between them until the map is small. Every window is centred."""
+    convolution, spatial = _convolution(effort.shape), effort.shape[1:]
+    stride = 4 if len(spatial) == 1 else 2
+    layers: list[Layer] = [convolution]
+    while max(spatial) > pooled_length(effort.shape):
+        pool, spatial = _overlapping_pool(spatial, stride)
+        layers += [SOFT, pool, convolution]
+    layers += [SOFT, convolution] * (3 - layers.count(convolution))
+    last = SHARPEST_FOR_FEATURES if effort.rank and not effort.has_tail else SHARP
+    return Network(*layers, last, _readout(reach, spatial))
 
 
 def _overlapping_pool(spatial: Shape, stride: int) -> tuple[AvgPool, Shape]:
@@ -138,3 +100,70 @@ def _overlapping_pool(spatial: Shape, stride: int) -> tuple[AvgPool, Shape]:
     sizes, strides, paddings = zip(*axes)
     output = tuple((length + 2 * padding - size) // step + 1 for length, (size, step, padding) in zip(spatial, axes))
     return AvgPool(sizes, stride=strides, padding=paddings), output
+
+
+def _multiscale(patterns: Sequence[Pattern], effort: Effort, reach: float, x: np.ndarray) -> Network:
+    """One hidden layer for each pattern and dilation, side by side."""
+    spatial = effort.shape[1:]
+    taps = {1: 9, 2: 5}.get(len(spatial), 3)
+    dilations = [2**power for power in range(max((max(spatial) - 1) // (taps - 1), 1).bit_length())]
+    x = x[:: x.size // SAMPLED_VALUES + 1]
+    branches = []
+    for activation, of_slopes in patterns:
+        first, seen = ([SLOPE], np.diff(x)) if of_slopes and spatial[0] > 2 else ([], x)
+        pool, parts = _into_parts(tuple(math.ceil(length / effort.stride) for length in seen.shape[2:]))
+        for dilation in dilations:
+            contrasts = _contrast_filter(seen, taps, dilation, effort.stride)
+            branches.append([*first, contrasts, LayerNorm(), activation, pool, _readout(reach, parts)])
+    return Network(Sum(*branches))
+
+
+def _contrast_filter(x: np.ndarray, taps: int, dilation: int, stride: int) -> Conv:
+    """Its weights add up to 0, and give a typical patch of `x` a variance of about 1.
+
+    Typical is the geometric mean, so that loud items do not decide for quiet ones.
+    """
+    size = tuple(taps if length > 1 else 1 for length in x.shape[2:])
+    lines = x.swapaxes(2, 2 + int(np.argmax(x.shape[2:])))
+    lag = min(2 * dilation, lines.shape[2] - 1)
+    squares = np.square(lines[:, :, lag:] - lines[:, :, :-lag], dtype=float).mean(1)
+    typical = 3.5 * np.exp(np.log(squares[squares > 0]).mean()) if squares.any() else 1.0  # for Gaussians, the mean
+    offsets = math.prod(size)
+    covariance = (np.eye(offsets) - 1 / offsets) / offsets / float(f"{typical:.2g}")
+    return Conv(size, covariance=covariance, bias_var=MULTISCALE_BIAS, stride=stride, dilation=dilation)
+
+
+def _into_parts(spatial: Shape) -> tuple[AvgPool, Shape]:
+    """Windows that lie side by side, and leave as few positions over as they can; and the output's shape."""
+    along_axis = PARTS ** (1 / max(sum(length > 1 for length in spatial), 1))
+    counts = range(math.ceil(0.75 * along_axis), math.floor(1.25 * along_axis) + 1)
+    sizes = tuple(min((max(length // count, 1) for count in counts), key=length.__mod__) for length in spatial)
+    return AvgPool(sizes), tuple(length // size for length, size in zip(spatial, sizes))
+
+
+def _readout(reach: float, spatial: Shape) -> Dense:
+    return Dense(correlation=MeanPool() if reach == math.inf else Matern(reach * max(spatial)))
+
+
+def _positionwise(effort: Effort, *_: object) -> Network:
+    return Network(*[_convolution(effort.shape), ReLU()] * 2, Dense())
+
+
+def _of_rows(name: str, *layers: Layer) -> Family:
+    return Family(name, lambda *_: Network(*layers), aligned_efforts)
+
+
+def _of_patterns(name: str, *patterns: Pattern) -> Family:
+    return Family(name, partial(_multiscale, patterns), multiscale_efforts, (math.inf, 0.25))
+
+
+POOLED = Family("pooled", _pooled, pooled_efforts, (0.5, 0.2, 1.5))
+OF_TEXTURES = _of_patterns("multiscale", Pattern(ExpNormalised(gamma=4.0)))
+OF_SIGNALS = (
+    _of_patterns("multiscale slope", Pattern(Sign(), of_slopes=True), Pattern(SHARP)),
+    _of_patterns("multiscale", Pattern(Sign())),
+)
+POSITIONWISE = Family("positionwise", _positionwise, aligned_efforts)
+DEEP_DENSE = _of_rows("deep dense", *[Dense(weight_var=2.0, bias_var=0.1), ReLU()] * 4, Dense(bias_var=0.1))
+DENSE = _of_rows("dense", Dense(weight_var=2.0, bias_var=1.0), ReLU(), Dense(bias_var=0.1))
+LINEAR = _of_rows("linear", Dense(bias_var=1.0))

@@ -13,31 +13,22 @@ from sklearn.utils.validation import check_is_fitted
 
 from widelimit.data.headings import headings_of
 from widelimit.data.labels import CLASSIFICATION, REGRESSION, as_classes
-from widelimit.errors import InputError, real_number, true_or_false, warn, whole_number
+from widelimit.errors import InputError, warn
 from widelimit.gp import archive
 from widelimit.gp.accuracy import mismatch
-from widelimit.gp.auto import checks, files, inputs
-from widelimit.gp.auto.calibration import class_weights
-from widelimit.gp.auto.conclusion import concluded
-from widelimit.gp.auto.designs import Design
-from widelimit.gp.auto.examples import FromFiles, examined
+from widelimit.gp.auto import files, inputs
+from widelimit.gp.auto.choosing import chosen
+from widelimit.gp.auto.examples import FromFiles
 from widelimit.gp.auto.fitted import Fitted, Seen
-from widelimit.gp.auto.search import WHITENING, Search
-from widelimit.gp.auto.trials import Candidate, Trials
-from widelimit.gp.auto.workspace import Workspace, workspace
+from widelimit.gp.auto.workspace import workspace
 from widelimit.gp.regressor import GPRegressor
 from widelimit.gp.targets import checked_targets
-from widelimit.kernels import speed
-from widelimit.kernels.exact import ExactKernel
-from widelimit.kernels.task import checked_invariance, checked_precision, one_kind
+from widelimit.kernels.task import checked_precision
 from widelimit.model.network import Network
 from widelimit.model.shapes import Shape
 from widelimit.support.disk import PathLike
 from widelimit.support.fitting import all_or_nothing
 from widelimit.support.progress import showing
-from widelimit.support.threads import thread_count
-
-DEFAULT_SECONDS = 60.0
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,8 +40,10 @@ class Choice:
         shape: Of the images that it sees, `(channels, *spatial)`.
         whiten: Whether they are whitened.
         invariance: "flip" or None.
-        inducing: The number of inducing points, or None for exact inference.
+        inducing: The number of inducing points, or None.
         summary: All that in a few words.
+        rank: Of the features that approximate the network's kernel, or None.
+        tail: How many of the last layers are exact. With 0 it is features throughout.
     """
 
     net: Network
@@ -59,6 +52,8 @@ class Choice:
     invariance: str | None
     inducing: int | None
     summary: str
+    rank: int | None
+    tail: int
 
     def __repr__(self) -> str:
         return f"Choice({self.summary})"
@@ -68,8 +63,8 @@ class Choice:
 class AutoGP(BaseEstimator):
     """Chooses an infinitely wide network for labelled images within a budget of time, and fits it.
 
-    It chooses the resolution, the architecture, the readout, whitening, flips and inducing points, by leave-one-out on
-    growing subsets. It takes pictures, signals, volumes and tables, with classes or numbers to predict.
+    It chooses the architecture, the readout, whitening and flips by leave-one-out, and then the best approximation that
+    it can afford. It takes pictures, signals, volumes and tables, with classes or numbers to predict.
 
     Args:
         net: A network to fit as it is, on the images as they are. Then only inducing points are chosen, if needed.
@@ -80,6 +75,7 @@ class AutoGP(BaseEstimator):
         whiten: True or False settles whether the images are whitened.
         invariance: "flip" or None settles whether mirror images are treated alike.
         inducing: A number settles the inducing points.
+        rank: A number settles on features throughout, of that rank. The model then holds no training images.
         kind: "nngp" or "ntk".
         input_shape: `(channels, *spatial)`, to read flat rows as images.
         dtype: Of the kernel. By default "float32" where a network is chosen for classes, and otherwise "float64".
@@ -115,6 +111,7 @@ class AutoGP(BaseEstimator):
     whiten: bool | str = "auto"
     invariance: str | None = "auto"
     inducing: int | None = None
+    rank: int | None = None
     kind: str = "nngp"
     input_shape: tuple[int, ...] | None = None
     dtype: Any = None
@@ -142,7 +139,8 @@ class AutoGP(BaseEstimator):
 
         Args:
             X: Images, `(n, channels, *spatial)`, or a table: a data frame or an array `(n, columns)`, which may hold
-                categories, dates and gaps. `load_images(folder, resize="auto")` gives photographs one size.
+                categories, dates and gaps. Signals of unequal length come as a list of arrays `(channels, length)`
+                or `(length,)`. `load_images(folder, resize="median")` gives photographs one size.
             y: Their labels `(n,)`, or targets `(n,)` or `(n, targets)`.
             groups: A name or a number for each image, such as its patient. A group is always held out whole, so
                 `expected_` then holds for new groups.
@@ -153,74 +151,8 @@ class AutoGP(BaseEstimator):
         """
         given = X if isinstance(X, FromFiles) else FromFiles(X, headings_of(X), targets=headings_of(y))
         with all_or_nothing(self), showing(self.progress), workspace(self.store) as store:
-            self._take(self._searched(given, y, groups, store))
+            self._take(chosen(self, given, y, groups, store))
         return self
-
-    def _searched(self, given: FromFiles, labels: Any, declared: Any, store: Workspace | None) -> Fitted:
-        x, encoding = inputs.training_items(given.x, given.headings, self.input_shape, self.net is not None)
-        seconds, whiten, invariances, inducing = self._checked_options(x.shape[1:])
-        examples = examined(given._replace(x=x), encoding, labels, declared, self.task, self.threads)
-        examples = examples.thinned() if self.net is None else examples
-        x, y, classes, groups, copies, wild_value = examples
-        weights = class_weights(self.class_weight, classes, y)
-        inducing = inducing if inducing and inducing < len(x) else None
-        if inducing and classes is not None and inducing < len(classes):
-            raise InputError(f"inducing: {inducing} is too few to tell {len(classes)} classes apart; give more")
-
-        is_chosen_for_classes = self.net is None and classes is not None
-        dtype = checked_precision("float32" if self.dtype is None and is_chosen_for_classes else self.dtype)
-        factor = 1.0 if seconds is None else (store or speed).time_factor(dtype)
-        trials = Trials(
-            x, y, groups, classes is not None, dtype, self.kind, self.threads, store, factor, self.net is None
-        )
-        search = Search(trials, seconds, given.start_seconds)
-        if self.net is None:
-            outcome = search.choose(whiten, invariances, inducing)
-        else:
-            design = Design("given", x.shape[1:], self.net)
-            outcome = search.fit_named(Candidate(design, WHITENING if whiten else None, invariances[0], inducing))
-        for message in dict.fromkeys(outcome.warnings):
-            warn(message)
-        if isinstance(outcome.model, GPRegressor):
-            outcome.model.posterior_.keep_factors()
-        calibration, expected = concluded(outcome.model, examples, search.rounds, weights)
-        cause = wild_value or checks.lost_detail(x.shape[1:], outcome.preparation.shape)
-        remedy = f"check the labels, or give more {examples.noun}s" + (
-            "" if search.has_tried_all else " or more `seconds=`"
-        )
-        checks.warn_if_nothing_was_learnt(expected, y, outcome.losses, cause or remedy)
-
-        outcome.model.copies_ = copies
-        fitted = Fitted(outcome.model, outcome.preparation, classes, expectation=expected, headings=[*given.headings])
-        fitted.encoding, fitted.calibration = encoding, calibration
-        fitted.targets = [*given.targets] if y.shape[1:] == (len({*given.targets}),) else []
-        fitted.summary = str(outcome.candidate)
-        fitted.is_complete = search.has_tried_all
-        fitted.reading = given.reading or {}
-        fitted.remember(x, groups.held)
-        return fitted
-
-    def _checked_options(self, shape: Shape) -> tuple[float | None, bool | None, list[str | None], int | None]:
-        """The seconds; whether to whiten, or None to try it; the invariances to try; and the inducing points."""
-        one_kind(self.kind)
-        thread_count(self.threads)
-        if isinstance(self.net, str):
-            raise InputError(
-                "net: expected a Network or None; for a precomputed kernel, use GPClassifier or GPRegressor"
-            )
-        if self.net is not None:
-            ExactKernel(self.net, self.kind, self.dtype, predicts=True).task(shape)
-        is_open = self.net is None and math.prod(shape[1:]) > 1
-        seconds = DEFAULT_SECONDS if self.net is None else None
-        if self.seconds is not None:
-            seconds = real_number("seconds", self.seconds, above=0)
-        whiten = None if is_open else False
-        if self.whiten != "auto":
-            whiten = true_or_false("whiten", self.whiten)
-        invariances: list[str | None] = [None, "flip"] if is_open and shape[-1] > 1 else [None]
-        if self.invariance != "auto":
-            invariances = [checked_invariance(self.invariance, shape)]
-        return seconds, whiten, invariances, None if self.inducing is None else whole_number("inducing", self.inducing)
 
     def _take(self, fitted: Fitted) -> None:
         self.fitted_ = fitted
@@ -238,7 +170,14 @@ class AutoGP(BaseEstimator):
         self.n_features_in_ = math.prod(fitted.given_shape) if self.input_shape else fitted.given_shape[0]
         is_whitened = preparation.whitening is not None
         self.choice_ = Choice(
-            model.net, preparation.shape, is_whitened, model.invariance, model.inducing, fitted.summary
+            model.net,
+            preparation.shape,
+            is_whitened,
+            model.invariance,
+            model.inducing,
+            fitted.summary,
+            model.rank,
+            model.tail_,
         )
 
     def predict(self, X: Any, return_std: bool = False) -> Any:

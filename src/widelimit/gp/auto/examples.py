@@ -40,19 +40,14 @@ class Examples(NamedTuple):
 
     @property
     def noun(self) -> str:
-        """What messages call one of them: "row" or "image"."""
+        """What messages call one of them: "row", "signal" or "image"."""
         return noun_of(self.x.shape[1:])
-
-    @property
-    def is_indicator(self) -> np.ndarray | None:
-        """For a table, whether each encoded column holds only 0 and 1: a category, a Boolean or the mark of a gap."""
-        return ((self.x == 0) | (self.x == 1)).all(0) if self.x.ndim == 2 else None
 
     def thinned(self) -> "Examples":
         rows = without_spare_copies(self.x, self.y, self.groups.originals)
         if len(rows) == len(self.x):
             return self
-        say(f"Training on {len(rows):,} images, as the other copies would take time and add nothing.")
+        say(f"Training on {len(rows):,} {self.noun}s, as the other copies would take time and add nothing.")
         return self._replace(x=self.x[rows], y=self.y[rows], groups=self.groups.of(rows))
 
 
@@ -71,7 +66,7 @@ def examined(
     checks.check_enough(groups, classes, y, noun)
     if task is None:
         say(f"Taken as a {targets.task} ({targets.reason}); `task=` overrules that.")
-    copies = (copies_text(groups.copies, len(x)) or "").replace("image", noun)
+    copies = copies_text(groups.copies, len(x), noun)
     for remark in filter(None, [copies, checks.blank_images(x, given.names)]):
         say(remark)
     columns = encoding.names(given.headings) if encoding else column_names((), x.shape[1])

@@ -13,7 +13,7 @@ from widelimit.gp import archive
 from widelimit.gp.auto.calibration import Calibration
 from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.expectation import Expectation
-from widelimit.gp.auto.fitted import Fitted
+from widelimit.gp.auto.fitted import Fitted, Traces
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.base import restored
 from widelimit.gp.classifier import GPClassifier
@@ -38,6 +38,8 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
     if fitted.familiarity is not None:
         descriptions, arrays["described_groups"] = fitted.familiarity.training
         arrays |= {f"{DESCRIPTION_PREFIX}{number}": each for number, each in enumerate(descriptions)}
+    if fitted.traces:
+        arrays |= {name: values for name, values in fitted.traces._asdict().items() if values is not None}
     if isinstance(weights := options["class_weight"], Mapping):  # JSON's keys are text
         options = options | {"class_weight": {str(label): weight for label, weight in weights.items()}}
     header = {
@@ -53,6 +55,7 @@ def packed(fitted: Fitted, options: dict[str, Any]) -> archive.Contents:
         "headings": fitted.headings,
         "reading": fitted.reading,
         "encoding": fitted.encoding and fitted.encoding.packed(),
+        "padding": fitted.padding,
         "targets": fitted.targets,
         "calibration": fitted.calibration,
     }
@@ -94,6 +97,9 @@ def unpacked(contents: archive.Contents) -> tuple[Fitted, dict[str, Any]]:
     fitted.reading = dict(header["reading"])
     fitted.headings = list(header.get("headings") or fitted.reading.pop("headings", []))  # where format 2 has them
     fitted.targets = list(header.get("targets", []))
+    fitted.padding = header.get("padding")
+    if "sketches" in arrays:
+        fitted.traces = Traces(arrays["sketches"], arrays.get("labels"))
     if header.get("encoding"):
         fitted.encoding = Encoding.unpacked(header["encoding"])
     if header.get("calibration"):

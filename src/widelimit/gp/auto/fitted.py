@@ -12,10 +12,13 @@ from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.expectation import Expectation
 from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.auto.preparation import Preparation
-from widelimit.gp.base import new_items
+from widelimit.gp.base import forget_images, new_items
 from widelimit.gp.classifier import GPClassifier
+from widelimit.gp.copies import identical_groups, seen_before
 from widelimit.gp.familiarity import Described, Familiarity, described, faded, sampled_rows
+from widelimit.gp.groups import renumbered
 from widelimit.gp.regressor import GPRegressor
+from widelimit.gp.views import sketches
 from widelimit.model.shapes import Shape
 
 DEPTH_FACTORS = (1 / 255, 255, 1 / 65535, 65535)  # between pixels as files store them and as they are read
@@ -26,6 +29,7 @@ class Seen(NamedTuple):
     """New images."""
 
     x: np.ndarray  # as the network takes them
+    given: np.ndarray  # in the training images' shape and scale
     strangeness: np.ndarray  # above 1, one is unfamiliar
     factor: float  # that brought them to the training scale
     hint: str  # at what makes them unfamiliar, or ""
@@ -40,6 +44,13 @@ class Seen(NamedTuple):
         return bool(self.unfamiliar.mean() > 0.5)
 
 
+class Traces(NamedTuple):
+    """What a model without training images keeps of each, to know its copies."""
+
+    sketches: np.ndarray
+    labels: np.ndarray | None  # class numbers
+
+
 @dataclass
 class Fitted:
     model: GPClassifier | GPRegressor  # a classifier's classes stand for `classes`, in order
@@ -52,6 +63,8 @@ class Fitted:
     headings: list[str] = field(default_factory=list)  # of the training table, with "" where there is none
     reading: dict[str, Any] = field(default_factory=dict)  # how the command read the training files
     encoding: Encoding | None = None  # of a table, whose encoded rows are what `preparation` is given
+    padding: list[float] | None = None  # that follows each channel, if the signals were of unequal length
+    traces: Traces | None = None
     calibration: Calibration | None = None  # in the place of the classifier's own
     targets: list[str] = field(default_factory=list)  # their names, if there are several and they have any
 
@@ -64,8 +77,11 @@ class Fitted:
         """Of one item as the user gives it."""
         return (self.encoding.width,) if self.encoding else self.preparation.given_shape
 
-    def remember(self, x: np.ndarray, groups: np.ndarray) -> None:
-        """What the training images are like."""
+    def remember(self, x: np.ndarray, y: np.ndarray, groups: np.ndarray) -> None:
+        """What the training images are like. A model of features throughout then lets go of the images themselves."""
+        if self.model.projected_ and not self.model.tail_:
+            self.traces = Traces(sketches(x), None if self.classes is None else y)
+            forget_images(self.model)
         rows = sampled_rows(len(x))
         self.familiarity = Familiarity(partial(Described, *described(self.preparation.judged(x[rows]), groups[rows])))
 
@@ -80,7 +96,17 @@ class Fitted:
             if (factor := next(fitting, 1.0)) != 1:
                 x = x * factor
                 strangeness = self._strangeness(x)
-        return Seen(self.preparation.applied(x), strangeness, factor, self._hint(x) if (strangeness > 1).any() else "")
+        hint = self._hint(x) if (strangeness > 1).any() else ""
+        return Seen(self.preparation.applied(x), x, strangeness, factor, hint)
+
+    def copies_among(self, seen: Seen, truth: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """As `seen_before`. `truth` holds the new items' class numbers."""
+        training, labels = self.traces or (self.model.X_train_, getattr(self.model.posterior_, "labels", None))
+        new = sketches(seen.given) if self.traces else seen.x.astype(training.dtype, copy=False)
+        if self.encoding and self.encoding.categories:  # rows that share those lie near each other
+            known, found = np.split(identical_groups(np.concatenate([training, new])), [len(training)])
+            return np.isin(found, known), renumbered(found)
+        return seen_before(training, new, None if labels is None or truth is None else np.r_[labels, truth])
 
     def probabilities(self, seen: Seen) -> np.ndarray:
         calibration = self.calibration or own_calibration(self.model.posterior_)

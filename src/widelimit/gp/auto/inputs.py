@@ -11,24 +11,33 @@ from widelimit.errors import InputError
 from widelimit.gp.auto.cells import Table, mixed_table
 from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.fitted import Fitted
+from widelimit.gp.auto.padding import are_unequal, channel_means, checked_signals, padded
 from widelimit.gp.base import IMAGE_CHECKS
 from widelimit.model.images import checked_images, shaped_images
 
 
 def training_items(
     X: Any, headings: Sequence[str], input_shape: Any, keeps_constants: bool
-) -> tuple[np.ndarray, Encoding | None]:
-    """With their encoding, if they are a table's rows."""
+) -> tuple[np.ndarray, Encoding | None, list[float] | None]:
+    """With their encoding, if they are a table's rows; and their padding, if they are signals of unequal length."""
+    if are_unequal(X):
+        signals = checked_signals(X)
+        fill = channel_means(signals)
+        return padded(signals, max(each.shape[1] for each in signals), fill), None, fill
     given = _array(X) if input_shape else _table_or_array(X)
     if input_shape or given.ndim > 2:
-        return _images(given, input_shape), None
+        return _images(given, input_shape), None, None
     encoding = Encoding.fitted(given, headings, keeps_constants)
-    return encoding.applied(given, headings), encoding
+    return encoding.applied(given, headings), encoding, None
 
 
 def new_items(X: Any, fitted: Fitted, input_shape: Any = None) -> np.ndarray:
     """Made as the training items were."""
     shape = fitted.preparation.given_shape
+    if fitted.padding:
+        return padded(checked_signals(X, shape[0]), shape[1], fitted.padding)
+    if are_unequal(X):
+        raise InputError(f"X: its items differ in shape, and the training ones were all {shape}; give them that shape")
     if getattr(X, "shape", None) == shape and len(shape) > 1:
         raise InputError(f"X: {shape} is the shape of one image; pass X[None]")
     X = in_training_order(X, fitted.headings)

@@ -5,4 +5,4 @@ from widelimit.model.shapes import Shape
 
 def noun_of(shape: Shape) -> str:
     """For items of that shape. The plural adds an s."""
-    return "row" if len(shape) == 1 else "image"
+    return {1: "row", 2: "signal"}.get(len(shape), "image")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -9,11 +10,15 @@ from PIL import Image
 from widelimit.data.cosine_whitening import Whiten
 from widelimit.data.second_set import recoloured
 from widelimit.errors import InputError
+from widelimit.gp.auto.nouns import noun_of
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import Shape, shape_text
 from widelimit.support.threads import slices
 
 CHUNK_VALUES = 2**22
+WHITENED_VALUES = 2**23  # from which the whitening is estimated
+FEWEST_WHITENED = 64  # images
+SATURATION = 0.6  # that whitened pictures keep, as whitening makes faint colours as strong as shapes
 JUDGED_LENGTH = 20  # the least at which an axis is judged for familiarity, however coarse the network's is
 
 
@@ -33,14 +38,22 @@ class Preparation:
         channels = x.shape[1]
         plain = cls(x.shape[1:], shape, peak, np.zeros(channels), np.ones(channels))
         if whitening is not None:
-            fitted = Whiten(regularization=whitening).fit(plain._scaled(x))
+            count = max(WHITENED_VALUES // math.prod(shape), FEWEST_WHITENED)
+            fitted = Whiten(regularization=whitening).fit(plain.applied(x[:: len(x) // count + 1]))
+            if standardise and len(shape) == 3 and channels == 3:
+                fitted.matrices_ = (SATURATION * np.eye(3) + (1 - SATURATION) / 3) @ fitted.matrices_
             return cls(x.shape[1:], shape, peak, plain.offsets, plain.scales, fitted)
         return cls(x.shape[1:], shape, peak, *_channel_moments(x)) if standardise else plain
 
-    def applied(self, x: np.ndarray) -> np.ndarray:
+    def applied(self, x: np.ndarray, dtype: Any = float) -> np.ndarray:
         """To images of the given shape."""
-        x = self._scaled(x)
-        return x if self.whitening is None else self.whitening.transform(x)
+        by_channel = (-1,) + (1,) * (x.ndim - 2)
+        out = np.empty((len(x), *self.shape), dtype)
+        for part in slices(len(x), max(CHUNK_VALUES // x[0].size, 1)):
+            standard = (x[part] - self.offsets.reshape(by_channel)) / self.scales.reshape(by_channel)
+            scaled = resampled(standard, self.shape[1:])
+            out[part] = scaled if self.whitening is None else self.whitening.transform(scaled)
+        return out
 
     def matched(self, x: np.ndarray) -> np.ndarray:
         """New images in the given shape. Pictures may differ in size and colour mode; all else must agree."""
@@ -61,19 +74,11 @@ class Preparation:
         sizes = np.sqrt(np.square(x, dtype=float).mean(tuple(range(1, x.ndim)), keepdims=True))
         return x / np.where(sizes > 0, sizes, 1)
 
-    def _scaled(self, x: np.ndarray) -> np.ndarray:
-        by_channel = (-1,) + (1,) * (x.ndim - 2)
-        out = np.empty((len(x), *self.shape))
-        for part in slices(len(x), max(CHUNK_VALUES // x[0].size, 1)):
-            standard = (x[part] - self.offsets.reshape(by_channel)) / self.scales.reshape(by_channel)
-            out[part] = resampled(standard, self.shape[1:])
-        return out
-
 
 def other_shape(new: Shape, trained: Shape) -> InputError:
     return InputError(
-        f"the new images are {shape_text(new)} (channels first), and the training ones were {shape_text(trained)}; "
-        "give them that shape"
+        f"the new {noun_of(new)}s are {shape_text(new)} (channels first), and the training ones were "
+        f"{shape_text(trained)}; give them that shape"
     )
 
 
@@ -89,7 +94,11 @@ def resampled(x: np.ndarray, spatial: Shape) -> np.ndarray:
 
 
 def _channel_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's mean and deviation. One that never changes gets the deviation 1."""
+    """Each channel's mean and deviation.
+
+    One that never changes gets the deviation 1. So does a table's column of zeros and ones, or a rare category would
+    outweigh all else.
+    """
     axes = (0, *range(2, x.ndim))
     means = x.mean(axes, dtype=float, keepdims=True)
     ranges = x.max(axes, keepdims=True).astype(float) - x.min(axes, keepdims=True)
@@ -97,4 +106,5 @@ def _channel_moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     parts = slices(len(x), max(CHUNK_VALUES // x[0].size, 1))
     squares = sum((((x[part] - means) / units) ** 2).sum(axes) for part in parts)
     deviations = units.ravel() * np.sqrt(squares / (len(x) * math.prod(x.shape[2:])))
-    return means.ravel(), np.where(ranges.ravel() > 0, deviations, 1.0)
+    is_indicator = x.ndim == 2 and ((x == 0) | (x == 1)).all(0)
+    return means.ravel(), np.where((ranges.ravel() == 0) | is_indicator, 1.0, deviations)

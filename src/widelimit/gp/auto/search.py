@@ -1,190 +1,162 @@
-"""Successive halving by leave-one-out: the preparation first, and then the networks, on growing subsets.
-
-Every decision follows from the cost model and the data, and none from the clock, so a search repeats and resumes.
-"""
+"""Chooses a model by leave-one-out: a survey on a subset, one change at a time, and then the best on all the items."""
 
 import bisect
-import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from widelimit.errors import counted, warn
-from widelimit.gp.auto.designs import families, pooled, resolutions
-from widelimit.gp.auto.entrants import affordable_entrants, fits, with_most_inducing
+from widelimit.errors import warn
+from widelimit.gp.auto.candidates import Candidate
+from widelimit.gp.auto.costs import Costs
 from widelimit.gp.auto.expectation import Round
-from widelimit.gp.auto.trials import FEWEST_INDUCING, Candidate, Outcome, Trials
+from widelimit.gp.auto.nouns import noun_of
+from widelimit.gp.auto.options import Options
+from widelimit.gp.auto.schedule import Schedule
+from widelimit.gp.auto.trials import Outcome
 from widelimit.gp.folds import fixed_order, stratified_order
 from widelimit.support.progress import duration, say
 
-PLANNED_SHARE = 0.85  # of the budget; the rest allows for the cost model's errors
-PREPARATION_SHARE = 0.08  # of the plan
-SHORTEST_PREPARATION = 1.5  # seconds, as far as a quarter of the plan allows
-FINAL_SHARE = 0.75  # of what is then left, for the last fit
-SURVIVING_SHARE = 1 / 3
-FEWEST_IMAGES = 40  # and three of each class, for a comparison to mean anything
-PROBE_IMAGES = (400, 2000)  # the fewest that are worth a lower resolution, and the most that are worth having
-PROBE_POSITIONS = 256
-WHITENING = 0.02  # its regularization, for photographs
-MILD_WHITENING = 0.2
-WORTHWHILE = 0.99  # of the loss; whitening loses brightness and flips double the cost, so a tie goes against them
+SURVEY_SHARE = 0.36  # of the plan
+DEAR_TRIALS = 6  # that the survey has time for; the others are cheaper
+FEWEST_ITEMS = 40  # and three of each class, for a comparison to mean anything
+SURVEYED_ITEMS = (400, 2000)  # the fewest that are worth a lower effort, and the most that are worth having
+WORTHWHILE = 0.99  # of the loss, so that a tie goes to the plainer or the likelier
+CLOSE = 1.15  # times the best loss, within which another family may still win on all the items
+WORTH_STORING = 2.0  # seconds
 
 
+@dataclass
 class Search:
-    """`overhead` is the time around the search, in the cost model's seconds.
+    """After a run, `rounds` holds every comparison that led to its result."""
 
-    After a run, `rounds` holds every comparison that led to its result.
-    """
+    costs: Costs
+    schedule: Schedule
+    options: Options
 
-    def __init__(self, trials: Trials, seconds: float | None, overhead: float) -> None:
+    def __post_init__(self) -> None:
         self.rounds: list[Round] = []
-        self.has_tried_all = False  # every preparation, and every network at the highest resolution on all the images
-        self._trials = trials
+        self.has_tried_all = True  # every change, and the winner at its best effort
+        self._trials = trials = self.costs.trials
         self._count = len(trials.x)
-        self._seconds = seconds
-        self._left = (
-            math.inf if seconds is None else PLANNED_SHARE * max(seconds - trials.time_factor * overhead, seconds / 2)
-        )
+        self._items = f"{noun_of(trials.x.shape[1:])}s"
         self._order = _growing_order(trials.y, trials.is_classification)
-        classes = trials.y.max() + 1 if trials.is_classification else 0
-        self._fewest = min(max(FEWEST_IMAGES, 3 * classes), self._count)
+        self._ladders = self.options.ladders(trials.x.shape[1:], trials.outputs if trials.is_classification else 1)
 
-    def fit_named(self, candidate: Candidate) -> Outcome:
-        """The user's own network, through inducing points if it would otherwise pass the budget or the memory."""
-        may_induce = candidate.inducing is None and self._count > 2 * FEWEST_INDUCING
-        if may_induce and not fits(self._trials, candidate, self._left):
-            candidate = with_most_inducing(self._trials, candidate, self._left)
-        say(f"Plan: the {candidate}, on {self._count:,} images.")
-        self.has_tried_all = not candidate.inducing
-        return self._last_round([candidate])
+    def run(self) -> Outcome:
+        cheapest = min((ladder[0] for ladder in self._ladders), key=self._seconds)
+        if (least := self.schedule.overhead + self._seconds(cheapest)) > self.schedule.seconds:
+            advice = f"the least work takes about {duration(least)}"
+            warn(f"`seconds=` is too few for these {self._items} and options; {advice}")
+        allowance = min(SURVEY_SHARE * self.schedule.left, self.schedule.left - self._seconds(cheapest))
+        surveyed = self._survey(allowance) if self.options.are_open else []
+        winner = self._final(surveyed, cheapest)
+        self.schedule.warn_if_cut_short()
+        return winner
 
-    def choose(self, whiten: bool | None, invariances: Sequence[str | None], inducing: int | None) -> Outcome:
-        """`whiten` is None where it is open, and the first of the `invariances` is the plainest."""
-        shape = self._trials.x.shape[1:]
-        base = Candidate(families(shape)[-1](shape), WHITENING if whiten else None, invariances[0], inducing)
-        changes: list[dict] = [{"whitening": MILD_WHITENING}, {"whitening": WHITENING}] if whiten is None else []
-        changes += [{"invariance": each} for each in invariances[1:]]
-        allowance = min(max(PREPARATION_SHARE * self._left, SHORTEST_PREPARATION), self._left / 4) if changes else 0
-        opening = f"try {', '.join(map(_name_of, changes))} in up to {duration(allowance)}; " if changes else ""
-        say(
-            f"Plan for {duration(self._seconds or 0)}: {opening}compare networks on growing subsets; "
-            f"fit the best to all {self._count:,} images in up to {duration(FINAL_SHARE * (self._left - allowance))}."
-        )
-        prepared = self._prepared(base, changes, allowance) if changes else base
-        if prepared is None:
-            say("The budget is too small to test whitening or flips, so only networks are compared.")
-        entrants = affordable_entrants(self._trials, prepared or base, FINAL_SHARE * self._left)
-        top = resolutions(shape)[-1]
-        is_at_best = entrants[0].design.shape == top and not entrants[0].inducing
-        self.has_tried_all = prepared is not None and is_at_best and self._affords(entrants)
-        while len(entrants) > 1 and not self._affords(entrants):
-            entrants = self._narrowed(entrants)
-        return self._last_round(entrants)
+    def _survey(self, allowance: float) -> list[Outcome]:
+        """The best, and then those of other families that came close. Nothing, if there is no time."""
+        each = allowance / DEAR_TRIALS
+        size = self._survey_size(each)
+        kept_back = self.schedule.left - allowance
+        tried: dict[Candidate, Outcome] = {}
+        best: Outcome | None = None
 
-    def _prepared(self, base: Candidate, changes: list[dict], allowance: float) -> Candidate | None:
-        """With each change that helps a cheap network; or None if the allowance is too small to tell."""
+        def attempt(candidate: Candidate | None) -> None:
+            nonlocal best
+            if candidate in tried:
+                return
+            if candidate is None or not self.costs.fits(candidate, size, self.schedule.left - kept_back):
+                self.has_tried_all = False
+                return
+            outcome = self._run(candidate, size)
+            tried[candidate] = outcome._replace(model=None)  # type: ignore[arg-type]
+            if best is None or outcome.loss < WORTHWHILE * best.loss:
+                best = outcome
 
-        def seconds(probe: Candidate, size: int) -> float:
-            tried = [probe, *(probe.at(**change) for change in changes)]
-            return sum(self._trials.seconds(each, size) for each in tried)
+        say(f"Comparing models on {size:,} {self._items}, in up to {duration(max(allowance, 0))}.")
+        for ladder in self._ladders:
+            is_first = best is None
+            entrant = self._best_effort(ladder, size, each, with_all_changes=True)
+            attempt(entrant and entrant._replace(invariance=(best.candidate if best else entrant).invariance))
+            for change in self.options.first_changes() if is_first else []:
+                attempt(best and best.candidate._replace(**change))
+        if best is None:
+            say("The budget is too small for that, so the likeliest network is fitted as it is.")
+            return []
+        close = sorted((each for each in tried.values() if each.loss < CLOSE * best.loss), key=lambda each: each.loss)
+        rivals = {each.candidate.family: each for each in reversed(close)}
+        rivals.pop(best.candidate.family)
+        for change in self.options.changes(best.candidate.family):
+            attempt(best.candidate._replace(**change))
+        self.rounds.append(self._round_of(list(tried.values())))
+        return [best, *sorted(rivals.values(), key=lambda each: each.loss)]
 
-        shapes = resolutions(self._trials.x.shape[1:])
-        shapes = shapes[:1] + [each for each in shapes[1:] if math.prod(each[1:]) <= PROBE_POSITIONS]
-        probe = base
-        size = 0
-        for shape in shapes:
-            design = pooled(shape)
-            larger = base.at(design=design._replace(readouts=design.readouts[1:2]), inducing=None)
-            affordable = self._largest_subset(functools.partial(seconds, larger), allowance)
-            if size and affordable < min(PROBE_IMAGES[0], self._count):
-                break
-            probe = larger
-            size = min(affordable, PROBE_IMAGES[1])
-        if size < self._fewest:
-            return None
-        best = self._compare([probe], size)[0]
-        for change in changes:
-            other = self._compare([best.candidate.at(**change)], size)[0]
-            self.rounds.append(self._round_of([best, other]))
-            helps = other.losses.mean() < WORTHWHILE * best.losses.mean()
-            losses = f"loss {other.losses.mean():.3g} against {best.losses.mean():.3g}"
-            say(f"On {size:,} images, {_name_of(change)}: {'kept' if helps else 'declined'} ({losses}).")
-            if helps:
-                best = other
-                base = base.at(**change)
-        return base
+    def _survey_size(self, seconds: float) -> int:
+        """As many items as the likeliest family can take with a good effort, within limits."""
+        ladder = self._ladders[0]
+        good = ladder[len(ladder) // 2 :]
+        fewest = max(FEWEST_ITEMS, 3 * self._trials.outputs * self._trials.is_classification)
 
-    def _narrowed(self, entrants: list[Candidate]) -> list[Candidate]:
-        """The better ones, after a round on a subset. Time is kept back for the dearest one's last fit."""
-        survivors = math.ceil(SURVIVING_SHARE * len(entrants))
-        spare = self._left - max(self._trials.seconds(each, self._count, readouts=1) for each in entrants)
-        allowance = spare if survivors == 1 else spare / 3  # so that the next round has more images
-        size = self._largest_subset(lambda size: sum(self._trials.seconds(each, size) for each in entrants), allowance)
-        if size < self._fewest:
-            return entrants[:-1]  # the least likely to win
-        say(f"Comparing {len(entrants)} networks on {size:,} images, in about {self._duration(entrants, size)}.")
-        outcomes = self._compare(entrants, size)
-        ranks = np.argsort([_loss(each) for each in outcomes], kind="stable")
-        with_all_readouts = [entrants[rank] for rank in ranks]
-        with_best_readout = [outcomes[rank].candidate for rank in ranks]
-        say(f"Ahead: the {with_best_readout[0]}.")
-        if survivors > 1 and not self._affords(with_best_readout[:survivors]):
-            return with_all_readouts[:survivors]
-        while survivors < len(ranks) and self._affords(with_best_readout[: survivors + 1]):
-            survivors += 1
-        return (with_all_readouts if self._affords(with_all_readouts[:survivors]) else with_best_readout)[:survivors]
+        def largest(rungs: Sequence[Candidate], most: int) -> int:
+            sizes = range(1, most + 1)
+            return bisect.bisect(sizes, False, key=lambda size: not self._best_effort(rungs, size, seconds, True))
 
-    def _last_round(self, entrants: list[Candidate]) -> Outcome:
-        if not self._affords(entrants):  # there is one, and no round has chosen its readout
-            readouts = entrants[0].design.readouts
-            middle = readouts[len(readouts) // 2 :][:1]
-            entrants = [entrants[0].at(design=entrants[0].design._replace(readouts=middle))]
-        time = self._duration(entrants, self._count)
-        if self._seconds and sum(self._trials.seconds(each, self._count) for each in entrants) > self._seconds:
-            warn(f"`seconds=` is too few for these images and options; the least work takes about {time}")
-        say(f"Fitting {counted(len(entrants), 'network', 'networks')} to all {self._count:,} images, in about {time}.")
-        return self._compare(entrants, self._count, keeps_model=True)[0]
+        size = max(largest(good, SURVEYED_ITEMS[1]), largest(ladder[:3], SURVEYED_ITEMS[0]), fewest)
+        return min(size, self._count)
 
-    def _compare(self, entrants: Sequence[Candidate], size: int, keeps_model: bool = False) -> list[Outcome]:
-        """Each with its best readout but no model, as those may be large; or with `keeps_model`, the winner whole."""
-        rows = np.sort(self._order[:size])
-        outcomes: list[Outcome] = []
-        bests = []
-        winner = None
-        for candidate in entrants:
-            self._left -= self._trials.seconds(candidate, size)
-            own = []
-            for outcome in self._trials.run(candidate, rows):
-                if keeps_model and (winner is None or _loss(outcome) < _loss(winner)):
-                    winner = outcome
-                own.append(outcome._replace(model=None))  # type: ignore[arg-type]
-            outcomes += own
-            bests.append(min(own, key=_loss))
-        self.rounds.append(self._round_of(outcomes))
-        return [winner] if winner else bests
+    def _final(self, surveyed: list[Outcome], cheapest: Candidate) -> Outcome:
+        """The survey's best with all the effort that is affordable; and its rivals, if time is left for their best."""
+        finalists: list[Outcome] = []
+        entrants = [each.candidate for each in surveyed] or [ladder[0] for ladder in self._ladders]
+        for entrant in entrants:
+            ladder = self._ladder_of(entrant)
+            rungs = ladder[-1:] if finalists else ladder
+            candidate = self._best_effort(rungs, self._count, self.schedule.left)
+            self.has_tried_all &= candidate == ladder[-1]
+            if candidate and (surveyed or not finalists):
+                known = (
+                    each for each in surveyed[:1] if each.candidate == candidate and len(each.losses) == self._count
+                )
+                finalists.append(next(known, None) or self._run(candidate, self._count))
+        if not finalists:
+            is_done = surveyed and len(surveyed[0].losses) == self._count
+            finalists = surveyed[:1] if is_done else [self._run(cheapest, self._count)]
+        self.rounds.append(self._round_of(finalists))
+        return min(finalists, key=lambda each: each.loss)
+
+    def _ladder_of(self, candidate: Candidate) -> list[Candidate]:
+        """The same with each effort."""
+        (ladder,) = (each for each in self._ladders if each[0].family == candidate.family)
+        return [candidate._replace(effort=rung.effort) for rung in ladder]
+
+    def _best_effort(
+        self, ladder: Sequence[Candidate], size: int, seconds: float, with_all_changes: bool = False
+    ) -> Candidate | None:
+        """`with_all_changes`, it must stay affordable whatever the survey then makes of it."""
+        for rung in reversed(ladder):
+            if self.costs.fits(self.options.dearest(rung) if with_all_changes else rung, size, seconds):
+                return rung
+        return None
+
+    def _run(self, candidate: Candidate, size: int) -> Outcome:
+        planned = self.costs.seconds(candidate, size)
+        if planned > WORTH_STORING and size == self._count:
+            say(f"Fitting the {candidate} to all {size:,} {self._items}, in about {duration(planned)}.")
+        outcome = self._trials.run(candidate, np.sort(self._order[:size]), planned > WORTH_STORING)
+        reach = f", reach {candidate.reach:g}" if 0 < candidate.reach < math.inf else ""
+        say(f"Loss {outcome.loss:.3g}: {candidate}{reach}.")
+        self.schedule.spend(planned)
+        return outcome
+
+    def _seconds(self, candidate: Candidate) -> float:
+        return self.costs.seconds(candidate, self._count)
 
     def _round_of(self, outcomes: Sequence[Outcome]) -> Round:
         losses = np.array([each.losses for each in outcomes])
         groups = self._trials.groups.of(np.sort(self._order[: losses.shape[1]]))
         return Round(losses, np.array([each.errors for each in outcomes]), groups.held)
-
-    def _affords(self, entrants: Sequence[Candidate]) -> bool:
-        return sum(self._trials.seconds(each, self._count) for each in entrants) <= self._left
-
-    def _duration(self, entrants: Sequence[Candidate], size: int) -> str:
-        return duration(sum(self._trials.seconds(each, size) for each in entrants))
-
-    def _largest_subset(self, seconds: Callable[[int], float], allowance: float) -> int:
-        return bisect.bisect(range(1, self._count + 1), allowance, key=seconds)
-
-
-def _loss(outcome: Outcome) -> float:
-    return float(outcome.losses.mean())
-
-
-def _name_of(change: dict) -> str:
-    return {MILD_WHITENING: "mild whitening", WHITENING: "whitening"}.get(change.get("whitening", 0), "flips")
 
 
 def _growing_order(y: np.ndarray, is_classification: bool) -> np.ndarray:

@@ -2,10 +2,13 @@
 
 import functools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import assert_never
 
 from widelimit.errors import InputError
+from widelimit.model.activations.exponentials import ExpNormalised
+from widelimit.model.activations.powers import Sign
 from widelimit.model.activations.rectifiers import Rectifier
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import (
@@ -32,6 +35,10 @@ FEWEST_DIRECTIONS = 8
 ALL = 2**62
 RECTIFIER_PRODUCTS = 30  # that take as long as one expectation
 OTHER_PRODUCTS = 300
+IN_PLACE_PRODUCTS = 70  # of the activations that `Moments` works out in place
+POSITION_PRODUCTS = 20_000  # that those spend on a position, whatever its anchors
+GATHERING_PRODUCTS = 300  # and on each value of its patch
+POOLING_PRODUCTS = 35  # to read one value again, for windows that overlap
 MOST_SAMPLED_VALUES = 2**26  # of one layer, over the images that give the anchors
 FEWEST_SAMPLED_IMAGES = 128
 PATCHES_PER_ANCHOR = 16
@@ -82,9 +89,11 @@ class Budget:
 
     def is_readout(self, step: Step | None) -> bool:
         """Whether it reads the whole map, and no activation follows."""
-        if not isinstance(step, Convolve | Unroll) or not step.window.covers_input:
-            return False
-        return all(self.numbers[each] < self.numbers[step] for each in self.activations)
+        return isinstance(step, Convolve | Unroll) and step.window.covers_input and step in self._ending
+
+    @functools.cached_property
+    def _ending(self) -> set[Step]:
+        return set(_after_activations(self.steps))
 
     def sampled_images(self, positions: int) -> int:
         """How many give the anchors, if they have that many positions."""
@@ -108,16 +117,33 @@ class Budget:
                 return (step.window.inputs if offsets > 1 else step.positions) * width * kept, kept * offsets
             case Activate():
                 anchors = self.anchors(step.positions)
+                if isinstance(step.activation, ExpNormalised | Sign):
+                    fixed = POSITION_PRODUCTS + GATHERING_PRODUCTS * width
+                    return step.positions * (anchors * (width + IN_PLACE_PRODUCTS) + fixed), anchors
                 expectation = RECTIFIER_PRODUCTS if isinstance(step.activation, Rectifier) else OTHER_PRODUCTS
                 return step.positions * anchors * (width + expectation), anchors
             case Add() | Join():
                 kept = min(self.anchors(step.positions), width)
                 of_branches, widths = zip(*(self.products(branch, kept) for branch in step.branches.values()))
                 return step.positions * width * kept + sum(of_branches), sum(widths)
-            case Average() | Multiply() | Normalise() | Drop():
+            case Average():
+                reads = step.positions * step.window.offsets
+                return POOLING_PRODUCTS * width * reads * (reads > step.window.inputs), width
+            case Multiply() | Normalise() | Drop():
                 return 0, width
             case _:
                 assert_never(step)
+
+
+def _after_activations(steps: Steps) -> Iterator[Step]:
+    """The steps whose results reach no activation."""
+    for step in reversed(steps):
+        yield step
+        if isinstance(step, Add | Join):
+            for branch in step.branches.values():
+                yield from _after_activations(branch)
+        if any(isinstance(each, Activate) for each in walk([step])):
+            return
 
 
 def _offsets(step: Convolve | Unroll) -> int:

@@ -1,6 +1,7 @@
 """The kernel of a projection: the products of features, or the exact tail on what the first layers give."""
 
 import dataclasses
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,13 +21,14 @@ from widelimit.model.shapes import shape_text
 from widelimit.model.steps import Average, variance_readers
 from widelimit.support.disk import PathLike
 from widelimit.support.memory import TooLarge, require_memory
-from widelimit.support.progress import progress_counter
+from widelimit.support.progress import progress_counter, showing
 from widelimit.support.threads import slices
 
 if TYPE_CHECKING:
     from widelimit.kernels.store.reading import StoredGram
 
 STORED_ROWS = 512
+DIAGONAL_BLOCK = 128
 
 
 class Measurement(NamedTuple):
@@ -56,12 +58,16 @@ class Remembered:
 
 @dataclass(frozen=True)
 class ProjectedKernel:
-    """It has the methods of the `exact` one, and lies below that. Only its `diagonal` is exact."""
+    """It has the methods of the `exact` one, and lies below that.
+
+    Its `diagonal` is exact, so that error bars add back the remainder, unless it `stands_alone` as the model's kernel.
+    """
 
     exact: ExactKernel
     projection: Projection
     measurement: Measurement = UNMEASURED
     remembered: Remembered | None = None
+    stands_alone: bool = False
 
     def on_threads(self, threads: int | None) -> "ProjectedKernel":
         return dataclasses.replace(self, exact=dataclasses.replace(self.exact, threads=threads))
@@ -102,6 +108,9 @@ class ProjectedKernel:
         return lambda part: self.matrix(x1[part], x2)
 
     def diagonal(self, x: np.ndarray) -> np.ndarray:
+        if self.stands_alone:
+            with showing(False):
+                return np.concatenate([self.matrix(x[part]).diagonal() for part in slices(len(x), DIAGONAL_BLOCK)])
         try:
             return self.exact.diagonal(x)
         except TooLarge as error:
@@ -121,9 +130,18 @@ class ProjectedKernel:
         """By the cost model, for `n1` new images against `n2` that are remembered."""
         if not self.projection.tail:
             return self.projection.seconds(n1) / threads
-        return self.projection.seconds(n1 + n2) / threads + tiles.modelled_seconds(
-            tail_engine(self.projection), n1, n2, threads
+        return self.projection.seconds(n1 + n2) / threads + tiles.modelled_seconds(self._modelled_tail, n1, n2, threads)
+
+    def training_seconds(self, images: int, learning_from: int, threads: int) -> float:
+        """Likewise, to learn the projection and then to make the features, or with a tail the symmetric matrix."""
+        seconds = (self.projection.seconds(images) + self.projection.learning_seconds(learning_from)) / threads
+        return seconds + (
+            tiles.modelled_seconds(self._modelled_tail, images, None, threads) if self.projection.tail else 0
         )
+
+    @functools.cached_property
+    def _modelled_tail(self) -> Engine:
+        return tail_engine(self.projection)
 
     def _projected(self, *sets: np.ndarray | None) -> list[np.ndarray]:
         return [self._project(x) for x in sets if x is not None]

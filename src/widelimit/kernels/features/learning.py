@@ -37,7 +37,7 @@ def learnt_kernel(exact: ExactKernel, blank: Projection, x: np.ndarray, rng: np.
         sample = crops[order[held : held + wanted]]
         kernel = ProjectedKernel(exact, trial.learnt(sample, rng, exact.threads))
         is_cropped = crops.shape != x.shape
-        measurement = Measurement(_error(kernel, crops[order[:held]]), held, crops.shape[2:] if is_cropped else ())
+        measurement = measured(kernel, crops[order[:held]])._replace(crop=crops.shape[2:] if is_cropped else ())
         budget = blank.budget
         is_ample = all(
             len(sample) * each.positions >= AMPLE_PATCHES * budget.anchors(each.positions)
@@ -90,10 +90,12 @@ def _measurable(exact: ExactKernel, blank: Projection, x: np.ndarray) -> Iterato
             yield dataclasses.replace(blank, task=exact.task(crops.shape[1:])), crops, count
 
 
-def _error(kernel: ProjectedKernel, x: np.ndarray) -> float:
+def measured(kernel: ProjectedKernel, x: np.ndarray) -> Measurement:
+    """On images that gave no anchors."""
     with showing(False):
         exact, projected = (
             each.matrix(x)[~np.eye(len(x), dtype=bool)].astype(float) for each in (kernel.exact, kernel)
         )
     size = np.abs(exact).max()  # so that squares stay in range
-    return float(np.linalg.norm((exact - projected) / size) / np.linalg.norm(exact / size)) if size else 0.0
+    error = float(np.linalg.norm((exact - projected) / size) / np.linalg.norm(exact / size)) if size else 0.0
+    return Measurement(error, len(x))

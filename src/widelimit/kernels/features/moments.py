@@ -3,6 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from array_api_compat import is_numpy_array
@@ -17,6 +18,7 @@ from widelimit.kernels.engines.fused.expectations import (
 )
 from widelimit.kernels.task import Task
 from widelimit.model.activations.exponentials import ExpNormalised
+from widelimit.model.activations.powers import Sign
 from widelimit.model.activations.rectifiers import Rectifier
 from widelimit.model.arrays import Array
 from widelimit.model.shapes import Shape
@@ -41,7 +43,10 @@ class Moments:
                 with contextlib.suppress(Obstacle):
                     return rectified(activation, k, v1, v2, kind)
             if type(activation) is ExpNormalised:
-                return _exponentiated(activation, k, v1, v2, kind)
+                first, second = deviations_and_inverses(v1[:, None]), deviations_and_inverses(v2)
+                return _exponentiated(activation, k, first, second, kind)
+            if type(activation) is Sign:
+                return _arcsines(k, v1, v2, kind)
             if activation.cost > DEAR and (series := self._series(variance_bound(np.concatenate([v1, v2])), k.dtype)):
                 return series.across(k, v1, v2)
         formulas = [activation.moment, activation.slope_moment] if kind == "ntk" else [activation.moment]
@@ -55,6 +60,11 @@ class Moments:
             if isinstance(activation, Rectifier):
                 with contextlib.suppress(Obstacle):
                     return rectified_along(activation, variances)
+            if type(activation) is ExpNormalised:
+                sizes = np.array(deviations_and_inverses(variances))
+                return lambda k, d: _exponentiated(activation, k.copy(), sizes[..., : length - d], sizes[..., d:], "")[
+                    0
+                ]
             if activation.cost > DEAR and (series := self._series(variance_bound(variances), variances.dtype, (2,))):
                 paired = series.paired
         return lambda k, offset: paired(k, variances[:, : length - offset], variances[:, offset:])
@@ -80,9 +90,9 @@ class Moments:
             return None
 
 
-def _exponentiated(activation: ExpNormalised, k: np.ndarray, v1: np.ndarray, v2: np.ndarray, kind: str) -> list:
-    """Its formula in place, at a third of the time."""
-    (sd1, inverse1), (sd2, inverse2) = deviations_and_inverses(v1[:, None]), deviations_and_inverses(v2)
+def _exponentiated(activation: ExpNormalised, k: np.ndarray, first: Any, second: Any, kind: str) -> list:
+    """Its formula in place, at a third of the time. Each side has its deviations and their inverses."""
+    (sd1, inverse1), (sd2, inverse2) = first, second
     k *= inverse1
     k *= activation.gamma * inverse2
     k += activation.gamma * activation.shift
@@ -91,6 +101,15 @@ def _exponentiated(activation: ExpNormalised, k: np.ndarray, v1: np.ndarray, v2:
     k *= sd1
     k *= sd2
     return [k, *slopes]
+
+
+def _arcsines(k: np.ndarray, v1: np.ndarray, v2: np.ndarray, kind: str) -> list[np.ndarray]:
+    """The formula of `Sign`, likewise."""
+    k *= deviations_and_inverses(v1[:, None])[1]
+    k *= deviations_and_inverses(v2)[1]
+    np.arcsin(np.clip(k, -1, 1, out=k), out=k)  # rounding may pass either end
+    k *= 2 / np.pi
+    return [k, np.zeros_like(k)] if kind == "ntk" else [k]
 
 
 def _with_ridge(gram: np.ndarray, nearby: np.ndarray) -> np.ndarray:

@@ -32,6 +32,9 @@ WHOLE_VECTORS = 16  # images, whose variances are found together
 LARGEST_JOB = 2**20  # positions
 LIVE_TABLES = 4
 TRIAL_SECONDS = 2.0  # to plan, and to measure the error
+ACTIVATION_SECONDS = 0.06  # to choose one's anchors and directions, and the next for the cube of their number
+ANCHOR_CUBE_SECONDS = 5e-10
+CLUSTERING_PATCHES = 20  # for each anchor, whose features take as long as k-means does
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,14 +83,14 @@ class Projection:
     def mirrors(self) -> bool:
         return bool(self.task.invariance) and ignores_joint_flips(self.task.steps)
 
-    @property
+    @functools.cached_property
     def anchors(self) -> dict[str, int]:
         """The most that each of its activations gets, by their paths."""
         return {
             step.path: self.budget.anchors(step.positions) for step in walk(self.trunk) if isinstance(step, Activate)
         }
 
-    @property
+    @functools.cached_property
     def modelled_widths(self) -> list[int]:
         """`widths` by the cost model, before anything is learnt."""
         width = self.budget.products(self.trunk, self.task.shape[0])[1]
@@ -97,10 +100,18 @@ class Projection:
 
     def seconds(self, images: int, learning_from: int = 0) -> float:
         """On one core, by the cost model."""
-        products = self.budget.products(self.trunk, self.task.shape[0])[0] * self._kinds
-        each = self._passes * (products * self.task.itemsize * BLAS_SECONDS_PER_BYTE + variance_seconds(self.task))
         sampled = min(self.budget.sampled_images(math.prod(self.task.shape[1:])), learning_from)
-        return (images + 3 * sampled) * each + (TRIAL_SECONDS if learning_from else 0)
+        return images * self._seconds_per_image + (self.learning_seconds(sampled) + TRIAL_SECONDS if sampled else 0)
+
+    def learning_seconds(self, images: int) -> float:
+        decompositions = sum(ACTIVATION_SECONDS + ANCHOR_CUBE_SECONDS * count**3 for count in self.anchors.values())
+        fewest = min((step.positions for step in walk(self.trunk) if isinstance(step, Activate)), default=math.inf)
+        return (2 * images + CLUSTERING_PATCHES * self.rank / fewest) * self._seconds_per_image + decompositions
+
+    @functools.cached_property
+    def _seconds_per_image(self) -> float:
+        products = self.budget.products(self.trunk, self.task.shape[0])[0] * self._kinds
+        return self._passes * (products * self.task.itemsize * BLAS_SECONDS_PER_BYTE + variance_seconds(self.task))
 
     @property
     def bytes_per_thread(self) -> int:

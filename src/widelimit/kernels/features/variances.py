@@ -3,6 +3,7 @@
 import contextlib
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 from array_api_compat import is_torch_array
@@ -13,6 +14,7 @@ from widelimit.kernels.engines.reference.engine import ReferenceEngine
 from widelimit.kernels.engines.reference.recursion import with_variances
 from widelimit.kernels.features.bands import has_bands, signal_variances
 from widelimit.kernels.features.moments import Moments
+from widelimit.kernels.features.shallow import is_shallow, shallow_variances
 from widelimit.kernels.features.vectors import joined, largest_of
 from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array, namespace
@@ -25,17 +27,18 @@ from widelimit.support.threads import slices
 LONG_SIGNAL = 256  # samples, beyond which the fused engine's plan is slow to make
 QUICKLY_PLANNED = 2**16  # positions
 SECONDS_PER_BAND_BYTE = 1.5e-9
-BAND_VALUES = 2**16  # at one offset, so that they stay in the cache
+SECONDS_PER_SHALLOW_VALUE = 3e-8  # of the input, for each step that reads variances
+PART_VALUES = 2**16  # positions of the images that are worked on together, so that they stay in the cache
 
 Finder = Callable[[Array], list[Array]]  # from images to the variances of each step that reads them: (n, positions)
 
 
 def variance_finder(task: Task, moments: Mapping[Step, Moments], images: np.ndarray) -> Finder:
     """For some of these images at a time, as an array of any library."""
-    if not variance_readers(task.steps):
-        return lambda _: []
+    if is_shallow(task.steps):
+        return lambda x: _in_parts(task, partial(shallow_variances, task.steps), x)
     if _goes_by_bands(task):
-        return lambda x: _of_signals(task, moments, x)
+        return lambda x: _in_parts(task, partial(signal_variances, task.steps, moments), x)
     shortened = _shortened(task)
     try:
         engine = FusedVariances.for_images(shortened, [images])
@@ -61,9 +64,12 @@ def variance_finder(task: Task, moments: Mapping[Step, Moments], images: np.ndar
 def variance_seconds(task: Task) -> float:
     """Of one image on one core, roughly."""
     positions = [step.positions for step in variance_readers(task.steps)]
-    if positions and not _goes_by_bands(task) and math.prod(task.shape[1:]) <= QUICKLY_PLANNED:
+    if is_shallow(task.steps):
+        return math.prod(task.shape) * len(positions) * SECONDS_PER_SHALLOW_VALUE
+    if not _goes_by_bands(task) and math.prod(task.shape[1:]) <= QUICKLY_PLANNED:
         with contextlib.suppress(Obstacle):
-            return FusedVariances.for_images(_shortened(task), []).seconds_per_pair
+            engine = FusedVariances.for_images(_shortened(task), [])
+            return engine.slowing_by_memory**2 * engine.seconds_per_pair
     return sum(each**2 / min(positions) for each in positions) * task.itemsize * SECONDS_PER_BAND_BYTE
 
 
@@ -71,9 +77,9 @@ def _goes_by_bands(task: Task) -> bool:
     return len(task.shape) == 2 and task.shape[1] > LONG_SIGNAL and has_bands(task.steps)
 
 
-def _of_signals(task: Task, moments: Mapping[Step, Moments], x: Array) -> list[Array]:
-    parts = slices(x.shape[0], max(BAND_VALUES // x.shape[2], 1))
-    found = [joined(each, axis=0) for each in zip(*(signal_variances(task.steps, moments, x[at, ...]) for at in parts))]
+def _in_parts(task: Task, find: Finder, x: Array) -> list[Array]:
+    parts = slices(x.shape[0], max(PART_VALUES // math.prod(x.shape[2:]), 1))
+    found = [joined(each, axis=0) for each in zip(*(find(x[part, ...]) for part in parts))]
     for variances in found:
         task.check_finite(largest_of(variances))
     return found
