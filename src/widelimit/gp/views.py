@@ -75,12 +75,12 @@ def sketches(x: np.ndarray) -> np.ndarray:
 def thumbnails(x: np.ndarray, positions: int, grey: bool = False) -> np.ndarray:
     """Means over blocks, with at most about that many positions. With `grey`, a picture's colours are averaged too."""
     side = _side(positions, x.shape[2:])
+    means = {axis: _block_means(length, side) for axis, length in enumerate(x.shape[2:], 2) if length > side}
     parts = []
     for part in slices(len(x), CHUNK_VALUES // x[0].size + 1):
         small = x[part].mean(1, keepdims=True) if grey and x.ndim == 4 and x.shape[1] == 3 else x[part].astype(float)
-        for axis, length in enumerate(x.shape[2:], 2):
-            if length > side:
-                small = np.moveaxis(np.moveaxis(small, axis, -1) @ _block_means(length, side), -1, axis)
+        for axis, weights in means.items():
+            small = np.moveaxis(np.moveaxis(small, axis, -1) @ weights, -1, axis)
         parts.append(small)
     return np.concatenate(parts)
 

@@ -9,7 +9,7 @@ from widelimit.gp.auto.candidates import Candidate, anchoring_items, projection_
 from widelimit.gp.auto.trials import MEASURING_SECONDS, Trials
 from widelimit.gp.familiarity import MOST_ITEMS
 from widelimit.gp.solvers.choice import holding_out_seconds, solving_bytes, solving_seconds
-from widelimit.gp.solvers.decomposition import NOISE_GRID
+from widelimit.gp.solvers.decomposition import MIXTURES, NOISE_GRID, SHORTLIST
 from widelimit.gp.solvers.spectrum import BYTES_PER_ENTRY
 from widelimit.kernels.exact import Cost
 from widelimit.kernels.features.kernel import ProjectedKernel
@@ -24,14 +24,15 @@ WHITENING_SECONDS = 5e-8  # likewise
 TAIL_SECONDS = 3e-6  # for each entry, beside the engine's own
 ENTRY_SECONDS = 2e-8  # to keep and move one entry of the kernel, and to choose the noise with it
 PRODUCT_SECONDS = 2e-11  # within the products that try each noise on each class
-SCORE_SECONDS = 2e-6  # to choose the noise and the temperature with one item's score for one class
-TARGET_SECONDS = 5e-3  # to choose one target's noise
+SCORE_SECONDS = 1.5e-6  # to choose the noise and the temperature with one item's score for one class
+TARGET_SECONDS = 2e-3  # to choose one target's noise
 TARGET_ENTRY_SECONDS = 4e-9  # and to solve at that, for each entry
 CHECKING_SECONDS = 2e-8  # for each value
 DESCRIBING_SECONDS = 3e-8  # for each value of the items that show what is familiar
+AXIS_SECONDS = 4e-5  # to plan all the candidates, for each position along the longest axis
 ITEM_SECONDS = 2e-4
 PAIR_SECONDS = 1e-8  # to look for copies
-SOLVER_SHARE = 0.6  # of the solvers' own estimates
+DECOMPOSING = 1.3  # times the estimate of the exact solver
 
 
 @dataclass
@@ -57,11 +58,12 @@ class Costs:
         return self.time_factor * (TRIAL_SECONDS + preparing + kernel + self._solving(candidate, size))
 
     def overhead(self, start_seconds: float) -> float:
-        """Around the search: to check the items, find copies, calibrate, and remember what is familiar."""
+        """Around the search: to plan, check the items, find copies, calibrate, and remember what is familiar."""
         x = self.trials.x
         values = CHECKING_SECONDS * x.size + DESCRIBING_SECONDS * x[:MOST_ITEMS].size
-        items = len(x) * (ITEM_SECONDS + PAIR_SECONDS * len(x) + SCORE_SECONDS * self.trials.outputs / 2)
-        return self.time_factor * (start_seconds + values + items)
+        items = len(x) * (ITEM_SECONDS + PAIR_SECONDS * len(x) + SCORE_SECONDS * self.trials.outputs / 3)
+        planning = AXIS_SECONDS * max(x.shape[2:], default=0)
+        return self.time_factor * (start_seconds + values + items + planning)
 
     def fits(self, candidate: Candidate, size: int, seconds: float) -> bool:
         """In time and in memory."""
@@ -77,12 +79,14 @@ class Costs:
         trials = self.trials
         width = self._width(candidate, size)
         entries = size * (width or size)
-        seconds = SOLVER_SHARE * solving_seconds(size, width and min(width, size)) + ENTRY_SECONDS * entries
+        seconds = solving_seconds(size, min(width, size)) if width else DECOMPOSING * solving_seconds(size, None)
+        seconds += ENTRY_SECONDS * entries
         if trials.groups.are_declared:
             seconds += holding_out_seconds(trials.groups.held[:: max(round(len(trials.x) / size), 1)], width)
         entries = size * min(width or size, size)
         if trials.is_classification:
-            return seconds + trials.outputs * (len(NOISE_GRID) * PRODUCT_SECONDS * entries + SCORE_SECONDS * size)
+            tried = len(NOISE_GRID) * min(trials.outputs, 2 * MIXTURES) + 2 * SHORTLIST * trials.outputs
+            return seconds + tried * PRODUCT_SECONDS * entries + trials.outputs * SCORE_SECONDS * size
         return seconds + trials.outputs * (TARGET_SECONDS + TARGET_ENTRY_SECONDS * entries)
 
     def _bytes(self, candidate: Candidate, size: int) -> int:

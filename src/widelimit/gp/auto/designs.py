@@ -108,14 +108,21 @@ def _multiscale(patterns: Sequence[Pattern], effort: Effort, reach: float, x: np
     taps = {1: 9, 2: 5}.get(len(spatial), 3)
     dilations = [2**power for power in range(max((max(spatial) - 1) // (taps - 1), 1).bit_length())]
     x = x[:: x.size // SAMPLED_VALUES + 1]
-    branches = []
-    for activation, of_slopes in patterns:
-        first, seen = ([SLOPE], np.diff(x)) if of_slopes and spatial[0] > 2 else ([], x)
+
+    def scales(activation: Layer, seen: np.ndarray) -> list[Layer]:
         pool, parts = _into_parts(tuple(math.ceil(length / effort.stride) for length in seen.shape[2:]))
-        for dilation in dilations:
-            contrasts = _contrast_filter(seen, taps, dilation, effort.stride)
-            branches.append([*first, contrasts, LayerNorm(), activation, pool, _readout(reach, parts)])
-    return Network(Sum(*branches))
+        filters = (_contrast_filter(seen, taps, dilation, effort.stride) for dilation in dilations)
+        return _summed([[each, LayerNorm(), activation, pool, _readout(reach, parts)] for each in filters])
+
+    branches = [
+        [SLOPE, *scales(activation, np.diff(x))] if of_slopes and spatial[0] > 2 else scales(activation, x)
+        for activation, of_slopes in patterns
+    ]
+    return Network(*_summed(branches))
+
+
+def _summed(branches: list[list[Layer]]) -> list[Layer]:
+    return [Sum(*branches)] if len(branches) > 1 else branches[0]
 
 
 def _contrast_filter(x: np.ndarray, taps: int, dilation: int, stride: int) -> Conv:

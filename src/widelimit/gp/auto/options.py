@@ -69,8 +69,8 @@ class Options(NamedTuple):
         fields = {"whitening": self.whitenings, "reach": family.reaches}
         return [{name: value} for name, values in fields.items() for value in values[1:]]
 
-    def dearest(self, candidate: Candidate) -> Candidate:
-        return candidate._replace(whitening=self.whitenings[-1], invariance=self.invariances[-1])
+    def with_any_flips(self, candidate: Candidate) -> Candidate:
+        return candidate._replace(invariance=self.invariances[-1])
 
     def _efforts(self, family: Family, shape: Shape) -> list[Effort]:
         efforts = family.efforts(shape)

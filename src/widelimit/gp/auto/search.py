@@ -20,6 +20,7 @@ from widelimit.support.progress import duration, say
 
 SURVEY_SHARE = 0.36  # of the plan
 DEAR_TRIALS = 6  # that the survey has time for; the others are cheaper
+STRETCH = 2  # times its share of that time, which a trial may take if it cannot do with less
 FEWEST_ITEMS = 40  # and three of each class, for a comparison to mean anything
 SURVEYED_ITEMS = (400, 2000)  # the fewest that are worth a lower effort, and the most that are worth having
 WORTHWHILE = 0.99  # of the loss, so that a tie goes to the plainer or the likelier
@@ -43,15 +44,16 @@ class Search:
         self._items = f"{noun_of(trials.x.shape[1:])}s"
         self._order = _growing_order(trials.y, trials.is_classification)
         self._ladders = self.options.ladders(trials.x.shape[1:], trials.outputs if trials.is_classification else 1)
+        self._cheapest = min((ladder[0] for ladder in self._ladders), key=self._seconds)
 
     def run(self) -> Outcome:
-        cheapest = min((ladder[0] for ladder in self._ladders), key=self._seconds)
-        if (least := self.schedule.overhead + self._seconds(cheapest)) > self.schedule.seconds:
-            advice = f"the least work takes about {duration(least)}"
+        least = self._seconds(self._cheapest)
+        if self.schedule.overhead + least > self.schedule.seconds:
+            advice = f"the least work takes about {duration(self.schedule.overhead + least)}"
             warn(f"`seconds=` is too few for these {self._items} and options; {advice}")
-        allowance = min(SURVEY_SHARE * self.schedule.left, self.schedule.left - self._seconds(cheapest))
+        allowance = min(SURVEY_SHARE * self.schedule.left, self.schedule.left - least)
         surveyed = self._survey(allowance) if self.options.are_open else []
-        winner = self._final(surveyed, cheapest)
+        winner = self._final(surveyed) if surveyed else self._unsurveyed()
         self.schedule.warn_if_cut_short()
         return winner
 
@@ -78,7 +80,7 @@ class Search:
         say(f"Comparing models on {size:,} {self._items}, in up to {duration(max(allowance, 0))}.")
         for ladder in self._ladders:
             is_first = best is None
-            entrant = self._best_effort(ladder, size, each, with_all_changes=True)
+            entrant = self._best_effort(ladder, size, each, True) or self._best_effort(ladder, size, STRETCH * each, True)
             attempt(entrant and entrant._replace(invariance=(best.candidate if best else entrant).invariance))
             for change in self.options.first_changes() if is_first else []:
                 attempt(best and best.candidate._replace(**change))
@@ -87,7 +89,7 @@ class Search:
             return []
         close = sorted((each for each in tried.values() if each.loss < CLOSE * best.loss), key=lambda each: each.loss)
         rivals = {each.candidate.family: each for each in reversed(close)}
-        rivals.pop(best.candidate.family)
+        rivals.pop(best.candidate.family, None)
         for change in self.options.changes(best.candidate.family):
             attempt(best.candidate._replace(**change))
         self.rounds.append(self._round_of(list(tried.values())))
@@ -99,32 +101,37 @@ class Search:
         good = ladder[len(ladder) // 2 :]
         fewest = max(FEWEST_ITEMS, 3 * self._trials.outputs * self._trials.is_classification)
 
-        def largest(rungs: Sequence[Candidate], most: int) -> int:
+        def largest(rungs: Sequence[Candidate], most: int, seconds: float) -> int:
             sizes = range(1, most + 1)
             return bisect.bisect(sizes, False, key=lambda size: not self._best_effort(rungs, size, seconds, True))
 
-        size = max(largest(good, SURVEYED_ITEMS[1]), largest(ladder[:3], SURVEYED_ITEMS[0]), fewest)
+        size = max(largest(good, SURVEYED_ITEMS[1], seconds), largest(ladder, SURVEYED_ITEMS[0], STRETCH * seconds), fewest)
         return min(size, self._count)
 
-    def _final(self, surveyed: list[Outcome], cheapest: Candidate) -> Outcome:
+    def _final(self, surveyed: list[Outcome]) -> Outcome:
         """The survey's best with all the effort that is affordable; and its rivals, if time is left for their best."""
-        finalists: list[Outcome] = []
-        entrants = [each.candidate for each in surveyed] or [ladder[0] for ladder in self._ladders]
-        for entrant in entrants:
-            ladder = self._ladder_of(entrant)
-            rungs = ladder[-1:] if finalists else ladder
-            candidate = self._best_effort(rungs, self._count, self.schedule.left)
-            self.has_tried_all &= candidate == ladder[-1]
-            if candidate and (surveyed or not finalists):
-                known = (
-                    each for each in surveyed[:1] if each.candidate == candidate and len(each.losses) == self._count
-                )
-                finalists.append(next(known, None) or self._run(candidate, self._count))
-        if not finalists:
-            is_done = surveyed and len(surveyed[0].losses) == self._count
-            finalists = surveyed[:1] if is_done else [self._run(cheapest, self._count)]
+        best, *rivals = surveyed
+        finalists = [self._improved(best, self._ladder_of(best.candidate)) or best]
+        if len(finalists[0].losses) < self._count:
+            return self._unsurveyed()
+        finalists += filter(None, (self._improved(each, self._ladder_of(each.candidate)[-1:]) for each in rivals))
         self.rounds.append(self._round_of(finalists))
         return min(finalists, key=lambda each: each.loss)
+
+    def _improved(self, outcome: Outcome, ladder: list[Candidate]) -> Outcome | None:
+        """On all the items, with the best of those efforts that is affordable and would be news."""
+        if len(outcome.losses) == self._count and outcome.candidate in ladder:
+            ladder = ladder[ladder.index(outcome.candidate) + 1 :]
+        candidate = self._best_effort(ladder, self._count, self.schedule.left)
+        self.has_tried_all &= not ladder or candidate == ladder[-1]
+        return self._run(candidate, self._count) if candidate else None
+
+    def _unsurveyed(self) -> Outcome:
+        """The likeliest family that is affordable, or else the cheapest."""
+        affordable = (self._best_effort(ladder, self._count, self.schedule.left) for ladder in self._ladders)
+        candidate = next(filter(None, affordable), self._cheapest)
+        self.has_tried_all = not self.options.are_open and candidate == self._ladders[0][-1]
+        return self._run(candidate, self._count)
 
     def _ladder_of(self, candidate: Candidate) -> list[Candidate]:
         """The same with each effort."""
@@ -132,11 +139,11 @@ class Search:
         return [candidate._replace(effort=rung.effort) for rung in ladder]
 
     def _best_effort(
-        self, ladder: Sequence[Candidate], size: int, seconds: float, with_all_changes: bool = False
+        self, ladder: Sequence[Candidate], size: int, seconds: float, may_flip: bool = False
     ) -> Candidate | None:
-        """`with_all_changes`, it must stay affordable whatever the survey then makes of it."""
+        """If it `may_flip` later on, it must be affordable with flips too."""
         for rung in reversed(ladder):
-            if self.costs.fits(self.options.dearest(rung) if with_all_changes else rung, size, seconds):
+            if self.costs.fits(self.options.with_any_flips(rung) if may_flip else rung, size, seconds):
                 return rung
         return None
 

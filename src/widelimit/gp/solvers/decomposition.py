@@ -14,6 +14,8 @@ NOISE_GRID = np.logspace(-10, 2, 49)
 UNTESTED_NOISE = 1e-4  # where the targets say nothing of it
 VALUES_HELD = 2**23  # of predictions, over a batch of noises
 ITEMS_HELD = 1024  # whose groups are worked on together
+MIXTURES = 64  # of many targets, that pick a shortlist of noises
+SHORTLIST = 4
 SMALL_GROUP = 32  # whose blocks are made for all noises at once
 
 
@@ -90,10 +92,17 @@ class Decomposition(Solver):
         self, targets: np.ndarray, groups: np.ndarray, weights: np.ndarray, constant: np.ndarray | None = None
     ) -> float:
         """The one of the grid with the least squared error, in which each item has its weight."""
+
+        def squared_errors(columns: np.ndarray, noises: np.ndarray) -> np.ndarray:
+            batches = (noises[part] for part in slices(len(noises), max(VALUES_HELD // columns.size, 1)))
+            squares = (self.held_out(columns, batch, groups, constant).errors ** 2 for batch in batches)
+            return np.concatenate([weights @ each.sum(2) for each in squares])
+
         grid = np.unique(self.noise_grid())
-        batches = (grid[part] for part in slices(len(grid), max(VALUES_HELD // targets.size, 1)))
-        squares = (self.held_out(targets, batch, groups, constant).errors ** 2 for batch in batches)
-        return float(grid[np.concatenate([weights @ each.sum(2) for each in squares]).argmin()])
+        if targets.shape[1] > 2 * MIXTURES:  # random mixtures of the targets have nearly the same errors
+            mixtures = targets @ np.random.default_rng(0).standard_normal((targets.shape[1], MIXTURES))
+            grid = grid[np.sort(squared_errors(mixtures, grid).argsort()[:SHORTLIST])]
+        return float(grid[squared_errors(targets, grid).argmin()])
 
     def noise_for_classes(self, targets: np.ndarray, groups: Groups) -> float:
         """For centred one-hot targets. A class that lies in one group has no say: it would ask for endless noise."""

@@ -14,7 +14,7 @@ from widelimit.kernels.engines.fused.planning.costs import BLAS_SECONDS_PER_BYTE
 from widelimit.kernels.features.budget import Budget
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.features.recursion import Pass, Tables
-from widelimit.kernels.features.variances import variance_finder, variance_seconds
+from widelimit.kernels.features.variances import dense_positions, variance_finder, variance_seconds
 from widelimit.kernels.features.vectors import Vectors, flat, joined, largest_of
 from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array, namespace, take
@@ -200,9 +200,9 @@ class Projection:
         widest = max([self.budget.anchors(step.positions) * step.positions for step in self.budget.activations] + [0])
         return LIVE_TABLES * self._kinds * self.task.itemsize * max(widest, math.prod(self.task.shape))
 
-    @property
+    @functools.cached_property
     def _batch_size(self) -> int:
-        return min(2 ** (BATCH_POSITIONS // self._positions).bit_length() // 2 or 1, LARGEST_BATCH)
+        return min(2 ** (BATCH_POSITIONS // dense_positions(self.task)).bit_length() // 2 or 1, LARGEST_BATCH)
 
     @property
     def _job_size(self) -> int:

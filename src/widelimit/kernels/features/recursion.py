@@ -127,7 +127,7 @@ class Pass:
         def projected(arrays: list[Array]) -> list[Array]:
             return [multiplied(each, matrices[kind]) if kind in matrices else each for kind, each in enumerate(arrays)]
 
-        return vectors.mapped(projected).tables(self.threads), spaces
+        return (vectors.mapped(projected) if matrices else vectors).tables(self.threads), spaces
 
     def table(self, step: Step | None, name: str, learn: Learner | None) -> list[np.ndarray]:
         """Empty if there was nothing to learn. So saved tables alone say what is done, whatever the budget now says."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from widelimit.kernels.features.vectors import joined, patches_of
+from widelimit.kernels.features.vectors import patches_of, with_padding
 from widelimit.model.arrays import Array, like, namespace
 from widelimit.model.steps import Activate, Add, Convolve, Join, Normalise, Step, variance_readers
 
@@ -34,23 +34,23 @@ def shallow_variances(steps: Sequence[Step], x: Array) -> list[Array]:
     """Of each step that reads them, for images (n, channels, *spatial)."""
     xp = namespace(x)
     by_position = xp.matrix_transpose(xp.reshape(x, (*x.shape[:2], -1))) / math.sqrt(x.shape[1])
-    return list(_through(steps, by_position))
+    return list(_through(steps, with_padding(by_position)))
 
 
-def _through(steps: Sequence[Step], vectors: Array) -> Iterator[Array]:
-    """`vectors` is (images, positions, width)."""
-    xp = namespace(vectors)
+def _through(steps: Sequence[Step], table: Array) -> Iterator[Array]:
+    """`table` is (images, positions + 1, width), as `with_padding` makes it."""
+    xp = namespace(table)
     for index, step in enumerate(steps):
         if not variance_readers(steps[index:]):
             return
         if isinstance(step, Convolve):
-            padded = joined([vectors, xp.zeros_like(vectors[:, :1, :])], axis=1)
-            root = like(step.prior.root, vectors)
-            vectors = patches_of(padded, step.window, root, math.sqrt(step.bias_var), np.arange(step.positions))
+            root, positions = like(step.prior.root, table), np.arange(step.positions)
+            table = with_padding(patches_of(table, step.window, root, math.sqrt(step.bias_var), positions))
         elif isinstance(step, Add | Join):
             for branch in step.branches.values():
-                yield from _through(branch, vectors)
+                yield from _through(branch, table)
         else:
+            vectors = table[:, :-1, :]
             yield (variances := xp.vecdot(vectors, vectors))
             if isinstance(step, Normalise):
-                vectors = vectors * step.gains(variances)[..., None]
+                table = with_padding(vectors * step.gains(variances)[..., None])

@@ -21,13 +21,13 @@ from widelimit.model.arrays import Array, namespace
 from widelimit.model.layers.base import Site, output_shape
 from widelimit.model.layers.convolution import Dense
 from widelimit.model.network import Network
-from widelimit.model.steps import Step, variance_readers
+from widelimit.model.steps import Step, variance_readers, walk
 from widelimit.support.threads import slices
 
 LONG_SIGNAL = 256  # samples, beyond which the fused engine's plan is slow to make
 QUICKLY_PLANNED = 2**16  # positions
 SECONDS_PER_BAND_BYTE = 1.5e-9
-SECONDS_PER_SHALLOW_VALUE = 3e-8  # of the input, for each step that reads variances
+SECONDS_PER_SHALLOW_VALUE = 3e-8  # of the input; each position's share is counted with its activation
 PART_VALUES = 2**16  # positions of the images that are worked on together, so that they stay in the cache
 
 Finder = Callable[[Array], list[Array]]  # from images to the variances of each step that reads them: (n, positions)
@@ -36,9 +36,9 @@ Finder = Callable[[Array], list[Array]]  # from images to the variances of each 
 def variance_finder(task: Task, moments: Mapping[Step, Moments], images: np.ndarray) -> Finder:
     """For some of these images at a time, as an array of any library."""
     if is_shallow(task.steps):
-        return lambda x: _in_parts(task, partial(shallow_variances, task.steps), x)
+        return lambda x: _in_parts(task, partial(shallow_variances, task.steps), x, dense_positions(task))
     if _goes_by_bands(task):
-        return lambda x: _in_parts(task, partial(signal_variances, task.steps, moments), x)
+        return lambda x: _in_parts(task, partial(signal_variances, task.steps, moments), x, task.shape[1])
     shortened = _shortened(task)
     try:
         engine = FusedVariances.for_images(shortened, [images])
@@ -65,7 +65,7 @@ def variance_seconds(task: Task) -> float:
     """Of one image on one core, roughly."""
     positions = [step.positions for step in variance_readers(task.steps)]
     if is_shallow(task.steps):
-        return math.prod(task.shape) * len(positions) * SECONDS_PER_SHALLOW_VALUE
+        return math.prod(task.shape) * SECONDS_PER_SHALLOW_VALUE
     if not _goes_by_bands(task) and math.prod(task.shape[1:]) <= QUICKLY_PLANNED:
         with contextlib.suppress(Obstacle):
             engine = FusedVariances.for_images(_shortened(task), [])
@@ -73,12 +73,18 @@ def variance_seconds(task: Task) -> float:
     return sum(each**2 / min(positions) for each in positions) * task.itemsize * SECONDS_PER_BAND_BYTE
 
 
+def dense_positions(task: Task) -> int:
+    """Of one image, that size a batch. After a long stride the input counts for less, as its vectors are short."""
+    given = max(math.prod(task.shape[1:]), *(step.positions for step in walk(task.steps)))
+    return max(max((step.positions for step in variance_readers(task.steps)), default=given), given // 16)
+
+
 def _goes_by_bands(task: Task) -> bool:
     return len(task.shape) == 2 and task.shape[1] > LONG_SIGNAL and has_bands(task.steps)
 
 
-def _in_parts(task: Task, find: Finder, x: Array) -> list[Array]:
-    parts = slices(x.shape[0], max(PART_VALUES // math.prod(x.shape[2:]), 1))
+def _in_parts(task: Task, find: Finder, x: Array, positions: int) -> list[Array]:
+    parts = slices(x.shape[0], max(PART_VALUES // positions, 1))
     found = [joined(each, axis=0) for each in zip(*(find(x[part, ...]) for part in parts))]
     for variances in found:
         task.check_finite(largest_of(variances))

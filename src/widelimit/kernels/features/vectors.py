@@ -20,6 +20,14 @@ FEWEST_SAMPLED_ROWS = 256  # in one reading
 Reader = Callable[[slice, np.ndarray], list[Array]]
 
 
+@dataclass(frozen=True, eq=False)
+class _Stored:
+    tables: Sequence[Array]
+
+    def __call__(self, images: slice, positions: np.ndarray) -> list[Array]:
+        return [at_positions(each[images, ...], positions) for each in self.tables]
+
+
 @dataclass(frozen=True)
 class Vectors:
     images: int
@@ -31,10 +39,7 @@ class Vectors:
 
     @classmethod
     def stored(cls, tables: Sequence[Array], positions: int, spaces: Sequence[Space]) -> "Vectors":
-        def read(images: slice, positions: np.ndarray) -> list[Array]:
-            return [at_positions(each[images, ...], positions) for each in tables]
-
-        return cls(tables[0].shape[0], positions, spaces, read)
+        return cls(tables[0].shape[0], positions, spaces, _Stored(tables))
 
     def unshared(self) -> "Vectors":
         """With all of the NTK in the second array."""
@@ -75,13 +80,15 @@ class Vectors:
 
     def tables(self, threads: int) -> list[Array]:
         """All of them, and after the last position a vector of zeros for padding to read."""
+        if isinstance(self.read, _Stored):
+            return [each if each.shape[1] > self.positions else with_padding(each) for each in self.read.tables]
         widest = max(1, *(space.width for space in self.spaces))
         rows = max(min(CHUNK_ROWS, CHUNK_VALUES // widest) // min(self.pooled, 4), 1)
         parts = [np.arange(part.start, part.stop) for part in slices(self.positions, rows)]
 
         def of_images(images: slice) -> list[Array]:
             by_kind = zip(*(self.read(images, part) for part in parts))
-            return [joined([*each, namespace(each[0]).zeros_like(each[0][:, :1, :])], axis=1) for each in by_kind]
+            return [with_padding(*each) for each in by_kind]
 
         blocks = slices(self.images, max(rows // self.positions, 1))
         found = map_on_threads(of_images, blocks, threads) if threads > 1 else map(of_images, blocks)
@@ -133,6 +140,13 @@ def patches_of(table: Array, window: Window, root: Array | None, bias: float, po
     if not bias:
         return patches
     return joined([patches, xp.full((count, len(positions), 1), bias, dtype=table.dtype, device=device(table))])
+
+
+def with_padding(*parts: Array) -> Array:
+    """A table of these runs of positions, and then a vector of zeros."""
+    xp = namespace(parts[0])
+    table = joined([*parts, xp.zeros_like(parts[0][:, :1, :])], axis=1)
+    return xp.reshape(xp.reshape(table, (math.prod(table.shape),)), table.shape)  # in row-major order, for `take`
 
 
 def at_positions(table: Array, positions: np.ndarray) -> Array:
