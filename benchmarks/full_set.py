@@ -1,8 +1,9 @@
 """Prediction through features on two cores: a classifier of all of CIFAR-10, and a regression's intervals at low ranks.
 
     python benchmarks/full_set.py CIFAR10 MNIST
+    python benchmarks/full_set.py CIFAR10 MNIST --fit MNIST_TEST
 
-Each is a path that `load_images` reads. The first has the splits train and test.
+The second gives both sets to `fit` instead. Each is a path that `load_images` reads. The first has the splits train and test.
 """
 
 import argparse
@@ -57,6 +58,26 @@ def classifier(cifar10: Path, rank: int) -> None:
     report("mean confidence less the accuracy, in size", abs(predictions["probability"].mean() - right), at_most=0.03)
 
 
+def automatic(train: Path, test: Path, seconds: int, floor: float) -> None:
+    """The commands `fit` and `predict`. The peak is that of the largest command so far."""
+
+    def command(*arguments: object) -> dict:
+        line = [sys.executable, "-m", "widelimit", *map(str, arguments), "--json"]
+        return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout)
+
+    with tempfile.TemporaryDirectory() as folder:
+        fitted = command("fit", train, "-o", model := Path(folder, "model.npz"), "--seconds", seconds)
+        before = resource.getrusage(resource.RUSAGE_CHILDREN)
+        result = command("predict", model, test)
+        after = resource.getrusage(resource.RUSAGE_CHILDREN)
+        print(f"{fitted['choice']['summary']}; stated {fitted['accuracy']:.3f}; {model.stat().st_size / 1e6:.0f} MB")
+    working = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    report(f"accuracy (mean confidence {result['confidence']:.3f})", result["accuracy"], at_least=floor)
+    report(f"time over {seconds} s", fitted["seconds"] / seconds, at_most=1.3)
+    report("peak GB", after.ru_maxrss * 1024 / 1e9, at_most=4)
+    report("core-milliseconds to read and predict an image", 1000 * working / len(result["images"]), at_most=30)
+
+
 def intervals(mnist: Path) -> None:
     """The target is the angle by which a digit was turned."""
     digits = wl.load_images(mnist, limit=5000).images
@@ -80,11 +101,16 @@ def main() -> None:
     parser.add_argument("cifar10", type=Path)
     parser.add_argument("mnist", type=Path)
     parser.add_argument("--rank", type=int, default=768, help="of the classifier")
+    parser.add_argument("--fit", type=Path, metavar="MNIST_TEST")
     arguments = parser.parse_args()
     keep_to_two_cores()
     print("| figure | measured | target | |\n|---|---|---|---|")
-    intervals(arguments.mnist)
-    classifier(arguments.cifar10, arguments.rank)
+    if arguments.fit:
+        automatic(arguments.mnist, arguments.fit, seconds=300, floor=0.982)
+        automatic(arguments.cifar10, arguments.cifar10, seconds=1800, floor=0.75)
+    else:
+        intervals(arguments.mnist)
+        classifier(arguments.cifar10, arguments.rank)
 
 
 if __name__ == "__main__":

@@ -1,88 +1,92 @@
-"""`AutoGP` on small training sets, beside a CNN that is trained for the time that it took, and logistic regression.
+"""`AutoGP` on random splits of a small set of pictures, beside its rivals, on two cores.
 
-    python benchmarks/small_sets.py CIFAR10 --sizes 160 320 640 1280 --seconds 60 300 1800
+    python benchmarks/small_sets.py CIFAR10 --size 1280 --seconds 60 --rivals cnn probe 6ba3ac6
 
-It trains on the first images, and tests on the last --tested. The whole table takes hours, so each figure is kept in
---results as it comes, and a second run goes on from there. Budgets that would gain nothing are skipped.
+`cnn` trains for as long as `fit` took, `probe` is a linear probe on a pretrained network, and a commit stands for that
+release's `AutoGP`. Each figure is kept in --results as it comes, and a second run goes on from there.
 """
 
 import argparse
 import json
-import time
+import os
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
-from sklearn.linear_model import LogisticRegressionCV
 
 import widelimit as wl
 
+from peers.linear_probe import probe_accuracy
 from peers.small_cnn import cnn_accuracy
+from timing import ROOT, keep_to_two_cores, source_at
 
-PREDICTED: dict[bytes, np.ndarray] = {}
+FIT = """
+import json, sys, time
+import numpy as np
+import widelimit as wl
 
-
-def predicted_once(model: wl.AutoGP, x_test: np.ndarray) -> np.ndarray:
-    """Two budgets may end in the same model, which its first predictions give away."""
-    key = model.predict_proba(x_test[:2]).round(3).tobytes()
-    if key not in PREDICTED:
-        PREDICTED[key] = model.predict_proba(x_test)
-    return PREDICTED[key]
-
-
-def automatic(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray, seconds: float) -> dict:
-    start = time.perf_counter()
-    model = wl.AutoGP(seconds=seconds).fit(x, y)
-    took = time.perf_counter() - start
-    probabilities = predicted_once(model, x_test)
-    return {
-        "took": took,
-        "choice": model.choice_.summary,
-        "complete": model.fitted_.is_complete,
-        "stated": model.expected_.value,
-        "standard_error": model.expected_.standard_error,
-        "leave_one_out": model.expected_.leave_one_out,
-        "accuracy": float(np.mean(probabilities.argmax(1) == y_test)),
-        "confidence": float(probabilities.max(1).mean()),
-        "predicting": time.perf_counter() - start - took,
-    }
+x, y, x_test, y_test = np.load(sys.argv[1]).values()
+wl.AutoGP(seconds=1).fit(x[:50], y[:50])  # which compiles the engine
+start = time.perf_counter()
+model = wl.AutoGP(seconds=float(sys.argv[2])).fit(x, y)
+took = time.perf_counter() - start
+probabilities = model.predict_proba(x_test)
+predicting = (time.perf_counter() - start - took) * len(x) / len(x_test)
+figures = {"accuracy": np.mean(probabilities.argmax(1) == y_test), "stated": model.expected_.value}
+figures |= {"confidence": probabilities.max(1).mean(), "took": took, "predicting as many": predicting}
+print(json.dumps(figures | {"choice": model.choice_.summary}))
+"""
 
 
-def logistic_accuracy(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray) -> float:
-    model = LogisticRegressionCV(Cs=np.logspace(-3, 0, 4), cv=3, scoring="accuracy", max_iter=300)
-    model.fit(x.reshape(len(x), -1) - x.mean(), y)
-    return float(model.score(x_test.reshape(len(x_test), -1) - x.mean(), y_test))
+def automatic(source: Path, sets: tuple[np.ndarray, ...], seconds: float) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(file := Path(folder, "sets.npz"), *sets)
+        command = [sys.executable, "-c", FIT, file, str(seconds)]
+        environment = os.environ | {"PYTHONPATH": str(source)}
+        return json.loads(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data")
-    parser.add_argument("--sizes", type=int, nargs="+", default=[160, 320, 640, 1280])
-    parser.add_argument("--seconds", type=int, nargs="+", default=[60, 300, 1800])
+    parser.add_argument("--size", type=int, default=1280)
+    parser.add_argument("--seconds", type=int, default=60)
     parser.add_argument("--tested", type=int, default=1280)
+    parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--rivals", nargs="*", default=[])
     parser.add_argument("--results", type=Path, default=Path("small_sets.json"))
     options = parser.parse_args()
+    keep_to_two_cores()
     data = wl.load_images(options.data)
     labels = np.unique(data.labels, return_inverse=True)[1]
-    if max(options.sizes) + options.tested > len(labels):
+    if options.size + options.tested > len(labels):
         parser.error(f"{len(labels):,} images are too few to keep the training and the test images apart")
     results = json.loads(options.results.read_text()) if options.results.exists() else {}
 
-    def kept(name, measure, *arguments):
-        if name not in results:
-            results[name] = measure(*arguments)
-            options.results.write_text(json.dumps(results, indent=2))
-        print(f"{name}: {results[name]}", flush=True)
-        return results[name]
+    def name(method: str, split: int) -> str:
+        return f"{method}: {options.size} images, {options.seconds} s, {options.tested} tested, split {split}"
 
-    wl.AutoGP(seconds=5).fit(data.images[:100], labels[:100])  # which compiles the engine
-    for size in options.sizes:
-        sets = data.images[:size], labels[:size], data.images[-options.tested :], labels[-options.tested :]
-        kept(f"{size} images, logistic regression", logistic_accuracy, *sets)
-        for seconds in options.seconds:
-            ours = kept(f"{size} images, {seconds} s, AutoGP", automatic, *sets, seconds)
-            kept(f"{size} images, {seconds} s, CNN", cnn_accuracy, *sets, ours["took"])
-            if ours["complete"]:
-                break
+    def measured(method: str, split: int, folder: str) -> dict:
+        order = np.random.default_rng(split).permutation(len(labels))
+        rows = order[: options.size], order[-options.tested :]
+        sets = tuple(array[each] for each in rows for array in (data.images, labels))
+        if method == "cnn":
+            return {"accuracy": cnn_accuracy(*sets, results[name("fit", split)]["took"])}
+        if method == "probe":
+            return {"accuracy": probe_accuracy(*sets)}
+        return automatic(ROOT / "src" if method == "fit" else source_at(method, folder), sets, options.seconds)
+
+    for method in ["fit", *options.rivals]:
+        with tempfile.TemporaryDirectory() as folder:
+            for split in range(options.splits):
+                if name(method, split) not in results:
+                    results[name(method, split)] = measured(method, split, folder)
+                    options.results.write_text(json.dumps(results, indent=2))
+                print(name(method, split), results[name(method, split)], flush=True)
+        mean = np.mean([results[name(method, split)]["accuracy"] for split in range(options.splits)])
+        print(f"{method}: a mean accuracy of {mean:.1%}", flush=True)
 
 
 if __name__ == "__main__":

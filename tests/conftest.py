@@ -41,6 +41,14 @@ def one_speed_on_every_machine(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def a_clock_that_is_never_late():
+    """So that a search does not depend on how busy the machine is."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("widelimit.gp.auto.schedule.perf_counter", lambda: 0.0)
+        yield
+
+
 @pytest.fixture
 def on_progress(monkeypatch):
     """A context in which `listener` gets the name of the work and the fraction of it that is done."""

@@ -131,7 +131,7 @@ def test_a_command_that_needs_no_labels_never_fails_over_them(command):
     x, _ = stripes(4, seed=0)
     np.savez("several.npz", images=x, labels=np.ones((4, 14), int))
     np.savez("objects.npz", images=x, labels=np.array([{}] * 4))
-    Path("blank.csv").write_text("label,a,b,c,d\n1,1,2,3,4\n,5,6,7,8\n")
+    Path("blank.csv").write_text("label,pixel0,pixel1,pixel2,pixel3\n1,1,2,3,4\n,5,6,7,8\n")
     write(Path(), {f"nested/{a}/{b}/1.png": picture(x[0]) for a in "ab" for b in "xy"})
     for data in ("several.npz", "objects.npz", "blank.csv", "nested"):
         assert "labels left out" in run(command.format(data))

@@ -178,17 +178,25 @@ def test_troubles_are_told_before_the_plan(three):
     x[0] = 0
     y[1] = "lone"
     write_folder("odd", x, y)
-    before, _ = run("fit odd -o model --seconds 1").split("Plan for")
+    before, _ = run("fit odd -o model --seconds 1").split("Comparing models")
     assert f"1 image is blank, such as {y[0]}/0.png" in before and "['lone'] have fewer than 5" in before
     Path("odd/lone/cut.png").write_bytes(Path("odd/lone/1.png").read_bytes()[:50])
     refusal = run("fit odd -o other", code=1)
-    assert "lone/cut.png" in refusal and "Plan" not in refusal and not list(Path().glob("other*"))
+    assert "lone/cut.png" in refusal and "Comparing" not in refusal and not list(Path().glob("other*"))
 
 
 def test_large_photographs_take_their_median_proportions(three):
     write_folder("photographs", three[0][:5], three[1][:5], lambda index: (400, 100) if index else (50, 300))
     data = wl.load_images("photographs", resize="auto")
     assert data.images.shape == (5, 1, 32, 128) and "resized to 32x128" in data.summary and len(repr(data)) < 120
+    assert wl.load_images("photographs", resize="median").images.shape == (5, 1, 100, 400)
+
+
+def test_the_median_size_shrinks_for_a_large_set_but_never_below_the_automatic_one(three, monkeypatch):
+    write_folder("photographs", three[0][:5], three[1][:5], lambda index: (400, 100))
+    for positions, size in [(5 * 100**2, (50, 200)), (1, (32, 128))]:
+        monkeypatch.setattr("widelimit.data.layout.MEDIAN_SET_POSITIONS", positions)
+        assert wl.load_images("photographs", resize="median").images.shape[2:] == size
 
 
 @pytest.mark.slow

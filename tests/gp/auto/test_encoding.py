@@ -7,7 +7,7 @@ from sklearn.impute import SimpleImputer
 
 import widelimit as wl
 from widelimit.gp.auto.encoding import Encoding
-from widelimit.gp.auto.examples import FromFiles, examined
+from widelimit.gp.auto.preparation import Preparation
 
 EFFECTS = {"north": 0.0, "south": 10.0, "east": -10.0}
 
@@ -117,10 +117,10 @@ def test_only_the_commonest_categories_get_indicators():
     assert x.shape == (460, 100) and x[:120].sum(1).tolist() == [0] * 20 + [1] * 100
 
 
-def test_indicators_are_known_to_the_search():
-    table, y = survey(40)
-    examples = examined(FromFiles(encoded(table), []), None, y, None, None, 1)
-    assert examples.is_indicator.tolist() == [True, False, False] + [True] * 7 and examples.noun == "row"
+def test_indicators_keep_their_scale_while_numbers_are_standardised():
+    x = encoded(survey(40)[0])
+    scales = Preparation.fitted(x, x.shape[1:], None).scales
+    np.testing.assert_allclose(scales, [1, *x[:, 1:3].std(0), *[1] * 7])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pandas
 import pytest
 
 import widelimit as wl
-from widelimit.gp.auto import designs, trials
+from widelimit.gp.auto import designs, efforts, search
 from widelimit.gp.auto.expectation import Round, expectation
 from widelimit.gp.auto.workspace import Workspace
 from widelimit.gp.familiarity import Familiarity
@@ -27,13 +27,13 @@ from networks import FIXTURES
 def spent(monkeypatch):
     """Each trial's candidate, images and seconds by the cost model."""
     records = []
-    run = trials.Trials.run
+    run = search.Search._run
 
-    def recording(self, candidate, rows):
-        records.append((candidate, len(rows), self.seconds(candidate, len(rows))))
-        return run(self, candidate, rows)
+    def recording(self, candidate, size):
+        records.append((candidate, size, self.costs.seconds(candidate, size)))
+        return run(self, candidate, size)
 
-    monkeypatch.setattr(trials.Trials, "run", recording)
+    monkeypatch.setattr(search.Search, "_run", recording)
     return records
 
 
@@ -60,9 +60,9 @@ def test_digits_decline_flips_and_keep_their_promise(digits, spent):
 
 
 @pytest.mark.slow
-def test_signals_take_flips_and_whitening_where_they_help(tmp_path):
-    model = wl.AutoGP(seconds=5).fit(*ramps(90, seed=0))
-    assert model.choice_.invariance == "flip" and model.choice_.whiten
+def test_signals_take_flips_where_they_help(tmp_path):
+    model = wl.AutoGP(seconds=15).fit(*ramps(90, seed=0))
+    assert model.choice_.invariance == "flip"
     model.save(tmp_path / "model")
     x, y = ramps(90, seed=1)
     loaded = wl.AutoGP.load(tmp_path / "model")
@@ -87,13 +87,42 @@ def test_brightness_in_volumes_is_not_whitened_away(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_small_budget_is_kept_through_subsets_and_inducing_points(digits, spent):
+def test_a_small_budget_is_kept_through_a_subset_and_an_approximation(digits, spent):
     x, y = digits
-    model = wl.AutoGP(seconds=2, whiten=False, invariance=None).fit(x[:1500], y[:1500])
+    model = wl.AutoGP(seconds=4, whiten=False, invariance=None).fit(x[:1500], y[:1500])
     sizes = [size for _, size, _ in spent]
     assert sizes == sorted(sizes) and sizes[0] < sizes[-1] == 1500
-    assert 0.3 * 2 < sum(seconds for _, _, seconds in spent) < 2
-    assert any(candidate.inducing for candidate, _, _ in spent) and model.score(x[1500:], y[1500:]) > 0.95
+    assert 0.3 * 4 < sum(seconds for _, _, seconds in spent) < 4
+    assert any(candidate.effort.rank for candidate, _, _ in spent) and model.score(x[1500:], y[1500:]) > 0.95
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("slowness", [1.25, 4])
+def test_only_a_busy_machine_cuts_the_search_short(slowness, digits, spent, monkeypatch):
+    def planned():
+        return sum(seconds for _, _, seconds in spent)
+
+    x, y = digits[0][:400], digits[1][:400]
+    quiet = wl.AutoGP(seconds=12).fit(x, y)
+    work = planned()
+    spent.clear()
+    monkeypatch.setattr("widelimit.gp.auto.schedule.perf_counter", lambda: slowness * planned())
+    with pytest.warns(UserWarning, match="cut short") if slowness > 2 else warnings.catch_warnings(action="error"):
+        busy = wl.AutoGP(seconds=12).fit(x, y)
+    if slowness > 2:
+        assert slowness * work > 1.3 * 12 > slowness * planned() and not busy.fitted_.is_complete
+    else:
+        np.testing.assert_array_equal(busy.predict_proba(x[:5]), quiet.predict_proba(x[:5]))
+
+
+@pytest.mark.parametrize("outputs", ["classes", "targets"])
+def test_many_classes_and_many_targets_count_in_the_plan(outputs, spent):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(2000, 4))
+    y = np.arange(2000) % 400 if outputs == "classes" else rng.normal(size=(2000, 600))
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="`seconds=` is too few"):
+        wl.AutoGP(seconds=2, task="classification" if y.ndim == 1 else None).fit(x, y)
+    assert not spent
 
 
 def test_too_small_a_budget_still_gives_a_model(digits):
@@ -111,12 +140,12 @@ def test_the_smallest_images_get_no_warning_about_a_network_that_the_user_did_no
         assert wl.AutoGP(seconds=100).fit(x, y).fitted_.is_complete
 
 
-def test_a_search_that_left_out_whitening_does_not_claim_to_be_complete(monkeypatch):
-    monkeypatch.setattr("widelimit.gp.auto.search.PREPARATION_SHARE", 0)
-    monkeypatch.setattr("widelimit.gp.auto.search.SHORTEST_PREPARATION", 0)
-    x, y = ramps(45, seed=0)
-    assert not wl.AutoGP(seconds=100).fit(x, y).fitted_.is_complete
-    assert wl.AutoGP(seconds=100, whiten=False, invariance=None).fit(x, y).fitted_.is_complete
+def test_a_search_that_left_something_out_does_not_claim_to_be_complete(monkeypatch):
+    x, y = np.random.default_rng(0).normal(size=(45, 2)), np.arange(45) % 3
+    assert wl.AutoGP(seconds=100).fit(x + y[:, None], y).fitted_.is_complete
+    monkeypatch.setattr(search, "SURVEY_SHARE", 0)
+    monkeypatch.setattr(search, "SHORTEST_SURVEY", 0)
+    assert not wl.AutoGP(seconds=100).fit(x + y[:, None], y).fitted_.is_complete
 
 
 def test_a_large_target_of_noise_does_not_hide_one_that_is_learnt():
@@ -134,20 +163,20 @@ def test_a_named_network_is_the_plain_estimator(digits):
     with pytest.warns(UserWarning, match="fewer than 5"):
         model = wl.AutoGP(net).fit(x, y)
     np.testing.assert_allclose(
-        model.predict_proba(x[:5] ** 2), wl.GPClassifier(net).fit(x, y).predict_proba(x[:5] ** 2)
+        model.model_.predict_proba(x[:5] ** 2), wl.GPClassifier(net).fit(x, y).predict_proba(x[:5] ** 2)
     )
     assert wl.AutoGP(net, seconds=0.4).fit(*digits).choice_.inducing
 
 
 @pytest.mark.slow
-def test_a_stopped_search_resumes_to_the_same_model(tmp_path, monkeypatch):
+@pytest.mark.parametrize("options", [{}, {"rank": 16}, {"inducing": 20}], ids=str)
+def test_a_stopped_search_resumes_to_the_same_model(options, tmp_path, monkeypatch):
     x, y = ramps(45, seed=0)
-    estimator = wl.AutoGP(seconds=1.5, whiten=True, invariance=None)
-    expected = estimator.fit(x, y).predict_proba(x[:3] + 0.1)
-    monkeypatch.setattr(trials, "WORTH_STORING", 0)
-    estimator.set_params(store=tmp_path / "work")
+    estimator = wl.AutoGP(seconds=4, whiten=True, invariance=None, **options)
+    monkeypatch.setattr(search, "WORTH_STORING", 0)
+    expected = estimator.set_params(store=tmp_path / "work").fit(x, y).predict_proba(x[:3] + 0.1)
     with monkeypatch.context() as patch, contextlib.suppress(KeyboardInterrupt):
-        patch.setattr("widelimit.gp.auto.estimator.expectation", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
+        patch.setattr("widelimit.gp.auto.choosing.concluded", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         estimator.fit(x, y)
     (tmp_path / "work" / "notes.txt").write_text("mine")
     monkeypatch.setattr("widelimit.kernels.store.writing.StoreWriter.write", None)  # no tile is computed again
@@ -186,19 +215,22 @@ def test_random_labels_are_called_out():
 @pytest.mark.parametrize(
     "shape", [(3, 32, 32), (1, 27, 50), (2, 1, 300), (1, 1000), (1, 33), (1, 9, 20, 17), (1, 2, 2)]
 )
-def test_every_design_fits_its_shape_and_flips_cheaply(shape):
-    for rung in designs.resolutions(shape):
-        assert all(new <= old for new, old in zip(rung, shape))
-        assert all(ignores_joint_flips(steps_on(family(rung).net, rung)) for family in designs.families(shape))
+def test_every_network_fits_its_shape_and_all_but_the_multiscale_ones_flip_cheaply(shape):
+    for family in designs.families(shape):
+        for effort in family.efforts(shape):
+            assert all(new <= old for new, old in zip(effort.shape, shape))
+            net = family.network(effort, family.reaches[-1], np.ones((1, *effort.shape)))
+            assert ignores_joint_flips(steps_on(net, effort.shape)) or "multiscale" in family.name
+            assert designs.tail_of(net) or not effort.has_tail
 
 
 def test_only_kernels_with_more_working_memory_than_the_timed_one_are_planned_as_slower():
-    def slowing(design):
-        task = Task.checked(design.net, design.shape, "nngp", "float32", design.readouts)
-        return FusedEngine(task).slowing_by_memory
+    def slowing(family, shape):
+        net = family.network(efforts.Effort(shape), 0.5, None)
+        return FusedEngine(Task.checked(net, shape, "nngp", "float32")).slowing_by_memory
 
-    assert slowing(designs.pooled(speed.SHAPE)) == pytest.approx(1, abs=0.05)
-    assert slowing(designs.positionwise((3, 40, 40))) == 1 and 1.3 < slowing(designs.pooled((3, 40, 40))) < 1.7
+    assert slowing(designs.POOLED, speed.SHAPE) == pytest.approx(1, abs=0.05)
+    assert slowing(designs.POSITIONWISE, (3, 40, 40)) == 1 and 1.3 < slowing(designs.POOLED, (3, 40, 40)) < 1.7
 
 
 def test_the_speed_is_measured_once(tmp_path, monkeypatch):
@@ -218,14 +250,16 @@ def test_the_speed_is_measured_once(tmp_path, monkeypatch):
     ("x", "y", "options", "message"),
     [
         (np.eye(4), ["a"] * 4, {}, "at least two classes"),
-        (np.eye(4), list("abcd"), {}, "each of the 4 classes has one image"),
-        (np.ones((4, 2)), list("aabb"), {}, "give at least three"),
-        (np.eye(4), [2.5] * 4, {"task": "regression"}, "the same for every image"),
+        (np.eye(4), list("abcd"), {}, "each of the 4 classes has one row"),
+        (np.ones((4, 1, 2)), list("aabb"), {}, "give at least three"),
+        (np.eye(4), [2.5] * 4, {"task": "regression"}, "the same for every row"),
         (np.eye(4), list("aabb"), {"task": "regression"}, "a regression needs numbers"),
         (np.eye(4), [1.5, 2, np.nan, 3], {}, r"y\[2\]"),
         (np.eye(4), ["a", None, "a", "b"], {}, r"y\[1\]: it is missing"),
         (np.eye(15), list("abc") * 5, {"inducing": 2}, "too few to tell 3 classes"),
-        (np.eye(4), [0.5, 1, 2], {}, "each of the 4 images"),
+        (np.eye(4), [0.5, 1, 2], {}, "4 items"),
+        (np.eye(4), [0.5, 1, 2, 3], {"rank": 8, "inducing": 3}, "two approximations"),
+        (np.eye(4), [0.5, 1, 2, 3], {"rank": 0}, "rank"),
         (np.eye(4), [0.5, 1, 2, 3], {"seconds": 0}, "seconds"),
         (np.eye(4), [0.5, 1, 2, 3], {"invariance": "flip"}, "needs a spatial axis"),
     ],

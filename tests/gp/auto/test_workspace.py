@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import widelimit as wl
-from widelimit.gp.auto import trials
+from widelimit.gp.auto import search, trials
 
 NET = wl.Network(wl.Dense(bias_var=1), wl.ReLU(), wl.Dense())
 X, Y = np.random.default_rng(0).normal(size=(30, 2)), np.arange(30) % 2
@@ -13,7 +13,7 @@ X[:, 0] += 4 * Y
 
 @pytest.fixture(autouse=True)
 def every_kernel_is_stored(monkeypatch, tmp_path):
-    monkeypatch.setattr(trials, "WORTH_STORING", 0)
+    monkeypatch.setattr(search, "WORTH_STORING", 0)
 
 
 def contents(folder):
@@ -44,11 +44,12 @@ def test_a_second_fit_in_one_folder_is_refused(tmp_path, monkeypatch):
 
     def with_a_rival(*arguments):
         monkeypatch.setattr(trials.Trials, "_fit_and_judge", judge)
+        judged = judge(*arguments)
         before = contents(tmp_path / "s")
         with pytest.raises(wl.InputError, match="another fit is at work"):
             wl.AutoGP(NET, store=tmp_path / "s").fit(X[1:], Y[1:])
         assert contents(tmp_path / "s") == before and any(path.suffix == ".zarr" for path in before)
-        return judge(*arguments)
+        return judged
 
     monkeypatch.setattr(trials.Trials, "_fit_and_judge", with_a_rival)
     assert wl.AutoGP(NET, store=tmp_path / "s").fit(X, Y).score(X, Y) > 0.9

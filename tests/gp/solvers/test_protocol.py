@@ -41,3 +41,13 @@ def test_against_the_inverse(make, tmp_path):
     np.testing.assert_allclose(left.T @ right, RIGHT.T @ inverse @ RIGHT, atol=1e-8)
     (predictions,) = solver.predictions(gram[:3], RIGHT, [0.1])
     np.testing.assert_allclose(predictions, gram[:3] @ inverse @ RIGHT, atol=1e-8)
+
+
+def test_a_shortlist_finds_the_best_noise_for_many_targets():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(60, 10))
+    gram, targets = x @ x.T, x @ rng.normal(size=(10, 300)) + 2 * rng.normal(size=(60, 300))
+    spectrum, each = Spectrum(gram), np.arange(60)
+    grid = np.unique(spectrum.noise_grid())
+    errors = (spectrum.held_out(targets, grid, each).errors ** 2).sum((0, 2))
+    assert spectrum.noise_by_held_out(targets, each, np.ones(60)) == grid[errors.argmin()]

@@ -45,6 +45,17 @@ def test_random_networks_on_pictures_and_volumes(seed):
     check_variances(random_case(seed, axes=(2, 2, 3), every_layer=seed % 2))
 
 
+@pytest.mark.parametrize("shape", [(2, 40), (3, 9, 7)])
+def test_hidden_layers_side_by_side_need_no_engine(shape, monkeypatch):
+    monkeypatch.setattr(variances, "FusedVariances", None)
+    first = Conv(2, bias_var=0.3, correlation=wl.RBF(1.0))
+    scales = [
+        [Conv(3, dilation=dilation, stride=2, bias_var=0.1), wl.LayerNorm(over), activation, Dense()]
+        for dilation, over, activation in [(1, "channels", wl.Sign()), (2, "image", ReLU())]
+    ]
+    check_variances(case(shape, first, wl.Sum(*scales)))
+
+
 SIGNALS = {
     "strides": [Conv(4, stride=3, bias_var=0.1), ReLU(), AvgPool(3, stride=2, padding="same"), Conv(2), wl.Erf()],
     "valid": [Conv(5, padding="valid", dilation=2), ReLU(), AvgPool(2), Conv(3, padding=3, bias_var=1), ReLU()],

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from widelimit.gp.auto.candidates import Candidate, anchoring_items, projection_of
-from widelimit.gp.auto.trials import MEASURING_SECONDS, Trials
+from widelimit.gp.auto.trials import Trials
 from widelimit.gp.familiarity import MOST_ITEMS
 from widelimit.gp.solvers.choice import holding_out_seconds, solving_bytes, solving_seconds
 from widelimit.gp.solvers.decomposition import MIXTURES, NOISE_GRID, SHORTLIST
@@ -21,8 +21,10 @@ TRIAL_SECONDS = 0.06  # for planning and checks
 PLANNING_SECONDS = 2e-5  # for each position of an exact kernel
 VALUE_SECONDS = 1e-8  # to prepare one value of an item
 WHITENING_SECONDS = 5e-8  # likewise
+PROJECTION_SECONDS = 0.25  # of any features, however few
 TAIL_SECONDS = 3e-6  # for each entry, beside the engine's own
 ENTRY_SECONDS = 2e-8  # to keep and move one entry of the kernel, and to choose the noise with it
+FEATURE_SECONDS = 1e-7  # likewise for one feature of one item
 PRODUCT_SECONDS = 2e-11  # within the products that try each noise on each class
 SCORE_SECONDS = 1.5e-6  # to choose the noise and the temperature with one item's score for one class
 TARGET_SECONDS = 2e-3  # to choose one target's noise
@@ -30,6 +32,7 @@ TARGET_ENTRY_SECONDS = 4e-9  # and to solve at that, for each entry
 CHECKING_SECONDS = 2e-8  # for each value
 DESCRIBING_SECONDS = 3e-8  # for each value of the items that show what is familiar
 AXIS_SECONDS = 4e-5  # to plan all the candidates, for each position along the longest axis
+MEASURING_SECONDS = 5e-4  # of the features' error, for each position
 ITEM_SECONDS = 2e-4
 PAIR_SECONDS = 1e-8  # to look for copies
 DECOMPOSING = 1.3  # times the estimate of the exact solver
@@ -51,8 +54,7 @@ class Costs:
             kernel += PLANNING_SECONDS * math.prod(shape[1:])
         else:
             kernel = planned.training_seconds(size, anchoring_items(planned.projection, size), cores)
-            kernel += TAIL_SECONDS * size**2 * candidate.effort.has_tail / cores
-            kernel += MEASURING_SECONDS * trials.measures(candidate, size)
+            kernel += PROJECTION_SECONDS + TAIL_SECONDS * size**2 * candidate.effort.has_tail / cores
         whitening = WHITENING_SECONDS if candidate.whitening else 0
         preparing = size * (VALUE_SECONDS * trials.x[0].size + (VALUE_SECONDS + whitening) * math.prod(shape))
         return self.time_factor * (TRIAL_SECONDS + preparing + kernel + self._solving(candidate, size))
@@ -63,7 +65,8 @@ class Costs:
         values = CHECKING_SECONDS * x.size + DESCRIBING_SECONDS * x[:MOST_ITEMS].size
         items = len(x) * (ITEM_SECONDS + PAIR_SECONDS * len(x) + SCORE_SECONDS * self.trials.outputs / 3)
         planning = AXIS_SECONDS * max(x.shape[2:], default=0)
-        return self.time_factor * (start_seconds + values + items + planning)
+        measuring = MEASURING_SECONDS * min(math.prod(x.shape[2:]), 1024)
+        return self.time_factor * (start_seconds + values + items + planning + measuring)
 
     def fits(self, candidate: Candidate, size: int, seconds: float) -> bool:
         """In time and in memory."""
@@ -80,7 +83,7 @@ class Costs:
         width = self._width(candidate, size)
         entries = size * (width or size)
         seconds = solving_seconds(size, min(width, size)) if width else DECOMPOSING * solving_seconds(size, None)
-        seconds += ENTRY_SECONDS * entries
+        seconds += (FEATURE_SECONDS if width and candidate.effort.rank else ENTRY_SECONDS) * entries
         if trials.groups.are_declared:
             seconds += holding_out_seconds(trials.groups.held[:: max(round(len(trials.x) / size), 1)], width)
         entries = size * min(width or size, size)

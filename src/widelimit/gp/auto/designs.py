@@ -29,7 +29,8 @@ from widelimit.model.shapes import Shape
 
 SOFT = ExpNormalised(gamma=2.0)
 SHARP = ExpNormalised(gamma=8.0)
-SHARPEST_FOR_FEATURES = ExpNormalised(gamma=3.0)  # as anchors cover a sharper one poorly
+LAST_GAMMAS = (2.0, 4.0, 8.0)  # after no, one or more poolings, each of which makes the images more alike
+SHARPEST_FOR_FEATURES = 3.0  # as anchors cover a sharper activation poorly
 SLOPE = Conv(2, covariance=[[1.0, -1.0], [-1.0, 1.0]], padding="valid")
 MULTISCALE_BIAS = 0.04  # its variance, beside 1 for a typical patch
 PARTS = 16  # about, into which a multiscale network pools the positions
@@ -85,9 +86,12 @@ def _pooled(effort: Effort, reach: float, _: np.ndarray) -> Network:
     while max(spatial) > pooled_length(effort.shape):
         pool, spatial = _overlapping_pool(spatial, stride)
         layers += [SOFT, pool, convolution]
-    layers += [SOFT, convolution] * (3 - layers.count(convolution))
-    last = SHARPEST_FOR_FEATURES if effort.rank and not effort.has_tail else SHARP
-    return Network(*layers, last, _readout(reach, spatial))
+    poolings = layers.count(convolution) - 1
+    layers += [SOFT, convolution] * (2 - poolings)
+    gamma = LAST_GAMMAS[min(poolings, 2)]
+    if effort.rank and not effort.has_tail:
+        gamma = min(gamma, SHARPEST_FOR_FEATURES)
+    return Network(*layers, ExpNormalised(gamma=gamma), _readout(reach, spatial))
 
 
 def _overlapping_pool(spatial: Shape, stride: int) -> tuple[AvgPool, Shape]:

@@ -20,7 +20,7 @@ class Schedule:
     _spent: float = 0.0
 
     def __post_init__(self) -> None:
-        self.left = PLANNED_SHARE * max(self.seconds - self.overhead, self.seconds / 4)
+        self.left = PLANNED_SHARE * max(self.seconds - self.overhead, min(self.seconds / 2, GRACE))
         self._start = perf_counter()
 
     def spend(self, planned: float) -> None:

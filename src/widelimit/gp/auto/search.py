@@ -19,8 +19,10 @@ from widelimit.gp.folds import fixed_order, stratified_order
 from widelimit.support.progress import duration, say
 
 SURVEY_SHARE = 0.36  # of the plan
+SHORTEST_SURVEY = 1.5  # seconds, as far as the plan allows
 DEAR_TRIALS = 6  # that the survey has time for; the others are cheaper
-STRETCH = 2  # times its share of that time, which a trial may take if it cannot do with less
+STRETCH = 2  # times its share of that time, which a trial may take to see the fewest worthwhile items
+SLIGHTLY_MORE = 1.2  # than the least effort takes, where even that is too dear
 FEWEST_ITEMS = 40  # and three of each class, for a comparison to mean anything
 SURVEYED_ITEMS = (400, 2000)  # the fewest that are worth a lower effort, and the most that are worth having
 WORTHWHILE = 0.99  # of the loss, so that a tie goes to the plainer or the likelier
@@ -51,15 +53,16 @@ class Search:
         if self.schedule.overhead + least > self.schedule.seconds:
             advice = f"the least work takes about {duration(self.schedule.overhead + least)}"
             warn(f"`seconds=` is too few for these {self._items} and options; {advice}")
-        allowance = min(SURVEY_SHARE * self.schedule.left, self.schedule.left - least)
+        allowance = min(max(SURVEY_SHARE * self.schedule.left, SHORTEST_SURVEY), self.schedule.left - least)
         surveyed = self._survey(allowance) if self.options.are_open else []
         winner = self._final(surveyed) if surveyed else self._unsurveyed()
+        self._trials.measure(winner)
         self.schedule.warn_if_cut_short()
         return winner
 
     def _survey(self, allowance: float) -> list[Outcome]:
         """The best, and then those of other families that came close. Nothing, if there is no time."""
-        each = allowance / DEAR_TRIALS
+        each = allowance / min(DEAR_TRIALS, len(self._ladders))
         size = self._survey_size(each)
         kept_back = self.schedule.left - allowance
         tried: dict[Candidate, Outcome] = {}
@@ -80,7 +83,8 @@ class Search:
         say(f"Comparing models on {size:,} {self._items}, in up to {duration(max(allowance, 0))}.")
         for ladder in self._ladders:
             is_first = best is None
-            entrant = self._best_effort(ladder, size, each, True) or self._best_effort(ladder, size, STRETCH * each, True)
+            least = self.costs.seconds(self.options.with_any_flips(ladder[0]), size)
+            entrant = self._best_effort(ladder, size, max(each, SLIGHTLY_MORE * least), may_flip=True)
             attempt(entrant and entrant._replace(invariance=(best.candidate if best else entrant).invariance))
             for change in self.options.first_changes() if is_first else []:
                 attempt(best and best.candidate._replace(**change))
@@ -105,14 +109,17 @@ class Search:
             sizes = range(1, most + 1)
             return bisect.bisect(sizes, False, key=lambda size: not self._best_effort(rungs, size, seconds, True))
 
-        size = max(largest(good, SURVEYED_ITEMS[1], seconds), largest(ladder, SURVEYED_ITEMS[0], STRETCH * seconds), fewest)
+        size = max(
+            largest(good, SURVEYED_ITEMS[1], seconds), largest(ladder, SURVEYED_ITEMS[0], STRETCH * seconds), fewest
+        )
         return min(size, self._count)
 
     def _final(self, surveyed: list[Outcome]) -> Outcome:
         """The survey's best with all the effort that is affordable; and its rivals, if time is left for their best."""
         best, *rivals = surveyed
-        finalists = [self._improved(best, self._ladder_of(best.candidate)) or best]
-        if len(finalists[0].losses) < self._count:
+        finalists = [best] if len(best.losses) == self._count else []
+        finalists += filter(None, [self._improved(best, self._ladder_of(best.candidate))])
+        if not finalists:
             return self._unsurveyed()
         finalists += filter(None, (self._improved(each, self._ladder_of(each.candidate)[-1:]) for each in rivals))
         self.rounds.append(self._round_of(finalists))

@@ -1,5 +1,6 @@
 """One candidate on some of the items, and how it does by leave-one-out."""
 
+import math
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,7 +12,7 @@ import scipy.special
 from widelimit.gp.auto.candidates import Candidate, anchoring_items, projection_of
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.auto.workspace import Workspace
-from widelimit.gp.base import adopt
+from widelimit.gp.base import GaussianProcess, adopt, basis_of
 from widelimit.gp.classifier import GPClassifier, fit_classifier
 from widelimit.gp.folds import are_evened_out
 from widelimit.gp.groups import Groups
@@ -24,8 +25,7 @@ from widelimit.kernels.store.fingerprint import fingerprint
 from widelimit.kernels.store.seals import seal_of
 
 MEASURED_ITEMS = 16  # whose exact kernel shows the features' error
-MEASURING_SECONDS = 0.5
-LONGEST_MEASURED_AXIS = 40
+LONGEST_MEASURED = 40  # positions along an axis
 
 
 class Outcome(NamedTuple):
@@ -62,12 +62,6 @@ class Trials:
         """Classes or targets."""
         return int(self.y.max()) + 1 if self.is_classification else self.y[0].size
 
-    def measures(self, candidate: Candidate, size: int) -> bool:
-        """Whether features get their error measured: in a model that may be kept, if the exact kernel is quick."""
-        spatial = candidate.effort.shape[1:]
-        is_small = max(spatial, default=1) <= LONGEST_MEASURED_AXIS and np.prod(spatial) <= MOST_POSITIONS
-        return size == len(self.x) and size >= 10 * MEASURED_ITEMS and bool(is_small)
-
     def run(self, candidate: Candidate, rows: np.ndarray, is_worth_storing: bool) -> Outcome:
         x = self.x if len(rows) == len(self.x) else self.x[rows]
         effort = candidate.effort
@@ -79,21 +73,30 @@ class Trials:
             model = self._estimator(exact, effort.inducing if (effort.inducing or len(x)) < len(x) else None)
             if projected:
                 model.set_params(rank=effort.rank, tail=projected.projection.tail)
-            model.store = store = self._store_for(candidate, exact, x) if is_worth_storing else None
+            model.store = store = self._store_for(candidate, exact, model, x) if is_worth_storing else None
             losses, errors = self._fit_and_judge(model, x, rows, projected)
             model.store = None
         if self.store and store:  # only now has its fingerprint been checked
             self.store.used.add(store)
         return Outcome(candidate, preparation, model, losses, errors, [str(each.message) for each in caught])
 
+    def measure(self, winner: Outcome) -> None:
+        """Gives its features their `error_`, if the exact kernel is quick and enough items gave no anchors."""
+        model, spatial = winner.model, winner.preparation.shape[1:]
+        if not model.projected_ or math.prod(spatial) > MOST_POSITIONS or max(spatial, default=1) > LONGEST_MEASURED:
+            return
+        used = anchoring_items(model.projected_.projection, len(self.x))
+        if len(held := _anchoring_order(len(self.x))[used:][:MEASURED_ITEMS]) == MEASURED_ITEMS:
+            measurement = measured(model.projected_, winner.preparation.applied(self.x[held]))
+            model.projected_ = replace(model.projected_, measurement=measurement)
+            adopt(model, model.posterior_)
+
     def _projected(self, candidate: Candidate, exact: ExactKernel, x: np.ndarray) -> ProjectedKernel:
         blank = projection_of(exact, candidate.effort, len(x))
-        rng = np.random.default_rng(0)
-        order = rng.permutation(len(x))
-        held = MEASURED_ITEMS * self.measures(candidate, len(x))
-        anchoring = order[held : held + anchoring_items(blank, len(x))]
-        kernel = ProjectedKernel(exact, blank.learnt(x[anchoring], rng, self.threads), stands_alone=True)
-        return replace(kernel, measurement=measured(kernel, x[order[:held]])) if held else kernel
+        anchoring = _anchoring_order(len(x))[: anchoring_items(blank, len(x))]
+        return ProjectedKernel(
+            exact, blank.learnt(x[anchoring], np.random.default_rng(0), self.threads), stands_alone=True
+        )
 
     def _estimator(self, exact: ExactKernel, inducing: int | None) -> GPClassifier | GPRegressor:
         options: dict[str, Any] = {"kind": self.kind, "dtype": self.dtype, "threads": self.threads}
@@ -121,9 +124,17 @@ class Trials:
         squares = np.full((len(y), 1), np.inf) if errors is None else errors**2  # a subset may be one group
         return (squares / self.y.var(0)).mean(1), squares.mean(1)
 
-    def _store_for(self, candidate: Candidate, exact: ExactKernel, x: np.ndarray) -> Path | None:
+    def _store_for(
+        self, candidate: Candidate, exact: ExactKernel, model: GaussianProcess, x: np.ndarray
+    ) -> Path | None:
         """Named after the kernel, so that a search that is run again finds it."""
         if self.store is None:
             return None
-        name = seal_of([fingerprint(exact.unpaired_task(x.shape[1:]), x, None), candidate.effort])[:16]
-        return self.store.folder / f"trial-{name}.zarr"
+        basis = basis_of(model, x)
+        kernel = fingerprint(exact.unpaired_task(x.shape[1:]), x, None if basis is None else x[basis])
+        name = seal_of([kernel, candidate.effort] if candidate.effort.rank else kernel)
+        return self.store.folder / f"trial-{name[:16]}.zarr"
+
+
+def _anchoring_order(items: int) -> np.ndarray:
+    return np.random.default_rng(0).permutation(items)

@@ -22,7 +22,7 @@ def is_shallow(steps: Sequence[Step], offsets: int = 1) -> bool:
     step, *rest = steps
     if isinstance(step, Convolve):
         offsets *= step.window.offsets
-        return offsets <= MOST_OFFSETS and is_shallow(rest, offsets)
+        return offsets <= MOST_OFFSETS and not step.local and is_shallow(rest, offsets)
     if isinstance(step, Normalise):
         return is_shallow(rest, offsets)
     if isinstance(step, Add | Join):
