@@ -3,7 +3,7 @@
     python benchmarks/full_set.py CIFAR10 MNIST
     python benchmarks/full_set.py CIFAR10 MNIST --fit MNIST_TEST
 
-The second gives both sets to `fit` instead. Each is a path that `load_images` reads. The first has the splits train and test.
+Each is a path that `load_images` reads, and CIFAR10 has the splits train and test. With --fit, both sets go to `fit`.
 """
 
 import argparse
