@@ -226,3 +226,13 @@ def test_classify_takes_what_sweep_prints_and_stores(digits):
         assert Path("swept.csv").read_text() == Path("fresh.csv").read_text()
     assert "the sweep stored" not in run("classify digits digits.npz --readout matern:9 --store sweep")
     assert len(list(Path("sweep").iterdir())) == 2
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d", "%Y/%m/%d"])
+def test_dates_that_never_repeat_are_a_feature(spelling):
+    rows = [f"{(np.datetime64('2024-01-01') + day).item():{spelling}},{day / 2 + 0.25}" for day in range(60)]
+    Path("prices.csv").write_text("\n".join(["day,price", *rows]))
+    Path("new.csv").write_text("day,price\n2024-01-21,\n2024-01-31,15.25\n")
+    run("fit prices.csv -o model --label-column price --seconds 2")
+    result = run("predict model new.csv --json")
+    assert result["predictions"] == pytest.approx([10.25, 15.25], abs=0.1) and "not all" in result["reason"]

@@ -70,7 +70,7 @@ def test_categories_and_gaps_are_kept(form, tmp_path):
     assert {name: cells(column) for name, column in data.images.items()} == {name: COLUMNS[name] for name in names}
     assert data.headings == tuple(names) and data.labels.tolist() == COLUMNS["label"]
     assert data.summary.startswith(f"4 rows of {len(names)} columns")
-    assert "(id) left out" in data.summary and "categories in ['île']; 2 missing cells" in data.summary
+    assert "(id) left out" in data.summary and "categories or dates in ['île']; 2 missing cells" in data.summary
 
 
 @pytest.mark.parametrize("container", [table, parquet])

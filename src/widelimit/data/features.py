@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 MOST_LISTED = 20
 UNSURE_LABELS = ("class", "category", "y", "digit")  # amid other columns, as a passenger's class or a coordinate is
 NAMING_SHARE = 0.9  # text in which so many of the cells differ names the rows, as an id does
+DATE = r"\d{4}[-/]\d\d[-/]\d\d.*"  # with the year first, the only order that is not ambiguous
 
 Reader = Callable[[list[int]], "pd.DataFrame"]  # of those columns, headed by their places: floats, Booleans or text
 
@@ -82,9 +83,10 @@ def _text_columns(frame: "pd.DataFrame") -> list[Any]:
 
 
 def _uninformative(frame: "pd.DataFrame") -> list[int]:
-    """Empty columns, and text that names the rows."""
+    """Empty columns, and text that names the rows and is no date."""
     names = [i for i in _text_columns(frame) if frame[i].nunique() > NAMING_SHARE * frame[i].count()]
-    return [*frame.columns[frame.isna().all()], *names]
+    are_dates = {i: frame[i].dropna().astype(str).str.fullmatch(DATE).all() for i in names}
+    return [*frame.columns[frame.isna().all()], *(i for i in names if not are_dates[i])]
 
 
 def _as_trained(sheet: Sheet, columns: list[int], request: Request, read: Reader) -> "pd.DataFrame":
@@ -122,7 +124,7 @@ def _rows(frame: "pd.DataFrame", rows: np.ndarray, headings: list[str], notes: l
     if part.columns.has_duplicates:
         repeated = part.columns[part.columns.duplicated()][0]
         raise InputError(f"several columns are headed {repeated!r}; name each differently")
-    notes += [f"categories in {shown(texts)}"] * bool(texts)
+    notes += [f"categories or dates in {shown(texts)}"] * bool(texts)
     notes += [counted(gaps, "missing cell", "missing cells")] * bool(gaps)
     return part
 

@@ -8,6 +8,7 @@ import pytest
 import scipy.io.wavfile
 
 import widelimit as wl
+from widelimit.gp.auto.designs import POOLED
 
 from commands import run
 
@@ -26,7 +27,7 @@ def tones(lengths, seed):
 
 def test_a_long_signal_keeps_its_fine_detail():
     (x, y), (new, truth) = (tones([12_000] * 40, seed) for seed in (0, 1))
-    model = wl.AutoGP(seconds=10, whiten=False, invariance=None).fit(np.array(x)[:, None], y)
+    model = wl.AutoGP(seconds=10, whiten=False, invariance=None, threads=1).fit(np.array(x)[:, None], y)
     assert model.choice_.shape == (1, 12_000) and model.score(np.array(new)[:, None], truth) > 0.95
 
 
@@ -35,14 +36,16 @@ def test_large_pictures_are_told_apart_by_a_fine_texture():
     y = np.arange(60) % 2
     stripes = np.indices((96, 96))[y] % 2
     x = (stripes + rng.normal(size=stripes.shape) + 10 * rng.normal(size=(60, 1, 1)))[:, None]
-    model = wl.AutoGP(seconds=8, whiten=False, invariance=None).fit(x[:40], y[:40])
+    model = wl.AutoGP(seconds=8, whiten=False, invariance=None, threads=1).fit(x[:40], y[:40])
     assert model.choice_.shape == (1, 96, 96) and model.score(x[40:], y[40:]) == 1
 
 
 def test_signals_of_unequal_length(tmp_path):
     lengths = np.random.default_rng(0).integers(150, 400, 80)
     signals, y = tones(lengths, seed=0)
-    wl.AutoGP(seconds=6, whiten=False, invariance=None).fit(signals[:50], y[:50]).save(tmp_path / "model")
+    wl.AutoGP(seconds=6, whiten=False, invariance=None, threads=1).fit(
+        [each.tolist() for each in signals[:50]], y[:50]
+    ).save(tmp_path / "model")
     model = wl.AutoGP.load(tmp_path / "model")
     new = [each[None, : lengths[:50].max()] for each in signals[50:]]
     assert model.score(new, y[50:]) > 0.9
@@ -51,12 +54,15 @@ def test_signals_of_unequal_length(tmp_path):
         assert model.predict(tones([900, 1000], seed=1)[0]).tolist() == [0, 1]
     with pytest.raises(wl.InputError, match=r"X\[1\]: .* with 1 channel, got shape \(2, 9\)"):
         model.predict([np.ones(5), np.ones((2, 9))])
+    with pytest.raises(wl.InputError, match=r"pass \[X\]"):
+        model.predict(signals[0])
     with pytest.raises(wl.InputError, match=r"X\[1\].*NaN"):
         model.predict([np.ones(5), np.full(9, np.nan)])
 
 
 def test_a_model_of_one_length_refuses_others():
     model = wl.AutoGP(wl.Network(wl.Dense())).fit(np.eye(6)[:, None], np.arange(6) + 0.5)
+    np.testing.assert_array_equal(model.predict(np.eye(6)), model.predict(np.eye(6)[:, None]))
     with pytest.raises(wl.InputError, match="differ in shape"):
         model.predict([np.ones((1, 6)), np.ones((1, 5))])
 
@@ -92,15 +98,16 @@ def test_error_bars_on_signals_too_long_for_the_exact_kernel(tmp_path):
     pitches = rng.uniform(1, 2, 200)
     x = (np.sin(pitches[:, None] * np.arange(5000)) + rng.normal(size=(200, 5000)))[:, None]
     y = pitches + 0.05 * rng.normal(size=200)
-    wl.AutoGP(seconds=12, whiten=False, invariance=None).fit(x[:100], y[:100]).save(tmp_path / "model")
+    wl.AutoGP(seconds=12, whiten=False, invariance=None, threads=1).fit(x[:100], y[:100]).save(tmp_path / "model")
     mean, deviation = wl.AutoGP.load(tmp_path / "model").predict(x[100:], return_std=True)
     errors = np.abs(mean - y[100:])
     assert errors.mean() < 0.1 and np.mean(errors < 1.96 * deviation) > 0.85 and deviation.mean() < 3 * errors.mean()
 
 
-def test_a_tail_states_its_error_against_the_exact_kernel(digits):
+def test_a_tail_states_its_error_against_the_exact_kernel(digits, monkeypatch):
+    monkeypatch.setattr("widelimit.gp.auto.options.families", lambda shape: [POOLED])
     x, y = np.kron(digits[0][:200], np.ones((3, 3))), digits[1][:200]
-    model = wl.AutoGP(seconds=12, whiten=False, invariance=None).fit(x, y)
+    model = wl.AutoGP(seconds=5, whiten=False, invariance=None, threads=1).fit(x, y)
     inner, prepared = model.model_, model.fitted_.preparation.applied(x[:12])
     assert model.choice_.rank and model.choice_.tail
     exact, found = (

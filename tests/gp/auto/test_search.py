@@ -49,7 +49,7 @@ def ramps(count, seed):
 @pytest.mark.slow
 def test_digits_decline_flips_and_keep_their_promise(digits, spent):
     x, y = digits
-    model = wl.AutoGP(seconds=10).fit(x[:300], y[:300])
+    model = wl.AutoGP(seconds=16, threads=1).fit(x[:300], y[:300])
     probabilities = model.predict_proba(x[300:900])
     accuracy = np.mean(probabilities.argmax(1) == y[300:900])
     assert accuracy > 0.96 and model.choice_.invariance is None
@@ -61,7 +61,7 @@ def test_digits_decline_flips_and_keep_their_promise(digits, spent):
 
 @pytest.mark.slow
 def test_signals_take_flips_where_they_help(tmp_path):
-    model = wl.AutoGP(seconds=15).fit(*ramps(90, seed=0))
+    model = wl.AutoGP(seconds=15, threads=1).fit(*ramps(90, seed=0))
     assert model.choice_.invariance == "flip"
     model.save(tmp_path / "model")
     x, y = ramps(90, seed=1)
@@ -89,7 +89,7 @@ def test_brightness_in_volumes_is_not_whitened_away(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_small_budget_is_kept_through_a_subset_and_an_approximation(digits, spent):
     x, y = digits
-    model = wl.AutoGP(seconds=4, whiten=False, invariance=None).fit(x[:1500], y[:1500])
+    model = wl.AutoGP(seconds=4, whiten=False, invariance=None, threads=1).fit(x[:1500], y[:1500])
     sizes = [size for _, size, _ in spent]
     assert sizes == sorted(sizes) and sizes[0] < sizes[-1] == 1500
     assert 0.3 * 4 < sum(seconds for _, _, seconds in spent) < 4
@@ -103,12 +103,12 @@ def test_only_a_busy_machine_cuts_the_search_short(slowness, digits, spent, monk
         return sum(seconds for _, _, seconds in spent)
 
     x, y = digits[0][:400], digits[1][:400]
-    quiet = wl.AutoGP(seconds=12).fit(x, y)
+    quiet = wl.AutoGP(seconds=12, threads=1).fit(x, y)
     work = planned()
     spent.clear()
     monkeypatch.setattr("widelimit.gp.auto.schedule.perf_counter", lambda: slowness * planned())
     with pytest.warns(UserWarning, match="cut short") if slowness > 2 else warnings.catch_warnings(action="error"):
-        busy = wl.AutoGP(seconds=12).fit(x, y)
+        busy = wl.AutoGP(seconds=12, threads=1).fit(x, y)
     if slowness > 2:
         assert slowness * work > 1.3 * 12 > slowness * planned() and not busy.fitted_.is_complete
     else:
@@ -140,12 +140,24 @@ def test_the_smallest_images_get_no_warning_about_a_network_that_the_user_did_no
         assert wl.AutoGP(seconds=100).fit(x, y).fitted_.is_complete
 
 
-def test_a_search_that_left_something_out_does_not_claim_to_be_complete(monkeypatch):
+def test_a_search_that_left_something_out_does_not_claim_to_be_complete():
     x, y = np.random.default_rng(0).normal(size=(45, 2)), np.arange(45) % 3
     assert wl.AutoGP(seconds=100).fit(x + y[:, None], y).fitted_.is_complete
-    monkeypatch.setattr(search, "SURVEY_SHARE", 0)
-    monkeypatch.setattr(search, "SHORTEST_SURVEY", 0)
-    assert not wl.AutoGP(seconds=100).fit(x + y[:, None], y).fitted_.is_complete
+    assert not wl.AutoGP(seconds=0.25).fit(x + y[:, None], y).fitted_.is_complete
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seconds", [2, 3, 4])
+def test_the_last_fit_is_of_the_family_that_won(seconds, digits, monkeypatch):
+    outcomes = []
+    run = search.Search._run
+    monkeypatch.setattr(search.Search, "_run", lambda *given: outcomes.append(run(*given)) or outcomes[-1])
+    model = wl.AutoGP(seconds=seconds, rank=32, threads=1).fit(np.kron(digits[0], np.ones((2, 2))), digits[1])
+    surveyed = [each for each in outcomes if len(each.losses) < len(outcomes[-1].losses)] or outcomes
+    (chosen,) = {each.candidate.family for each in outcomes if each.model is model.model_}
+    assert min(each.loss for each in surveyed if each.candidate.family == chosen) < 1.15 * min(
+        each.loss for each in surveyed
+    )
 
 
 def test_a_large_target_of_noise_does_not_hide_one_that_is_learnt():

@@ -115,7 +115,7 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
     data = loaded.data
     classes = model.classes
     assert classes is not None
-    obstacle: str | None = f"the {model.noun}s have no labels"
+    obstacle: str | None = _no_labels(model, loaded)
     if data.labels is not None:
         obstacle = mismatch(data.labels, classes) if data.labels.ndim == 1 else "there are several columns of labels"
     if obstacle and data.labels is not None:
@@ -140,7 +140,7 @@ def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
 def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
     data = loaded.data
     targets = None
-    obstacle: str | None = f"the {model.noun}s have no labels"
+    obstacle: str | None = _no_labels(model, loaded)
     if data.labels is not None:
         try:
             targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
@@ -159,6 +159,10 @@ def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
     scored = [each.reshape(len(means), -1)[scored_items(is_known)] for each in (targets, means, deviations)]
     of_each = [_scores(*columns) for columns in zip(*(each.T for each in scored))]
     return Regressed(means, deviations, None, targets, _scores(*scored), is_known, of_each)
+
+
+def _no_labels(model: Fitted, loaded: Loaded) -> str:
+    return f"not all the {model.noun}s have labels" if loaded.label_origin else f"the {model.noun}s have no labels"
 
 
 def _scores(targets: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> dict[str, float | None]:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from widelimit.data.features import DATE
 from widelimit.data.labels import composed
 from widelimit.errors import InputError, shown
 
@@ -15,7 +16,6 @@ Table: TypeAlias = "pd.DataFrame | np.ndarray"  # an array holds only numbers
 
 NUMBERS, DATES, CATEGORIES = "numbers", "dates", "categories"
 BOOLEANS = {"true": "1", "false": "0"}
-ISO_DATE = r"\d{4}-\d\d-\d\d.*"
 WHOLE_FLOAT = re.compile(r"-?\d+\.0")
 MOSTLY = 0.9  # of a column's different values; if so many are numbers, the rest are mistakes
 
@@ -123,5 +123,5 @@ def _numbers(texts: pd.Series) -> pd.Series:
 
 
 def _days(texts: pd.Series) -> pd.Series:
-    dates = pd.to_datetime(texts.where(texts.str.fullmatch(ISO_DATE)), format="ISO8601", errors="coerce", utc=True)
+    dates = pd.to_datetime(texts.where(texts.str.fullmatch(DATE)), format="ISO8601", errors="coerce", utc=True)
     return (dates.dt.as_unit("ms") - pd.Timestamp(0, unit="s", tz="UTC")) / pd.Timedelta(days=1)

@@ -8,6 +8,7 @@ import numpy as np
 from widelimit.data.labels import CLASSIFICATION
 from widelimit.errors import InputError, counted, shown, warn
 from widelimit.gp.auto.expectation import Expectation
+from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.groups import Groups
 from widelimit.gp.targets import Targets, centred_one_hot
 from widelimit.model.shapes import Shape, shape_text
@@ -75,7 +76,7 @@ def wild_value(x: np.ndarray, names: np.ndarray | None, columns: Sequence[str]) 
     place = f"{'column' if x.ndim == 2 else 'channel'} {columns[channel]}"
     remedy = "leave the cell empty" if x.ndim == 2 else "mend or remove it"
     return (
-        f"{'row ' * (x.ndim == 2)}{_name(item, names)} holds {values[item, position]:g} in {place}, "
+        f"{noun_of(x.shape[1:])} {_name(item, names)} holds {values[item, position]:g} in {place}, "
         f"where most values lie from {low[channel]:.3g} to {high[channel]:.3g}, and so drowns them; if it stands for "
         f"a missing value, {remedy}"
     )

@@ -41,7 +41,8 @@ def chosen(auto: Any, given: FromFiles, labels: Any, declared: Any, store: Works
         raise InputError(f"inducing: {options.inducing} is too few to tell {len(classes)} classes apart; give more")
 
     costs = _costs(auto, examples, seconds, store)
-    search = Search(costs, Schedule(seconds, costs.overhead(given.start_seconds)), options)
+    seconds = max(seconds - costs.time_factor * given.start_seconds, seconds / 2)
+    search = Search(costs, Schedule(seconds, costs.overhead), options)
     outcome = search.run()
     for message in dict.fromkeys(outcome.warnings):
         warn(message)

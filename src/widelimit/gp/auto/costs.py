@@ -59,14 +59,15 @@ class Costs:
         preparing = size * (VALUE_SECONDS * trials.x[0].size + (VALUE_SECONDS + whitening) * math.prod(shape))
         return self.time_factor * (TRIAL_SECONDS + preparing + kernel + self._solving(candidate, size))
 
-    def overhead(self, start_seconds: float) -> float:
+    @property
+    def overhead(self) -> float:
         """Around the search: to plan, check the items, find copies, calibrate, and remember what is familiar."""
         x = self.trials.x
         values = CHECKING_SECONDS * x.size + DESCRIBING_SECONDS * x[:MOST_ITEMS].size
         items = len(x) * (ITEM_SECONDS + PAIR_SECONDS * len(x) + SCORE_SECONDS * self.trials.outputs / 3)
         planning = AXIS_SECONDS * max(x.shape[2:], default=0)
         measuring = MEASURING_SECONDS * min(math.prod(x.shape[2:]), 1024)
-        return self.time_factor * (start_seconds + values + items + planning + measuring)
+        return self.time_factor * (values + items + planning + measuring)
 
     def fits(self, candidate: Candidate, size: int, seconds: float) -> bool:
         """In time and in memory."""

@@ -90,7 +90,7 @@ def with_classes(expected: Expectation, y: np.ndarray, probabilities: np.ndarray
         expected,
         recalls=tuple(each.tolist()),
         balanced_accuracy=float(each.mean()),
-        balanced_standard_error=WIDENING * found.standard_error,
+        balanced_standard_error=max(WIDENING * found.standard_error, expected.standard_error * groups.are_declared),
         auc=area_under_curve(y, probabilities),
     )
 

@@ -45,6 +45,8 @@ def new_items(X: Any, fitted: Fitted, input_shape: Any = None) -> np.ndarray:
     if fitted.encoding and given.ndim == 2:
         return fitted.encoding.applied(given, fitted.headings)
     x = _images(given, input_shape)
+    if (1, *x.shape[1:]) == shape and x.ndim == 2:  # signals without their one channel
+        return x[:, None]
     if x.ndim == 2 and len(shape) == 1 and x.shape[1:] != shape:
         raise InputError(f"X has {x.shape[1]} features, but AutoGP is expecting {shape[0]} features as input")
     return x

@@ -13,21 +13,25 @@ from widelimit.model.images import checked_images
 def are_unequal(X: Any) -> bool:
     """Whether it is a sequence of signals, each `(length,)` or `(channels, length)`, whose shapes differ."""
     is_sequence = isinstance(X, list | tuple) or (getattr(X, "dtype", None) == np.dtype(object) and X.ndim == 1)
-    if not is_sequence or not all(getattr(each, "ndim", 0) in (1, 2) for each in X):
+    try:
+        shapes = {tuple(np.shape(each)) for each in X} if is_sequence else set()
+    except ValueError:  # an item is ragged itself, which the checks of images explain
         return False
-    return len({each.shape for each in X}) > 1
+    return len(shapes) > 1 and all(len(shape) in (1, 2) for shape in shapes)
 
 
 def checked_signals(X: Any, channels: int | None = None) -> list[np.ndarray]:
     """Each as `(channels, length)`."""
     signals = []
     for index, each in enumerate(X):
+        if not np.ndim(each):
+            raise InputError(f"X[{index}]: expected a signal, got one number; if X is one signal, pass [X]")
         signal = np.atleast_2d(each)
         channels = channels or len(signal)
         if signal.ndim != 2 or len(signal) != channels:
             raise InputError(
                 f"X[{index}]: expected a signal (channels, length) with {counted(channels, 'channel', 'channels')}, "
-                f"got shape {np.shape(each)}; put the channels first, and give pictures one size"
+                f"got shape {np.shape(each)}; put a signal's channels first, and give pictures one size"
             )
         signals.append(checked_images(f"X[{index}]", signal[None], check_layout=False)[0])
     return signals

@@ -32,7 +32,7 @@ class Schedule:
         if slowness <= 1 or math.isinf(self.seconds):
             return
         if elapsed + slowness * (self.left + self.overhead) > LATEST * self.seconds:
-            self.left = min(self.left, (self.seconds - elapsed) / slowness - self.overhead)
+            self.left = min(self.left, (self.seconds - elapsed) * self._spent / elapsed - self.overhead)
             self.is_cut_short = True
 
     def warn_if_cut_short(self) -> None:

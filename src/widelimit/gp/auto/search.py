@@ -64,7 +64,8 @@ class Search:
         """The best, and then those of other families that came close. Nothing, if there is no time."""
         each = allowance / min(DEAR_TRIALS, len(self._ladders))
         size = self._survey_size(each)
-        kept_back = self.schedule.left - allowance
+        dearest = max(self._seconds(self.options.with_any_flips(ladder[-1])) for ladder in self._ladders)
+        kept_back = min(self.schedule.left - allowance, dearest)  # for the last fit
         tried: dict[Candidate, Outcome] = {}
         best: Outcome | None = None
 
@@ -72,7 +73,9 @@ class Search:
             nonlocal best
             if candidate in tried:
                 return
-            if candidate is None or not self.costs.fits(candidate, size, self.schedule.left - kept_back):
+            contenders = filter(None, [candidate, best and best.candidate]) if size < self._count else []
+            needed = max([kept_back, *(self._seconds(self._ladder_of(each)[0]) for each in contenders)])
+            if candidate is None or not self.costs.fits(candidate, size, self.schedule.left - needed):
                 self.has_tried_all = False
                 return
             outcome = self._run(candidate, size)
@@ -119,8 +122,7 @@ class Search:
         best, *rivals = surveyed
         finalists = [best] if len(best.losses) == self._count else []
         finalists += filter(None, [self._improved(best, self._ladder_of(best.candidate))])
-        if not finalists:
-            return self._unsurveyed()
+        finalists = finalists or [self._run(self._ladder_of(best.candidate)[0], self._count)]
         finalists += filter(None, (self._improved(each, self._ladder_of(each.candidate)[-1:]) for each in rivals))
         self.rounds.append(self._round_of(finalists))
         return min(finalists, key=lambda each: each.loss)
@@ -159,7 +161,7 @@ class Search:
         if planned > WORTH_STORING and size == self._count:
             say(f"Fitting the {candidate} to all {size:,} {self._items}, in about {duration(planned)}.")
         outcome = self._trials.run(candidate, np.sort(self._order[:size]), planned > WORTH_STORING)
-        reach = f", reach {candidate.reach:g}" if 0 < candidate.reach < math.inf else ""
+        reach = f", lengthscale {candidate.reach:.0%} of the map" if 0 < candidate.reach < math.inf else ""
         say(f"Loss {outcome.loss:.3g}: {candidate}{reach}.")
         self.schedule.spend(planned)
         return outcome
