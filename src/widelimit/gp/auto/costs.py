@@ -34,7 +34,7 @@ DESCRIBING_SECONDS = 3e-8  # for each value of the items that show what is famil
 AXIS_SECONDS = 4e-5  # to plan all the candidates, for each position along the longest axis
 MEASURING_SECONDS = 5e-4  # of the features' error, for each position
 ITEM_SECONDS = 2e-4
-PAIR_SECONDS = 1e-8  # to look for copies
+PAIR_SECONDS = 2e-9  # to look for copies
 DECOMPOSING = 1.3  # times the estimate of the exact solver
 
 

@@ -7,7 +7,7 @@ from widelimit.model.shapes import Shape
 
 INDUCING = tuple(round(32 * 2 ** (step / 2)) for step in range(17))
 # Each is the side of a square with as many positions as the network sees, and a rank.
-POOLED_FEATURES = ((8, 32), (16, 64), (16, 128), *((32, rank) for rank in (128, 256, 512, 768, 1024, 1536)), (64, 1024))
+POOLED_FEATURES = ((8, 32), (16, 64), (16, 128), *((32, rank) for rank in (128, 256, 512, 768, 1024, 1280)), (64, 1024))
 POOLED_TAILS = ((24, 256), (32, 256), (32, 512), (32, 1024), (48, 512), (64, 512), (64, 1024), (128, 1024))
 MOST_EXACT_POSITIONS = 400  # beyond which a tail predicts as well, and many times as fast
 LONGEST_EXACT_AXIS = 64

@@ -18,6 +18,9 @@ from widelimit.gp.groups import Groups
 from widelimit.gp.targets import checked_targets
 from widelimit.support.progress import say
 
+LARGE_SET = 2**26  # values
+MOST_KEPT = 0.95
+
 
 class FromFiles(NamedTuple):
     """Images with what the command knows of them. `AutoGP.fit` takes this as its `X`."""
@@ -45,7 +48,8 @@ class Examples(NamedTuple):
 
     def thinned(self) -> "Examples":
         rows = without_spare_copies(self.x, self.y, self.groups.originals)
-        if len(rows) == len(self.x):
+        is_large = self.x.size > LARGE_SET  # and then not worth holding twice, for a few items less
+        if len(rows) >= (MOST_KEPT if is_large else 1) * len(self.x):
             return self
         say(f"Training on {len(rows):,} {self.noun}s, as the other copies would take time and add nothing.")
         return self._replace(x=self.x[rows], y=self.y[rows], groups=self.groups.of(rows))

@@ -21,6 +21,7 @@ from widelimit.support.progress import duration, say
 SURVEY_SHARE = 0.36  # of the plan
 SHORTEST_SURVEY = 1.5  # seconds, as far as the plan allows
 DEAR_TRIALS = 6  # that the survey has time for; the others are cheaper
+AMPLE_TRIAL = 30.0  # seconds, beyond which more effort seldom changes a comparison
 STRETCH = 2  # times its share of that time, which a trial may take to see the fewest worthwhile items
 SLIGHTLY_MORE = 1.2  # than the least effort takes, where even that is too dear
 FEWEST_ITEMS = 40  # and three of each class, for a comparison to mean anything
@@ -63,6 +64,7 @@ class Search:
     def _survey(self, allowance: float) -> list[Outcome]:
         """The best, and then those of other families that came close. Nothing, if there is no time."""
         each = allowance / min(DEAR_TRIALS, len(self._ladders))
+        each = min(each, max(AMPLE_TRIAL, each / 3))
         size = self._survey_size(each)
         dearest = max(self._seconds(self.options.with_any_flips(ladder[-1])) for ladder in self._ladders)
         kept_back = min(self.schedule.left - allowance, dearest)  # for the last fit
