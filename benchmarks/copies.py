@@ -20,7 +20,7 @@ from sklearn.model_selection import StratifiedShuffleSplit
 
 import widelimit as wl
 from widelimit.gp import copies
-from widelimit.gp.auto.estimator import DEFAULT_SECONDS
+from widelimit.gp.auto.choosing import DEFAULT_SECONDS
 from widelimit.gp.auto.preparation import resampled
 
 from alterations import KINDS

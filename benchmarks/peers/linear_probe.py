@@ -1,5 +1,7 @@
 """Logistic regression on the last features of a ResNet-50 that was trained on ImageNet. It needs `transformers`."""
 
+import sys
+
 import numpy as np
 import torch
 from sklearn.linear_model import LogisticRegression
@@ -23,8 +25,9 @@ def features(network: torch.nn.Module, x: np.ndarray) -> np.ndarray:
 
 def probe_accuracy(x: np.ndarray, y: np.ndarray, x_test: np.ndarray, y_test: np.ndarray) -> float:
     """Of square pictures with values from 0 to 1."""
+    sys.modules["kernels"] = None  # or it would take the benchmark of that name for its own optional package
     from transformers import AutoModel
 
-    network = AutoModel.from_pretrained(MODEL).eval()
+    network = AutoModel.from_pretrained(MODEL, use_kernels=False).eval()
     probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=500)).fit(features(network, x), y)
     return float(probe.score(features(network, x_test), y_test))
