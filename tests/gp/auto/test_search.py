@@ -75,8 +75,10 @@ def test_brightness_in_volumes_is_not_whitened_away(tmp_path, monkeypatch):
     rng = np.random.default_rng(0)
     levels = rng.random(160)
     x = 1000 + levels[:, None, None, None, None] + 0.2 * rng.normal(size=(160, 1, 3, 4, 4))
-    y = 50 + levels**2
-    wl.AutoGP(seconds=4).fit(x[:80], y[:80]).save(tmp_path / "model")
+    more = rng.random(720)  # since the coverage of 80 has a standard error of several points
+    x = np.concatenate([x, 1000 + more[:, None, None, None, None] + 0.2 * rng.normal(size=(720, 1, 3, 4, 4))])
+    y = 50 + np.concatenate([levels, more]) ** 2
+    wl.AutoGP(seconds=4, threads=1).fit(x[:80], y[:80]).save(tmp_path / "model")
     monkeypatch.setattr("widelimit.kernels.exact.ExactKernel.matrix", None)  # the file holds the factors
     model = wl.AutoGP.load(tmp_path / "model")
     mean, deviation = model.predict(x[80:], return_std=True)
