@@ -112,7 +112,7 @@ def classify(
     seconds = time.perf_counter() - start
 
     result: dict[str, Any] = {"images": len(x), "classes": job.classes.tolist(), "copies": job.groups.copies}
-    items = f"{noun_of(x)}s"
+    items = f"{noun_of(x.shape[1:])}s"
     if test:
         count = len(outcome.predictions)
         result |= {"test_images": count, "noise": outcome.noise}

@@ -1,6 +1,6 @@
 """The three forms of loaded data: an array, a list of signals of unequal length, and a data frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ def shape_of(items: Any) -> tuple[int, ...]:
     return (len(items), *max(signal.shape for signal in items)) if isinstance(items, list) else items.shape
 
 
-def noun_of(items: Any) -> str:
-    """What one of them is called."""
-    return {2: "row", 3: "signal"}.get(len(shape_of(items)), "image")
+def noun_of(shape: Sequence[int]) -> str:
+    """What messages call an item of that shape. The plural adds an s."""
+    return {1: "row", 2: "signal"}.get(len(shape), "image")
 
 
 def described(items: Any) -> str:
@@ -25,7 +25,7 @@ def described(items: Any) -> str:
     size = counted(shape[0], "column", "columns") if len(shape) == 1 else shape_text(shape)
     if isinstance(items, list):
         size = f"{shape_text(min(signal.shape for signal in items))} to {size}"
-    text = f"{counted(count, noun_of(items), noun_of(items) + 's')} of {size}"
+    text = f"{counted(count, noun_of(shape), noun_of(shape) + 's')} of {size}"
     if not (parts := _numbers(items)):
         return text
     return f"{text}, values {min(part.min() for part in parts):.3g} to {max(part.max() for part in parts):.3g}"

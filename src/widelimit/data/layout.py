@@ -65,7 +65,7 @@ def _as_they_are(items: Any, request: Request, check_shape: ShapeCheck) -> Any:
     shape = shape_of(items)
     check_shape(shape)
     if request.size:
-        raise InputError(f"`resize=` needs images with two spatial axes, and these are {noun_of(items)}s")
+        raise InputError(f"`resize=` needs images with two spatial axes, and these are {noun_of(shape[1:])}s")
     if request.shape is None or len(shape) == 2:
         return items
     if isinstance(items, list):

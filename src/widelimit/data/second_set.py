@@ -66,7 +66,9 @@ def load_beside(
         if ours.shape[2:] == theirs.shape[2:] != ():
             remedy = "save both with the same channels"
         shapes = shape_text(theirs.shape[1:]), shape_text(first.shape)
-        raise InputError(f"{path}: its {noun_of(theirs)}s are {shapes[0]}, and the first set's {shapes[1]}; {remedy}")
+        raise InputError(
+            f"{path}: its {noun_of(shape_of(theirs)[1:])}s are {shapes[0]}, and the first set's {shapes[1]}; {remedy}"
+        )
     small, large = sorted([first.peak, largest_magnitude(theirs)])
     if large > LIKE_SCALES * small > 0:
         remedy = "check their units, and look for an outlier" if _holds_features(first) else "try `rescale=True`"

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from widelimit.data.items import noun_of
 from widelimit.data.labels import CLASSIFICATION
 from widelimit.errors import InputError, counted, shown, warn
 from widelimit.gp.auto.expectation import Expectation
-from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.groups import Groups
 from widelimit.gp.targets import Targets, centred_one_hot
 from widelimit.model.shapes import Shape, shape_text

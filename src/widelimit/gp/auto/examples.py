@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.preprocessing import minmax_scale
 from sklearn.utils.validation import column_or_1d
 
+from widelimit.data.items import noun_of
 from widelimit.data.labels import CLASSIFICATION
 from widelimit.errors import warn
 from widelimit.gp.auto import checks
 from widelimit.gp.auto.cells import column_names
 from widelimit.gp.auto.encoding import Encoding
-from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.copies import copies_text, found_groups, without_spare_copies
 from widelimit.gp.groups import Groups
 from widelimit.gp.targets import checked_targets

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from widelimit.data.items import noun_of
 from widelimit.gp.auto.calibration import Calibration, own_calibration
 from widelimit.gp.auto.cells import column_names
 from widelimit.gp.auto.encoding import Encoding
 from widelimit.gp.auto.expectation import Expectation
-from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.base import forget_images, new_items
 from widelimit.gp.classifier import GPClassifier

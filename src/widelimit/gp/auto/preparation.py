@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image
 
 from widelimit.data.cosine_whitening import Whiten
+from widelimit.data.items import noun_of
 from widelimit.data.second_set import recoloured
 from widelimit.errors import InputError
-from widelimit.gp.auto.nouns import noun_of
 from widelimit.model.arrays import largest_magnitude
 from widelimit.model.shapes import Shape, shape_text
 from widelimit.support.threads import slices

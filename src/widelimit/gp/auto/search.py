@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from widelimit.data.items import noun_of
 from widelimit.errors import warn
 from widelimit.gp.auto.candidates import Candidate
 from widelimit.gp.auto.costs import Costs
 from widelimit.gp.auto.expectation import Round
-from widelimit.gp.auto.nouns import noun_of
 from widelimit.gp.auto.options import Options
 from widelimit.gp.auto.schedule import Schedule
 from widelimit.gp.auto.trials import Outcome

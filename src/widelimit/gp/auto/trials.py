@@ -10,6 +10,7 @@ import numpy as np
 import scipy.special
 
 from widelimit.gp.auto.candidates import Candidate, anchoring_items, projection_of
+from widelimit.gp.auto.efforts import Effort
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.auto.workspace import Workspace
 from widelimit.gp.base import GaussianProcess, adopt, basis_of
@@ -70,9 +71,7 @@ class Trials:
             x = preparation.applied(x, self.dtype if self.standardise else float)
             exact = candidate.kernel(x, self.kind, self.dtype, self.threads)
             projected = self._projected(candidate, exact, x) if effort.rank else None
-            model = self._estimator(exact, effort.inducing if (effort.inducing or len(x)) < len(x) else None)
-            if projected:
-                model.set_params(rank=effort.rank, tail=projected.projection.tail)
+            model = self._estimator(exact, effort, projected, len(x))
             model.store = store = self._store_for(candidate, exact, model, x) if is_worth_storing else None
             losses, errors = self._fit_and_judge(model, x, rows, projected)
             model.store = None
@@ -98,9 +97,15 @@ class Trials:
             exact, blank.learnt(x[anchoring], np.random.default_rng(0), self.threads), stands_alone=True
         )
 
-    def _estimator(self, exact: ExactKernel, inducing: int | None) -> GPClassifier | GPRegressor:
+    def _estimator(
+        self, exact: ExactKernel, effort: Effort, projected: ProjectedKernel | None, items: int
+    ) -> GPClassifier | GPRegressor:
         options: dict[str, Any] = {"kind": self.kind, "dtype": self.dtype, "threads": self.threads}
-        options |= {"invariance": exact.invariance, "inducing": inducing}
+        options["invariance"] = exact.invariance
+        if projected:
+            options |= {"rank": effort.rank, "tail": projected.projection.tail}
+        if effort.inducing and effort.inducing < items:
+            options["inducing"] = effort.inducing
         if self.is_classification:
             return GPClassifier(exact.net, **options)
         return GPRegressor(exact.net, intercept=True, noise="each" if self.y.ndim > 1 else None, **options)

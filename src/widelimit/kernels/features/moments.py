@@ -62,9 +62,12 @@ class Moments:
                     return rectified_along(activation, variances)
             if type(activation) is ExpNormalised:
                 sizes = np.array(deviations_and_inverses(variances))
-                return lambda k, d: _exponentiated(activation, k.copy(), sizes[..., : length - d], sizes[..., d:], "")[
-                    0
-                ]
+
+                def at_offset(k: np.ndarray, offset: int) -> np.ndarray:
+                    first, second = sizes[..., : length - offset], sizes[..., offset:]
+                    return _exponentiated(activation, k.copy(), first, second, "nngp")[0]
+
+                return at_offset
             if activation.cost > DEAR and (series := self._series(variance_bound(variances), variances.dtype, (2,))):
                 paired = series.paired
         return lambda k, offset: paired(k, variances[:, : length - offset], variances[:, offset:])

@@ -14,7 +14,7 @@ from widelimit.kernels.engines.fused.planning.costs import BLAS_SECONDS_PER_BYTE
 from widelimit.kernels.features.budget import Budget
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.features.recursion import Pass, Tables
-from widelimit.kernels.features.variances import dense_positions, variance_finder, variance_seconds
+from widelimit.kernels.features.variances import dense_positions, most_positions, variance_finder, variance_seconds
 from widelimit.kernels.features.vectors import Vectors, flat, joined, largest_of
 from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array, namespace, take
@@ -191,10 +191,6 @@ class Projection:
     def _passes(self) -> int:
         return 2 if self.task.invariance and not self.mirrors else 1
 
-    @functools.cached_property
-    def _positions(self) -> int:
-        return max(math.prod(self.task.shape[1:]), *(step.positions for step in walk(self.task.steps)))
-
     @property
     def _bytes_per_image(self) -> int:
         widest = max([self.budget.anchors(step.positions) * step.positions for step in self.budget.activations] + [0])
@@ -207,7 +203,7 @@ class Projection:
     @property
     def _job_size(self) -> int:
         """It does not depend on the threads, so neither do the roundings."""
-        return min(max(self._batch_size, WHOLE_VECTORS), max(LARGEST_JOB // self._positions, 1))
+        return min(max(self._batch_size, WHOLE_VECTORS), max(LARGEST_JOB // most_positions(self.task), 1))
 
     def _variance_finder(self, images: np.ndarray) -> Callable[[Array], dict[Step, Array]]:
         find, readers = variance_finder(self.task, self._moments, images), variance_readers(self.task.steps)

@@ -73,10 +73,15 @@ def variance_seconds(task: Task) -> float:
     return sum(each**2 / min(positions) for each in positions) * task.itemsize * SECONDS_PER_BAND_BYTE
 
 
+def most_positions(task: Task) -> int:
+    """Of the input, or of any step's result."""
+    return max(math.prod(task.shape[1:]), *(step.positions for step in walk(task.steps)))
+
+
 def dense_positions(task: Task) -> int:
     """Of one image, that size a batch. After a long stride the input counts for less, as its vectors are short."""
-    given = max(math.prod(task.shape[1:]), *(step.positions for step in walk(task.steps)))
-    return max(max((step.positions for step in variance_readers(task.steps)), default=given), given // 16)
+    most = most_positions(task)
+    return max(max((step.positions for step in variance_readers(task.steps)), default=most), most // 16)
 
 
 def _goes_by_bands(task: Task) -> bool:
