@@ -71,6 +71,38 @@ def test_classes_that_the_test_set_lacks_or_adds():
         assert result["balanced_accuracy"] == pytest.approx(np.nanmean(expected)) and result["auc"] is None
 
 
+@pytest.mark.parametrize(
+    ("columns", "line", "score"),
+    [
+        ("state", "predict model {} --plot figure.png --mistakes sheet.png -o", "accuracy"),
+        ("risk", "predict model {} --plot figure.png -o", "rmse"),
+        ("risk,odds", "predict model {} --plot figure.png -o", "rmse"),
+        ("state", "classify net.toml train.csv {} --label-column state --predictions", "accuracy"),
+    ],
+)
+def test_rows_without_labels_are_predicted_and_the_others_scored(columns, line, score):
+    names = columns.split(",")
+    table, risk = patients(120, 0)
+    table = table.assign(ward=table.ward == "2", state=np.where(risk > 5.5, "ill", "well"), risk=risk, odds=risk**2)
+    table = table[["ward", "age", *names]]
+    table[:60].to_csv("train.csv", index=False)
+    run(f"fit train.csv -o model --label-column {columns} --seconds 1")
+    wl.Network(wl.Dense(bias_var=1.0), wl.ReLU(), wl.Dense()).save("net.toml")
+    test = table[54:].copy()  # with some training rows, which no score counts
+    has_label = np.arange(len(test)) % 3 > 0
+    test[has_label].to_csv("labelled.csv", index=False)
+    test.loc[~has_label, names] = None
+    test.to_csv("mixed.csv", index=False)
+
+    mixed, labelled = (run(f"{line.format(f'{name}.csv')} {name}_out.csv --json") for name in ("mixed", "labelled"))
+    assert mixed[score] == pytest.approx(labelled[score]) and mixed["trained_on"] == labelled["trained_on"] >= 4
+    written, expected = (pd.read_csv(f"{name}_out.csv", index_col="image") for name in ("mixed", "labelled"))
+    pd.testing.assert_frame_equal(written[has_label].reset_index(drop=True), expected.reset_index(drop=True), rtol=1e-4)
+    assert written[~has_label].filter(like="label").isna().all(axis=None)
+    assert written.filter(like="prediction").notna().all(axis=None)
+    assert "22 of 66 rows have no label" in " ".join(run(f"{line.format('mixed.csv')} mixed_out.csv").split())
+
+
 @pytest.mark.parametrize("in_python", [False, True])
 def test_several_targets(in_python):
     table, risk = patients(120, 0)

@@ -138,7 +138,8 @@ def classify(
     if job.swept_readout:
         lines.append(f"The kernel is the one that the sweep stored, for {job.swept_readout!r}.")
     if predictions:
-        columns = {"image": tested.data.sources, "label": tested.data.labels, "prediction": outcome.predictions}
+        labels = tested.labelled and tested.labelled.column(len(outcome.predictions))
+        columns = {"image": tested.data.sources, "label": labels, "prediction": outcome.predictions}
         write_predictions(
             predictions, columns | {"probability": outcome.probabilities, "unfamiliar": outcome.unfamiliar}
         )

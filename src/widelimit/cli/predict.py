@@ -88,7 +88,7 @@ def predict(
     else:
         columns, result, parts = _of_classes(outcome, model, all_probabilities)
         parts += _figures_of_classes(outcome, x, images.sources, plot, mistakes)
-    labels = images.labels if images.labels is not None and images.labels.ndim == 1 else None
+    labels = loaded.labelled.column(len(x)) if loaded.labelled and loaded.labelled.labels.ndim == 1 else None
     columns = {"image": images.sources, "label": labels} | columns | {"unfamiliar": seen.unfamiliar}
     result["unfamiliar"] = seen.unfamiliar.tolist()
     if outcome.is_known is not None:
@@ -143,15 +143,16 @@ def _of_classes(outcome: "Classified", model: "Fitted", all_probabilities: bool)
 def _figures_of_classes(
     outcome: "Classified", x: np.ndarray, names: np.ndarray, plot: Path | None, mistakes: Path | None
 ) -> list[str]:
-    if outcome.accuracy is None:
+    if outcome.accuracy is None or outcome.labelled is None:
         return []
+    rows, labels = outcome.labelled
     parts = []
     if plot:
-        wl.plots.confusion(outcome.labels, outcome.predictions, plot)
+        wl.plots.confusion(labels, outcome.predictions[rows], plot)
         parts.append(f"The confusion matrix is in {plot}.")
     if mistakes:
-        about = {"names": names, "probabilities": outcome.probabilities}
-        wl.plots.mistakes(x, outcome.labels, outcome.predictions, mistakes, **about)
+        about = {"names": names[rows], "probabilities": outcome.probabilities[rows]}
+        wl.plots.mistakes(x[rows], labels, outcome.predictions[rows], mistakes, **about)
         parts.append(f"The mistakes are in {mistakes}.")
     elif outcome.accuracy.value < 1 and x.ndim > 2:
         parts.append("--mistakes FILE.png saves a contact sheet of the mistakes.")
@@ -163,7 +164,7 @@ def _of_regression(outcome: "Regressed", model: "Fitted", plot: Path | None) -> 
     columns = {"prediction": outcome.means, "deviation": outcome.deviations, "lower": lower, "upper": upper}
     names = model.targets or range(1, outcome.means[0].size + 1)
     if len(names) > 1:
-        arrays = columns if outcome.targets is None else {"label": outcome.targets} | columns
+        arrays = {"label": outcome.labelled.column(len(lower))} | columns if outcome.labelled else columns
         ends = [f": {name}" if model.targets else f" {name}" for name in names]
         columns = {kind + end: values[:, at] for at, end in enumerate(ends) for kind, values in arrays.items()}
     result: dict[str, Any] = {"predictions": outcome.means.tolist(), "deviations": outcome.deviations.tolist()}
@@ -172,14 +173,15 @@ def _of_regression(outcome: "Regressed", model: "Fitted", plot: Path | None) -> 
         of_each = outcome.scores_of_each or [{"rmse": None}] * len(names)
         result["targets"] = [{"name": name, **scores} for name, scores in zip(names, of_each)]
     parts = ["Each interval holds a new observation with a probability of 95%."]
-    if outcome.scores is None:
+    if outcome.scores is None or outcome.labelled is None:
         return columns, result | {"rmse": None}, parts
     if 1 < len(names) <= MOST_TABULATED:
         parts += [f"Target {name}: {_scores_text(scores)}" for name, scores in zip(names, outcome.scores_of_each)]
     else:
         parts.append(_scores_text(outcome.scores))
     if plot:
-        wl.plots.intervals(outcome.targets, outcome.means, outcome.deviations, plot, names=model.targets or None)
+        rows, targets = outcome.labelled
+        wl.plots.intervals(targets, outcome.means[rows], outcome.deviations[rows], plot, names=model.targets or None)
         parts.append(f"The figure is in {plot}.")
     return columns, result | outcome.scores, parts
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -100,16 +101,34 @@ def checked_labels(labels: np.ndarray) -> np.ndarray:
     return labels if labels.dtype.kind == "b" else labels.astype(int)
 
 
-def labelled(
-    rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]
-) -> tuple[np.ndarray, np.ndarray | None]:
-    """Masked labels are missing. Those who need labels get the other rows, and others all rows and no labels."""
+class Labelled(NamedTuple):
+    """Those of the items that have a label."""
+
+    rows: np.ndarray  # in ascending order
+    labels: np.ndarray
+
+    def among(self, rows: np.ndarray) -> "Labelled | None":
+        """With each row's place in those, which ascend too. None if none of them has a label."""
+        is_kept = np.isin(self.rows, rows)
+        return Labelled(np.searchsorted(rows, self.rows[is_kept]), self.labels[is_kept]) if is_kept.any() else None
+
+    def column(self, count: int) -> np.ndarray:
+        """For a table of all the `count` items, with "" for the others."""
+        if len(self.rows) == count:
+            return self.labels
+        cells = np.full((count, *self.labels.shape[1:]), "", object)
+        cells[self.rows] = self.labels
+        return cells
+
+
+def labelled_rows(rows: np.ndarray, labels: np.ndarray, are_needed: bool, notes: list[str]) -> Labelled | None:
+    """Masked labels are missing."""
     if (missing := np.ma.getmaskarray(labels).reshape(len(rows), -1).any(1)).any():
         notes.append(f"{missing.sum():,} of {len(rows):,} rows have no label")
-        if missing.all() or not are_needed:
-            return rows, None
-        notes[-1] += ", and are left out"
-    return rows[~missing], checked_labels(np.asarray(labels)[~missing])
+        if missing.all():
+            return None
+        notes[-1] += ", and are left out" if are_needed else ", and so count in no score"
+    return Labelled(rows[~missing], checked_labels(np.asarray(labels)[~missing]))
 
 
 def check_words(labels: np.ndarray, notes: list[str]) -> None:

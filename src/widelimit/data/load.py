@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from widelimit.data import label_files
-from widelimit.data.columns import check_words, checked_labels, labelled
+from widelimit.data.columns import Labelled, check_words, checked_labels, labelled_rows
 from widelimit.data.containers import read_container
 from widelimit.data.contents import SPLITS, Contents, Request, naming
 from widelimit.data.items import described, peak_of, scaled
@@ -50,6 +50,7 @@ class Images:
 
 class Loaded(NamedTuple):
     data: Images
+    labelled: Labelled | None  # `data` has the labels only if every item has one
     label_origin: str
     guessed_divisor: float | None  # of whole numbers whose depth the file does not state
     peak: float | None  # that `rescale` divided by
@@ -168,7 +169,7 @@ class Reading:
         contents, request = self._read(
             path, replace(self._request, headings=headings, text_columns=text_columns, rate=rate)
         )
-        labels = groups = None
+        labelled = labels = groups = None
         with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
             if self._label_file:
                 contents.labels = None  # the data's own must not stand in if the file fails
@@ -178,10 +179,12 @@ class Reading:
         rows = np.flatnonzero(~np.broadcast_to(contents.outside_split, len(contents.pixels)))
         with _excused("labels", path, contents, needs_labels), naming(self._label_file or path):
             if contents.labels and (self._label_file or not self._request.wants_no_labels):
-                kept, found = labelled(rows, contents.labels.read(rows), needs_labels, contents.notes)
-                if found is not None and found.dtype.kind == "U" and (self._label_file or not contents.root):
-                    check_words(found, contents.notes)
-                rows, labels = kept, found
+                found = labelled_rows(rows, contents.labels.read(rows), needs_labels, contents.notes)
+                if found and found.labels.dtype.kind == "U" and (self._label_file or not contents.root):
+                    check_words(found.labels, contents.notes)
+                labelled = found
+        if labelled and (needs_labels or len(labelled.rows) == len(rows)):
+            rows, labels = labelled
         chosen = _balanced_subset(labels, len(rows), self._limit)
         rows = rows[chosen]
         with _excused("groups", path, contents, needs_labels), naming("groups"):
@@ -195,9 +198,10 @@ class Reading:
             if task_of(labels[chosen]) != (of_all := task_of(labels)):
                 task = of_all
             labels = labels[chosen]
-            contents.notes.insert(0, f"labels from {origin}")
             if needs_labels:
                 warn_of_lookalikes(np.unique(labels))
+        if labelled := labelled and labelled.among(rows):
+            contents.notes.insert(0, f"labels from {origin}")
         with naming(path):
             images, divisor = images_of(contents, rows, self._request, check_shape)
         peak = peak_of(images) if self._rescale else None
@@ -208,7 +212,7 @@ class Reading:
         summary = f"{_summary(images, labels, task)} ({'; '.join(contents.notes)})"
         names = tuple(contents.headings) if any(contents.headings) else ()
         data = Images(images, labels, sources, summary, groups, names)
-        return Loaded(data, origin, divisor, peak, contents.headings, task, contents.rate)
+        return Loaded(data, labelled, origin, divisor, peak, contents.headings, task, contents.rate)
 
     def _read(self, path: Path, with_column: Request) -> tuple[Contents, Request]:
         """The contents, and the request for the file of labels. The label column belongs to one of the two."""

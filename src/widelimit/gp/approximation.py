@@ -25,6 +25,11 @@ LARGE_SET = 10**6  # values; the exact kernel of fewer is not worth a forecast
 TABLE_PREFIX = "table "
 
 
+def check_one_approximation(rank: Any, inducing: Any) -> None:
+    if rank is not None and inducing is not None:
+        raise InputError("rank: it and `inducing=` are two approximations; give one")
+
+
 def workload(kernel: ExactKernel, shape: Shape, images: int, budget: float, new: int = 0) -> Workload:
     """`budget` is the solver's, in bytes."""
 

@@ -13,7 +13,7 @@ from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 from widelimit.data.headings import headings_of, in_training_order
 from widelimit.errors import InputError, real_number, whole_number
 from widelimit.gp import archive, precomputed
-from widelimit.gp.approximation import forecast_within, warn_if_long, workload
+from widelimit.gp.approximation import check_one_approximation, forecast_within, warn_if_long, workload
 from widelimit.gp.copies import found_groups
 from widelimit.gp.familiarity import Familiarity, described, sampled_rows
 from widelimit.gp.groups import Groups
@@ -94,6 +94,8 @@ class GaussianProcess(BaseEstimator):
         x = self._new_images(X)
         if self.kernel_ is None:
             raise InputError("unfamiliar: it compares the items themselves, which a precomputed kernel does not show")
+        if not len(self.X_train_):
+            raise InputError("unfamiliar: this part of an AutoGP holds no training items; call the AutoGP's own method")
         return self.familiarity_.strangeness(x) > 1
 
     def save(self, path: PathLike) -> None:
@@ -187,8 +189,7 @@ def forecast_of(model: GaussianProcess, shape: Shape, images: int, new: int = 0)
         if model.tail != "auto":
             raise InputError("tail: it is the exact part of an approximation; give `rank=` too, or leave it out")
         return None
-    if model.inducing is not None:
-        raise InputError("rank: it and `inducing=` are two approximations; give one")
+    check_one_approximation(model.rank, model.inducing)
     chosen = forecast_within(workload_of(model, shape, images), model.rank, model.tail, _budget(model))
     return workload_of(model, shape, images, new).with_tail_of(chosen)
 
@@ -276,7 +277,7 @@ def adopt(model: GaussianProcess, posterior: Posterior) -> None:
 
 
 def forget_images(model: GaussianProcess) -> None:
-    """With features throughout they serve only `unfamiliar`, which then marks nothing."""
+    """With features throughout they serve only `unfamiliar`, which an `AutoGP` answers itself."""
     model.X_train_, model.held_groups_ = model.X_train_[:0].copy(), model.held_groups_[:0]
     model.projected_ = replace(model.projected_, remembered=None)
     adopt(model, model.posterior_)

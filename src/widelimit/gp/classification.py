@@ -138,21 +138,23 @@ class HeldOutTest(_Classification):
         super().__init__(classifier, data, task, swept_net)
         images = data.images
         self._test = test.data
-        both = None if test.data.labels is None else np.r_[self._codes, as_classes(test.data.labels, self.classes)]
-        self.is_known, self._test_groups = seen_before(images, test.data.images, both)
+        self._labelled = test.labelled
+        rows, labels = test.labelled or (np.arange(len(test.data.images)), None)
+        both = None if labels is None else np.r_[self._codes, as_classes(labels, self.classes)]
+        self.is_known, self._test_groups = seen_before(images, test.data.images[rows], both)  # of those rows
         if data.groups is not None and test.data.groups is not None:
-            names = test.data.groups.astype(str)
-            is_its_own = np.char.endswith(test.data.sources.astype(str), names) & (test.data.sources.dtype.kind == "U")
+            names, sources = test.data.groups[rows].astype(str), test.data.sources[rows]
+            is_its_own = np.char.endswith(sources.astype(str), names) & (sources.dtype.kind == "U")
             self.is_known |= np.isin(names, data.groups.astype(str)) & ~is_its_own
-            self._test_groups = merged(self._test_groups, renumbered(test.data.groups))
-        if test.data.labels is None:
+            self._test_groups = merged(self._test_groups, renumbered(names))
+        if labels is None:
             self.obstacle = "they have no labels"
-        elif reason := mismatch(test.data.labels, self.classes):
+        elif reason := mismatch(labels, self.classes):
             self.obstacle = f"{reason}; they were taken from {test.label_origin}, so check that, or give `test_labels=`"
             warn(f"there will be no accuracy, as {self.obstacle}")
         inducing = self._inducing
-        kernels = [(len(images), inducing), (len(self.is_known), inducing or len(images))]
-        projected = forecast_of(classifier, images.shape[1:], len(images), len(self.is_known))
+        kernels = [(len(images), inducing), (len(test.data.images), inducing or len(images))]
+        projected = forecast_of(classifier, images.shape[1:], len(images), len(test.data.images))
         self.work = Work(kernels, solving_seconds(len(images), inducing), projected)
 
     def run(self, transform: Transform, client: Any) -> Outcome:
@@ -172,10 +174,10 @@ class HeldOutTest(_Classification):
         probabilities = classifier.posterior_.probabilities(new_items(classifier, new), strangeness)
         predicted = probabilities.argmax(1)
         score = None
-        if self._test.labels is not None and not self.obstacle:
-            rows = scored_items(self.is_known)
-            truth = as_classes(self._test.labels, self.classes)
-            score = accuracy(truth[rows], predicted[rows], self._test_groups[rows])
+        if self._labelled and not self.obstacle:
+            scored = scored_items(self.is_known)
+            truth = as_classes(self._labelled.labels[scored], self.classes)
+            score = accuracy(truth, predicted[self._labelled.rows[scored]], self._test_groups[scored])
         confidence = probabilities.max(1)
         return Outcome(
             self.classes[predicted], score, confidence, classifier.noise_, strangeness > 1, classifier.projected_

@@ -89,8 +89,11 @@ def test_features_throughout_leave_no_training_image_in_the_file_and_still_know_
         assert not file["model.X_train_"].size
     result = run("predict model.npz test.npz --json")
     assert result["trained_on"] == 20 and result["accuracy"] > 0.85 and sum(result["unfamiliar"][20:]) < 6
+    model = wl.AutoGP.load("model.npz")
     with warnings.catch_warnings(action="ignore"):
-        assert wl.AutoGP.load("model.npz").unfamiliar(np.random.default_rng(0).random((3, 1, 16, 16))).all()
+        assert model.unfamiliar(np.random.default_rng(0).random((3, 1, 16, 16))).all()
+    with pytest.raises(wl.InputError, match="the AutoGP's own method"):
+        model.model_.unfamiliar(np.zeros((1, *model.choice_.shape)))
 
 
 def test_error_bars_on_signals_too_long_for_the_exact_kernel(tmp_path):

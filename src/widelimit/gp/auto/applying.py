@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.metrics import r2_score
 
+from widelimit.data.columns import Labelled
 from widelimit.data.labels import REGRESSION, as_classes
 from widelimit.data.load import Loaded
 from widelimit.data.second_set import FirstSet, load_like
@@ -87,11 +88,11 @@ class Classified(NamedTuple):
     predictions: np.ndarray
     probabilities: np.ndarray  # of every class, (n, classes)
     obstacle: str | None  # to a score
-    labels: np.ndarray | None = None  # spelt as the classes are
+    labelled: Labelled | None = None  # spelt as the classes are
     accuracy: Accuracy | None = None
     classes: list[Any] | None = None  # of the confusion matrix: the model's, and then any new ones
     confusion: np.ndarray | None = None
-    is_known: np.ndarray | None = None  # whether the model holds a copy of each image
+    is_known: np.ndarray | None = None  # whether the model holds a copy of each labelled image
     recalls: Recalls | None = None  # of the classes that occur, in the order of their rows in the confusion matrix
     auc: float | None = None
 
@@ -100,7 +101,7 @@ class Regressed(NamedTuple):
     means: np.ndarray
     deviations: np.ndarray
     obstacle: str | None
-    targets: np.ndarray | None = None
+    labelled: Labelled | None = None
     scores: dict[str, float | None] | None = None  # over all the targets together
     is_known: np.ndarray | None = None
     scores_of_each: Sequence[dict[str, float | None]] = ()
@@ -112,57 +113,54 @@ class Regressed(NamedTuple):
 
 
 def classified(model: Fitted, loaded: Loaded, seen: Seen) -> Classified:
-    data = loaded.data
     classes = model.classes
     assert classes is not None
-    obstacle: str | None = _no_labels(model, loaded)
-    if data.labels is not None:
-        obstacle = mismatch(data.labels, classes) if data.labels.ndim == 1 else "there are several columns of labels"
-    if obstacle and data.labels is not None:
-        obstacle += f"; they were taken from {loaded.label_origin}, so check that, or give `labels=`"
     probabilities = model.probabilities(seen)
+    result = Classified(classes[probabilities.argmax(1)], probabilities, None)
+    if loaded.labelled is None:
+        return result._replace(obstacle=f"the {model.noun}s have no labels")
+    rows, given = loaded.labelled
+    if reason := mismatch(given, classes) if given.ndim == 1 else "there are several columns of labels":
+        advice = f"they were taken from {loaded.label_origin}, so check that, or give `labels=`"
+        return result._replace(obstacle=f"{reason}; {advice}")
+    truth = as_classes(given, classes)
+    labels = np.where(truth < 0, given.astype(object), classes[truth].astype(object))
+    is_known, groups = model.copies_among(seen, rows, truth)
+    result = result._replace(labelled=Labelled(rows, labels), is_known=is_known)
+
+    scored = scored_items(is_known)
+    truth, labels, groups, probabilities = truth[scored], labels[scored], groups[scored], probabilities[rows[scored]]
     predicted = probabilities.argmax(1)
-    result = Classified(classes[predicted], probabilities, obstacle)
-    if data.labels is None or obstacle:
-        return result
-    truth = as_classes(data.labels, classes)
-    labels = np.where(truth < 0, data.labels.astype(object), classes[truth].astype(object))
-    is_known, groups = model.copies_among(seen, truth)
-    rows = scored_items(is_known)
-    names, counts = confusion_matrix(labels[rows], result.predictions[rows], classes)
-    score = accuracy(truth[rows], predicted[rows], groups[rows])
+    names, counts = confusion_matrix(labels, classes[predicted], classes)
     places = {name: place for place, name in enumerate(names)}  # so that new classes have a recall each
-    found = recalls(np.array([places[label] for label in labels[rows]]), predicted[rows], groups[rows])
-    result = result._replace(recalls=found, auc=area_under_curve(truth[rows], probabilities[rows]))
-    return result._replace(labels=labels, accuracy=score, classes=names, confusion=counts, is_known=is_known)
+    return result._replace(
+        accuracy=accuracy(truth, predicted, groups),
+        classes=names,
+        confusion=counts,
+        recalls=recalls(np.array([places[label] for label in labels]), predicted, groups),
+        auc=area_under_curve(truth, probabilities),
+    )
 
 
 def regressed(model: Fitted, loaded: Loaded, seen: Seen) -> Regressed:
-    data = loaded.data
-    targets = None
-    obstacle: str | None = _no_labels(model, loaded)
-    if data.labels is not None:
-        try:
-            targets = checked_targets(data.labels, len(data.labels), REGRESSION).values
-            obstacle = None
-        except InputError:
-            obstacle = f"the labels, from {loaded.label_origin}, are not all numbers"
     means, deviations = model.regressed(seen, return_std=True)
     if means.shape[1:] == (1,):
         means = means[:, 0]
         deviations = deviations[:, 0]
-    if targets is not None and targets.shape != means.shape:
+    if loaded.labelled is None:
+        return Regressed(means, deviations, f"the {model.noun}s have no labels")
+    rows, given = loaded.labelled
+    try:
+        targets = checked_targets(given, len(given), REGRESSION).values
+    except InputError:
+        return Regressed(means, deviations, f"the labels, from {loaded.label_origin}, are not all numbers")
+    if targets.shape[1:] != means.shape[1:]:
         obstacle = f"the model has {counted(means[0].size, 'target', 'targets')}, and the files give {targets[0].size}"
-    if targets is None or obstacle:
         return Regressed(means, deviations, obstacle)
-    is_known, _ = model.copies_among(seen, None)
-    scored = [each.reshape(len(means), -1)[scored_items(is_known)] for each in (targets, means, deviations)]
+    is_known, _ = model.copies_among(seen, rows, None)
+    scored = [each.reshape(len(rows), -1)[scored_items(is_known)] for each in (targets, means[rows], deviations[rows])]
     of_each = [_scores(*columns) for columns in zip(*(each.T for each in scored))]
-    return Regressed(means, deviations, None, targets, _scores(*scored), is_known, of_each)
-
-
-def _no_labels(model: Fitted, loaded: Loaded) -> str:
-    return f"not all the {model.noun}s have labels" if loaded.label_origin else f"the {model.noun}s have no labels"
+    return Regressed(means, deviations, None, Labelled(rows, targets), _scores(*scored), is_known, of_each)
 
 
 def _scores(targets: np.ndarray, means: np.ndarray, deviations: np.ndarray) -> dict[str, float | None]:

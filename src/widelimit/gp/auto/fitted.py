@@ -99,10 +99,10 @@ class Fitted:
         hint = self._hint(x) if (strangeness > 1).any() else ""
         return Seen(self.preparation.applied(x), x, strangeness, factor, hint)
 
-    def copies_among(self, seen: Seen, truth: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """As `seen_before`. `truth` holds the new items' class numbers."""
+    def copies_among(self, seen: Seen, rows: np.ndarray, truth: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """As `seen_before`. `truth` holds the class numbers of those `rows` of the new items."""
         training, labels = self.traces or (self.model.X_train_, getattr(self.model.posterior_, "labels", None))
-        new = sketches(seen.given) if self.traces else seen.x.astype(training.dtype, copy=False)
+        new = sketches(seen.given)[rows] if self.traces else seen.x[rows].astype(training.dtype, copy=False)
         if self.encoding and self.encoding.categories:  # rows that share those lie near each other
             known, found = np.split(identical_groups(np.concatenate([training, new])), [len(training)])
             return np.isin(found, known), renumbered(found)

@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from widelimit.errors import InputError, true_or_false, whole_number
+from widelimit.errors import true_or_false, whole_number
+from widelimit.gp.approximation import check_one_approximation
 from widelimit.gp.auto.candidates import Candidate
 from widelimit.gp.auto.designs import Family, families, given
 from widelimit.gp.auto.efforts import Effort, is_quick_exactly
@@ -38,8 +39,7 @@ class Options(NamedTuple):
         invariances = [None, "flip"] if is_open and shape[-1] > 1 else [None]
         if invariance != AUTO:
             invariances = [checked_invariance(invariance, shape)]
-        if rank is not None and inducing is not None:
-            raise InputError("rank: it and `inducing=` are two approximations; give one")
+        check_one_approximation(rank, inducing)
         rank = None if rank is None else whole_number("rank", rank, most=LARGEST_RANK)
         inducing = None if inducing is None else whole_number("inducing", inducing)
         return cls(families(shape) if net is None else [given(net)], whitenings, invariances, rank, inducing)
