@@ -235,4 +235,5 @@ def test_dates_that_never_repeat_are_a_feature(spelling):
     Path("new.csv").write_text("day,price\n2024-01-21,\n2024-01-31,15.25\n")
     run("fit prices.csv -o model --label-column price --seconds 2")
     result = run("predict model new.csv --json")
-    assert result["predictions"] == pytest.approx([10.25, 15.25], abs=0.1) and "not all" in result["reason"]
+    assert result["predictions"] == pytest.approx([10.25, 15.25], abs=0.1)
+    assert result["rmse"] == pytest.approx(abs(result["predictions"][1] - 15.25))
