@@ -210,8 +210,72 @@ TABLE = {
         ),
         Dense(correlation=wl.RBF(1.0)),
     ),
+    "separable": case(
+        (2, 3, 2),
+        Conv(2, weight_var=2, bias_var=0.1),
+        ReLU(),
+        Residual(
+            [
+                Conv(3, depthwise=True, bias_var=0.1, correlation=wl.RBF(1.0)),
+                wl.LayerNorm(eps=0.01),
+                Conv(2, groups=2),
+                GELU(),
+                Conv(1),
+            ]
+        ),
+        Conv((3, 2), depthwise=True, padding="valid"),
+        Dense(),
+    ),
+    "gains": case(
+        (2, 3),
+        Conv(2, bias_var=0.1),
+        wl.Scale(1.0, trains_shift=True),
+        ReLU(),
+        Residual([Conv(2, depthwise=True, fan_in=2), wl.Scale(0.5, trains_gain=True)]),
+        wl.Scale(-1.0, trains_gain=True, trains_shift=True),
+        Dense(correlation=wl.RBF(1.0)),
+    ),
+    "centred": case(
+        (2, 3, 2),
+        Conv(2, bias_var=0.1),
+        ReLU(),
+        wl.LayerNorm(centre=False, eps=0.1),
+        Residual([wl.LayerNorm(eps=0.02), Conv(2), Erf(shift=0.4), wl.Scale(0.7), wl.LayerNorm(eps=0.05)]),
+        AvgPool(2, stride=1, padding="same"),
+        wl.LayerNorm(eps=0.01),
+        Dense(correlation=wl.Matern(2.0)),
+    ),
+    "gated": case(
+        (2, 3, 2),
+        Conv(2, weight_var=2, bias_var=0.1),
+        ReLU(),
+        wl.Product([], [GlobalAvgPool(), Dense(weight_var=3), wl.Sigmoid()]),
+        wl.LayerNorm(eps=0.05),
+        Residual([wl.Product([Conv(1)], [Conv(2, bias_var=0.1), Erf()])]),
+        Dense(correlation=wl.RBF(1.0)),
+    ),
+    "resized": case(
+        (2, 2, 3),
+        wl.Resize((3, 2), method="area"),
+        Conv(2, weight_var=2, bias_var=0.1),
+        wl.Resize(factor=(1, 1.5), method="linear"),
+        ReLU(),
+        wl.Resize(factor=(1.4, 1)),
+        Conv(2),
+        wl.Resize((3, 4), method="linear", align_corners=True),
+        ReLU(),
+        Dense(correlation=wl.Exponential(2.0)),
+    ),
 }
-WITHOUT_PROGRAM = {"normalised": "LayerNorm", "dropout": "Dropout", "sign": "exp_normalised"}  # in NETSOR, and why
+WITHOUT_PROGRAM = {  # in NETSOR, and why
+    "normalised": "LayerNorm",
+    "dropout": "Dropout",
+    "sign": "exp_normalised",
+    "separable": "depthwise",
+    "gains": "depthwise",
+    "centred": "LayerNorm",
+    "gated": "Product",
+}
 
 every_network = pytest.mark.parametrize("case", TABLE.values(), ids=TABLE)
 
@@ -245,7 +309,9 @@ def as_matrix(kernel):
     return kernel.reshape(n, n, positions, positions).transpose(0, 2, 1, 3).reshape(n * positions, -1)
 
 
-def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), more_activations=(), every_layer=False):
+def random_case(
+    seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), more_activations=(), every_layer=False, gates=False
+):
     """A network that mixes the features of the fused engine."""
     rng = np.random.default_rng(seed)
 
@@ -304,6 +370,23 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
             pick(wl.Flatten(), wl.GlobalSumPool(), wl.Scale(2), wl.Scale(0.5)),
         )
 
+    def of_architectures():
+        shaped = {"stride": 1, "padding": "same"}
+        norm = wl.LayerNorm(eps=0.05)
+        squeezed = pick([GlobalAvgPool(), Dense(bias_var=0.1)], [wl.Resize(1, method="area"), Conv(1)])
+        return pick(
+            norm,
+            norm,
+            wl.LayerNorm(pick("channels", "image"), eps=0.05, centre=False),
+            conv(depthwise=True),
+            wl.Scale(rng.uniform(-2, 2), trains_gain=pick(True, False), trains_shift=pick(True, False)),
+            wl.Resize(per_axis(1, 2, 3, 5), method=pick("nearest", "linear", "area")),
+            wl.Product([], [*squeezed, activation()]),
+            wl.Product([conv(**shaped), activation()], pick([], [norm]), [conv(**shaped), wl.Sigmoid()]),
+            Residual([norm, wl.Product([conv(**shaped)], [conv(**shaped), activation()]), wl.Dropout(0.1)]),
+            Residual([conv(**shaped), activation(), norm]),
+        )
+
     def dense():
         return Dense(**prior(int(np.prod(spatial))))
 
@@ -311,7 +394,16 @@ def random_case(seed, largest=9, axes=(0, 1, 2, 2, 2, 2), channels=(1, 2, 3), mo
     spatial, layers, length = shape[1:], [], rng.integers(3, 10)
     ending = [*pick([dense], [dense], [GlobalAvgPool, dense], [dense, activation, dense], [])]
     while len(layers) < length or ending:
-        makers = [conv, conv, activation, activation, pool, residual, *[other] * (5 * every_layer)]
+        makers = [
+            conv,
+            conv,
+            activation,
+            activation,
+            pool,
+            residual,
+            *[other] * (5 * every_layer),
+            *[of_architectures] * (7 * gates),
+        ]
         maker = pick(*makers) if len(layers) < length else ending.pop(0)
         try:
             longer = [*layers, maker()]

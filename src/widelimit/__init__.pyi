@@ -8,6 +8,8 @@ from .data.load import load_images
 from .data.whitening import ZCA
 from .errors import InputError
 from .frontends.gpytorch.kernel import gpytorch_kernel
+from .frontends.pytorch.empirical import empirical_kernel
+from .frontends.pytorch.limit import limit_kernel
 from .frontends.pytorch.sampling import sampled_kernel
 from .frontends.pytorch.translation import from_torch
 from .frontends.scikit_learn import SklearnKernel
@@ -29,9 +31,10 @@ from .model.activations.rectifiers import Abs, Identity, LeakyReLU, ReLU
 from .model.activations.smooth import GELU, Erf, Sigmoid, Tanh
 from .model.activations.soft import ELU, SiLU, Softplus
 from .model.correlations import RBF, Exponential, Independent, Matern, MeanPool, Triangular
-from .model.layers.branching import Concat, Residual, Sum
+from .model.layers.branching import Concat, Product, Residual, Sum
 from .model.layers.convolution import Conv, ConvLocal, ConvTranspose, Dense
 from .model.layers.pooling import AvgPool, Flatten, GlobalAvgPool, GlobalSumPool, SumPool
+from .model.layers.resizing import Resize
 from .model.layers.scaling import Dropout, LayerNorm, Scale
 from .model.network import Network
 from .model.presets import preset
@@ -46,10 +49,13 @@ __all__ = [
     "ELU", "GELU", "RBF", "ZCA", "Abs", "Activation", "AutoGP", "AvgPool", "Concat", "Conv", "ConvLocal",
     "ConvTranspose", "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Features", "Flatten",
     "GPClassifier", "GPRegressor", "Gabor", "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity",
-    "Independent", "InputError", "LayerNorm", "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "ReLU",
-    "RectifiedMonomial", "Residual", "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum",
-    "SumPool", "Tanh", "Triangular", "Whiten", "correlated_normal_", "from_torch", "gpytorch_kernel", "kernel",
-    "kernel_diagonal", "kernel_vjp", "load_images", "netsor", "open_gram", "prediction_gap", "preset",
+    "Independent", "InputError", "LayerNorm", "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "Product",
+    "ReLU", "RectifiedMonomial", "Residual", "Resize",
+    "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum",
+    "SumPool", "Tanh", "Triangular", "Whiten", "correlated_normal_", "empirical_kernel",
+    "from_torch", "gpytorch_kernel", "kernel",
+    "kernel_diagonal", "kernel_vjp", "limit_kernel",
+    "load_images", "netsor", "open_gram", "prediction_gap", "preset",
     "projected_kernel", "readout_kernels", "required_width", "sample", "sampled_kernel", "store_gram", "sweep",
     "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip

@@ -412,12 +412,14 @@ def with_constant_bias():
         (after_conv(nn.ReLU(), nn.MaxPool2d(2)), r"module.1.1 \(MaxPool2d\): widelimit has no exact limit"),
         (after_conv(nn.BatchNorm2d(8)), r"module.1.0 \(BatchNorm2d\): .*training mode"),
         (after_conv(nn.Dropout2d()), "whole channels"),
-        (after_conv(nn.Conv2d(8, 8, 1, groups=8)), "groups=8"),
+        (after_conv(nn.Conv2d(8, 16, 1, groups=8)), "several depthwise filters"),
+        (after_conv(nn.Conv2d(8, 8, 1, groups=8), nn.ReLU()), "relu needs a Gaussian input"),
+        (nn.Conv2d(2, 2, 1, groups=2), "ever more channels"),
         (after_conv(nn.Conv2d(8, 8, 3, padding=1, padding_mode="reflect")), "zeros and circular"),
-        (after_conv(nn.ReLU(), nn.LayerNorm([8, 4, 4])), r"module.1.1 \(LayerNorm\): LayerNorm needs a Gaussian"),
+        (after_conv(nn.ReLU(), nn.LayerNorm([8, 4, 4])), r"module.1.1 \(LayerNorm\): LayerNorm over several"),
         (after_conv(nn.LayerNorm(4)), "over the channels"),
         (after_conv(nn.Linear(4, 4)), "flatten first"),
-        (after_conv(nn.AdaptiveAvgPool2d(3)), "unequal sizes"),
+        (after_conv(nn.Upsample(7, mode="bicubic")), "bicubic values"),
         (after_conv(nn.AvgPool2d(3, ceil_mode=True)), "ceil_mode"),
         (after_conv(nn.ZeroPad2d(1)), "padding is translated only"),
         (after_conv(nn.Flatten(), nn.Softmax(1)), "Softmax"),
@@ -425,14 +427,16 @@ def with_constant_bias():
         (after_conv(nn.utils.spectral_norm(nn.Conv2d(8, 8, 1))), "module.1.0 .*is computed"),
         (after_conv(nn.AvgPool3d(2)), r"pools 3 axes of \(8, 4, 4\)"),
         (after_conv(nn.Flatten(), nn.AdaptiveAvgPool1d(2)), "only positions"),
-        (written(lambda m, x: x + F.dropout(m.b(x.relu()))), "a term that ends in dropout"),
         (tied_through_storage(), "1.0.weight is used twice"),
         (with_constant_bias(), "0.bias has the mean 0.1"),
         (written(lambda m, x: x if x.sum() > 0 else -x), r"module \(Custom\): its control flow depends on a tensor"),
         (written(lambda m, x: F.max_pool2d(x, 2)), r"module \(Custom\), max_pool2d"),
         (written(lambda m, x: m.b(m.b(x))), "b.weight is used twice"),
         (written(lambda m, x: x + x.relu()), "correlated"),
-        (written(lambda m, x: x * m.b(x)), "multiplies by a tensor"),
+        (written(lambda m, x: x * x.tanh()), "they are dependent"),
+        (written(lambda m, x: x * torch.arange(4.0)), "neither a constant factor nor a gain"),
+        (written(lambda m, x: (x * torch.arange(8.0).view(8, 1, 1)).relu()), "its gains differ"),
+        (written(lambda m, x: x.chunk(2, 1)[0] * x.mean(1, True)), "nothing else reads"),
         (written(lambda m, x: F.linear(m.b.bias, x.mean((2, 3)))), "must be its first argument"),
         (written(lambda m, x: x + 1), "adds a constant"),
         (written(lambda m, x: x.mean(1)), "only positions"),
@@ -449,7 +453,7 @@ def with_constant_bias():
 def test_what_has_no_exact_limit_is_refused_with_its_place(module, message):
     before = copy.deepcopy(module.state_dict())
     state = torch.get_rng_state()
-    with pytest.raises(wl.InputError, match=f"{message}.*sampled_kernel"):
+    with pytest.raises(wl.InputError, match=f"{message}.*limit_kernel.*sampled_kernel"):
         wl.from_torch(module, (2, 4, 4))
     assert torch.equal(state, torch.get_rng_state())
     assert all(torch.equal(before[name], value) for name, value in module.state_dict().items())

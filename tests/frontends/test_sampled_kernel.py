@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import widelimit as wl
-from widelimit.frontends.pytorch import empirical
+from widelimit.frontends.pytorch import jacobians as contractions
 
 from networks import as_matrix, relative_error
 
@@ -27,7 +27,7 @@ def fixed(*layers):
 @pytest.mark.parametrize("layers", [[], [nn.BatchNorm1d(5)], [nn.MaxPool1d(2, 1)]], ids=repr)
 @pytest.mark.parametrize("block_bytes", [2**27, 1500])
 def test_the_kernels_of_one_module(layers, block_bytes, monkeypatch):
-    monkeypatch.setattr(empirical, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(contractions, "BLOCK_BYTES", block_bytes)
     module, make = fixed(*layers)
     z = module(torch.tensor(X)).transpose(0, 1).flatten(1)  # (channels, images * positions)
     gradients = [torch.autograd.grad(each, module.parameters(), retain_graph=True) for each in z.ravel()]
@@ -75,7 +75,7 @@ def test_dropout_masks_do_not_depend_on_the_blocks(monkeypatch):
         return wl.sampled_kernel(fixed(nn.Dropout(0.5))[1], X, kind="ntk", draws=2, seed=3).mean
 
     whole = estimate()
-    monkeypatch.setattr(empirical, "BLOCK_BYTES", 1500)
+    monkeypatch.setattr(contractions, "BLOCK_BYTES", 1500)
     assert relative_error(estimate(), whole) < 1e-12
 
 

@@ -73,11 +73,11 @@ def test_float32(name, kind):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(92))
+@pytest.mark.parametrize("seed", range(112))
 def test_random_networks(seed):
     varieties = [{"largest": 6}, {"largest": 13}, {"largest": 3, "axes": [3]}, {"largest": 4, "channels": [64]}]
     more = [wl.Tanh()] * (seed % 4 != 1)
-    random = random_case(seed, **varieties[seed % 4], more_activations=more, every_layer=seed >= 60)
+    random = random_case(seed, **varieties[seed % 4], more_activations=more, every_layer=seed >= 60, gates=seed >= 92)
     for kind in KINDS if seed >= 60 else [KINDS[seed // 8 % 2]]:  # the commoner layers come up often enough in each
         images = [random.images(2, seed), random.images(1, seed + 1)][: 1 + (seed // 4) % 2]
         check_against_reference(random.net, images, kind)

@@ -168,7 +168,9 @@ def test_a_heavy_tail_behind_a_large_bias():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in TABLE if name not in ("closed forms", "sign")])  # not Lipschitz
+@pytest.mark.parametrize(
+    "name", [name for name in TABLE if name not in ("closed forms", "sign", "gated")]
+)  # not Lipschitz
 def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
     net, x = TABLE[name].net, TABLE[name].images(2)
     width = x.shape[1] if "residual" in name else 2

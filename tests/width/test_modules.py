@@ -31,7 +31,7 @@ def test_one_relu_layer_has_its_exact_distance():
     state = torch.get_rng_state()
     gap = wl.wasserstein_gap(make, [[1.0]], seed=0, draws=2000)
     assert gap.lower <= fixture("wasserstein.json")["exact_w2"]["relu"]["w2"]["16"] <= gap.upper < 3 * gap.lower
-    assert gap.scale == pytest.approx(1, abs=0.03) and "own covariance" in str(gap)
+    assert gap.scale == pytest.approx(1, abs=0.03) and "from their limit" in str(gap)
     assert torch.equal(state, torch.get_rng_state())
 
 

@@ -15,7 +15,7 @@ from widelimit.errors import InputError
 from widelimit.model.activations.rectifiers import Identity, Rectifier
 from widelimit.model.files import check_extent
 from widelimit.model.layers.base import Law, Layer, Site, output_shape
-from widelimit.model.layers.branching import Concat, Sum
+from widelimit.model.layers.branching import Concat, Product, Sum
 from widelimit.model.layers.convolution import Conv, Dense, RandomLayer
 from widelimit.model.layers.pooling import Flatten
 from widelimit.model.layers.scaling import Dropout, LayerNorm
@@ -42,7 +42,7 @@ class Translation:
 
     @property
     def width(self) -> list[int]:
-        """The channels of each random layer but the last, as `wasserstein_gap` and `sample` take them.
+        """The channels of the hidden layers, as `wasserstein_gap` and `sample` take them.
 
         >>> import widelimit as wl
         >>> from torch import nn
@@ -63,7 +63,7 @@ class Draw:
     """A layer's weights, or a dropout's mask."""
 
     place: str
-    width: int | None  # None for a mask
+    width: int | None  # None for a mask, or for filters that keep the channels
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,18 +76,22 @@ class Value:
     layer: Layer | None = None  # that made it from `previous`
     draws: tuple[Draw, ...] = ()  # within that layer, depth first
     parts: tuple["Value", ...] = ()  # if it is their concatenation
+    sources: frozenset[Draw | None] = frozenset([None])  # as `origins`, but those that mix channels
 
     def then(self, place: str, layer: Layer) -> "Value":
         """After a layer that keeps the channels. Messages name the `place`."""
         law = layer.output_law(place, self.law)
         spatial = output_shape(layer.to_steps(Site(place, self.spatial, overrides={})), self.spatial)
         draws = (Draw(place, None),) if isinstance(layer, Dropout) else ()
-        return Value(self.channels, spatial, law, self.origins, self, layer, draws)
+        return Value(self.channels, spatial, law, self.origins, self, layer, draws, sources=self.sources)
 
     def random(self, place: str, layer: RandomLayer, channels: int, widening: int = 1) -> "Value":
         """The finite network has `widening` times the channels that the NTK counts."""
-        draw = Draw(place, channels * widening)
-        return replace(self.then(place, layer), channels=channels, origins=frozenset([draw]), draws=(draw,))
+        is_depthwise = getattr(layer, "depthwise", False)
+        draw = Draw(place, None if is_depthwise else channels * widening)
+        own = frozenset([draw])
+        sources = self.sources if is_depthwise else own
+        return replace(self.then(place, layer), channels=channels, origins=own, sources=sources, draws=(draw,))
 
     def dense(self, place: str, prior: Mapping[str, Any], channels: int, widening: int = 1) -> "Value":
         """On the channels at each position."""
@@ -103,10 +107,19 @@ class Value:
     def unflattened(self) -> "Value | None":
         return self.previous if isinstance(self.layer, Flatten) else None
 
-    def normalised(self, place: str, over: str | Sequence[int], eps: float) -> "Value":
-        if self.unflattened:
-            return self.unflattened.then(place, LayerNorm("image", eps=eps)).flattened(place)
-        return self.then(place, LayerNorm(over, eps=eps))
+    @property
+    def of_one_position(self) -> "Value":
+        """As it was before a flattening that changed nothing."""
+        return self.unflattened if self.unflattened and self.unflattened.channels == self.channels else self
+
+    def normalised(self, place: str, over: str | Sequence[int], eps: float, centre: bool = True) -> "Value":
+        source = self.unflattened or self
+        if math.prod(source.spatial) == 1 and Law.CENTRED not in source.law:
+            over = "channels"
+        elif self.unflattened:
+            over = "image"
+        result = source.then(place, LayerNorm(over, eps=eps, centre=centre))
+        return result.flattened(place) if self.unflattened else result
 
     def by_channel(self, place: str, layer: Layer) -> "Value":
         """After a layer that takes each channel alone. It moves ahead of what would spoil its input's law."""
@@ -122,7 +135,7 @@ class Value:
     def is_gaussian_in_parts(self) -> bool:
         if self.parts:
             return all(part.is_gaussian_in_parts for part in self.parts)
-        return (self.unflattened or self).law >= Law.GAUSSIAN
+        return Law.GAUSSIAN in (self.unflattened or self).law
 
     @property
     def history(self) -> list["Value"]:
@@ -154,14 +167,18 @@ def summed(place: str, values: Sequence[Value]) -> Value:
             f"{place}: it adds terms that come from one layer's output with no weights between, so they are "
             "correlated; all terms but one must end in a random layer of their own"
         )
-    try:
-        return _merged(place, values, Sum) if len(values) > 1 else values[0]
-    except InputError as error:
-        if any(isinstance(value.layer, Dropout) for value in values):
-            raise InputError(
-                f"{place}: it adds a term that ends in dropout; drop before that term's last weights, or switch it off"
-            ) from error
-        raise
+    return _merged(place, values, Sum) if len(values) > 1 else values[0]
+
+
+def multiplied(place: str, values: Sequence[Value]) -> Value:
+    if len({value.channels for value in values}) > 1:
+        raise InputError(f"{place}: one factor serves all the channels of the other, and so does not average out")
+    if any(first.sources & second.sources for first, second in itertools.combinations(values, 2)):
+        raise InputError(
+            f"{place}: it multiplies by a tensor that comes from the same layer's output with no weights between, so "
+            "they are dependent; one factor must pass through a random layer of its own"
+        )
+    return _merged(place, [value.of_one_position for value in values], Product)
 
 
 def concatenated(place: str, values: Sequence[Value]) -> Value:
@@ -181,7 +198,10 @@ def _merged(place: str, values: Sequence[Value], kind: type, **options: Any) -> 
     check_extent(place, sum(map(len, draws)))
     result = histories[0][shared - 1].then(place, kind(*branches, **options))
     origins = frozenset().union(*(value.origins for value in values))
-    return replace(result, channels=values[0].channels, origins=origins, draws=tuple(itertools.chain(*draws)))
+    sources = frozenset().union(*(value.sources for value in values))
+    return replace(
+        result, channels=values[0].channels, origins=origins, sources=sources, draws=tuple(itertools.chain(*draws))
+    )
 
 
 def _contents(values: Sequence[Value]) -> tuple[list[Layer], list[Draw]]:

@@ -17,15 +17,17 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Steps,
     Unroll,
     has_dropout,
     mixes_offsets,
 )
-from widelimit.model.variances import CHUNK, fixed_moments, offset_weights, weighted_patches
+from widelimit.model.variances import CHUNK, fixed_moments, offset_weights, resampled, weighted_patches
 from widelimit.support.threads import slices
 
 MOST_NOISE = 0.04  # docs/model.md gives the kernel's error there
@@ -58,6 +60,9 @@ def _follow(steps: Steps, state: np.ndarray, is_signed: np.ndarray, first: int) 
                 state = fixed_moments(step, np.stack([moment, exposed, deviation]))
             case Multiply():
                 state = fixed_moments(step, state)
+            case Resample():
+                state = resampled(step, state, leading=2)
+                state[2] *= max(step.positions / step.whole.length, 1) ** 0.5  # as copies of a value share its mask
             case Unroll():
                 flat = state.reshape(*state.shape[:2], -1)
                 state = np.stack([flat[0].sum(-1), *np.linalg.norm(flat[1:], axis=-1)]) / flat.shape[-1]
@@ -76,6 +81,11 @@ def _follow(steps: Steps, state: np.ndarray, is_signed: np.ndarray, first: int) 
                     state[1] = 0
             case Activate() | Normalise():
                 _check_noise(step.path, moment, deviation, first)
+                return None
+            case Gate():
+                for branch in step.branches.values():
+                    if (end := _follow(branch, state, is_signed, first)) is not None:
+                        _check_noise(step.path, end[0], end[2], first)
                 return None
             case Add() | Join():
                 ends = [_follow(branch, state, is_signed, first) for branch in step.branches.values()]

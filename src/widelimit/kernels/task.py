@@ -60,8 +60,14 @@ def by_kind(kinds: tuple[str, ...], values: Array, axis: int) -> Any:
     """`values` itself for one kind. Two lie along `axis`, and become a named pair of arrays."""
     if len(kinds) == 1:
         return values
-    first, second = (copy_of(values[(slice(None),) * axis + (index,)]) for index in range(2))
-    return Kernels(first, second) if kinds == KINDS else ReversedKernels(first, second)
+    return named_by_kind(kinds, [copy_of(values[(slice(None),) * axis + (index,)]) for index in range(2)])
+
+
+def named_by_kind(kinds: tuple[str, ...], results: Sequence[Any]) -> Any:
+    """The one result, or the two as a named pair."""
+    if len(kinds) == 1:
+        return results[0]
+    return Kernels(*results) if kinds == KINDS else ReversedKernels(*results)
 
 
 def checked_precision(dtype: Any) -> str:

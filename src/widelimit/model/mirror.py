@@ -7,7 +7,21 @@ import numpy as np
 
 from widelimit.model.patches import Window
 from widelimit.model.prior import Prior, Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll, walk
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+    walk,
+)
 
 
 def flipped(images: np.ndarray) -> np.ndarray:
@@ -25,9 +39,11 @@ def _commutes_with_flips(step: Step) -> bool:
             return _reads_symmetrically(step.window) and _is_symmetric(step.prior, step.window)
         case Average():
             return _reads_symmetrically(step.window)
+        case Resample():
+            return step.axes[-1].is_symmetric
         case Multiply():
             return all(np.array_equal(gains, gains[::-1]) for gains in step.along_axes[-1:])
-        case Unroll() | Activate() | Normalise() | Drop() | Add() | Join():
+        case Unroll() | Activate() | Normalise() | Drop() | Add() | Join() | Gate():
             return True
         case _:
             assert_never(step)

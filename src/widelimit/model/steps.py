@@ -15,6 +15,7 @@ import numpy as np
 
 from widelimit.model.arrays import Array, like, namespace, safe_sqrt, take
 from widelimit.model.correlations import Independent
+from widelimit.model.interpolation import Interpolation, over_axes
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.patches import Window
 from widelimit.model.prior import Prior, Stationary
@@ -47,6 +48,7 @@ class Convolve(BaseStep):
 
     With L its `transport`, K' = L(K) + bias_var, and Theta' is L(Theta) plus the layer's own share. In a `local`
     one each output position has weights and a bias of its own, so both are 0 between different positions.
+    `groups` and `depthwise` say which channels an output reads, and change only finite networks.
     """
 
     window: Window
@@ -54,6 +56,12 @@ class Convolve(BaseStep):
     bias_var: Array
     tangent_share: TangentShare | None = None  # None for the NTK parameterisation, in which it is K'
     local: bool = False
+    groups: int = 1
+    depthwise: bool = False
+
+    @property
+    def mixes_all_channels(self) -> bool:
+        return self.groups == 1 and not self.depthwise
 
     @property
     def share_as_layer(self) -> "Convolve":
@@ -100,11 +108,35 @@ class Average(BaseStep):
 
 @final
 @dataclass(frozen=True, eq=False)
+class Resample(BaseStep):
+    """Each output is a weighted mean of a few inputs, whose weights are products of one for each axis."""
+
+    axes: tuple[Interpolation, ...]
+
+    @functools.cached_property
+    def whole(self) -> Interpolation:
+        return over_axes(self.axes)
+
+    def apply(self, values: Array, axis: int = -1) -> Array:
+        """The positions lie along a negative `axis`."""
+        weights = self.whole.weights.reshape(*self.whole.weights.shape, *[1] * (-1 - axis))
+        return namespace(values).sum(take(values, self.whole.sources, axis) * like(weights, values), axis=axis - 1)
+
+    def transport(self, moment: Array) -> Array:
+        return self.apply(self.apply(moment, -2))
+
+
+@final
+@dataclass(frozen=True, eq=False)
 class Multiply(BaseStep):
-    """By fixed gains: `factor`, times one number for the position along each axis if `along_axes` has those."""
+    """By fixed gains: `factor`, times one number for the position along each axis if `along_axes` has those.
+
+    With a `tangent_share`, each channel has the `factor` as a gain to train, or a shift to train that starts at 0.
+    """
 
     factor: float
     along_axes: tuple[np.ndarray, ...] = ()
+    tangent_share: TangentShare | None = None
 
     @property
     def gains(self) -> np.ndarray:
@@ -145,10 +177,14 @@ class Activate(BaseStep):
 @final
 @dataclass(frozen=True, eq=False)
 class Normalise(BaseStep):
-    """Divides a centred input by the root of eps plus its variance, which is pooled along the spatial `axes`."""
+    """Divides by the root of eps plus the mean square, which is pooled along the spatial `axes`.
+
+    One that `centres` first subtracts the mean over channels, as `means` describes. Its "variances" come after that.
+    """
 
     axes: tuple[int, ...]
     eps: float
+    centres: bool = True
 
     @property
     def pooled_positions(self) -> int:
@@ -169,8 +205,9 @@ class Normalise(BaseStep):
         xp = namespace(values)
         grid = xp.reshape(values, (*values.shape[:-1], *self.spatial))
         axes = tuple(axis - len(self.spatial) for axis in (-1, *self.axes))
-        centred = xp.reshape(grid - xp.mean(grid, axis=axes, keepdims=True), values.shape)
-        return centred * self.gains(xp.mean(centred**2, axis=-2, keepdims=True))
+        if self.centres:
+            values = xp.reshape(grid - xp.mean(grid, axis=axes, keepdims=True), values.shape)
+        return values * self.gains(xp.mean(values**2, axis=-2, keepdims=True))
 
 
 @final
@@ -214,7 +251,15 @@ class Join(BaseStep):
         return namespace(branches[0]).concat([a * b for a, b in zip(factors, branches)], axis=channel_axis)
 
 
-Step = Convolve | Average | Multiply | Unroll | Activate | Normalise | Drop | Add | Join
+@final
+@dataclass(frozen=True, eq=False)
+class Gate(BaseStep):
+    """The product of independent branches of one shape: K = K1 K2, and Theta = Theta1 K2 + K1 Theta2."""
+
+    branches: Mapping[str, "Steps"]
+
+
+Step = Convolve | Average | Resample | Multiply | Unroll | Activate | Normalise | Drop | Add | Join | Gate
 Steps = tuple[Step, ...]
 
 
@@ -228,7 +273,7 @@ def transported(steps: Sequence[Step], matrices: np.ndarray, images: int) -> np.
     *batch, size, _ = matrices.shape
     blocks = matrices.reshape(*batch, images, size // images, images, -1).swapaxes(-2, -3)
     for step in steps:
-        assert isinstance(step, Convolve | Average | Multiply)
+        assert isinstance(step, Convolve | Average | Resample | Multiply)
         blocks = step.transport(blocks)
     return blocks.swapaxes(-2, -3).reshape(*batch, images * blocks.shape[-1], -1)
 
@@ -237,10 +282,10 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, depth first; a merge follows its branches."""
     for step in steps:
         match step:
-            case Add() | Join():
+            case Add() | Join() | Gate():
                 for branch in step.branches.values():
                     yield from walk(branch)
-            case Convolve() | Average() | Multiply() | Unroll() | Activate() | Normalise() | Drop():
+            case Convolve() | Average() | Resample() | Multiply() | Unroll() | Activate() | Normalise() | Drop():
                 pass
             case _:
                 assert_never(step)
@@ -253,9 +298,9 @@ def random_steps(steps: Sequence[Step]) -> list[Convolve]:
 
 
 def gaussian_readout(steps: Sequence[Step]) -> Convolve | None:
-    """The random layer that the network ends in, but for pooling and constant factors."""
-    last = next((step for step in reversed(steps) if not isinstance(step, Average | Multiply)), None)
-    return last if isinstance(last, Convolve) else None
+    """The random layer that the network ends in, but for pooling and constant factors. It must mix all channels."""
+    last = next((step for step in reversed(steps) if not isinstance(step, Average | Resample | Multiply)), None)
+    return last if isinstance(last, Convolve) and last.mixes_all_channels else None
 
 
 def has_dropout(steps: Sequence[Step]) -> bool:
@@ -268,9 +313,9 @@ def mixes_offsets(step: Step) -> bool:
     match step:
         case Convolve():
             return not step.prior.independent
-        case Average():
+        case Average() | Resample():
             return True
-        case Multiply() | Unroll() | Activate() | Normalise() | Drop() | Add() | Join():
+        case Multiply() | Unroll() | Activate() | Normalise() | Drop() | Add() | Join() | Gate():
             return False
         case _:
             assert_never(step)
@@ -281,7 +326,7 @@ def reads_variances(step: Step) -> bool:
     match step:
         case Activate() | Normalise():
             return True
-        case Convolve() | Average() | Multiply() | Unroll() | Drop() | Add() | Join():
+        case Convolve() | Average() | Resample() | Multiply() | Unroll() | Drop() | Add() | Join() | Gate():
             return False
         case _:
             assert_never(step)

@@ -18,15 +18,24 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     mixes_offsets,
     walk,
 )
-from widelimit.model.variances import fixed_moments, largest_moments, offset_weights, pixel_moments, weighted_patches
+from widelimit.model.variances import (
+    fixed_moments,
+    largest_moments,
+    offset_weights,
+    pixel_moments,
+    resampled,
+    weighted_patches,
+)
 
 MARGIN = 1e3  # above the smallest normal number
 NODES, MASSES = np.polynomial.hermite_e.hermegauss(4)  # exact for rectifiers, and of the right size for the others
@@ -69,6 +78,8 @@ def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
                 least = min(least, _mean_square(step.activation, np.array([least]))[0])
             case Multiply():
                 least *= min(step.factor * step.factor, 1.0) if step.factor else 1.0
+            case Resample():
+                least *= step.whole.weights.min(where=step.whole.weights > 0, initial=1.0) ** 2
             case Unroll():
                 least /= step.window.inputs
             case Normalise():
@@ -77,6 +88,8 @@ def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
                 pass
             case Add() | Join():
                 least *= min(step.shares)  # the branches were walked
+            case Gate():
+                least **= len(step.branches)
             case _:
                 assert_never(step)
     return least
@@ -103,12 +116,18 @@ def _follow(steps: Sequence[Step], moments: np.ndarray, tiny: float, places: lis
                 moments = fixed_moments(step, moments)
                 if isinstance(step, Multiply) and step.factor:
                     moments[1:] += np.where(padded > 0, tiny * (1 + padded), 0)
+            case Resample():
+                moments = resampled(step, moments)
             case Normalise():
                 flat = moments.reshape(2, -1)
                 moments = (flat * step.gains(flat) ** 2).reshape(moments.shape)
             case Add() | Join():
                 branches = [_follow(branch, moments, tiny, places) for branch in step.branches.values()]
                 moments = np.tensordot(step.shares, branches, 1)
+            case Gate():
+                factors = np.array([_follow(branch, moments, tiny, places) for branch in step.branches.values()])
+                moments = factors.prod(0)
+                moments[1:] += np.where(factors[:, 1:].all(0), tiny, 0)
             case _:
                 assert_never(step)
         if _has_sunk(moments):

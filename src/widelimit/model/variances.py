@@ -12,7 +12,7 @@ import numpy as np
 from widelimit.model.arrays import take
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Explicit
-from widelimit.model.steps import Average, Convolve, Drop, Multiply, Steps, Unroll
+from widelimit.model.steps import Average, Convolve, Drop, Multiply, Resample, Steps, Unroll
 from widelimit.support.threads import slices
 
 MAX_MATRIX_OFFSETS = 1024
@@ -43,6 +43,12 @@ def largest_moments(step: Convolve | Average, moments: np.ndarray) -> np.ndarray
     deviations = take(np.sqrt(moments).reshape(len(moments), -1), step.window.patches, -1)
     sigma = np.abs(step.prior.matrix(moments))
     return (deviations * (sigma @ deviations)).sum(1).reshape(len(moments), *step.spatial)
+
+
+def resampled(step: Resample, moments: np.ndarray, leading: int = 1) -> np.ndarray:
+    """The most that the step can make of `moments`, whose spatial axes follow so many `leading` ones."""
+    others = moments.shape[:leading]
+    return step.apply(moments.reshape(*others, -1)).reshape(*others, *step.spatial)
 
 
 def fixed_moments(step: Multiply | Unroll | Drop, moments: np.ndarray) -> np.ndarray:

@@ -16,9 +16,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     mixes_offsets,
@@ -71,11 +73,15 @@ class _ProgramSize:
                     f"and the limit is {MAX_LAYER_VARIABLES:,}; {REMEDY}"
                 )
             match step:
+                case Convolve() if step.depthwise:
+                    raise no_rule(step, "depthwise filters, whose output is not Gaussian")
                 case Convolve():
                     self._count_convolution(step, features, outputs)
                     features = _MapSize(outputs, spread=1)
                 case Average():
                     features = features._replace(spread=features.spread * step.window.offsets)
+                case Resample():
+                    features = features._replace(spread=features.spread * step.whole.taps)
                 case Multiply():
                     pass
                 case Unroll():
@@ -89,6 +95,8 @@ class _ProgramSize:
                     raise no_rule(step, "LayerNorm, which reads a moment of its input")
                 case Drop():
                     raise no_rule(step, "Dropout, whose mask is not Gaussian")
+                case Gate():
+                    raise no_rule(step, "Product as a layer, though a program of your own may multiply in `nonlin`")
                 case Add() | Join():
                     branches = [self.follow(branch, features) for branch in step.branches.values()]
                     variables, spread, groups = map(sum, zip(*branches))

@@ -13,7 +13,20 @@ from widelimit.errors import InputError, one_of
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, steps_on
 from widelimit.model.patches import Axis, Window
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+)
 from widelimit.model.underflow import check_underflow
 from widelimit.netsor.program import Program
 from widelimit.netsor.sizes import Roots, checked_roots, no_rule
@@ -95,6 +108,8 @@ class _Translator:
                 case Average():
                     mean = sparse.csc_array(np.full((step.window.offsets, 1), 1 / step.window.offsets))
                     features = features.mixed(self._filters(step.window, mean))
+                case Resample():
+                    features = features.mixed(sparse.kron(sparse.eye_array(self.images), _matrix_of(step)))
                 case Multiply():
                     features = features.mixed(sparse.diags_array(np.tile(step.gains, self.images)))
                 case Unroll():
@@ -105,7 +120,7 @@ class _Translator:
                     features = FeatureMap.of([nonlin(step.activation, each) for each in gaussians])
                 case Add() | Join():
                     features = self._merged(step, [self.chain(branch, features) for branch in step.branches.values()])
-                case Normalise() | Drop():
+                case Normalise() | Drop() | Gate():
                     raise no_rule(step, "this layer")
                 case _:
                     assert_never(step)
@@ -194,6 +209,12 @@ class _Translator:
             return features.variables
         self._pixel_variables = self._pixel_variables or self._inputs(self.pixels.T, 0.0, "X")
         return self._pixel_variables
+
+
+def _matrix_of(step: Resample) -> sparse.csr_array:
+    length, sources, weights = step.whole
+    outputs = np.broadcast_to(np.arange(step.positions), sources.shape)
+    return sparse.csr_array((weights.ravel(), (outputs.ravel(), sources.ravel())), (step.positions, length))
 
 
 def _combinations(mixing: sparse.csr_array, variables: list[Any]) -> list[Any]:

@@ -184,7 +184,7 @@ class KernelFn:
             found.get("nngp"),
             found.get("ntk"),
             x1_is_x2=is_symmetric,
-            is_gaussian=flow.value.law >= Law.GAUSSIAN,
+            is_gaussian=Law.GAUSSIAN in flow.value.law,
             is_reversed=is_reversed,
             diagonal_batch=diagonal_batch is not False,
             diagonal_spatial=is_diagonal,

@@ -14,7 +14,20 @@ from widelimit.model.layers.convolution import Conv, ConvLocal, ConvTranspose
 from widelimit.model.layers.scaling import Dropout, LayerNorm
 from widelimit.model.prior import Stationary
 from widelimit.model.shapes import Shape
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Steps, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Steps,
+    Unroll,
+)
 from widelimit.neural_tangents.nodes import Flow, Leaf, Random
 from widelimit.neural_tangents.refusals import UnsupportedError
 
@@ -29,9 +42,9 @@ def _through_steps(steps: Steps, x: np.ndarray) -> np.ndarray:
         match step:
             case Activate():
                 values = step.apply(values, channel_axis=-2)
-            case Average() | Multiply() | Normalise():
+            case Average() | Resample() | Multiply() | Normalise():
                 values = step.apply(values)
-            case Convolve() | Unroll() | Drop() | Add() | Join():
+            case Convolve() | Unroll() | Drop() | Add() | Join() | Gate():
                 raise AssertionError(f"{step.path}: this step has a node of its own")
             case _:
                 assert_never(step)

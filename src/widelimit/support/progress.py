@@ -53,7 +53,10 @@ def say(line: str) -> None:
         display.say(line)
 
 
-def progress_counter(name: str, total: float) -> Callable[[float], object]:
+Advance = Callable[[float], object]
+
+
+def progress_counter(name: str, total: float) -> Advance:
     """A function that adds finished work to a count. The bar goes when the count is full, or the function dropped."""
     display = current_display()
     if display.delay == math.inf or not total:

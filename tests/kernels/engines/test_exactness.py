@@ -35,9 +35,9 @@ def test_matches_known_correlated_kernels(known, engine):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(240))
 def test_fused_equals_reference_on_random_networks(seed):
-    case = random_case(seed, largest=15 if seed % 10 == 0 else 8, every_layer=seed >= 130)
+    case = random_case(seed, largest=15 if seed % 10 == 0 else 8, every_layer=seed >= 130, gates=seed >= 200)
     x = case.images(3, seed)
     for kind in ("nngp", "ntk"):
         expected = wl.kernel(case.net, x, kind=kind, engine="reference")

@@ -18,6 +18,9 @@ every_kind = pytest.mark.parametrize("kind", ["nngp", "ntk"])
 CUSP = 2e-6
 
 
+WITHIN_A_MEAN = {TABLE["centred"]: (2, 3, 4, 5), TABLE["gated"]: (2, 3)}  # the layers at which no tail can start
+
+
 def invariances(case):
     return [None, "flip"] if len(case.shape) > 1 else [None]
 
@@ -55,9 +58,9 @@ def test_features_lie_below_the_kernel_and_reach_it(case, kind):
         check_features(case, kind, invariance, spanning_rank=1024)
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_features_of_random_networks(seed):
-    case = random_case(seed, largest=5, every_layer=seed % 2)
+    case = random_case(seed, largest=5, every_layer=seed % 2, gates=seed >= 40)
     if any(isinstance(step, Convolve) and step.local for step in walk(steps(case))):
         with pytest.raises(wl.InputError, match=r"layers\[\d+\].*: ConvLocal has no features"):
             wl.Features(case.net).fit(case.images())
@@ -83,10 +86,14 @@ def test_every_tail_lies_between_zero_and_the_kernel(case, kind):
     options = {"kind": kind, "invariance": invariance}
     exact = wl.kernel(case.net, x, **options)
     for tail in range(1, len(case.net.layers), 2 if len(case.net.layers) > 6 else 1):
+        if len(case.net.layers) - tail in WITHIN_A_MEAN.get(case, ()):
+            with pytest.raises(wl.InputError, match="between an activation and the LayerNorm"):
+                wl.projected_kernel(case.net, x, rank=6, tail=tail, **options)
+            continue
         assert_between_zero_and(
             as_matrix(exact), as_matrix(wl.projected_kernel(case.net, x, rank=6, tail=tail, **options).matrix), CUSP
         )
-    if not has_dropout(steps(case)):
+    if not has_dropout(steps(case)) and case not in WITHIN_A_MEAN:
         spanned = wl.projected_kernel(case.net, x[[1, 0]], x[:2], rank=1024, tail=len(case.net.layers) - 2, **options)
         assert relative_error(spanned.matrix, exact[[1, 0], :2]) < CUSP
 

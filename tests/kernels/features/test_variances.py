@@ -40,9 +40,9 @@ def test_half_a_table_serves_every_pooling(shape, pool):
     check_variances(case(shape, *stage, Conv(2, correlation=wl.RBF(1.0)), ReLU(), pool, *stage[:2], Dense()))
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(50))
 def test_random_networks_on_pictures_and_volumes(seed):
-    check_variances(random_case(seed, axes=(2, 2, 3), every_layer=seed % 2))
+    check_variances(random_case(seed, axes=(2, 2, 3), every_layer=seed % 2, gates=seed >= 30))
 
 
 @pytest.mark.parametrize("shape", [(2, 40), (3, 9, 7)])
@@ -90,9 +90,9 @@ def test_long_signals_need_no_plan(every_signal_is_long, monkeypatch, name, leng
     check_variances(case((2, length), *SIGNALS[name], Dense()))
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(80))
 def test_random_networks_on_signals(every_signal_is_long, seed):
-    found = random_case(seed, largest=30, axes=(1,), every_layer=seed % 2)
+    found = random_case(seed, largest=30, axes=(1,), every_layer=seed % 2, gates=seed >= 60)
     if "ConvLocal" not in repr(found.net):
         check_variances(found)
 

@@ -23,7 +23,7 @@ def module_draws(case, x, width, draws):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in TABLE if name != "standard"])  # whose parameters are not N(0, 1)
+@pytest.mark.parametrize("name", [name for name in TABLE if name not in ("standard", "gains")])  # not N(0, 1)
 def test_samplers_and_module_agree_in_law_at_width_4(name):
     case = TABLE[name]
     x, draws = case.images(2), 12_000

@@ -53,6 +53,7 @@ OTHERS = (
     *("clamp", "clip", "hardshrink", "hardsigmoid", "hardswish", "hardtanh", "log_sigmoid", "mish", "relu6"),
     *("softshrink", "softsign", "tanhshrink", "threshold"),
 )
+NAMES = {*BUILT_IN, *OTHERS, "glu"}
 
 
 def wrapped(name: str, function: Callable[..., torch.Tensor], options: Sequence, keywords: dict) -> Activation:

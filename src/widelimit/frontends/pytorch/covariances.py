@@ -1,26 +1,30 @@
 """Draws of the covariance that a module's output has, given all but its last layer."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from widelimit.frontends.pytorch.averages import RunningMean
 from widelimit.frontends.pytorch.last_layer import LastLayerProbe
 from widelimit.frontends.pytorch.probe import ModuleMaker, seeded
-from widelimit.frontends.pytorch.weight_laws import PooledDraws
+from widelimit.frontends.pytorch.weight_laws import PooledDraws, Variance
 from widelimit.support.progress import progress_counter
 
 TRIALS = 8  # modules in which the last layer is sought, since in some the layer before it may be all 0
 EARLY_CHECKS = (16, 256)  # the law is tested after so many modules, and at the end
 FEWEST_MODULES = 256
+POOLED_VALUES = 2**19  # of each parameter, which give its variance to 0.2%
 
 
 class ModuleCovariances:
     """`calibrate` comes before `covariances`. One draw takes `weights` new values, `flops` and so many `slopes`."""
 
-    def __init__(self, make_module: Callable[[], Any], x: np.ndarray) -> None:
+    def __init__(self, make_module: Callable[[], Any], x: np.ndarray, redraws_readout: bool) -> None:
+        self._redraws_readout = redraws_readout
         self._maker = ModuleMaker("net", make_module, "x")
         self._x = torch.tensor(x)
         self.images = len(x)
@@ -37,27 +41,41 @@ class ModuleCovariances:
         self.flops: int = counter.get_total_flops()
         self.weights = sum(each.numel() for each in probe.parameters.values())
         self.slopes = self.size * sum(probe.parameters[name].numel() for name in self._names)
+        self.module = probe.module  # one of them
+        self.pooled: dict[str, np.ndarray] = {}  # each parameter's values in many modules
+        self.reuses_weights = self._maker.reuses_weights
         self._variances = np.zeros(len(self._names))
 
-    def calibrate(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """Measures the last layer's variances on at least that many modules, and returns their mean covariance."""
+    def calibrate(self, draws: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Measures the variances on at least that many modules. Gives their mean covariance, and its standard error."""
         draws = max(draws, FEWEST_MODULES)
         pools = {name: PooledDraws() for name in self._names}
-        total = np.zeros((len(pools), self.size, self.size))
+        values: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+        grams = RunningMean()
         advance = progress_counter("measuring the module's covariance", draws)
         with seeded(rng):
             for count in range(1, draws + 1):
                 probe = LastLayerProbe(self._maker, self._x, is_trial=count <= TRIALS)
                 if count <= TRIALS:
                     probe.check_channels(self._names)
-                total += probe.grams(self._names)
+                grams.add(probe.grams(self._names))
+                for name, each in probe.parameters.items():
+                    if len(values[name]) * each.numel() < POOLED_VALUES:
+                        values[name].append(each.detach().ravel()[:POOLED_VALUES].double().cpu().numpy())
                 for name, pool in pools.items():
                     pool.add(probe.parameters[name].detach().double().cpu().numpy())
                     if count in (*EARLY_CHECKS, draws):
-                        pool.check_gaussian(name)
+                        pool.check_gaussian(name, self._redraws_readout)
                 advance(1)
+        self.pooled = {name: np.concatenate(each) for name, each in values.items()}
         self._variances = np.array([pool.variance for pool in pools.values()])
-        return np.tensordot(self._variances, total / draws, 1)
+        return np.tensordot(self._variances, grams.mean, 1), np.tensordot(self._variances, grams.standard_error, 1)
+
+    def share_variances(self, variances: Mapping[str, Variance]) -> dict[str, Variance]:
+        """The last layer takes those that a limit was found with, so that their errors cancel. Returns the others."""
+        own = zip(self._names, self._variances)
+        self._variances = np.array([variances[name].value if name in variances else each for name, each in own])
+        return {name: each for name, each in variances.items() if name not in self._names}
 
     def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         with seeded(rng):

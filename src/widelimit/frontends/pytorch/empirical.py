@@ -1,112 +1,92 @@
-"""The kernels of one finite module."""
+"""The kernels of one finite module, trained or not."""
 
 import itertools
-import math
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from widelimit.errors import InputError
-from widelimit.frontends.pytorch.probe import ModuleMaker, Probe
-from widelimit.model.images import checked_images
+from widelimit.errors import InputError, optional_package, random_generator, true_or_false
+from widelimit.frontends.pytorch.inputs import Inputs, checked_inputs
+from widelimit.frontends.pytorch.translation import check_parts
+from widelimit.kernels.task import Kind, checked_kinds, named_by_kind
 from widelimit.support.memory import require_memory
-from widelimit.support.threads import slices
+from widelimit.support.progress import progress_counter, showing
 
-BATCH = 64  # images in one forward pass, for the NNGP
-TRIAL = 3  # images on which a module is tried for coupling
-MOST_CHANNELS = 10  # whose gradients one draw takes
-BLOCK_BYTES = 2**27  # of gradients; two blocks are held at a time
+if TYPE_CHECKING:
+    from widelimit.frontends.pytorch.probe import Probe
 
 
-class Inputs(NamedTuple):
-    images: Tensor  # both sets, one after the other
-    first: range
-    second: range
+def empirical_kernel(
+    module: Any,
+    x1: Any,
+    x2: Any = None,
+    *,
+    kind: Kind = "nngp",
+    per_output: bool = False,
+    seed: Any = None,
+    progress: bool | None = None,
+) -> Any:
+    """The NNGP or the NTK of one given PyTorch module, with the weights that it has now.
+
+    The NNGP is the product of two outputs, and the NTK the inner product of their gradients in all the parameters that
+    require one. The module runs in its present mode and precision, and is left as it was. One that couples its images,
+    as batch normalisation does in training mode, gets `x1` and `x2` as one batch, and takes about n times as long.
+
+    Args:
+        module: A `torch.nn.Module` from `(n, ...)` to `(n, ...)`. All that it gives for one input are its outputs.
+        x1: Inputs as the module takes them, `(n1, ...)`. Real numbers are converted to its precision.
+        x2: More inputs, `(n2, ...)`. By default `x1`.
+        kind: "nngp", "ntk", or `("nngp", "ntk")` for a named pair.
+        per_output: Whether to give every pair of outputs, and not the mean of each output with itself.
+        seed: For the masks of any dropout: a whole number or a NumPy `Generator`.
+        progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
+
+    Returns:
+        A NumPy array `(n1, n2)`, or with `per_output` `(n1, n2, outputs, outputs)`.
+
+    >>> import widelimit as wl
+    >>> from torch import nn
+    >>> wl.empirical_kernel(nn.Linear(2, 3), [[1.0, 2.0]], kind="ntk")  # x . x + 1
+    array([[6.]])
+    """
+    torch = optional_package("torch", "torch", "empirical_kernel")
+    from widelimit.frontends.pytorch.probe import Probe, kept_buffers, seeded
+
+    check_parts(module, is_traced=False)
+    kinds = checked_kinds(kind)
+    per_output = true_or_false("per_output", per_output)
+    rng = random_generator(seed)
+    inputs = checked_inputs(x1, x2)
+    with showing(progress), seeded(rng), kept_buffers(module):
+        probe = Probe(module, torch.tensor(inputs.images))
+        masks = int(rng.integers(2**62))
+        outputs = probe.all_outputs(masks).flatten(1).double().cpu().numpy()
+        entries = len(inputs.first) * len(inputs.second) * (outputs.shape[1] ** 2 if per_output else 1)
+        require_memory(32 * entries, "this kernel", "use fewer inputs" + ", or leave out per_output" * per_output)
+        results = [
+            _ntk(probe, inputs, outputs.shape[1], per_output, masks)
+            if each == "ntk"
+            else _nngp(outputs, inputs, per_output)
+            for each in kinds
+        ]
+    if not all(np.isfinite(each).all() for each in results):
+        raise InputError("module: its outputs or gradients hold NaN or infinity; scale the inputs or weights down")
+    return named_by_kind(kinds, results)
 
 
-def checked_inputs(x1: Any, x2: Any) -> Inputs:
-    sets = [checked_images(name, x, check_layout=False) for name, x in (("x1", x1), ("x2", x2)) if x is not None]
-    if sets[0].shape[1:] != sets[-1].shape[1:]:
-        raise InputError(f"x2: its inputs have shape {sets[1].shape[1:]}, and those of x1 {sets[0].shape[1:]}")
-    images = torch.from_numpy(np.concatenate(sets))
-    return Inputs(images, range(len(sets[0])), range(len(images) - len(sets[-1]), len(images)))
+def _nngp(outputs: np.ndarray, inputs: Inputs, per_output: bool) -> np.ndarray:
+    first, second = outputs[inputs.first], outputs[inputs.second]
+    return np.einsum("ia,jb->ijab", first, second) if per_output else first @ second.T / outputs.shape[1]
 
 
-class EmpiricalKernels(Probe):
-    """Each batch has a seed of its own, so that it meets the same dropout masks whenever it passes."""
+def _ntk(probe: "Probe", inputs: Inputs, outputs: int, per_output: bool, seed: int) -> np.ndarray:
+    from widelimit.frontends.pytorch.jacobians import Jacobians
 
-    def __init__(self, maker: ModuleMaker, inputs: Inputs, rng: np.random.Generator) -> None:
-        super().__init__(maker, inputs.images)
-        self._inputs = inputs
-        self._rng = rng
-        self._seed = int(rng.integers(2**62))
-
-        # Does the first image's output change with its companions?
-        trial = self.images[:TRIAL]
-        others = 1 - 3 * trial[1:] if trial.is_floating_point() else trial[1:].flip(-1)
-        with torch.no_grad():
-            self.run(trial)  # lazy layers draw their weights now, and not from a batch's seed
-            first, again = (self.run(x, self._seed)[0] for x in (trial, torch.cat([trial[:1], others])))
-        self._is_coupled = not torch.equal(first, again)
-        entries = len(inputs.first) * len(inputs.second) * math.prod(self.shape[1:]) ** 2
-        require_memory(80 * entries, "the kernel with its standard errors", "use fewer inputs")
-
-    def _outputs(self, part: slice) -> Tensor:
-        return self.run(self.images[part], self._seed + part.start)
-
-    def nngp(self) -> np.ndarray:
-        count = len(self.images)
-        with torch.no_grad():
-            parts = slices(count, count if self._is_coupled else BATCH)
-            outputs = torch.cat([self._outputs(part) for part in parts]).double()
-        left, right = (outputs[list(each)].mT.flatten(0, 1) for each in self._inputs[1:])
-        return self._arranged((left @ right.T).cpu().numpy() / self.shape[0])
-
-    def ntk(self) -> np.ndarray:
-        parameters = [each for each in self.module.parameters() if each.requires_grad]
-        if not parameters:
-            raise InputError("make_module: the module has no parameter that requires a gradient, so it has no NTK")
-        positions = range(math.prod(self.shape[1:]))
-        rows, columns = (list(itertools.product(images, positions)) for images in self._inputs[1:])
-        size = max(BLOCK_BYTES // sum(each.nbytes for each in parameters), 1)
-        channels = self._rng.permutation(self.shape[0])[:MOST_CHANNELS].tolist()
-        total = np.zeros((len(rows), len(columns)))
-        is_symmetric = rows == columns
-        for channel, part in itertools.product(channels, slices(len(rows), size)):
-            left = self._jacobian(parameters, channel, rows[part])
-            for other in slices(part.stop if is_symmetric else len(columns), size):
-                is_left = is_symmetric and other == part
-                right = left if is_left else self._jacobian(parameters, channel, columns[other])
-                total[part, other] += (left @ right.T).double().cpu().numpy()
-                del right  # before the next is made
-        if is_symmetric:
-            total = np.tril(total) + np.tril(total, -1).T
-        return self._arranged(total / len(channels))
-
-    @torch.enable_grad()
-    def _jacobian(self, parameters: list[Tensor], channel: int, places: list[tuple[int, int]]) -> Tensor:
-        """A row for each image and position of `places`."""
-        dtype = torch.promote_types(parameters[0].dtype, torch.float32)
-        jacobian = parameters[0].new_empty((len(places), sum(each.numel() for each in parameters)), dtype=dtype)
-        for row, output in zip(jacobian, self._at(channel, places)):
-            gradients = torch.autograd.grad(output, parameters, retain_graph=True, materialize_grads=True)
-            torch.cat([each.ravel().to(dtype) for each in gradients], out=row)
-        return jacobian
-
-    def _at(self, channel: int, places: list[tuple[int, int]]) -> Iterator[Tensor]:
-        """Images pass alone if they may, since each gradient goes back through its whole batch."""
-        whole = self.run(self.images, self._seed) if self._is_coupled else None
-        for image, group in itertools.groupby(places, key=lambda place: place[0]):
-            outputs = self._outputs(slice(image, image + 1))[0] if whole is None else whole[image]
-            yield from (outputs[channel, position] for _, position in group)
-
-    def _arranged(self, matrix: np.ndarray) -> np.ndarray:
-        """From rows and columns of image * positions + position."""
-        counts = [len(each) for each in self._inputs[1:]]
-        spatial = self.shape[1:]
-        return (
-            matrix.reshape(counts[0], -1, counts[1], math.prod(spatial)).swapaxes(1, 2).reshape(*counts, *spatial * 2)
-        )
+    jacobians = Jacobians(probe, seed)
+    groups = [range(outputs)] if per_output else [[output] for output in range(outputs)]
+    advance = progress_counter("gradients", 100)
+    total: Any = 0.0
+    for group in groups:
+        rows, columns = (list(itertools.product(images, group)) for images in (inputs.first, inputs.second))
+        total += jacobians.products(rows, columns, lambda share: advance(100 * share / len(groups))) / len(groups)
+    return total.reshape(len(inputs.first), outputs, -1, outputs).swapaxes(1, 2) if per_output else total

@@ -19,7 +19,7 @@ class LastLayerProbe(Probe):
     """In a trial, each pass meets the same dropout masks."""
 
     def __init__(self, maker: ModuleMaker, images: Tensor, is_trial: bool = False) -> None:
-        super().__init__(maker, images)
+        super().__init__(maker.make(), images, maker.name, maker.images_name)
         self._seed = int(torch.randint(2**62, ())) if is_trial else None
         if any(isinstance(each, nn.UninitializedParameter) for each in self.module.parameters()):
             self.outputs()  # lazy layers draw their weights now

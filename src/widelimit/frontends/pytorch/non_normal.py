@@ -21,7 +21,20 @@ from widelimit.model.activations import Pointwise
 from widelimit.model.layers.base import Site, chain_steps
 from widelimit.model.layers.convolution import RandomLayer
 from widelimit.model.layers.scaling import LayerNorm, Scale
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+)
 from widelimit.support.threads import slices
 
 TOLERANCE = 0.05  # of a second moment's shift, over the largest mean square
@@ -91,7 +104,8 @@ class FirstLayer:
             raise InputError(
                 f"net: these images have an effective fan-in of {fan_in:.2g}, at which the module's {laws} move the "
                 f"first layer's kernel by {shift:.0%}; draw that layer with nn.init.normal_ and translate again, or "
-                "use sampled_kernel. Network(*net.layers) has the kernels of normal draws of the same variances"
+                "use limit_kernel or sampled_kernel. Network(*net.layers) has the kernels of normal draws of the same "
+                "variances"
             )
 
 
@@ -105,6 +119,11 @@ class NonNormalLayers:
     def add(self, output: Value, weight: NonNormal | None, bias: NonNormal | None) -> None:
         if weight or bias:
             self._layers[output.draws[0]] = output, weight, bias
+
+    def add_part(self, whole: Value, part: Value) -> None:
+        """Some of a layer's channels."""
+        if known := self._layers.get(whole.draws[0]):
+            self.add(part, *known[1:])
 
     def activate(self, value: Value, function: Pointwise) -> None:
         activation = NextActivation.after(value, function)
@@ -156,7 +175,7 @@ def _pooled(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
     """After the steps before any random layer, but for dropout."""
     for step in steps:
         match step:
-            case Average() | Multiply():
+            case Average() | Resample() | Multiply():
                 x = step.apply(x)
             case Unroll():
                 x = x.reshape(len(x), -1, 1)
@@ -164,7 +183,7 @@ def _pooled(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
                 x = np.concatenate([_pooled(branch, x) for branch in step.branches.values()], axis=1)
             case Drop():
                 pass
-            case Convolve() | Activate() | Normalise() | Add():
+            case Convolve() | Activate() | Normalise() | Add() | Gate():
                 raise AssertionError(f"{step.path}: this step needs a random layer before it")
             case _:
                 assert_never(step)

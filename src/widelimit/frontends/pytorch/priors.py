@@ -10,6 +10,7 @@ from widelimit.errors import InputError
 from widelimit.frontends.pytorch.non_normal import NonNormalLayers
 from widelimit.frontends.pytorch.weight_laws import (
     NonNormal,
+    Pooled,
     Variance,
     filter_covariance,
     find_law,
@@ -42,8 +43,9 @@ def _is_copy(weight: Tensor, other: Tensor) -> bool:
 
 
 class Priors:
-    def __init__(self, how: str, is_standard: bool) -> None:
+    def __init__(self, how: str, is_standard: bool, pooled: Pooled | None = None) -> None:
         self._how = how
+        self._pooled = pooled or {}
         self._is_standard = is_standard
         self._known: dict[
             int, tuple[Tensor, ScaledParameter]
@@ -51,7 +53,17 @@ class Priors:
         self._taken: dict[int, ScaledParameter] = {}  # by the address of the values, which tied weights share
         self.variances: dict[str, Variance] = {}
         self.non_normal = NonNormalLayers()
-        self.batch_norms: list[str] = []  # the places of those in eval mode
+        self.left_out: list[str] = []  # the gains and shifts whose share the NTK lacks
+
+    def counts_in_the_ntk(self, tensor: Tensor | None, has_rule: bool) -> bool:
+        """Of gains or shifts. Those that are trained and have no rule join `left_out`."""
+        if tensor is None or not tensor.requires_grad or not self._is_standard:
+            return False
+        found = self.find(tensor)
+        if has_rule and found and found.factor == 1:
+            return True
+        self.left_out.append(found.name if found else "a computed gain")
+        return False
 
     @property
     def are_frozen(self) -> bool:
@@ -107,7 +119,11 @@ class Priors:
 
     def _law(self, tensor: Tensor | None) -> NonNormal | None:
         found = self.find(tensor)
-        return find_law(found.name, found.values, self.variances[found.name]) if found else None
+        return (
+            find_law(found.name, self._pooled.get(found.name, found.values), self.variances[found.name])
+            if found
+            else None
+        )
 
     def _take(self, tensor: Tensor, fan_in: int, schemes: dict[str, float]) -> ScaledParameter:
         found = self.find(tensor)
@@ -121,5 +137,6 @@ class Priors:
                 f"{found.name} is a copy of {original.name}, and the limit needs independent layers; {ANEW}"
             )
         self._taken[found.tensor.data_ptr()] = found
-        self.variances[found.name] = find_variance(found.name, found.values, fan_in, schemes, self._how)
+        values = self._pooled.get(found.name, found.values)
+        self.variances[found.name] = find_variance(found.name, values, fan_in, schemes, self._how)
         return found

@@ -1,7 +1,9 @@
 """Makes the modules of a user's function, and runs them on images. All that samples modules goes through here."""
 
 import contextlib
+import functools
 import itertools
+import math
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -11,7 +13,10 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from widelimit.errors import InputError, shown, warn
+from widelimit.support.threads import slices
 
+BATCH = 64  # images in one pass, unless the module couples them
+TRIAL = 3  # images on which a module is tried
 MARKED_VALUES = 16  # of each parameter, which is enough to tell two draws apart
 
 
@@ -37,6 +42,27 @@ def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
     return images.to(model.device) if takes_indices and not images.is_floating_point() else images.to(model)
 
 
+@contextlib.contextmanager
+def kept_buffers(module: nn.Module) -> Iterator[None]:
+    """Running statistics are put back afterwards."""
+    before = [
+        (each, each.clone())
+        for each in module.buffers()
+        if each.layout == torch.strided and not nn.parameter.is_lazy(each)
+    ]
+    try:
+        yield
+    finally:
+        for buffer, values in before:
+            if not buffer.equal(values):
+                buffer.copy_(values)
+
+
+def logits_of(output: Any) -> Any:
+    """Many libraries' classifiers give a record, with the tensor under this name."""
+    return getattr(output, "logits", output)
+
+
 class ModuleMaker:
     """Messages call the function `name`, and the images `images_name`."""
 
@@ -48,6 +74,7 @@ class ModuleMaker:
             )
         self.name, self.images_name = name, images_name
         self._make_module = make_module
+        self.reuses_weights = False
         self._marks: list[dict[str, list[float]]] = []
 
     def make(self) -> nn.Module:
@@ -69,6 +96,7 @@ class ModuleMaker:
         reused = [name for name, values in self._marks[0].items() if self._marks[-1].get(name) == values]
         if len(self._marks) == 1 or not reused:
             return
+        self.reuses_weights = True
         remedy = "make every layer anew in the function, and set no seed there"
         if len(reused) == len(self._marks[0]):
             raise InputError(f"{self.name}: it gave the same weights twice, so there is nothing to average; {remedy}")
@@ -88,13 +116,41 @@ def _marks(module: nn.Module) -> dict[str, list[float]]:
 
 
 class Probe:
-    """One new module, and the images as it takes them."""
+    """One module, and the images as it takes them. Messages call them `name` and `images_name`."""
 
-    def __init__(self, maker: ModuleMaker, images: Tensor) -> None:
-        self._maker = maker
-        self.module = maker.make()
-        self.images = as_inputs(self.module, images)
+    def __init__(self, module: nn.Module, images: Tensor, name: str = "module", images_name: str = "x1") -> None:
+        self.module = module
+        self.name, self._images_name = name, images_name
+        self.images = as_inputs(module, images)
         self.shape: tuple[int, ...] = ()  # (channels, *spatial) of the first pass, as one image alone may be squeezed
+
+    @functools.cached_property
+    def takes_any_batch(self) -> bool:
+        """A network on one graph, whose nodes are the images, does not."""
+        with torch.no_grad():
+            try:
+                self.run(self.images[:TRIAL])  # lazy layers draw their weights now, and not from a batch's seed
+            except InputError:
+                self.run(self.images)
+                return False
+        return True
+
+    @functools.cached_property
+    def is_coupled(self) -> bool:
+        """Whether the first image's output changes with its companions. NaN shows that even behind weights of 0."""
+        if not self.takes_any_batch:
+            return True
+        trial = torch.cat([self.images] * 2 if len(self.images) == 1 else [self.images[:TRIAL]])
+        companions = [1 - 3 * trial[1:], math.nan * trial[1:]] if trial.is_floating_point() else [trial[1:].flip(-1)]
+        with torch.no_grad(), torch.random.fork_rng(), kept_buffers(self.module):
+            first, *others = (self.run(torch.cat([trial[:1], each]), 0)[0] for each in (trial[1:], *companions))
+        return not all(torch.equal(first, other) for other in others)
+
+    @torch.no_grad()
+    def all_outputs(self, seed: int) -> Tensor:
+        """(images, channels, positions)."""
+        parts = slices(len(self.images), len(self.images) if self.is_coupled else BATCH)
+        return torch.cat([self.run(self.images[part], seed + part.start) for part in parts])
 
     def run(self, x: Tensor, seed: int | None = None, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(images, channels, positions), perhaps with other parameters. Passes of one seed meet the same masks."""
@@ -102,11 +158,12 @@ class Probe:
             seed_torch(seed)
         try:
             output = functional_call(self.module, dict(replaced), x.clone()) if replaced else self.module(x.clone())
-        except (RuntimeError, ValueError) as error:
+        except (RuntimeError, ValueError, AssertionError, IndexError, TypeError) as error:
             raise InputError(
-                f"{self._maker.images_name}: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})"
+                f"{self._images_name}: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})"
             ) from error
+        output = logits_of(output)
         if not torch.is_tensor(output) or (len(x) > 1 and output.shape[:1] != x.shape[:1]):
-            raise InputError(f"{self._maker.name}: expected one tensor with a row for each input, got {shown(output)}")
+            raise InputError(f"{self.name}: expected one tensor with a row for each input, got {shown(output)}")
         self.shape = self.shape or tuple(output.shape[1:]) or (output.numel() // len(x),)
         return output.reshape(len(x), self.shape[0], -1)

@@ -9,8 +9,10 @@ import inspect
 import itertools
 import numbers
 import traceback
+import types
+import weakref
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -20,9 +22,12 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError, shown
-from widelimit.frontends.pytorch.probe import seed_torch
+from widelimit.frontends.pytorch.calls import Call, leading_to_the_last, leaves
+from widelimit.frontends.pytorch.probe import logits_of, seed_torch
 
-REMEDY = "For a module with no exact limit here, sampled_kernel estimates both kernels"
+REMEDY = (
+    "Where there is no exact kernel, limit_kernel samples the limit; sampled_kernel takes any module, at its own width"
+)
 SIZES = ("size", "shape", "len", "numel", "nelement")
 READS = (  # that take a tensor's values into Python
     *("item", "tolist", "numpy", "array", "dlpack", "bool", "int", "float", "index"),
@@ -30,19 +35,6 @@ READS = (  # that take a tensor's values into Python
 )
 IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 OVERWRITTEN = "overwritten"  # in the place of a tensor that was changed through another
-
-
-@dataclass(frozen=True, eq=False)
-class Call:
-    """Among its arguments, a `Call` stands for that one's result. The images are a call with no function."""
-
-    name: str
-    place: str
-    function: Any = None
-    arguments: tuple = ()
-    keywords: dict[str, Any] = field(default_factory=dict)
-    values: int = 0  # in its result
-    reads_images: bool = True
 
 
 @dataclass(frozen=True)
@@ -60,48 +52,39 @@ class ModuleFailure(Exception):
         self.place, self.name, self.error = place, name, error
 
 
-def record(module: nn.Module, x: Tensor, pretended: int | None = None) -> Recording:
+def record(module: nn.Module, x: Tensor, pretended: int | None = None, remedy: str = REMEDY) -> Recording:
     """With `pretended`, the module is told that there are so many images, at the cost of those in `x`."""
     x = x.clone()
     recorder = _Recorder(module, x, pretended)
     with _watched(module, recorder), recorder:
-        output = recorder.entering(module, "module", module, is_forward=True)(x)
+        output = logits_of(recorder.entering(module, "module", module, is_forward=True)(x))
     if recorder.refusal:
-        raise InputError(f"{recorder.refusal}. {REMEDY}")
+        raise InputError(f"{recorder.refusal}. {remedy}")
     last = recorder.source(output)
     if not isinstance(last, Call) or not last.reads_images:
         raise InputError(f"module: expected one tensor that depends on the input, got {shown(output)}")
-    needed = {last}
-    for call in reversed(recorder.calls):
-        if call in needed:
-            needed.update(each for each in leaves((call.arguments, call.keywords)) if isinstance(each, Call))
-    return Recording([call for call in recorder.calls if call in needed], output, recorder.counts)
+    return Recording(
+        leading_to_the_last([*recorder.calls[: recorder.calls.index(last)], last]), output, recorder.counts
+    )
 
 
 def run(name: str, function: Callable, arguments: Any, keywords: dict[str, Any]) -> Any:
     """Dropout takes the same masks in every pass, and leaves the generator alone."""
-    if "dropout" not in name:
+    if "dropout" not in name and "attention" not in name:
         return function(*arguments, **keywords)
     with torch.random.fork_rng():
         seed_torch(0)
         return function(*arguments, **keywords)
 
 
-def leaves(value: Any) -> list[Any]:
-    """Of nested arguments."""
-    found: list[Any] = []
-    map_aggregate(value, found.append)
-    return found
-
-
 class _Recorder(TorchFunctionMode):
     def __init__(self, module: nn.Module, x: Tensor, pretended: int | None) -> None:
         super().__init__()
-        self.calls = [Call("images", "module", values=x.numel())]
+        self.calls = [Call("images", "module", shape=tuple(x.shape))]
         self.counts: set[int] = set()
         self.refusal = ""
         self._own = {id(each) for each in itertools.chain(module.parameters(), module.buffers())}
-        self._made = {id(x): (x, self.calls[0], _version(x))}  # the tensor is kept so that its identity stays its own
+        self._made = {id(x): (weakref.ref(x), self.calls[0], _version(x))}  # by identity
         self._images = len(x)
         self._pretended = pretended
         self._within: list[tuple[str, nn.Module, bool]] = []  # a path, its module, and whether its forward is running
@@ -122,9 +105,12 @@ class _Recorder(TorchFunctionMode):
 
         return entered
 
-    def __torch_function__(self, function: Any, types: Any, arguments: tuple = (), keywords: Any = None) -> Any:
+    def __torch_function__(self, function: Any, _: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         keywords = keywords or {}
         name = _name(function)
+        if name == "multi_head_attention_forward":
+            with self:
+                return _opened(function)(*arguments, **keywords)
         recorded = map_aggregate((_without_templates(name, arguments), keywords), self.source)
         reads_images = any(isinstance(each, Call) and each.reads_images for each in leaves(recorded))
         if reads_images and name in SIZES:
@@ -142,11 +128,22 @@ class _Recorder(TorchFunctionMode):
                 f"{name}; to record them, use a forward hook"
             )
         if any(isinstance(each, Call) or id(each) in self._own for each in leaves(recorded)):
-            for each in results:
+            for part, each in enumerate(results):
                 if not self._is_unchanged(each):
-                    call = Call(name, self._place(name), function, recorded[0], recorded[1], each.numel(), reads_images)
+                    place, is_in_place = self._place(name), bool(arguments) and each is arguments[0]
+                    call = Call(
+                        name,
+                        place,
+                        function,
+                        recorded[0],
+                        recorded[1],
+                        tuple(each.shape),
+                        reads_images,
+                        part,
+                        is_in_place,
+                    )
                     self.calls.append(call)
-                    self._made[id(each)] = each, call, _version(each)
+                    self._made[id(each)] = weakref.ref(each), call, _version(each)
         return result
 
     def source(self, value: Any) -> Any:
@@ -156,18 +153,24 @@ class _Recorder(TorchFunctionMode):
         if id(value) in self._own:
             return value
         # Autograd makes aliases unseen, as for a backward hook.
-        aliases = (each for each in reversed(self._made.values()) if _memory(each[0]) == _memory(value))
-        if (made := self._made.get(id(value)) or next(aliases, None)) is None:
+        alive = ((each[0](), each) for each in reversed(self._made.values()))
+        aliases = (each for tensor, each in alive if tensor is not None and _memory(tensor) == _memory(value))
+        if (made := self._making_of(value) or next(aliases, None)) is None:
             return value if value.requires_grad else value.clone()
         _, call, version = made
         if version != _version(value):
-            call = Call(OVERWRITTEN, self._place(""), reads_images=call.reads_images)
+            call = Call(OVERWRITTEN, self._place(""), shape=call.shape, reads_images=call.reads_images)
             self.calls.append(call)
         return call
 
+    def _making_of(self, tensor: Tensor) -> tuple[Any, Call, int | None] | None:
+        """A tensor that has gone may have left its identity to this one."""
+        made = self._made.get(id(tensor))
+        return made if made and made[0]() is tensor else None
+
     def _is_unchanged(self, tensor: Tensor) -> bool:
         """Whether a call gave its argument back, as `contiguous` may."""
-        made = self._made.get(id(tensor))
+        made = self._making_of(tensor)
         return made is not None and made[2] is not None and made[2] == _version(tensor)
 
     def _pretending(self, name: str, arguments: tuple) -> tuple:
@@ -198,6 +201,12 @@ def _watched(module: nn.Module, recorder: _Recorder) -> Iterator[None]:
         yield
 
 
+def _opened(function: Any) -> Callable:
+    """A function that PyTorch writes in Python, made to run its own code in the place of handing itself to a mode."""
+    scope = function.__globals__ | {"has_torch_function": lambda _: False}
+    return types.FunctionType(function.__code__, scope, argdefs=function.__defaults__)
+
+
 def _name(function: Any) -> str:
     """Of a function, a method or an attribute, whether or not it works in place."""
     name = getattr(function, "__name__", "")
@@ -207,7 +216,11 @@ def _name(function: Any) -> str:
 
 def _without_templates(name: str, arguments: tuple) -> tuple:
     """With zeros for the tensors that give only their type or shape, so that nothing comes from them."""
-    if name in ("to", "type_as", "view_as", "reshape_as") and len(arguments) == 2 and torch.is_tensor(arguments[1]):
+    if (
+        name in ("to", "type_as", "view_as", "reshape_as", "expand_as")
+        and len(arguments) == 2
+        and torch.is_tensor(arguments[1])
+    ):
         return arguments[0], torch.zeros_like(arguments[1])
     if arguments and (name.startswith("new_") or name.endswith("_like")):
         return torch.zeros_like(arguments[0]), *arguments[1:]

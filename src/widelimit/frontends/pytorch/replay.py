@@ -1,12 +1,11 @@
 """Replays the calls of a module's pass, while each tensor's `Value` follows it."""
 
-import functools
 import inspect
 import itertools
 import math
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,10 +13,16 @@ from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch import activations
-from widelimit.frontends.pytorch.operations import SYNONYMS, Operations, number
+from widelimit.frontends.pytorch.by_hand import with_whole_normalisations
+from widelimit.frontends.pytorch.calls import REFLECTED, Call, leaves
+from widelimit.frontends.pytorch.faithful import FREEZE, check_faithful, twins_of
+from widelimit.frontends.pytorch.obstacles import Obstacles, stand_in
+from widelimit.frontends.pytorch.operations import Operations
+from widelimit.frontends.pytorch.operations.base import number
 from widelimit.frontends.pytorch.priors import Priors, ScaledParameter
 from widelimit.frontends.pytorch.probe import as_inputs
-from widelimit.frontends.pytorch.recording import OVERWRITTEN, REMEDY, Call, ModuleFailure, record, run
+from widelimit.frontends.pytorch.readers import Readers
+from widelimit.frontends.pytorch.recording import OVERWRITTEN, REMEDY, ModuleFailure, record, run
 from widelimit.frontends.pytorch.snapshot import Snapshot
 from widelimit.frontends.pytorch.steadiness import IMAGES, chance_error, check_steady
 from widelimit.frontends.pytorch.traced import Traced
@@ -25,8 +30,6 @@ from widelimit.frontends.values import Value
 from widelimit.support.memory import require_memory
 
 SHAPE = "give one image's (channels, *spatial), with no batch axis"
-FREEZE = "to freeze a layer, use requires_grad_(False)"
-REFLECTED = {"radd": "add", "rmul": "mul", "rsub": "sub", "rdiv": "div", "rtruediv": "div"}  # as in 2 * x
 ADVICE = {  # by a part of an operation's name
     "softmax": "let the module return its logits",
     "maxpool": "average pooling has one",
@@ -34,8 +37,14 @@ ADVICE = {  # by a part of an operation's name
 }
 
 
-def traced_output(module: nn.Module, shape: tuple[int, ...], priors: Priors) -> Value:
-    """The `Value` of the module's output."""
+class Replayed(NamedTuple):
+    output: Value
+    priors: Priors
+    calls: list[Call]
+    channels_last: bool  # whether the module takes its images so
+
+
+def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[], Priors]) -> Replayed:
     require_memory(64 * IMAGES * math.prod(shape), "tracing on this input_shape", "use smaller images")
     generator = torch.Generator().manual_seed(0)
 
@@ -49,9 +58,8 @@ def traced_output(module: nn.Module, shape: tuple[int, ...], priors: Priors) -> 
             first = record(module, x)
             if snapshot.has_drawn and module.training:
                 raise chance_error()
-            replay = _Replay(module, priors)
-            value = replay.follow(first.calls, x)
-            replay.check_against(first.output, noise(*first.output.shape))
+            replay = _in_either_layout(module, with_whole_normalisations(first.calls), x, new_priors)
+            check_faithful(module, first.output, replay.output, replay.twins, REMEDY)
             try:
                 check_steady(module, first, snapshot, lambda count: noise(count, *shape))
             except ModuleFailure as failure:
@@ -63,7 +71,18 @@ def traced_output(module: nn.Module, shape: tuple[int, ...], priors: Priors) -> 
         raise _explained(failure) from None
     finally:
         snapshot.restore()
-    return value
+    return Replayed(replay.value, replay.priors, first.calls, replay.channels_last)
+
+
+def _in_either_layout(module: nn.Module, calls: list[Call], x: Tensor, new_priors: Callable[[], Priors]) -> "_Replay":
+    """The images' channels are taken to be last only if the module has no translation with them first."""
+    tried = []
+    for channels_last in (False, True)[: x.ndim - 1]:
+        tried.append(_Replay(module, calls, new_priors(), channels_last))
+        tried[-1].follow(x)
+        if not tried[-1].obstacles:
+            return tried[-1]
+    raise min((replay.obstacles for replay in tried), key=len).error(REMEDY)
 
 
 def _explained(failure: ModuleFailure) -> InputError:
@@ -77,80 +96,67 @@ def _explained(failure: ModuleFailure) -> InputError:
 
 
 class _Replay:
-    def __init__(self, module: nn.Module, priors: Priors) -> None:
-        self._priors = priors
+    def __init__(self, module: nn.Module, calls: list[Call], priors: Priors, channels_last: bool) -> None:
+        self.priors = priors
+        self.channels_last = channels_last
+        self.obstacles = Obstacles()
+        self._calls = calls
+        self._readers = Readers(calls)
         self._results: dict[Call, Tensor] = {}
-        self._traced: dict[Call, Traced] = {}
-        self._trained = {name: each for name, each in module.named_parameters() if each.requires_grad}
-        # The replay has parameters of its own, on the same memory, which no gradient hook reaches.
-        self._twins = {id(each): each.detach().requires_grad_() for each in self._trained.values()}
+        self._traced: dict[Call, Traced | None] = {}  # None behind an obstacle that hides the axes
+        self.twins = twins_of(module)
         for name, each in itertools.chain(module.named_parameters(), module.named_buffers()):
-            twin = self._twins.get(id(each), each)
+            twin = self.twins.get(id(each), each)
             priors.remember(twin, ScaledParameter(name, twin))
 
-    def follow(self, calls: list[Call], x: Tensor) -> Value:
-        for call in calls:
+    def follow(self, x: Tensor) -> None:
+        channels, *spatial = x.movedim(-1, 1).shape[1:] if self.channels_last else x.shape[1:]
+        images = Value(channels, tuple(spatial))
+        for call in self._calls:
+            if call.name == "images":
+                self._results[call] = x
+                self._traced[call] = (Traced.channels_last if self.channels_last else Traced.plain)(images)
+                continue
             try:
-                self._step(call, x)
+                self._step(call)
             except InputError as error:
-                message = str(error) if str(error).startswith(call.place) else f"{call.place}: {error}"
-                raise InputError(f"{message}. {REMEDY}") from None
-        traced = self._traced[calls[-1]]
-        self._output = self._results[calls[-1]]
-        try:
-            return traced.unpadded if traced.layout == "n" else Traced(traced.unpadded, traced.layout).channels_first
-        except InputError as error:
-            raise InputError(f"module, its output: {error}. {REMEDY}") from None
-
-    def check_against(self, output: Tensor, noise: Tensor) -> None:
-        """The calls do not show `no_grad`, a backward of the module's own, or a change through `.data` or NumPy."""
-        if not torch.allclose(self._output, output, rtol=1e-3, atol=1e-6, equal_nan=True):
-            raise InputError(f"module: its trace computes something else; avoid changing tensors in place. {REMEDY}")
-        if not self._output.requires_grad or not self._twins:
-            return
-        cotangent = noise.to(output) * torch.finfo(output.dtype).max ** 0.25  # so large that clipping by a hook shows
-        stand_in = 0 * self._output  # so that there is a graph, even if all of the module is under `no_grad`
-        gradients = functools.partial(
-            torch.autograd.grad, grad_outputs=cotangent, retain_graph=True, materialize_grads=True
-        )
-        ours = gradients(self._output, list(self._twins.values()))
-        try:
-            theirs = gradients(output + stand_in, list(self._trained.values()))
-        except RuntimeError as error:
-            raise InputError(
-                f"module: its backward pass fails, so it has no NTK ({error}); avoid changing tensors in place"
-            ) from None
-        for name, first, second in zip(self._trained, ours, theirs):
-            if (first - second).abs().max() > 0.01 * first.abs().max():
-                raise InputError(
-                    f"module.{name}: its gradient is not that of the trace, as under no_grad or a hook that changes "
-                    f"it; {FREEZE}. {REMEDY}"
+                self.obstacles.add(call.place, error)
+            if call not in self._results:
+                self._results[call] = x.new_ones(call.shape)
+            if call.reads_images and call not in self._traced:
+                given = next((self._traced[each] for each in call.inputs if each.reads_images), None)
+                self._traced[call] = stand_in(call, given, images)
+        self.output = self._results[self._calls[-1]]
+        if traced := self._traced[self._calls[-1]]:
+            try:
+                self.value = (
+                    traced.unpadded if traced.layout == "n" else Traced(traced.unpadded, traced.layout).channels_first
                 )
+            except InputError as error:
+                self.obstacles.add("module, its output", error)
 
-    def _step(self, call: Call, x: Tensor) -> None:
+    def _step(self, call: Call) -> None:
         if call.name == OVERWRITTEN:
             raise InputError("it reads a tensor that was changed in place, through a view or by indexing")
-        if call.function is None:
-            self._results[call] = x
-            self._traced[call] = Traced.plain(Value(x.shape[1], tuple(x.shape[2:])))
+        name = call.operation
+        is_activation = name in activations.BUILT_IN or name in activations.OTHERS
+        if call.reads_images and not is_activation and not Operations.has_rule(name):
+            raise _no_limit(name)
+        if any(each.reads_images and self._traced[each] is None for each in call.inputs):
             return
         arguments, keywords = map_aggregate((call.arguments, call.keywords), self._as_traced)
-        name = REFLECTED.get(call.name) or SYNONYMS.get(call.name, call.name)
         arguments = arguments[::-1] if call.name in REFLECTED else arguments
         if not call.reads_images:
             self._follow_parameter(name, arguments, self._run(call))
             return
 
-        is_activation = name in activations.BUILT_IN or name in activations.OTHERS
-        if not is_activation and (name.startswith("_") or not hasattr(Operations, name) or name == "by_channel"):
-            raise _no_limit(name)
         if name not in ("add", "sub", "mul", "div", "cat", "matmul") and any(map(torch.is_tensor, arguments[:1])):
             raise InputError("the images must be its first argument, and not its weights")
         result = self._run(call)
         if (pool := re.search(r"pool(\d)d$", call.name)) and int(pool[1]) != result.ndim - 2:
             shape = (arguments[0] if arguments else keywords["input"]).lengths(IMAGES)[1:]
             raise InputError(f"it pools {pool[1]} axes of {shape}, and only positions can be pooled")
-        rules = Operations(call.place, tuple(result.shape), self._priors)
+        rules = Operations(call, self.priors, self._readers)
         if is_activation:
             found = _activated(call, rules, arguments, keywords)
         else:
@@ -164,8 +170,8 @@ class _Replay:
         """On copies, so that what works in place changes no other call's result."""
         copies = map_aggregate((call.arguments, call.keywords), lambda each: self._as_tensor(each, torch.clone))
         try:
-            result = run(call.name, call.function, *copies)
-        except RuntimeError:  # in a step that the module takes under `no_grad`, as spectral_norm does
+            result = leaves(run(call.name, call.function, *copies))[call.part]
+        except (RuntimeError, IndexError):  # in a step that the module takes under `no_grad`, as spectral_norm does
             result = None
         if not isinstance(result, Tensor):
             raise InputError("it is a computation on its parameters, and only a constant multiple is translated")
@@ -173,7 +179,7 @@ class _Replay:
         return result
 
     def _as_tensor(self, argument: Any, finish: Callable[[Tensor], Tensor]) -> Any:
-        tensor = self._results[argument] if isinstance(argument, Call) else self._twins.get(id(argument), argument)
+        tensor = self._results[argument] if isinstance(argument, Call) else self.twins.get(id(argument), argument)
         return finish(tensor) if torch.is_tensor(tensor) else tensor
 
     def _as_traced(self, argument: Any) -> Any:
@@ -181,14 +187,15 @@ class _Replay:
         return self._traced[argument] if is_traced else self._as_tensor(argument, lambda tensor: tensor)
 
     def _follow_parameter(self, name: str, arguments: tuple, result: Tensor) -> None:
-        """A constant multiple, a copy or the transpose of a parameter is still a weight."""
-        if name in ("t", "T", "copy") and (origin := self._priors.find(arguments[0])):
-            self._priors.remember(result, origin)
+        """A constant multiple, a copy or the transpose of a parameter is still a weight, and a vector may gain axes."""
+        is_whole_vector = name in ("reshape", "getitem") and arguments[0].numel() == result.numel() in result.shape
+        if (name in ("t", "T", "copy") or is_whole_vector) and (origin := self.priors.find(arguments[0])):
+            self.priors.remember(result, origin)
         elif name in ("mul", "div") and len(arguments) == 2:
             for tensor, other in [arguments, arguments[::-1]] if name == "mul" else [arguments]:
-                if (origin := self._priors.find(tensor)) and (factor := number(other)) is not None:
+                if (origin := self.priors.find(tensor)) and (factor := number(other)) is not None:
                     factor = factor if name == "mul" else 1 / factor
-                    self._priors.remember(result, origin._replace(factor=origin.factor * factor))
+                    self.priors.remember(result, origin._replace(factor=origin.factor * factor))
 
 
 def _activated(call: Call, rules: Operations, arguments: tuple, keywords: dict) -> Traced:

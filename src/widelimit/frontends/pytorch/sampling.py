@@ -1,5 +1,6 @@
 """Both kernels of any PyTorch module, by Monte Carlo."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -7,7 +8,10 @@ from typing import Any
 import numpy as np
 
 from widelimit.errors import InputError, optional_package, random_generator, whole_number
-from widelimit.kernels.task import KINDS, Kernels, Kind, ReversedKernels, checked_kinds
+from widelimit.frontends.pytorch.averages import RunningMean
+from widelimit.frontends.pytorch.inputs import by_images, checked_inputs
+from widelimit.kernels.task import Kind, checked_kinds, named_by_kind
+from widelimit.support.memory import require_memory
 from widelimit.support.progress import progress_counter, showing
 
 
@@ -46,14 +50,15 @@ def sampled_kernel(
 
     The NNGP is the mean product of two outputs in one channel, and the NTK that of their gradients in all trainable
     parameters. A module that couples its images, as batch normalisation does, gets `x1` and `x2` as one batch.
-    Memory does not grow with the draws, and the gradients are held in blocks.
+    If the module ends in a linear layer, both come from that layer's input, with far less noise and work. Memory does
+    not grow with the draws. For the infinite width, use `limit_kernel`.
 
     Args:
         make_module: Returns a newly initialised module from `(n, ...)` to `(n, channels, *spatial)`, or to `(n,)`.
         x1: Inputs as the module takes them, `(n1, ...)`. Real numbers are converted to its precision.
         x2: More inputs, `(n2, ...)`. By default `x1`.
         kind: "nngp", "ntk", or `("nngp", "ntk")` for a named pair from the same draws.
-        draws: How many modules to draw, at least 2. For the NTK, each uses up to 10 of its channels.
+        draws: How many modules to draw, at least 2.
         seed: A whole number or a NumPy `Generator`. It seeds PyTorch for each draw, and then restores its state.
         progress: True shows it, and False hides it. By default, long work shows it in a terminal or a notebook.
 
@@ -65,9 +70,9 @@ def sampled_kernel(
     >>> wl.sampled_kernel(lambda: nn.Linear(2, 3), [[1.0, 2.0]], kind="ntk", draws=5, seed=0).mean  # x . x + 1
     array([[6.]])
     """
-    optional_package("torch", "torch", "sampled_kernel")
-    from widelimit.frontends.pytorch.empirical import EmpiricalKernels, checked_inputs
-    from widelimit.frontends.pytorch.probe import ModuleMaker, seeded
+    torch = optional_package("torch", "torch", "sampled_kernel")
+    from widelimit.frontends.pytorch.draws import HeadDraws, OutputDraws
+    from widelimit.frontends.pytorch.probe import ModuleMaker, Probe, seeded
 
     maker = ModuleMaker("make_module", make_module, "x1")
     kinds = checked_kinds(kind)
@@ -75,22 +80,32 @@ def sampled_kernel(
     rng = random_generator(seed)
     inputs = checked_inputs(x1, x2)
 
-    mean: Any = 0.0
-    squares: Any = 0.0  # of the deviations from the mean, by Welford's method
+    def new_probe() -> Probe:
+        return Probe(maker.make(), torch.from_numpy(inputs.images), maker.name)
+
+    with seeded(rng):
+        trials = [new_probe(), new_probe()]
+        for probe in trials:
+            probe.takes_any_batch  # noqa: B018, as its pass lets lazy layers draw their weights
+            maker.check_redrawn(probe.module)
+        spatial = trials[0].shape[1:]
+        entries = len(inputs.first) * len(inputs.second) * math.prod(spatial) ** 2
+        require_memory(160 * len(kinds) * entries, "the kernel with its standard errors", "use fewer inputs")
+        route = HeadDraws.of(trials[0], trials[1], inputs, kinds) or OutputDraws(inputs, kinds)
+    del trials, probe
+
+    found = RunningMean()
     with showing(progress):
         advance = progress_counter("drawing modules", draws)
         for count in range(1, draws + 1):
             with seeded(rng):
-                empirical = EmpiricalKernels(maker, inputs, rng)
-                maker.check_redrawn(empirical.module)
-                values = np.stack([empirical.ntk() if each == "ntk" else empirical.nngp() for each in kinds])
+                values = route.kernels(new_probe(), rng)
             if not np.isfinite(values).all():
                 raise InputError(f"make_module: draw {count} gives NaN or infinity; scale the inputs or weights down")
-            deviation = values - mean
-            mean = mean + deviation / count
-            squares = squares + deviation**2 * (1 - 1 / count)
+            found.add(values)
             advance(1)
-    found = [SampledKernel(*each, draws) for each in zip(mean, np.sqrt(squares / (draws * (draws - 1))))]
-    if len(kinds) == 1:
-        return found[0]
-    return Kernels(*found) if kinds == KINDS else ReversedKernels(*found)
+    version = route.right_version()
+    by_kind = zip(found.mean[version], found.standard_error[version])
+    return named_by_kind(
+        kinds, [SampledKernel(by_images(mean, spatial), by_images(error, spatial), draws) for mean, error in by_kind]
+    )

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError, counted
-from widelimit.frontends.pytorch.operations import SYNONYMS
-from widelimit.frontends.pytorch.recording import REMEDY, Call, ModuleFailure, Recording, record
+from widelimit.frontends.pytorch.calls import Call
+from widelimit.frontends.pytorch.recording import REMEDY, ModuleFailure, Recording, record
 from widelimit.frontends.pytorch.snapshot import Snapshot
 
 IMAGES = 2
@@ -69,7 +69,7 @@ def _outline(recording: Recording, images: int, own: dict[int, str]) -> list[Any
         return value
 
     for call in recording.calls:
-        if SYNONYMS.get(call.name, call.name) == "reshape" and call.arguments and call.arguments[0] in numbers:
+        if call.operation in ("reshape", "expand") and call.arguments and call.arguments[0] in numbers:
             numbers[call] = numbers[call.arguments[0]]
             continue
         numbers[call] = len(outline)

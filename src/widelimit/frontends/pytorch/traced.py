@@ -23,6 +23,25 @@ class Traced:
     def plain(cls, value: Value) -> "Traced":
         return cls(value, "nc" + "".join(map(str, range(len(value.spatial)))))
 
+    @classmethod
+    def channels_last(cls, value: Value) -> "Traced":
+        return cls(value, f"n{cls.plain(value).layout[2:]}c")
+
+    @property
+    def has_every_axis(self) -> bool:
+        """Whether each spatial axis is one of the tensor's."""
+        return sorted(self.layout) == sorted(Traced.plain(self.value).layout)
+
+    def spatial_in(self, shape: Sequence[int]) -> tuple[int, ...]:
+        """Of a tensor of that shape, which is laid out like this one."""
+        return tuple(shape[self.layout.index(str(axis))] for axis in range(len(self.value.spatial)))
+
+    def regroupings(self) -> list["Traced"]:
+        """The same values in the same order, with the spatial axes apart or as one."""
+        value = self.value
+        pairs = [Traced.plain(value), Traced(value, "ncp")], [Traced.channels_last(value), Traced(value, "npc")]
+        return next((pair for pair in pairs if self in pair), [])
+
     @property
     def unpadded(self) -> Value:
         if self.padding:

@@ -1,8 +1,10 @@
 """The network that a PyTorch module tends to."""
 
 import dataclasses
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from widelimit.errors import InputError, one_of, optional_package, shown, warn
 from widelimit.frontends.values import Translation, Value
@@ -10,10 +12,6 @@ from widelimit.model.layers.scaling import LayerNorm
 from widelimit.model.network import with_image_checks
 from widelimit.model.shapes import checked_input_shape
 
-if TYPE_CHECKING:
-    from widelimit.frontends.pytorch.priors import Priors
-
-ROUGH = 0.1  # the relative standard error of a measured variance, from which it gets a warning
 FEWEST_NORMALISED = 100  # output channels, below which the NTK is off by percents
 
 
@@ -23,11 +21,12 @@ def from_torch(
     """The network whose kernels are the limits of a module's, at its initialisation, as all its layers grow wide.
 
     The module runs on a few random images in its present mode, so `.eval()` switches its dropout off. It is left as it
-    was. What has no exact limit here is refused with its path in the module; `sampled_kernel` takes any module.
+    was. All that has no exact limit here is refused with its path in the module; `limit_kernel` samples such limits.
 
     Args:
         module: A `torch.nn.Module` that has not been trained, from one tensor to one tensor.
-        input_shape: Of one image, `(channels, *spatial)`.
+        input_shape: Of one image as the module takes it: `(channels, *spatial)`, or `(*spatial, channels)`. The network
+            takes the channels first in both cases.
         variances: "default" takes those of PyTorch's default initialisation, and "measured" each parameter's mean
             square. "auto" takes the default, or a scheme such as He's, wherever the values fit it, and else measures.
         parameterisation: "standard" gives the NTK of the module's own weights and biases, at its own widths. "ntk"
@@ -45,33 +44,64 @@ def from_torch(
     array([[0.0635]])
     """
     optional_package("torch", "torch", "from_torch")
-    from widelimit.frontends.pytorch.priors import Priors
-    from widelimit.frontends.pytorch.replay import traced_output
-
-    _check_parts(module)
+    check_parts(module)
     shape = checked_input_shape(input_shape)
     is_standard = one_of("parameterisation", parameterisation, ("standard", "ntk")) == "standard"
-    priors = Priors(one_of("variances", variances, ("auto", "default", "measured")), is_standard)
-    output = traced_output(module, shape, priors)
+    found = translated(module, shape, one_of("variances", variances, ("auto", "default", "measured")), is_standard)
+    for caveat in found.caveats:
+        warn(caveat)
+    return found.translation
+
+
+class Translated(NamedTuple):
+    translation: Translation
+    caveats: list[str]  # which are among its notes
+    channels_last: bool
+    has_whole_ntk: bool
+
+    def arranged(self, images: np.ndarray) -> np.ndarray:
+        """From the module's inputs to the network's."""
+        return np.moveaxis(images, -1, 1) if self.channels_last else images
+
+
+def translated(
+    module: Any, shape: tuple[int, ...], how: str = "auto", is_standard: bool = True, pooled: Mapping | None = None
+) -> Translated:
+    """With `pooled`, the laws of the parameters are found from their values in many modules."""
+    from widelimit.frontends.pytorch.caveats import caveats_of, first_of
+    from widelimit.frontends.pytorch.priors import Priors
+    from widelimit.frontends.pytorch.replay import replayed
+
+    output, priors, calls, channels_last = replayed(module, shape, lambda: Priors(how, is_standard, pooled))
     _check_normalised_outputs(output)
     found = output.translation()
     # Only the images tell whether a first layer that is not normal has this kernel, so it is asked again then.
     net = with_image_checks(found.net, priors.non_normal.first_layers)
-    caveats = _caveats(priors)
-    for caveat in caveats:
-        warn(caveat)
-    frozen = ["all its weights and biases are frozen, so its NTK is 0"] * priors.are_frozen
-    return dataclasses.replace(found, net=net, variances=priors.variances, notes=(*caveats, *frozen, *found.notes))
+    caveats = caveats_of(module, calls, priors.variances)
+    notes = list(caveats)
+    if channels_last:
+        notes.append("the module takes its channels last, and the network takes them first, as in x.movedim(-1, 1)")
+    if priors.are_frozen:
+        notes.append("all its weights and biases are frozen, so its NTK is 0")
+    if priors.left_out:
+        notes.append(
+            f"{first_of(priors.left_out)}: the NTK leaves out the share of these gains and shifts, which has no exact "
+            "rule where they stand; limit_kernel counts it"
+        )
+    found = dataclasses.replace(found, net=net, variances=priors.variances, notes=(*notes, *found.notes))
+    return Translated(found, caveats, channels_last, has_whole_ntk=not priors.left_out)
 
 
-def _check_parts(module: Any) -> None:
+def check_parts(module: Any, is_traced: bool = True) -> None:
     import torch
 
     if not isinstance(module, torch.nn.Module):
-        raise InputError(f"module: expected a torch.nn.Module, got {shown(module)}")
+        raise InputError(
+            f"module: expected a torch.nn.Module, got {shown(module)}" + "; call it to make one" * callable(module)
+        )
     for path, part in module.named_modules(prefix="module"):
         is_compiled = hasattr(part, "_orig_mod") or part._compiled_call_impl  # noqa: SLF001, as nothing public tells
-        if is_compiled or isinstance(part, torch.jit.ScriptModule):
+        if is_traced and (is_compiled or isinstance(part, torch.jit.ScriptModule)):
             raise InputError(f"{path}: it is compiled or scripted, and so cannot be traced; pass the original module")
     for name, tensor in (*module.named_parameters(), *module.named_buffers()):
         if torch.nn.parameter.is_lazy(tensor):
@@ -87,24 +117,5 @@ def _check_normalised_outputs(output: Value) -> None:
         if isinstance(value.layer, LayerNorm) and value.channels < FEWEST_NORMALISED:
             raise InputError(
                 f"module: it normalises its {value.channels} output channels, which do not grow with the width, and "
-                f"the limit needs {FEWEST_NORMALISED}; end it in a Linear or a convolution, or use sampled_kernel"
+                f"the limit needs {FEWEST_NORMALISED}; end it in a Linear or a convolution, or use limit_kernel"
             )
-
-
-def _caveats(priors: "Priors") -> list[str]:
-    """Where the network is right for the module as it is, which may not be what the user means."""
-    caveats = []
-    if places := priors.batch_norms:
-        more = f" and {len(places) - 1} more" * (len(places) > 1)
-        caveats.append(
-            f"{places[0]}{more}: in eval mode a fresh BatchNorm does not normalise, so these are not the kernels of "
-            "the module as it trains; for those, use sampled_kernel on modules in training mode"
-        )
-    errors = {name: each.relative_error for name, each in priors.variances.items() if each.relative_error > ROUGH}
-    if errors:
-        name = max(errors, key=errors.__getitem__)
-        caveats.append(
-            f"{name}: its variance is measured from few values, with a standard error of {errors[name]:.0%}; see "
-            ".variances, and if you know better, edit .net.to_dict()"
-        )
-    return caveats

@@ -5,7 +5,8 @@ suspect them early. `PooledDraws` refuses a last layer for it, and so needs far 
 """
 
 import math
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import NamedTuple, Self
 
 import numpy as np
 import scipy  # which loads scipy.stats, a slow import, only when it is used
@@ -19,8 +20,12 @@ UNEVEN = 2  # times the scatter that chance gives the scales of rows
 FEWEST_FOR_SCHEME = 100  # values
 QUANTILES = 8192  # that stand for a law
 MOST_OFFSETS = 1024  # of a filter whose covariance is measured
+MOST_COMPARED = 2**16  # values, in the search for correlations
 POOLED_VALUES = 2**15  # that are kept for the test of their shape
 FEWEST_POOLED = 64  # values, and modules
+
+
+Pooled = Mapping[str, np.ndarray]  # each parameter's values in many modules, by its name
 
 
 class Variance(NamedTuple):
@@ -50,7 +55,7 @@ def weight_schemes(fan_in: int, fan_out: int) -> dict[str, float]:
 def find_variance(name: str, values: np.ndarray, fan_in: int, schemes: dict[str, float], how: str) -> Variance:
     """PyTorch's default, for a weight and for a bias, is uniform within 1 / sqrt(fan_in) of zero."""
     is_constant = values.size > 1 and values.min() == values.max()
-    if how == "default" or (how == "auto" and not is_constant and _fits_uniform(values, fan_in**-0.5)):
+    if how == "default" or (how == "auto" and fits_the_default(values, fan_in)):
         return Variance(1 / (3 * fan_in), "default")
     mean_square = float(np.mean(values**2))
     if not math.isfinite(mean_square):
@@ -66,6 +71,24 @@ def find_variance(name: str, values: np.ndarray, fan_in: int, schemes: dict[str,
     return Variance(mean_square, "measured", error)
 
 
+def fits_the_default(values: np.ndarray, fan_in: int) -> bool:
+    return (values.size == 1 or values.min() < values.max()) and UniformTest().add(values * math.sqrt(fan_in)).fits
+
+
+def looks_drawn(values: np.ndarray) -> bool:
+    """Whether the values differ, and lie around 0."""
+    return bool(values.min() < values.max()) and not _is_off_centre(values, float(values.var()))
+
+
+def are_correlated(weights: np.ndarray) -> bool:
+    """Whether the entries of one unit, which are those of `weights[i]`, go together at any distance."""
+    rows = weights.reshape(len(weights), -1)
+    rows = rows[: max(MOST_COMPARED // rows.shape[1], 1)]
+    count = rows.shape[1]
+    by_lag = [np.fft.irfft(np.abs(np.fft.rfft(each, 2 * count)) ** 2)[:, 1:count].sum(0) for each in (rows, rows**2)]
+    return bool((by_lag[0] ** 2 > (SURE + 1) ** 2 * by_lag[1] + 1e-12 * np.sum(rows**2) ** 2).any())
+
+
 def _is_off_centre(values: np.ndarray, variance: float) -> bool:
     return abs(values.mean()) > SURE * math.sqrt(variance / values.size)
 
@@ -75,13 +98,28 @@ def _chi_square_tail(sums: np.ndarray, terms: int) -> float:
     return np.minimum(scipy.special.chdtr(terms, sums), scipy.special.chdtrc(terms, sums)).min()
 
 
-def _fits_uniform(values: np.ndarray, bound: float) -> bool:
-    reach = np.abs(values).max() / bound
-    if not 0 < reach < 1.01:  # which allows for rounding to 16 bits
-        return False
-    is_centred = not _is_off_centre(values, bound**2 / 3)
-    has_its_variance = abs(3 * np.mean(values**2) / bound**2 - 1) < SURE * math.sqrt(0.8 / values.size)
-    return bool(min(reach / 0.99, 1) ** values.size > UNLIKELY and is_centred and has_its_variance)
+class UniformTest:
+    """Whether values, which may come a few at a time, are uniform between -1 and 1."""
+
+    def __init__(self) -> None:
+        self._count = 0
+        self._sum = self._sum_of_squares = self._reach = 0.0
+
+    def add(self, values: np.ndarray) -> Self:
+        self._count += values.size
+        self._sum += float(values.sum())
+        self._sum_of_squares += float(np.sum(values**2))
+        self._reach = float(np.maximum(self._reach, np.abs(values).max()))
+        return self
+
+    @property
+    def fits(self) -> bool:
+        count = self._count
+        if not 0 < self._reach < 1.01:  # which allows for rounding to 16 bits
+            return False
+        is_centred = abs(self._sum) <= SURE * math.sqrt(count / 3)
+        has_its_variance = abs(3 * self._sum_of_squares / count - 1) < SURE * math.sqrt(0.8 / count)
+        return min(self._reach / 0.99, 1) ** count > UNLIKELY and is_centred and has_its_variance
 
 
 def find_law(name: str, values: np.ndarray, variance: Variance) -> NonNormal | None:
@@ -147,23 +185,27 @@ class PooledDraws:
     def variance(self) -> float:
         return float(np.mean(self._mean_squares))
 
-    def check_gaussian(self, name: str) -> None:
+    def check_gaussian(self, name: str, is_redrawn: bool) -> None:
+        """One that `is_redrawn` from a normal law need only be random and centred."""
         if self.variance and len(set(self._means)) == 1:
             raise InputError(
                 f"net: the module's last layer is not random, as {name} is the same in every module; make a "
                 "new module at each call, draw that with nn.init.normal_ or set it to 0, and set no seed there"
             )
-        if self.variance and (fault := self._fault()):
+        if self.variance and (fault := self._fault(is_redrawn)):
+            redrawing = "; or pass `readout='gaussian'`, to redraw it with the same variance" * ("kurtosis" in fault)
             raise InputError(
                 f"net: the module's last layer is not Gaussian, as {name} {fault}; draw it anew in each module "
-                "with nn.init.normal_, or set it to 0"
+                f"with nn.init.normal_, or set it to 0{redrawing}"
             )
 
-    def _fault(self) -> str | None:
+    def _fault(self, is_redrawn: bool) -> str | None:
         values = np.concatenate(self._values) / math.sqrt(self.variance)
         modules = len(self._means)
         if len(values) >= FEWEST_POOLED and _is_off_centre(values, 1):
             return "is not centred on 0"
+        if is_redrawn:
+            return None
         if len(values) >= FEWEST_POOLED and scipy.stats.normaltest(values).pvalue < UNLIKELY**2:
             return f"has a kurtosis of {np.mean(values**4):.2f} (3 if normal, and 1.8 for PyTorch's uniform default)"
         if modules >= FEWEST_POOLED and self._size > 1:

@@ -17,6 +17,7 @@ from array_api_compat import device
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.features.windows import add_window_sums
 from widelimit.model.arrays import Array, like, namespace
+from widelimit.model.means import steps_with_means
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import (
@@ -25,9 +26,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     variance_readers,
@@ -41,7 +44,10 @@ Band = Callable[[int], Array]  # for an offset d, each signal's second moments a
 
 
 def has_bands(steps: Sequence[Step]) -> bool:
-    """Whether every filter treats all pairs of one offset alike."""
+    """Whether every filter treats all pairs of one offset alike, and no mean must be followed."""
+    has_means = any(isinstance(step, Activate) for step in steps_with_means(steps))
+    if has_means or any(isinstance(step, Resample) for step in walk(steps)):
+        return False
     filters = [step for step in walk(steps) if isinstance(step, Convolve | Average)]
     is_stationary = all(isinstance(step, Average) or isinstance(step.prior, Stationary) for step in filters)
     wraps = any(axis.circular for step in filters for axis in step.window.axes)
@@ -94,6 +100,12 @@ class _Sweep:
                 shared = functools.lru_cache(KEPT_BEFORE_BRANCHES)(band)
                 ends = [self.through(branch, shared) for branch in step.branches.values()]
                 return lambda d: sum(end(d) * share for end, share in zip(ends, step.shares))
+            case Gate():
+                shared = functools.lru_cache(KEPT_BEFORE_BRANCHES)(band)
+                ends = [self.through(branch, shared) for branch in step.branches.values()]
+                return lambda d: math.prod(end(d) for end in ends)
+            case Resample():
+                raise AssertionError(f"{step.path}: this step has no bands")
             case _:
                 assert_never(step)
 

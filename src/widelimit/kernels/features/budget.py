@@ -10,6 +10,7 @@ from widelimit.errors import InputError
 from widelimit.model.activations.exponentials import ExpNormalised
 from widelimit.model.activations.powers import Sign
 from widelimit.model.activations.rectifiers import Rectifier
+from widelimit.model.means import steps_with_means
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import (
     Activate,
@@ -17,9 +18,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Steps,
     Unroll,
@@ -65,8 +68,13 @@ class Budget:
         return {step: number for number, step in enumerate(walk(self.steps))}
 
     @functools.cached_property
-    def activations(self) -> list[Activate]:
-        return [step for step in walk(self.steps) if isinstance(step, Activate)]
+    def activations(self) -> list[Activate | Gate]:
+        """The steps that have anchors."""
+        return [step for step in walk(self.steps) if isinstance(step, Activate | Gate)]
+
+    @functools.cached_property
+    def with_means(self) -> set[Step]:
+        return steps_with_means(self.steps)
 
     def anchors(self, positions: int) -> int:
         fewest = max(min((step.positions for step in self.activations), default=positions), FEW_POSITIONS)
@@ -80,7 +88,7 @@ class Budget:
 
     def directions(self, reader: Step | None, positions: int) -> int:
         """That are kept of a step's input, or of the output. The more offsets a patch has, the fewer each can have."""
-        if isinstance(reader, Add | Join):
+        if isinstance(reader, Add | Join | Gate):
             return self.anchors(positions)
         if not isinstance(reader, Convolve | Unroll) or self.is_readout(reader) or _offsets(reader) == 1:
             return ALL
@@ -126,6 +134,13 @@ class Budget:
                 kept = min(self.anchors(step.positions), width)
                 of_branches, widths = zip(*(self.products(branch, kept) for branch in step.branches.values()))
                 return step.positions * width * kept + sum(of_branches), sum(widths)
+            case Gate():
+                anchors = self.anchors(step.positions)
+                kept = min(anchors, width)
+                of_branches, widths = zip(*(self.products(branch, kept) for branch in step.branches.values()))
+                return step.positions * (width * kept + 2 * anchors * sum(widths)) + sum(of_branches), anchors
+            case Resample():
+                return POOLING_PRODUCTS * width * step.whole.sources.size, width
             case Average():
                 reads = step.positions * step.window.offsets
                 return POOLING_PRODUCTS * width * reads * (reads > step.window.inputs), width
@@ -142,7 +157,7 @@ def _after_activations(steps: Steps) -> Iterator[Step]:
         if isinstance(step, Add | Join):
             for branch in step.branches.values():
                 yield from _after_activations(branch)
-        if any(isinstance(each, Activate) for each in walk([step])):
+        if any(isinstance(each, Activate | Gate) for each in walk([step])):
             return
 
 

@@ -124,7 +124,11 @@ class Workload:
         if not projection.trunk:
             return is_quick_to_plan(projection)
         starts_narrow = any(isinstance(step, Convolve | Unroll | Add | Join) for step in projection.tail_steps[:1])
-        return starts_narrow and 1 < math.prod(projection.spatial) <= MOST_TAIL_POSITIONS
+        return (
+            starts_narrow
+            and not projection.cuts_a_mean_off
+            and 1 < math.prod(projection.spatial) <= MOST_TAIL_POSITIONS
+        )
 
     def _with_tail(self, blank: Projection, tail: int) -> Forecast:
         projection = dataclasses.replace(blank, tail=tail)

@@ -175,6 +175,8 @@ def tail_engine(projection: Projection, sets: Sequence[np.ndarray] = ()) -> Engi
     if not projection.tail:  # the products are the kernel, whatever its kind
         task = dataclasses.replace(task, kind="nngp", part=(Average("", spatial, Window.unchanging(spatial)),))
     try:
+        if projection.cuts_a_mean_off:
+            raise Obstacle("it would start between an activation and the LayerNorm that subtracts its mean")
         if sets:
             engine = FusedTail.covering(task, projection.widths, sets)
         else:

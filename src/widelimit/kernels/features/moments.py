@@ -72,14 +72,15 @@ class Moments:
                 paired = series.paired
         return lambda k, offset: paired(k, variances[:, : length - offset], variances[:, offset:])
 
-    def grams(self, anchors: list[np.ndarray], shares: bool) -> list[np.ndarray]:
+    def grams(self, anchors: list[np.ndarray], variances: np.ndarray, shares: bool) -> list[np.ndarray]:
         """Of the anchors' activations, in float64.
 
         Each has a ridge that covers what rounding can do to an expectation, which at a cusp is far more than one
         rounding. A ridge only shortens the features, so they stay below the kernel.
         """
         products = [each.astype(float) @ each.T for each in anchors]
-        variances = products[0].diagonal().copy()
+        lengths = products[0].diagonal()
+        variances = np.where(lengths > 0, lengths, variances)  # so that an anchor is exactly parallel to itself
         rounded = 1 - ROUNDINGS * float(np.finfo(anchors[0].dtype).eps)
         grams, nearby = (self.across(products[0] * factor, variances, variances) for factor in (1, rounded))
         self._task.check_finite(grams)
@@ -113,6 +114,11 @@ def _arcsines(k: np.ndarray, v1: np.ndarray, v2: np.ndarray, kind: str) -> list[
     np.arcsin(np.clip(k, -1, 1, out=k), out=k)  # rounding may pass either end
     k *= 2 / np.pi
     return [k, np.zeros_like(k)] if kind == "ntk" else [k]
+
+
+def with_rounding_ridge(gram: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """For a Gram matrix with no cusp, whose vectors have that precision."""
+    return _with_ridge(gram, gram * (1 - ROUNDINGS * float(np.finfo(dtype).eps)))
 
 
 def _with_ridge(gram: np.ndarray, nearby: np.ndarray) -> np.ndarray:

@@ -18,7 +18,7 @@ from widelimit.kernels.features.variances import dense_positions, most_positions
 from widelimit.kernels.features.vectors import Vectors, flat, joined, largest_of
 from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array, namespace, take
-from widelimit.model.layers.base import Site, chain_steps, output_shape
+from widelimit.model.layers.base import Law, Site, chain_law, chain_steps, output_shape
 from widelimit.model.mirror import flipped, ignores_joint_flips
 from widelimit.model.shapes import SMALLER_IMAGES, Shape
 from widelimit.model.steps import Activate, Step, Steps, variance_readers, walk
@@ -70,6 +70,13 @@ class Projection:
         return self.task.steps[len(self.trunk) :]
 
     @property
+    def cuts_a_mean_off(self) -> bool:
+        """Whether the tail would have to subtract the mean of an activation before it, which vectors do not hand on."""
+        if not self.trunk or self.trunk[-1] not in self.budget.with_means:
+            return False
+        return Law.CENTRED not in chain_law(self.task.net.layers[: -self.tail or None], "layers", Law.ANY)
+
+    @property
     def spatial(self) -> Shape:
         """Of the vectors that it gives."""
         return output_shape(self.trunk, self.task.shape[1:])
@@ -86,9 +93,7 @@ class Projection:
     @functools.cached_property
     def anchors(self) -> dict[str, int]:
         """The most that each of its activations gets, by their paths."""
-        return {
-            step.path: self.budget.anchors(step.positions) for step in walk(self.trunk) if isinstance(step, Activate)
-        }
+        return {step.path: self.budget.anchors(step.positions) for step in Budget(self.trunk, self.rank).activations}
 
     @functools.cached_property
     def modelled_widths(self) -> list[int]:
@@ -211,7 +216,7 @@ class Projection:
 
     @functools.cached_property
     def _moments(self) -> dict[Step, Moments]:
-        return {step: Moments(self.task, step) for step in self.budget.activations}
+        return {step: Moments(self.task, step) for step in self.budget.activations if isinstance(step, Activate)}
 
     def _views(self, x: Array, variances_of: Callable[[Array], dict[Step, Array]]) -> list[Array]:
         variances = variances_of(x)

@@ -14,6 +14,7 @@ import numpy as np
 
 from widelimit.kernels.features.anchors import chosen_anchors
 from widelimit.kernels.features.budget import PATCHES_PER_ANCHOR, Budget
+from widelimit.kernels.features.gates import gated
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.features.spaces import Directions, Mirror, Space, modes_of, principal_directions, side_by_side
 from widelimit.kernels.features.vectors import (
@@ -21,6 +22,7 @@ from widelimit.kernels.features.vectors import (
     appended,
     at_positions,
     flat,
+    joined,
     multiplied,
     patches_of,
     together,
@@ -38,9 +40,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
 )
@@ -83,24 +87,26 @@ class Pass:
                     vectors = together([self._patches(step, *each, step.window, prior, 0.0) for each in by_kind])
                 case Average():
                     vectors = self._averaged(step.window, vectors)
+                case Resample():
+                    vectors = self._stored(vectors).resampled(step.whole)
                 case Activate():
                     vectors = self._activated(step, vectors)
                 case Multiply():
-                    vectors = vectors.times(like(np.tile(step.gains, (vectors.images, 1)), self.model))
+                    vectors = self._multiplied(step, vectors)
                 case Normalise():
-                    vectors = vectors.times(step.gains(self.variances[step]))
+                    vectors = self._centred(step, vectors).times(step.gains(self.variances[step]))
                 case Drop():
                     pass  # an image's own mask is orthogonal to all else, so it shows only in the variances
                 case Add() | Join():
-                    tables, spaces = self.cut(step, vectors)
-                    start = replace(Vectors.stored(tables, vectors.positions, spaces), shares=vectors.shares)
-                    ends = (self.through(branch, start) for branch in step.branches.values())
+                    ends = self._branches(step, vectors)
                     vectors = appended([end.scaled(math.sqrt(share)) for end, share in zip(ends, step.shares)])
+                case Gate():
+                    vectors = self._gated(step, self._branches(step, vectors))
                 case _:
                     assert_never(step)
         return vectors
 
-    def cut(self, reader: Step | None, vectors: Vectors) -> tuple[list[Array], list[Space]]:
+    def cut(self, reader: Step | None, vectors: Vectors, name: str = "directions") -> tuple[list[Array], list[Space]]:
         """Tables in orthonormal coordinates, no wider than the step that reads them can afford; and their spaces."""
         most = self.budget.directions(reader, vectors.positions)
         sorts = vectors.positions > 1 and self.budget.is_readout(reader)  # so that the faintest features can go
@@ -119,10 +125,11 @@ class Pass:
         for kind, space in enumerate(vectors.spaces):
             is_sampled = space.width > (0 if sorts else most)
             how = functools.partial(learn, kind, is_sampled) if is_sampled or space.gram else None
-            if table := self.table(reader, f"directions {kind}", how):
+            if table := self.table(reader, f"{name} {kind}", how):
                 matrix, signs = table
                 matrices[kind] = self._here(matrix)
-                spaces[kind] = Space(Mirror.of_signs(signs))
+                constant = None if space.constant is None else space.constant @ matrices[kind]
+                spaces[kind] = Space(Mirror.of_signs(signs), constant=constant)
 
         def projected(arrays: list[Array]) -> list[Array]:
             return [multiplied(each, matrices[kind]) if kind in matrices else each for kind, each in enumerate(arrays)]
@@ -147,12 +154,70 @@ class Pass:
     def _here(self, array: np.ndarray) -> Array:
         return array if isinstance(self.model, np.ndarray) else like(array, self.model)
 
+    def _stored(self, vectors: Vectors) -> Vectors:
+        stored = Vectors.stored(vectors.tables(self.threads), vectors.positions, vectors.spaces)
+        return replace(stored, shares=vectors.shares)
+
+    def _orthonormal(self, reader: Step, vectors: Vectors, name: str = "directions") -> Vectors:
+        tables, spaces = self.cut(reader, vectors, name)
+        return replace(Vectors.stored(tables, vectors.positions, spaces), shares=vectors.shares)
+
+    def _branches(self, step: Add | Join | Gate, vectors: Vectors) -> list[Vectors]:
+        start = self._orthonormal(step, vectors)
+        return [self.through(branch, start) for branch in step.branches.values()]
+
     def _averaged(self, window: Window, vectors: Vectors) -> Vectors:
         """Windows that overlap, or read padding, need their input stored."""
         if window.patch_counter().max() > 1 or window.patches.max() == window.inputs:
-            stored = Vectors.stored(vectors.tables(self.threads), vectors.positions, vectors.spaces)
-            vectors = replace(stored, shares=vectors.shares)
+            vectors = self._stored(vectors)
         return vectors.averaged(window)
+
+    def _multiplied(self, step: Multiply, vectors: Vectors) -> Vectors:
+        if step.tangent_share is None or len(vectors.spaces) == 1:
+            return vectors.times(like(np.tile(step.gains, (vectors.images, 1)), self.model))
+        vectors = vectors.unshared()
+        of_gain, of_shift = map(math.sqrt, step.tangent_share)
+
+        def with_own_share(both: list[Array]) -> list[Array]:
+            values, tangents = both
+            shift = namespace(values).full_like(values[..., :1], of_shift)
+            return [values * step.factor, joined([tangents * step.factor, values * of_gain, shift])]
+
+        spaces = [vectors.spaces[0], side_by_side([*vectors.spaces[::-1], Space.plain(1)])]
+        return replace(vectors.mapped(with_own_share), spaces=spaces)
+
+    def _centred(self, step: Normalise, vectors: Vectors) -> Vectors:
+        """Without their part along the constant, they are projections of the values less their mean."""
+        if not step.centres or vectors.spaces[0].constant is None:
+            return vectors
+        vectors = self._orthonormal(step, vectors.unshared())
+        first, *others = vectors.spaces
+        xp = namespace(first.constant)
+        unit = first.constant / (float(xp.linalg.vector_norm(first.constant)) or 1.0)
+        centred = vectors.mapped(lambda arrays: [arrays[0] - (arrays[0] @ unit)[..., None] * unit, *arrays[1:]])
+        return replace(centred, spaces=[first._replace(constant=None), *others])
+
+    def _gated(self, step: Gate, ends: list[Vectors]) -> Vectors:
+        factors = [self._orthonormal(step, end.unshared(), f"factor {at}") for at, end in enumerate(ends)]
+        both = appended(factors)
+        stored = self.table(step, "anchors", functools.partial(self._anchors, step, both, False))
+        has_mean = step in self.budget.with_means and all(each.spaces[0].constant is not None for each in factors)
+        mirror = self._anchor_mirror(stored[0].shape[1], int(has_mean))
+        return gated(factors, list(map(self._here, stored)), has_mean, mirror)
+
+    def _anchors(self, step: Step, vectors: Vectors, by_angle: bool, rng: np.random.Generator) -> list[np.ndarray]:
+        """(width, anchors), for each kind."""
+        count = self.budget.anchors(step.positions)
+        sample = vectors.sample(max(PATCHES_PER_ANCHOR * count, FEWEST_SAMPLED), rng, self.threads)
+        mirrors = [space.mirror for space in vectors.spaces] if self.mirrors else None
+        found = chosen_anchors(sample, count, mirrors, by_angle, rng, self.threads)
+        self.advance(1)
+        return [each.T for each in found]
+
+    def _anchor_mirror(self, count: int, constants: int) -> Mirror:
+        """Of so many anchors, and then so many that stand for a constant."""
+        order = np.roll(np.arange(count), count // 2 if self.mirrors else 0)
+        return Mirror.of_order(np.append(order, count + np.arange(constants)))
 
     def _convolved(self, step: Convolve, vectors: Vectors) -> Vectors:
         prior, window = step.prior, step.window
@@ -189,20 +254,16 @@ class Pass:
     def _activated(self, step: Activate, vectors: Vectors) -> Vectors:
         """Each patch's inner products with the anchors' activations. The next `cut` makes them coordinates."""
         moments, variances = self.moments[step], self.variances[step]
-
-        def learn(rng: np.random.Generator) -> list[np.ndarray]:
-            count = self.budget.anchors(step.positions)
-            sample = vectors.sample(max(PATCHES_PER_ANCHOR * count, FEWEST_SAMPLED), rng, self.threads)
-            mirrors = [space.mirror for space in vectors.spaces] if self.mirrors else None
-            by_angle = isinstance(step.activation, Rectifier) or not step.activation.is_entrywise
-            found = chosen_anchors(sample, count, mirrors, by_angle, rng, self.threads)
-            self.advance(1)
-            return [each.T for each in found]
-
-        stored = self.table(step, "anchors", learn)
+        by_angle = isinstance(step.activation, Rectifier) or not step.activation.is_entrywise
+        stored = self.table(step, "anchors", functools.partial(self._anchors, step, vectors, by_angle))
+        count, has_mean = stored[0].shape[1], step in self.budget.with_means
+        exact_variances = np.square(stored[0], dtype=float).sum(0)
+        if has_mean:  # an anchor that is uncorrelated even with itself stands for a constant
+            stored = [np.pad(each, ((0, 0), (0, 1))) for each in stored]
+            exact_variances = np.append(exact_variances, exact_variances.mean())
         anchors = list(map(self._here, stored))
         xp = namespace(anchors[0])
-        own_variances = xp.sum(anchors[0] ** 2, axis=0)
+        own_variances = like(exact_variances, self.model)
 
         def read(images: slice, positions: np.ndarray) -> list[Array]:
             k, *tangents = (flat(each) @ matrix for each, matrix in zip(vectors.read(images, positions), anchors))
@@ -212,8 +273,10 @@ class Pass:
             found = [moment, *(tangent * slope for tangent, slope in zip(tangents, slopes))]
             return [xp.reshape(each, (-1, len(positions), k.shape[1])) for each in found]
 
-        count = stored[0].shape[1]
-        mirror = Mirror.of_order(np.roll(np.arange(count), count // 2 if self.mirrors else 0))
-        grams = functools.cache(lambda: moments.grams([each.T for each in stored], vectors.shares))
+        mirror = self._anchor_mirror(count, int(has_mean))
+        grams = functools.cache(lambda: moments.grams([each.T for each in stored], exact_variances, vectors.shares))
         spaces = [Space(mirror, functools.partial(lambda kind: grams()[kind], kind)) for kind in range(len(stored))]
+        if has_mean:
+            constant = moments.across(xp.zeros_like(own_variances[None, :]), own_variances[-1:], own_variances)[0]
+            spaces[0] = spaces[0]._replace(constant=constant[0, :])
         return replace(vectors, spaces=spaces, read=read, shares=False)

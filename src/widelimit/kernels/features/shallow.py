@@ -10,7 +10,7 @@ import numpy as np
 
 from widelimit.kernels.features.vectors import patches_of, with_padding
 from widelimit.model.arrays import Array, like, namespace
-from widelimit.model.steps import Activate, Add, Convolve, Join, Normalise, Step, variance_readers
+from widelimit.model.steps import Activate, Add, Convolve, Gate, Join, Normalise, Step, variance_readers
 
 MOST_OFFSETS = 128  # that reach one position, through all the filters before its activation
 
@@ -25,7 +25,7 @@ def is_shallow(steps: Sequence[Step], offsets: int = 1) -> bool:
         return offsets <= MOST_OFFSETS and not step.local and is_shallow(rest, offsets)
     if isinstance(step, Normalise):
         return is_shallow(rest, offsets)
-    if isinstance(step, Add | Join):
+    if isinstance(step, Add | Join | Gate):
         return not variance_readers(rest) and all(is_shallow(each, offsets) for each in step.branches.values())
     return isinstance(step, Activate) and not variance_readers(rest)
 
@@ -46,7 +46,7 @@ def _through(steps: Sequence[Step], table: Array) -> Iterator[Array]:
         if isinstance(step, Convolve):
             root, positions = like(step.prior.root, table), np.arange(step.positions)
             table = with_padding(patches_of(table, step.window, root, math.sqrt(step.bias_var), positions))
-        elif isinstance(step, Add | Join):
+        elif isinstance(step, Add | Join | Gate):
             for branch in step.branches.values():
                 yield from _through(branch, table)
         else:

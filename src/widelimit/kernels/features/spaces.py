@@ -64,6 +64,7 @@ class Space(NamedTuple):
 
     mirror: Mirror
     gram: Callable[[], np.ndarray] | None = None
+    constant: Array = None  # the vector of a value that is the same in every channel, where a mean matters
 
     @classmethod
     def plain(cls, width: int) -> "Space":
@@ -82,7 +83,12 @@ def side_by_side(spaces: Sequence[Space]) -> Space:
     def gram() -> np.ndarray:
         return scipy.linalg.block_diag(*(space.gram() if space.gram else np.eye(space.width) for space in spaces))
 
-    return Space(mirror, gram if any(space.gram for space in spaces) else None)
+    constant = None
+    for start, space in zip(starts, spaces):
+        if space.constant is not None:  # of uncorrelated terms, only one can have a mean
+            places = np.arange(starts[-1]) - start
+            constant = take(space.constant, np.where((places >= 0) & (places < space.width), places, space.width), -1)
+    return Space(mirror, gram if any(space.gram for space in spaces) else None, constant)
 
 
 class Directions(NamedTuple):

@@ -8,7 +8,8 @@ import numpy as np
 from array_api_compat import device
 
 from widelimit.kernels.features.spaces import Space, side_by_side
-from widelimit.model.arrays import Array, namespace, without_gradient
+from widelimit.model.arrays import Array, like, namespace, without_gradient
+from widelimit.model.interpolation import Interpolation
 from widelimit.model.patches import Window
 from widelimit.support.threads import map_on_threads, slices
 
@@ -77,6 +78,16 @@ class Vectors:
             return [total / window.offsets for total in totals]
 
         return replace(self, positions=window.outputs, read=read, pooled=self.pooled * window.offsets)
+
+    def resampled(self, interpolation: Interpolation) -> "Vectors":
+        def read(images: slice, positions: np.ndarray) -> list[Array]:
+            totals: list[Array] = [0] * len(self.spaces)
+            for sources, weights in zip(interpolation.sources[:, positions], interpolation.weights[:, positions]):
+                for kind, each in enumerate(self.read(images, sources)):
+                    totals[kind] += each * like(weights[:, None], each)
+            return totals
+
+        return replace(self, positions=interpolation.outputs, read=read)
 
     def tables(self, threads: int) -> list[Array]:
         """All of them, and after the last position a vector of zeros for padding to read."""

@@ -10,7 +10,21 @@ from widelimit.kernels.store.seals import seal_of
 from widelimit.kernels.task import Task
 from widelimit.model import files
 from widelimit.model.prior import Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll, walk
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+    walk,
+)
 from widelimit.support.threads import slices
 
 SIZES = np.logspace(-12, 12, 481)  # at which a user's activation is tried, with either sign
@@ -54,11 +68,13 @@ def _behaviour(step: Step, kind: str) -> Any:
         case Average():
             return repr(step.window)
         case Multiply():
-            return ["multiply", _digits(step.factor), *map(_digits, step.along_axes)]
+            return ["multiply", _digits(step.factor), *map(_digits, step.along_axes), *(step.tangent_share or ())]
+        case Resample():
+            return ["resample", *([axis.sources.tolist(), _digits(axis.weights)] for axis in step.axes)]
         case Unroll():
             return "unroll"
         case Normalise():
-            return ["normalise", step.axes, _digits(step.eps)]
+            return ["normalise", step.axes, _digits(step.eps), *["uncentred"] * (not step.centres)]
         case Drop():
             return ["drop", _digits(step.p)]
         case Activate():
@@ -71,6 +87,8 @@ def _behaviour(step: Step, kind: str) -> Any:
             return [len(branch) for branch in step.branches.values()]
         case Join():
             return ["join", _digits(step.shares), *map(len, step.branches.values())]
+        case Gate():
+            return ["gate", *map(len, step.branches.values())]
         case _:
             assert_never(step)
 

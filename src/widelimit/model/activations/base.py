@@ -18,7 +18,7 @@ class Pointwise(Nonlinearity, Layer):
 
     def output_law(self, path: str, law: Law) -> Law:
         require_gaussian(path, self.name, law)
-        return Law.ANY
+        return law & (Law.ALIKE | Law.INDEPENDENT)
 
 
 @record

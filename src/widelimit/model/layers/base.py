@@ -11,12 +11,18 @@ from widelimit.model.shapes import Shape
 from widelimit.model.steps import Step, Steps
 
 
-class Law(enum.IntEnum):
-    """What a tensor is at infinite width. Every rule of validity follows from it. Each law implies those before it."""
+class Law(enum.Flag):
+    """What is known of a tensor at infinite width. Every rule of validity follows from it."""
 
-    ANY = 0  # the images, or the output of an activation, a dropout or a concatenation
-    GAUSSIAN = 1  # centred, so that an activation has a kernel recursion
-    FRESH = 2  # and uncorrelated with all that lies outside its branch, so that second moments add
+    ANY = 0
+    ALIKE = enum.auto()  # it has ever more channels, of one law; the images do not, nor a concatenation
+    CENTRED = enum.auto()  # its mean over the channels is 0
+    NORMAL = enum.auto()  # and its tangent is independent of it
+    UNCORRELATED = enum.auto()  # with all that lies outside its branch, so that second moments add
+    INDEPENDENT = enum.auto()  # of all that lies outside its branch, so that second moments multiply
+    GAUSSIAN = ALIKE | CENTRED | NORMAL  # so that an activation has a kernel recursion
+    OWN = UNCORRELATED | INDEPENDENT
+    FRESH = GAUSSIAN | OWN  # as a random layer gives
 
 
 class Site(NamedTuple):
@@ -62,10 +68,19 @@ class Layer(Record):
 
 
 def require_gaussian(path: str, name: str, law: Law) -> None:
-    if law < Law.GAUSSIAN:
+    if Law.GAUSSIAN not in law:
         raise InputError(
             f"{path}: {name} needs a Gaussian input, and gets the images or the output of an activation, Dropout, "
-            "Concat or Flatten, perhaps through pooling or a shortcut; put a Conv or Dense before it"
+            "Concat, Flatten, Product, depthwise filter or trained gain, perhaps through pooling or a shortcut; put a "
+            "Conv or Dense before it"
+        )
+
+
+def require_alike(path: str, name: str, law: Law) -> None:
+    if Law.ALIKE not in law:
+        raise InputError(
+            f"{path}: {name} needs ever more channels of one law, and gets the images or the output of Concat or "
+            "Flatten, perhaps through pooling or a shortcut; put a Conv or Dense before it"
         )
 
 

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from widelimit.errors import InputError, real_number, shown, true_or_false
+from widelimit.errors import InputError, real_number, shown, true_or_false, whole_number
 from widelimit.model.correlations import Correlation, Independent
-from widelimit.model.layers.base import Law, Layer, Site
+from widelimit.model.layers.base import Law, Layer, Site, require_alike
 from widelimit.model.layers.windows import (
     PerAxis,
     checked_extent,
@@ -69,11 +69,11 @@ class RandomLayer(Layer):
             check_covariance(f"{path}.covariance", np.array(self.covariance))
         return Law.FRESH
 
-    def _convolve(self, site: Site, window: Window, spatial: Shape, local: bool = False) -> Convolve:
+    def _convolve(self, site: Site, window: Window, spatial: Shape, **variant: Any) -> Convolve:
         trains_bias = self.bias_var > 0 if self.trains_bias is None else self.trains_bias
         share = None if self.fan_in is None else TangentShare(self.fan_in, bias=float(trains_bias))
         bias_var = site.value("bias_var", self.bias_var)
-        return Convolve(site.path, spatial, window, self._prior(site, window), bias_var, share, local)
+        return Convolve(site.path, spatial, window, self._prior(site, window), bias_var, share, **variant)
 
     def _prior(self, site: Site, window: Window) -> Prior:
         if self.correlation is not None:
@@ -115,6 +115,7 @@ class SlidingLayer(RandomLayer):
 
 
 @built_in
+@record
 class Conv(SlidingLayer):
     """A random convolution, whose filters have covariance Sigma / (input channels).
 
@@ -134,6 +135,9 @@ class Conv(SlidingLayer):
         dilation: The distance between a filter's taps: one integer, or one for each axis.
         padding: "same", "valid", or the cells at each end: one integer, or one for each axis.
         padding_mode: "zeros" or "circular".
+        groups: Into so many equal parts the channels are cut, each of which is mixed alone. The kernels stay the same.
+        depthwise: Whether each channel has one filter, which reads that channel alone. The kernels stay the same, but
+            the output is not Gaussian, so another `Conv` or a `Dense` must come before the next activation.
 
     >>> import widelimit as wl
     >>> wl.Conv((3, 5), stride=2, weight_var=2.0, correlation=wl.RBF(1.5))
@@ -141,10 +145,27 @@ class Conv(SlidingLayer):
     """
 
     type = "conv"
+    _: KW_ONLY
+    groups: int = 1
+    depthwise: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._normalise(
+            groups=whole_number("groups", self.groups), depthwise=true_or_false("depthwise", self.depthwise)
+        )
+        if self.depthwise and self.groups > 1:
+            raise InputError("groups: a depthwise layer has one for each channel, however many those are; remove it")
+
+    def output_law(self, path: str, law: Law) -> Law:
+        mixed = super().output_law(path, law)
+        if self.depthwise or self.groups > 1:
+            require_alike(path, "a depthwise Conv" if self.depthwise else "a Conv with groups", law)
+        return Law.ALIKE | Law.CENTRED | Law.UNCORRELATED | (law & Law.INDEPENDENT) if self.depthwise else mixed
 
     def to_steps(self, site: Site) -> Steps:
         window = sliding_window(site, *self._geometry)
-        return (self._convolve(site, window, window.output_shape),)
+        return (self._convolve(site, window, window.output_shape, groups=self.groups, depthwise=self.depthwise),)
 
 
 @built_in

@@ -38,9 +38,9 @@ def sliding_window(
     site: Site, size: PerAxis, stride: PerAxis, padding: str | PerAxis, dilation: PerAxis = 1, circular: bool = False
 ) -> Window:
     sizes = _sizes(site, size)
-    strides = _for_each_axis(site, "stride", stride)
-    dilations = _for_each_axis(site, "dilation", dilation)
-    pads = _for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
+    strides = for_each_axis(site, "stride", stride)
+    dilations = for_each_axis(site, "dilation", dilation)
+    pads = for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
     spans = [gap * (taps - 1) + 1 for taps, gap in zip(sizes, dilations)]
     axes = []
     for axis, length in enumerate(site.spatial):
@@ -70,10 +70,10 @@ def transposed_window(
 ) -> Window:
     """Offset p of input i reaches output i * stride + p * dilation - cropped, as in PyTorch."""
     sizes = _sizes(site, size)
-    strides = _for_each_axis(site, "stride", stride)
-    dilations = _for_each_axis(site, "dilation", dilation)
-    pads = _for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
-    extras = _for_each_axis(site, "output_padding", output_padding)
+    strides = for_each_axis(site, "stride", stride)
+    dilations = for_each_axis(site, "dilation", dilation)
+    pads = for_each_axis(site, "padding", 0 if isinstance(padding, str) else padding)
+    extras = for_each_axis(site, "output_padding", output_padding)
     axes = []
     for length, taps, step, gap, cropped, extra in zip(site.spatial, sizes, strides, dilations, pads, extras):
         span = gap * (taps - 1) + 1
@@ -95,7 +95,7 @@ def transposed_window(
 
 
 def _sizes(site: Site, size: PerAxis) -> Sequence[int]:
-    sizes = _for_each_axis(site, "size", size)
+    sizes = for_each_axis(site, "size", size)
     if not site.spatial and size not in (1, ()):
         raise InputError(
             f"{site.path}: a window of size {size} needs spatial axes, and its input has none; use Dense here, or pass "
@@ -106,17 +106,21 @@ def _sizes(site: Site, size: PerAxis) -> Sequence[int]:
 
 def _checked_window(site: Site, axes: Sequence[Axis]) -> Window:
     window = Window(tuple(axes))
-    if window.offsets * window.outputs > MAX_PATCH_ENTRIES:
-        raise InputError(
-            f"{site.path}: {window.offsets:,} patch offsets at {window.outputs:,} positions pass the limit of "
-            f"{MAX_PATCH_ENTRIES:,} in all; reduce the size or the padding, or {SMALLER_IMAGES}"
-        )
+    check_patch_entries(site, window.offsets, window.outputs)
     return window
 
 
-def _for_each_axis(site: Site, name: str, value: PerAxis) -> Sequence[int]:
+def check_patch_entries(site: Site, offsets: int, outputs: int) -> None:
+    if offsets * outputs > MAX_PATCH_ENTRIES:
+        raise InputError(
+            f"{site.path}: {offsets:,} patch offsets at {outputs:,} positions pass the limit of "
+            f"{MAX_PATCH_ENTRIES:,} in all; reduce the size or the padding, or {SMALLER_IMAGES}"
+        )
+
+
+def for_each_axis(site: Site, name: str, value: Any) -> Sequence[Any]:
     axes = len(site.spatial)
-    values = [value] * axes if isinstance(value, int) else value
+    values = value if isinstance(value, Sequence) else [value] * axes
     if len(values) != axes:
         raise InputError(
             f"{site.path}.{name}: {list(values)} has {len(values)} entries, but the input ({shape_text(site.spatial)}) "

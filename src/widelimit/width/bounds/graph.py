@@ -4,7 +4,20 @@ from collections.abc import Sequence
 from typing import NamedTuple, assert_never
 
 from widelimit.model.activations.rectifiers import Identity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+)
 from widelimit.width.bounds.scope import Unproved, checked_lipschitz
 from widelimit.width.bounds.stages import Fixed, Node, Pooled, Stage, Summed
 
@@ -13,7 +26,9 @@ UNPROVED = {
     Unroll: "a Flatten",
     Normalise: "a LayerNorm",
     Drop: "a Dropout",
-    Convolve: "a ConvLocal",
+    Convolve: "a ConvLocal, or a Conv with groups or depthwise filters",
+    Resample: "a Resize",
+    Gate: "a Product",
 }
 
 
@@ -63,7 +78,7 @@ class Graph:
                 case Activate():
                     checked_lipschitz(step.path, step.activation)
                     tensor = _Tensor(self._as_node(tensor), step)
-                case Convolve() if not step.local:
+                case Convolve() if not step.local and step.mixes_all_channels:
                     if step.window.is_transposed:
                         self._beyond_theorem(step, "is a transposed convolution")
                     linear = Identity() if tensor.node else None  # the images have no activation
@@ -75,7 +90,7 @@ class Graph:
                     shared = tensor._replace(is_own=False)
                     self.nodes.append(Summed([self._branch(step, name, shared) for name in step.branches]))
                     tensor = _Tensor(self.nodes[-1])
-                case Convolve() | Unroll() | Normalise() | Drop() | Join():
+                case Convolve() | Unroll() | Normalise() | Drop() | Join() | Resample() | Gate():
                     raise Unproved(
                         f"{step.path} is {UNPROVED[type(step)]}, for which no bound is proved; the bracket still "
                         "applies"

@@ -30,7 +30,9 @@ def has_control(steps: Sequence[Step], images: int) -> bool:
     def has_rule(step: Step) -> bool:
         if isinstance(step, Activate):
             return step.activation.is_entrywise and not by_quadrature(step.activation, "moment")
-        return isinstance(step, Average | Multiply) or (isinstance(step, Convolve) and not step.local)
+        return isinstance(step, Average | Multiply) or (
+            isinstance(step, Convolve) and not step.local and step.mixes_all_channels
+        )
 
     return isinstance(steps[-1], Convolve) and all(
         has_rule(step) and images * step.positions <= MAX_SIZE for step in steps

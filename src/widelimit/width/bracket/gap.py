@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from widelimit.errors import InputError, random_generator, real_number, whole_number
+from widelimit.errors import InputError, one_of, random_generator, real_number, whole_number
 from widelimit.model.network import Network
 from widelimit.netsor.program import Program
 from widelimit.support.progress import showing
@@ -24,6 +24,7 @@ def wasserstein_gap(
     width: Width | None = None,
     outputs: int = 1,
     centred: bool = False,
+    readout: str | None = None,
     seed: Any = None,
     draws: int | None = None,
     confidence: float = CONFIDENCE,
@@ -34,13 +35,15 @@ def wasserstein_gap(
 
     Args:
         net: A network that ends in a random layer, or a NETSOR program. Or a function that makes a new PyTorch module
-            whose last layer is linear and Gaussian; that is measured against the Gaussian with its own covariance.
+            whose last layer is linear and Gaussian. If its limit is sampled, the bracket holds that one's error too.
         x: Images, `(n, channels, *spatial)`. The distance is between the joint outputs on all of them. A program
             takes none.
         width: The channels of the hidden layers: one number, or one for each random layer but the last, depth first.
             A module takes none.
         outputs: The channels of the last layer. For a program, independent copies of its O-vars.
         centred: Measure the outputs less their mean over the images, which no bias of the last layer changes.
+        readout: "gaussian" redraws a module's last layer from the normal law with the same variance, as PyTorch's
+            uniform default needs. That of a network is Gaussian already.
         seed: A whole number or a NumPy `Generator`.
         draws: How many finite networks to draw, at least 64. By default a pilot run decides.
         confidence: The level of the bracket, from 0.5 to below 1.
@@ -60,8 +63,9 @@ def wasserstein_gap(
     if not 0.5 <= real_number("confidence", confidence) < 1:
         raise InputError(f"confidence: expected a number from 0.5 to below 1, got {confidence:g}")
     draws = checked_draws(draws)
+    redraws_readout = readout is not None and one_of("readout", readout, ("gaussian",)) == "gaussian"
     with showing(progress):
-        architecture = architecture_of(net, x, outputs, centred, threads)
+        architecture = architecture_of(net, x, outputs, centred, threads, redraws_readout)
         return measure(architecture, width, draws, confidence, rng, thread_count(threads))
 
 

@@ -44,7 +44,7 @@ def measure(
     architecture: Architecture, width: Any, draws: int | None, confidence: float, rng: np.random.Generator, threads: int
 ) -> WassersteinGap:
     budget = costs.DrawBudget(architecture, width, draws)
-    if architecture.is_own_mean:
+    if architecture.limit_takes_draws:
         draws = draws or min(budget.affordable_draws, costs.USUAL_DRAWS)
     limit = architecture.limit(draws or 0, rng)
     frame = Frame(limit, contrasts(architecture.images, architecture.size) if architecture.centred else None)
@@ -53,7 +53,9 @@ def measure(
         *(0.0, 0.0, 0.0, scale, confidence, 0),
         centred=architecture.centred,
         offset_share=0.0 if architecture.centred else offset_share(limit, architecture.images),
-        against_limit=not architecture.is_own_mean,
+        against_limit=architecture.no_limit is None,
+        no_limit=architecture.no_limit,
+        readout="gaussian" if architecture.redraws_readout else None,
     )
     if budget.source.is_gaussian:
         return gap
@@ -92,9 +94,10 @@ class Bracket:
         root_unit = math.sqrt(self.frame.unit)
         miss = 1 - gap.confidence
         margin = self.architecture.limit_distance()
-        if self.architecture.is_own_mean:
-            margin = root_unit * _distance_of_a_mean(sample, OWN_MEAN_SHARE * miss)
+        if averaged := (sample if self.architecture.no_limit else self._draws_of_the_limit(sample)):
+            margin += root_unit * _distance_of_a_mean(averaged, OWN_MEAN_SHARE * miss)
             miss *= 1 - OWN_MEAN_SHARE
+        if self.architecture.no_limit:
             estimate = estimate._replace(second=Term(0.0, 0.0))  # by the definition of the reference
 
         lowers = {"E": lower_limit(sample, miss / 4)}
@@ -120,6 +123,12 @@ class Bracket:
             upper_method=upper_method,
         )
         return judged(gap, len(sample.eigenvalues), costs.wanted_draws(sample, estimate, 100 * gap.draws))
+
+    def _draws_of_the_limit(self, sample: Sample) -> Sample | None:
+        if self.architecture.limit_draws is None:
+            return None
+        basis = self.frame.basis[:, self.frame.null :]
+        return replace(sample, covariances=basis.T @ self.architecture.limit_draws @ basis)
 
     def draw(self, draws: int) -> tuple[Sample, np.ndarray]:
         """With each draw's variances along all directions, the null ones too."""
@@ -155,6 +164,7 @@ def _distance_of_a_mean(sample: Sample, miss: float) -> float:
     """An upper confidence limit on the distance between the Gaussians of E Khat and of a mean of as many draws.
 
     To leading order its square is a quadratic form in normal variables, which is taken as a multiple of a chi-square.
+    That multiple is measured on the same draws, which makes it Fisher's F.
     """
     weights = np.sqrt(sample.outputs / 2 / np.add.outer(sample.eigenvalues, sample.eigenvalues))
     squares = []
@@ -165,4 +175,5 @@ def _distance_of_a_mean(sample: Sample, miss: float) -> float:
         products.append(np.einsum("sij,sij->s", changes[0::2], changes[1::2]))
     mean = np.concatenate(squares).mean()
     freedom = max(mean**2 / (np.mean(np.concatenate(products) ** 2) or math.inf), 1)
-    return math.sqrt(mean / len(sample.covariances) * stats.chi2.isf(miss, freedom) / freedom)
+    others = len(sample.covariances) - 1
+    return math.sqrt(mean / others * stats.f.isf(miss, freedom, freedom * others))

@@ -21,7 +21,7 @@ from widelimit.width.arguments import check_inputs
 from widelimit.width.bounds.recursions import root_distance
 from widelimit.width.bounds.tied import TiedBound
 from widelimit.width.bracket import control, tails
-from widelimit.width.centring import checked_centred, without_last_bias
+from widelimit.width.centring import checked_centred, contrasts, without_last_bias
 from widelimit.width.finite.costs import MOVE, NORMAL, PRODUCT
 from widelimit.width.finite.sampling import FiniteNetwork
 from widelimit.width.finite.widths import Width
@@ -29,6 +29,7 @@ from widelimit.width.finite.widths import Width
 MAX_SIZE = 1024  # output positions times images
 MOST_OUTPUTS = 10**4
 LIMIT_ERRORS = 4  # times the stated error of a program's limit, which its true error is taken not to pass
+VARIANCE_ERRORS = 3  # the same for a module's measured variances
 CALL_SECONDS = 6e-4  # what Python and PyTorch take for a small module
 LEAST_BYTES = 2**19  # of a module's draw; it keeps a batch short, and so Ctrl-C prompt
 
@@ -48,7 +49,11 @@ class Architecture:
     """A network on its inputs, at any width and in the limit. Outputs are indexed by image * positions + position."""
 
     limit_seconds = 0.0
-    is_own_mean = False  # whether `limit` is the mean of as many draws as the bracket takes
+    limit_takes_draws = False  # as many as the bracket does
+    # Known after `limit`: the draws of which that is the mean, if it was sampled; or why it is the mean of Khat itself.
+    limit_draws: np.ndarray | None = None
+    no_limit: str | None = None
+    redraws_readout = False
     uses_threads = True
 
     def __init__(self, images: int, size: int, outputs: int, centred: bool) -> None:
@@ -66,7 +71,7 @@ class Architecture:
         raise NotImplementedError
 
     def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        """K, (size, size). Only one that is its own mean uses the arguments."""
+        """K, (size, size). Only one that takes draws uses the arguments."""
         raise NotImplementedError
 
     def limit_distance(self) -> float:
@@ -81,12 +86,14 @@ class Architecture:
         return None
 
 
-def architecture_of(net: Any, x: Any, outputs: int, centred: bool, threads: int | None) -> Architecture:
+def architecture_of(
+    net: Any, x: Any, outputs: int, centred: bool, threads: int | None, redraws_readout: bool = False
+) -> Architecture:
     check_inputs(net, x)
     if isinstance(net, Program):
         return ProgramArchitecture(net, outputs, centred)
     if callable(net):
-        return ModuleArchitecture(net, x, outputs, centred)
+        return ModuleArchitecture(net, x, outputs, centred, redraws_readout)
     return LayeredArchitecture(checked_network(net), x, outputs, centred, threads)
 
 
@@ -105,7 +112,8 @@ class LayeredArchitecture(Architecture):
         last = steps[-1]
         if gaussian_readout(steps) is None:
             raise InputError(
-                f"{last.path}: the distance needs the network to end in a random layer, perhaps pooled; add a Dense"
+                f"{last.path}: the distance needs the network to end in a random layer that mixes all channels, "
+                "perhaps pooled; add a Dense"
             )
         super().__init__(len(self._x), len(self._x) * last.positions, outputs, centred)
         self._net = without_last_bias(net, self._x.shape[2:]) if centred else net
@@ -164,17 +172,21 @@ class ProgramArchitecture(Architecture):
 
 
 class ModuleArchitecture(Architecture):
-    """A module shows no limit. The Gaussian with its own covariance stands for that."""
+    """Where a module has no limit, the Gaussian with its own covariance stands for that."""
 
-    is_own_mean = True
+    limit_takes_draws = True
     uses_threads = False  # PyTorch has one generator, and threads of its own
     is_gaussian = False
 
-    def __init__(self, make_module: Callable[[], Any], x: Any, outputs: int, centred: bool) -> None:
+    def __init__(
+        self, make_module: Callable[[], Any], x: Any, outputs: int, centred: bool, redraws_readout: bool
+    ) -> None:
         optional_package("torch", "torch", "the gap of a module")
         from widelimit.frontends.pytorch.covariances import ModuleCovariances
 
-        self._source = source = ModuleCovariances(make_module, checked_images("x", x, check_layout=False))
+        self._x = checked_images("x", x, check_layout=False)
+        self._source = source = ModuleCovariances(make_module, self._x, redraws_readout)
+        self.redraws_readout = redraws_readout
         if outputs not in (1, self._source.channels):
             raise InputError(f"outputs: the module has {self._source.channels}, and all of them count; leave this out")
         super().__init__(self._source.images, self._source.size, self._source.channels, centred)
@@ -191,4 +203,15 @@ class ModuleArchitecture(Architecture):
         return self._source.covariances(draws, rng)
 
     def limit(self, draws: int, rng: np.random.Generator) -> np.ndarray:
-        return self._source.calibrate(draws, rng)
+        from widelimit.frontends.pytorch.reference import reference_of
+
+        self._reference = reference_of(self._source, self._x, draws, rng)
+        self.limit_draws, self.no_limit = self._reference.runs, self._reference.no_limit
+        return self._reference.covariance
+
+    def limit_distance(self) -> float:
+        covariance, _, _, bias, scale_error = self._reference
+        kept = contrasts(self.images, self.size) if self.centred else np.eye(self.size)
+        spectrum = np.maximum(np.linalg.eigvalsh(kept.T @ covariance @ kept), 0)
+        of_scale = VARIANCE_ERRORS * scale_error / 2 * math.sqrt(spectrum.sum())
+        return math.sqrt(self.outputs) * (of_scale + (root_distance(spectrum, bias) if bias else 0.0))

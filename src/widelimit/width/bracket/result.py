@@ -37,7 +37,9 @@ class WassersteinGap:
         upper_method: Likewise: "A" for the mean Bures distance, "F" for the mixture flow, or "H" for the heat flow.
         centred: Whether the outputs' mean over the images was taken away.
         offset_share: The share of the variance that all images have in common.
-        against_limit: False for a module, which is measured against the Gaussian with its own covariance.
+        against_limit: False for a module with no limit, which is measured against the Gaussian with its own covariance.
+        no_limit: For such a module, why it has none.
+        readout: "gaussian" if a module's last layer was redrawn from the normal law with the same variance.
     """
 
     lower: float
@@ -56,10 +58,13 @@ class WassersteinGap:
     centred: bool = False
     offset_share: float = 0.0
     against_limit: bool = True
+    no_limit: str | None = None
+    readout: str | None = None
 
     def __repr__(self) -> str:
         numbers = ", ".join(f"{name}={getattr(self, name):.4g}" for name in ("lower", "upper", "estimate", "scale"))
-        return f"WassersteinGap({numbers}, trusted={self.trusted}, advice={self.advice!r})"
+        readout = f", readout={self.readout!r}" if self.readout else ""
+        return f"WassersteinGap({numbers}, trusted={self.trusted}, advice={self.advice!r}{readout})"
 
     def __str__(self) -> str:
         outputs = "the centred outputs" if self.centred else "the outputs"
@@ -80,4 +85,8 @@ class WassersteinGap:
             f"  heuristic estimate: {self.estimate:.3g} +- {self.estimate_error:.2g}, "
             f"{'trusted' if self.trusted else 'not trusted'}",
         ]
+        if self.readout:
+            lines.append("  the last layer was redrawn as Gaussian, with the same variance")
+        if self.no_limit:
+            lines.append(f"  there is no limit to measure from: {self.no_limit}")
         return "\n".join(lines + ([f"  advice: {self.advice}"] if self.advice else []))

@@ -13,8 +13,21 @@ import numpy as np
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, ReLU
 from widelimit.model.activations.smooth import GELU, Erf, Tanh
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
-from widelimit.model.variances import fixed_moments, largest_moments, pixel_moments
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+)
+from widelimit.model.variances import fixed_moments, largest_moments, pixel_moments, resampled
 
 DRAWS_PER_CUBED_SKEW = 16  # measured: on ReLU chains the upper limit misses only with fewer
 ROUNDING = 1e-9
@@ -51,6 +64,8 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
                 is_gaussian = True
             case Average():
                 moments = largest_moments(step, moments)
+            case Resample():
+                moments = resampled(step, moments)
             case Activate():
                 moments = _activated(step.activation, moments, is_gaussian)
                 is_gaussian = False
@@ -64,6 +79,8 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
                 branches = [_ceilings(each, moments, is_gaussian)[0] for each in step.branches.values()]
                 moments = np.tensordot(step.shares, branches, 1)
                 is_gaussian = False
+            case Gate():  # at a finite width the factors' sizes are correlated
+                moments, is_gaussian = np.full((len(moments), *step.spatial), math.inf), False
             case _:
                 assert_never(step)
     return moments, is_gaussian

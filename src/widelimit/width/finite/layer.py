@@ -11,25 +11,42 @@ import numpy as np
 from widelimit.model.arrays import square_roots, take
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import Convolve
-from widelimit.width.finite.costs import LayerCosts
-from widelimit.width.finite.widths import Channels
+from widelimit.width.finite.costs import DrawCost, LayerCosts
+from widelimit.width.finite.widths import Channels, group_count
 
 
 class FiniteLayer:
     def __init__(self, step: Convolve, images: int, channels: Channels, method: str) -> None:
         self.step = step
         self.images = images
-        self.channels = channels
-        costs = LayerCosts(step, images, channels)
+        self._groups = group_count(step, channels)
+        self.channels = Channels(*(count // self._groups for count in channels))  # of one group
+        costs = LayerCosts(step, images, self.channels)
         self.method = costs.cheaper_method() if method == "auto" else method
         self._uses_features = costs.prefers_features()
-        self.draw_cost = costs.draw(self.method)
+        seconds, values = costs.draw(self.method)
+        self.draw_cost = DrawCost(self._groups * seconds, self._groups * values)
         self.covariance_cost = costs.covariance()
 
     def draw(
         self, activations: np.ndarray, draws: int, rng: np.random.Generator, covariance: np.ndarray | None = None
     ) -> np.ndarray:
         """The `covariance` of these activations saves work, where it is at hand."""
+        if self._groups == 1:
+            return self._draw_group(activations, draws, rng, covariance)
+        shape = activations.shape[1:3]
+        in_groups = np.broadcast_to(activations, (draws, *activations.shape[1:])).reshape(
+            draws, *shape, self._groups, -1
+        )
+        as_draws = np.moveaxis(in_groups, 3, 1).reshape(draws * self._groups, *shape, -1)
+        out = self._draw_group(as_draws, len(as_draws), rng, None).reshape(
+            draws, self._groups, self.images, self.step.positions, -1
+        )
+        return np.moveaxis(out, 1, 3).reshape(draws, self.images, self.step.positions, -1)
+
+    def _draw_group(
+        self, activations: np.ndarray, draws: int, rng: np.random.Generator, covariance: np.ndarray | None
+    ) -> np.ndarray:
         if self.step.local and self.method == "weights":
             return self._draw_at_each_position(activations, draws, rng)
         if self.method == "weights":

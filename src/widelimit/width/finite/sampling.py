@@ -1,5 +1,6 @@
 """Outputs of finite random networks."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, assert_never
 
@@ -14,12 +15,15 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     has_dropout,
+    random_steps,
     transported,
 )
 from widelimit.model.underflow import check_underflow
@@ -79,7 +83,7 @@ class FiniteNetwork:
         check_underflow(self.steps, x, "float64")
         channels = count_channels(self.steps, x.shape[1], width, outputs)
         method = one_of("method", method, ("auto", "weights", "chain"))
-        self.layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in channels}
+        self.layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in random_steps(self.steps)}
         *hidden, self._last_layer = self.layers.values()
         self.is_gaussian = not hidden and not has_dropout(self.steps)
         costs = [*(layer.draw_cost for layer in hidden), self._last_layer.covariance_cost]
@@ -124,7 +128,7 @@ class FiniteNetwork:
             match step:
                 case Convolve():
                     values = self.layers[step].draw(values, draws, rng)
-                case Average():
+                case Average() | Resample():
                     values = step.apply(values, axis=-2)
                 case Multiply() | Normalise():
                     values = step.apply(values.mT).mT
@@ -141,6 +145,8 @@ class FiniteNetwork:
                 case Add():  # the branches' actual values, since adding covariances would be wrong at finite width
                     branches = [self._forward(branch, values, draws, rng) for branch in step.branches.values()]
                     values = sum(branches[1:], start=branches[0])
+                case Gate():
+                    values = math.prod(self._forward(branch, values, draws, rng) for branch in step.branches.values())  # type: ignore[assignment]
                 case _:
                     assert_never(step)
         return values

@@ -12,9 +12,22 @@ from torch.nn import functional
 from widelimit.errors import InputError
 from widelimit.model.arrays import take
 from widelimit.model.prior import Stationary
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Unroll,
+)
 from widelimit.support.memory import require_memory
-from widelimit.width.finite.widths import Channels
+from widelimit.width.finite.widths import Channels, group_count
 
 NATIVE = {1: functional.conv1d, 2: functional.conv2d, 3: functional.conv3d}
 
@@ -24,7 +37,7 @@ class FiniteModule(nn.Module):
         self,
         steps: Sequence[Step],
         shape: tuple[int, ...],
-        channels: Mapping[Convolve, Channels],
+        channels: Mapping[Step, Channels],
         outputs: int,
         generator: torch.Generator | None,
     ) -> None:
@@ -43,7 +56,7 @@ class FiniteModule(nn.Module):
 
 
 def _chain(
-    steps: Sequence[Step], channels: Mapping[Convolve, Channels], generator: torch.Generator | None
+    steps: Sequence[Step], channels: Mapping[Step, Channels], generator: torch.Generator | None
 ) -> nn.Sequential:
     """Each module is named for its layer's index, which saved state dictionaries rely on."""
     modules: OrderedDict[str, nn.Module] = OrderedDict()
@@ -54,7 +67,9 @@ def _chain(
         match step:
             case Convolve():
                 modules[name] = RandomConv(step, channels[step], generator)
-            case Average() | Multiply() | Normalise():
+            case Multiply() if step.tangent_share:
+                modules[name] = GainAndShift(step, channels[step].inputs)
+            case Average() | Resample() | Multiply() | Normalise():
                 modules[name] = OverPositions(step)
             case Unroll():
                 modules[name] = nn.Flatten() if step.window.axes else nn.Identity()
@@ -62,9 +77,13 @@ def _chain(
                 modules[name] = nn.Dropout(step.p)
             case Activate():
                 modules[name] = Nonlinear(step)
-            case Add() | Join():
+            case Add() | Join() | Gate():
                 branches = {key: _chain(each, channels, generator) for key, each in step.branches.items()}
-                modules[name] = Sum(branches) if isinstance(step, Add) else SideBySide(step, branches)
+                modules[name] = (
+                    SideBySide(step, branches)
+                    if isinstance(step, Join)
+                    else (Sum if isinstance(step, Add) else Product)(branches)
+                )
             case _:
                 assert_never(step)
     return nn.Sequential(modules)
@@ -73,7 +92,8 @@ def _chain(
 class RandomConv(nn.Module):
     def __init__(self, step: Convolve, channels: Channels, generator: torch.Generator | None) -> None:
         super().__init__()
-        inputs, outputs = channels
+        self.groups = group_count(step, channels)
+        inputs, outputs = channels.inputs // self.groups, channels.outputs
         self.step = step
         self.scale = 1 / math.sqrt(inputs)
         if isinstance(step.prior, Stationary) and step.prior.independent:
@@ -110,6 +130,9 @@ class RandomConv(nn.Module):
             patches = take(x[..., None].flatten(2), window.patches, -1).flatten(1, 2).mT
             if self.step.local:
                 by_position = torch.einsum("nqi,qoi->nqo", patches, filters.flatten(2)) + (0 if bias is None else bias)
+            elif self.groups > 1:
+                by_group = patches.unflatten(2, (self.groups, -1)), filters.flatten(1).unflatten(0, (self.groups, -1))
+                by_position = torch.einsum("nqgi,goi->nqgo", *by_group).flatten(2) + (0 if bias is None else bias)
             else:
                 by_position = functional.linear(patches, filters.flatten(1), bias)
             return by_position.mT.reshape(len(x), filters.shape[-3], *self.step.spatial)
@@ -117,14 +140,28 @@ class RandomConv(nn.Module):
             x = take(x, axis.padded_positions(), dim)
         strides = [axis.stride for axis in window.axes]
         dilations = [axis.dilation for axis in window.axes]
-        return NATIVE[len(window.axes)](x, filters.unflatten(2, window.size), bias, strides, 0, dilations)
+        return NATIVE[len(window.axes)](x, filters.unflatten(2, window.size), bias, strides, 0, dilations, self.groups)
 
     def extra_repr(self) -> str:
         return f"{self.weight.shape[-2]}, {self.weight.shape[-3]}, size={self.step.window.size}"
 
 
+class GainAndShift(nn.Module):
+    def __init__(self, step: Multiply, channels: int) -> None:
+        super().__init__()
+        assert step.tangent_share
+        trains_gain, trains_shift = map(bool, step.tangent_share)
+        shape = (channels, *[1] * len(step.spatial))
+        gain, shift = torch.full(shape, float(step.factor)), torch.zeros(shape)
+        self.gain = nn.Parameter(gain) if trains_gain else step.factor
+        self.shift = nn.Parameter(shift) if trains_shift else 0.0
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.gain * x + self.shift
+
+
 class OverPositions(nn.Module):
-    def __init__(self, step: Average | Multiply | Normalise) -> None:
+    def __init__(self, step: Average | Resample | Multiply | Normalise) -> None:
         super().__init__()
         self.step = step
 
@@ -152,6 +189,11 @@ class Sum(nn.ModuleDict):
     def forward(self, x: Tensor) -> Tensor:
         first, *others = (branch(x) for branch in self.values())
         return sum(others, start=first)
+
+
+class Product(nn.ModuleDict):
+    def forward(self, x: Tensor) -> Tensor:
+        return math.prod(branch(x) for branch in self.values())
 
 
 class SideBySide(nn.ModuleDict):

@@ -12,9 +12,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     random_steps,
@@ -28,23 +30,28 @@ class Channels(NamedTuple):
     outputs: int
 
 
-def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: int) -> dict[Convolve, Channels]:
-    """The last random layer has `outputs` channels; or, if it is summed with another branch, as many as that has."""
+def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: int) -> dict[Step, Channels]:
+    """Of each step with parameters. A depthwise layer keeps its input's, and so takes no width.
+
+    The last random layer has `outputs` channels; or, if it is summed with another branch, as many as that has.
+    """
     outputs = whole_number("outputs", outputs)
-    random = random_steps(steps)
+    random = [step for step in random_steps(steps) if not step.depthwise]
     if not random:
         raise InputError("layers: a finite network needs a random layer; add a Conv or Dense")
     leaving = dict(zip(random, _hidden_widths(width, len(random) - 1)))
-    entering: dict[Convolve, int | None] = {}
+    found: dict[Step, tuple[int | None, int | None]] = {}
 
     def follow(branch: Sequence[Step], channels: int | None, mixed: Step | None) -> tuple[int | None, Step | None]:
         """None stands for the last random layer's channels, which are still open. `mixed` made them differ in law."""
         for step in branch:
             match step:
-                case Convolve():
-                    entering[step] = channels
+                case Convolve() if not step.depthwise:
+                    found[step] = channels, leaving.get(step)
                     channels, mixed = leaving.get(step), None
-                case Add():
+                case Convolve() | Multiply():
+                    found[step] = channels, channels
+                case Add() | Gate():
                     widths, mixers = zip(*(follow(each, channels, mixed) for each in step.branches.values()))
                     channels = _common_width(step, widths)
                     mixed = next(filter(None, mixers), None)
@@ -57,7 +64,7 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
                 case Normalise():
                     if (channels or outputs) * step.pooled_positions == 1:
                         raise InputError(f"{step.path}: normalising one value gives 0; raise the width, or the outputs")
-                case Average() | Multiply() | Activate() | Drop():
+                case Average() | Resample() | Activate() | Drop():
                     pass
                 case _:
                     assert_never(step)
@@ -72,7 +79,18 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
     last = last or outputs
     if last < outputs:
         raise InputError(f"outputs: {outputs} is more than the {last} channels that the network ends with; widen it")
-    return {step: Channels(entering[step] or last, leaving.get(step, last)) for step in random}
+    counted_channels = {step: Channels(entering or last, left or last) for step, (entering, left) in found.items()}
+    for step in random:
+        if any(count % step.groups for count in counted_channels[step]):
+            raise InputError(
+                f"{step.path}: its {counted_channels[step].inputs} input and {counted_channels[step].outputs} output "
+                f"channels cannot be cut into {step.groups} groups; make both multiples of that"
+            )
+    return counted_channels
+
+
+def group_count(step: Convolve, channels: Channels) -> int:
+    return channels.inputs if step.depthwise else step.groups
 
 
 def _hidden_widths(width: Width, count: int) -> list[int]:
@@ -86,11 +104,11 @@ def _hidden_widths(width: Width, count: int) -> list[int]:
     return widths
 
 
-def _common_width(step: Add, widths: Sequence[int | None]) -> int | None:
+def _common_width(step: Add | Gate, widths: Sequence[int | None]) -> int | None:
     known = {name: width for name, width in zip(step.branches, widths) if width}
     if len(set(known.values())) > 1:
         listed = " and ".join(
             f"the {name} has {counted(width, 'channel', 'channels')}" for name, width in known.items()
         )
-        raise InputError(f"{step.path}: {listed}; give summed branches one width, or put a Conv(1) in the shortcut")
+        raise InputError(f"{step.path}: {listed}; give these branches one width, or put a Conv(1) in the shortcut")
     return next(iter(known.values()), None)

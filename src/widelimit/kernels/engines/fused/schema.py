@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-PIXELS, PRODUCTS, FILTER, CONTRACT = range(4)  # operations
+PIXELS, PRODUCTS, FILTER, CONTRACT, RESAMPLE, GATE = range(6)  # operations
 LINEAR, RECTIFIER, ERF, GELU, SIGN, NORMALISE, HERMITE, ANGULAR, MIXTURE = range(9)  # activations
 GENERAL = (HERMITE, ANGULAR, MIXTURE)
 TAPS = 3  # of a direct filter, along each axis; terms are made in threes too
@@ -44,6 +44,8 @@ _EXPANDING = "summaries factors factor_count pieces pieces_end sizes matrices is
 # its weights are added up there.
 _REVERSING = "replayed gradient"
 NODE = _record(f"{_FILTERING} {_EXPANDING} {_REVERSING}", "weight bias own_weight own_bias shortcut_gain kink at_zero")
+# A RESAMPLE has a weight for each tap of each column, from `weights` on, and one for each tap of a row, from that row's
+# `left` on. A GATE finds one factor as a direct filter finds its first tap, and the other as a shortcut.
 # A pair (y, y'). `left` and `right` place y and y' in a profile. From `bounds` on, `tap_bounds` cuts `row_taps` into
 # the row's classes. `ahead` is the address of the source's row that the next row is the first to read.
 ROW = _record("address shortcut_address left right bounds source_a source_b source_c ahead")

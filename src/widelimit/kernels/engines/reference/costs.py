@@ -12,9 +12,11 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     mixes_offsets,
@@ -48,7 +50,7 @@ def _of_chain(steps: Sequence[Step], full_output: bool) -> Iterator[Footprint]:
     needs = needs_full(steps, full_output)
     for step, full_in, full_out in zip(steps, needs, needs[1:]):
         match step:
-            case Add() | Join():
+            case Add() | Join() | Gate():
                 for branch in step.branches.values():
                     yield from _of_chain(branch, full_out)
             case Activate():
@@ -57,6 +59,9 @@ def _of_chain(steps: Sequence[Step], full_output: bool) -> Iterator[Footprint]:
             case Multiply() | Unroll() | Normalise() | Drop():
                 size = step.positions**2 if full_in else step.positions
                 yield Footprint(size, 3 * size)
+            case Resample():
+                gathered = max(step.whole.length, step.positions) * step.whole.sources.size
+                yield Footprint(max(step.whole.length**2, gathered), 4 * gathered)
             case Convolve() | Average():
                 yield _of_linear_step(step, full_in)
             case _:

@@ -1,21 +1,24 @@
 """The kernel recursion as the thesis states it, (22) and (23), and the NTK beside it, on the array API."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple, assert_never
 
 import numpy as np
 
 from widelimit.model.arrays import Array, like, namespace
+from widelimit.model.means import steps_with_means
 from widelimit.model.steps import (
     Activate,
     Add,
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     mixes_offsets,
@@ -30,15 +33,25 @@ class Kernels(NamedTuple):
     nngp: Array
     ntk: Array | None
     full: bool
+    means: Array | None = None  # the products of both images' means over channels, where they matter and are not 0
 
     def map(self, function: Callable[[Array], Array]) -> "Kernels":
-        return Kernels(function(self.nngp), None if self.ntk is None else function(self.ntk), self.full)
+        ntk, means = (None if each is None else function(each) for each in (self.ntk, self.means))
+        return Kernels(function(self.nngp), ntk, self.full, means)
 
     def times(self, factor: Array) -> "Kernels":
         return self.map(lambda each: each * factor)
 
     def plus(self, other: "Kernels") -> "Kernels":
-        return Kernels(self.nngp + other.nngp, None if self.ntk is None else self.ntk + other.ntk, self.full)
+        """Of uncorrelated terms, at most one of which has a mean."""
+        ntk = None if self.ntk is None else self.ntk + other.ntk
+        return Kernels(self.nngp + other.nngp, ntk, self.full, other.means if self.means is None else self.means)
+
+    def gated(self, other: "Kernels") -> "Kernels":
+        """Of independent factors."""
+        ntk = None if self.ntk is None else self.ntk * other.nngp + self.nngp * other.ntk
+        means = None if self.means is None or other.means is None else self.means * other.means
+        return Kernels(self.nngp * other.nngp, ntk, self.full, means)
 
     def narrowed(self, full: bool) -> "Kernels":
         if self.full and not full:
@@ -62,6 +75,7 @@ class Pairs(NamedTuple):
 
     variances: Callable[[Step, Kernels], tuple[Array, Array]]  # of the step's input, for each of the two images
     same: Array  # whether a pair is one image with itself, and not with an equal one; it broadcasts over the pairs
+    with_means: Collection[Step]
 
 
 def needs_full(steps: Sequence[Step], full_output: bool) -> list[bool]:
@@ -79,14 +93,15 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
         match step:
             case Convolve():
                 kernels = _convolved(step, kernels)
-            case Average():
+            case Average() | Resample():
                 kernels = kernels.map(step.transport)
             case Activate():
-                kernels = _activated(step, kernels, *pairs.variances(step, kernels))
+                kernels = _activated(step, kernels, *pairs.variances(step, kernels), step in pairs.with_means)
             case Multiply():
-                gains = like(step.gains, kernels.nngp)
-                kernels = _rescaled(kernels, gains, gains)
+                kernels = _multiplied(step, kernels)
             case Normalise():
+                if step.centres and kernels.means is not None:
+                    kernels = kernels._replace(nngp=kernels.nngp - kernels.means, means=None)
                 kernels = _rescaled(kernels, *map(step.gains, pairs.variances(step, kernels)))
             case Unroll():
                 kernels = _unrolled(kernels)
@@ -95,6 +110,9 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
             case Add() | Join():
                 branches = (propagate(branch, kernels, full, pairs) for branch in step.branches.values())
                 kernels = functools.reduce(Kernels.plus, map(Kernels.times, branches, step.shares))
+            case Gate():
+                factors = (propagate(branch, kernels, full, pairs) for branch in step.branches.values())
+                kernels = functools.reduce(Kernels.gated, factors)
             case _:
                 assert_never(step)
         kernels = kernels.narrowed(full)
@@ -108,11 +126,19 @@ def _convolved(step: Convolve, kernels: Kernels) -> Kernels:
     def output_of(layer: Convolve) -> Array:
         return transported(layer, kernels.nngp) + like(layer.bias_var, kernels.nngp)
 
-    result = kernels._replace(nngp=output_of(step))
+    result = kernels._replace(nngp=output_of(step), means=None)
     if kernels.ntk is not None:
         own = result.nngp if step.tangent_share is None else output_of(step.share_as_layer)
         result = result._replace(ntk=own + transported(step, kernels.ntk))
     return result.times(like(np.eye(step.positions), result.nngp)) if step.local and kernels.full else result
+
+
+def _multiplied(step: Multiply, kernels: Kernels) -> Kernels:
+    gains = like(step.gains, kernels.nngp)
+    result = _rescaled(kernels, gains, gains)
+    if result.ntk is None or step.tangent_share is None:
+        return result
+    return result._replace(ntk=result.ntk + step.tangent_share.fan_in * kernels.nngp + step.tangent_share.bias)
 
 
 def _rescaled(kernels: Kernels, gains1: Array, gains2: Array) -> Kernels:
@@ -129,17 +155,16 @@ def _dropped(step: Drop, kernels: Kernels, same: Array) -> Kernels:
     if not np.any(same):
         return kernels
     is_one_value = np.multiply.outer(same, np.eye(step.positions, dtype=bool) if kernels.full else [True])
-    return kernels.times(like(1 + step.excess * is_one_value, kernels.nngp))
+    return kernels.times(like(1 + step.excess * is_one_value, kernels.nngp))._replace(means=kernels.means)
 
 
-def _activated(step: Activate, kernels: Kernels, v1: Array, v2: Array) -> Kernels:
+def _activated(step: Activate, kernels: Kernels, v1: Array, v2: Array, with_means: bool) -> Kernels:
     if kernels.full:
         v1 = v1[..., :, None]
         v2 = v2[..., None, :]
     nngp = step.activation.moment(kernels.nngp, v1, v2)
-    if kernels.ntk is None:
-        return kernels._replace(nngp=nngp)
-    return kernels._replace(nngp=nngp, ntk=kernels.ntk * step.activation.slope_moment(kernels.nngp, v1, v2))
+    ntk = None if kernels.ntk is None else kernels.ntk * step.activation.slope_moment(kernels.nngp, v1, v2)
+    return Kernels(nngp, ntk, kernels.full, step.activation.moment(0 * kernels.nngp, v1, v2) if with_means else None)
 
 
 def input_kernels(x1: Array, x2: Array, ntk: bool, full: bool) -> Kernels:
@@ -160,7 +185,7 @@ def with_variances(steps: Sequence[Step], x: Array) -> Batch:
     readers = [index for index, step in enumerate(steps) if any(map(reads_variances, walk([step])))]
     steps = steps[: max(readers, default=-1) + 1]
     start = input_kernels(x, x, ntk=False, full=needs_full(steps, False)[0])
-    propagate(steps, start, False, Pairs(record, same=True))
+    propagate(steps, start, False, Pairs(record, True, steps_with_means(steps)))
     return Batch(x, found)
 
 
@@ -178,7 +203,7 @@ def paired_kernel(
     place in turn.
     """
     xp = namespace(left.pixels)
-    pairs = Pairs(lambda step, _: (left.variances[step], right.variances[step]), same)
+    pairs = Pairs(lambda step, _: (left.variances[step], right.variances[step]), same, steps_with_means(steps))
     trunk = steps[:-1] if readouts else steps
     ends = [[step] for step in readouts] or [[]]
     keeps_positions = steps[-1].positions > 1

@@ -1,5 +1,6 @@
 """How large each activation's variances can get, known before any kernel is computed."""
 
+import math
 from collections.abc import Sequence
 from typing import assert_never
 
@@ -7,7 +8,21 @@ import numpy as np
 
 from widelimit.model.gaussian import fine_rule
 from widelimit.model.nonlinearity import Nonlinearity
-from widelimit.model.steps import Activate, Add, Average, Convolve, Drop, Join, Multiply, Normalise, Step, Steps, Unroll
+from widelimit.model.steps import (
+    Activate,
+    Add,
+    Average,
+    Convolve,
+    Drop,
+    Gate,
+    Join,
+    Multiply,
+    Normalise,
+    Resample,
+    Step,
+    Steps,
+    Unroll,
+)
 from widelimit.model.variances import first_patch_moments, offset_weights
 
 
@@ -22,7 +37,7 @@ def follow_bound(steps: Sequence[Step], bound: float, normalised_bound: float, f
         match step:
             case Convolve():
                 bound = offset_weights(step).sum() * bound + step.bias_var
-            case Average() | Unroll():
+            case Average() | Resample() | Unroll():
                 pass
             case Multiply():
                 bound *= np.max(step.gains**2)
@@ -37,6 +52,10 @@ def follow_bound(steps: Sequence[Step], bound: float, normalised_bound: float, f
                 bound = np.dot(
                     step.shares,
                     [follow_bound(branch, bound, normalised_bound, found) for branch in step.branches.values()],
+                )
+            case Gate():
+                bound = math.prod(
+                    [follow_bound(each, bound, normalised_bound, found) for each in step.branches.values()]
                 )
             case _:
                 assert_never(step)

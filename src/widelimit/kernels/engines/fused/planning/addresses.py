@@ -33,7 +33,7 @@ class Profile:
             self.summaries[node] = end
             end += SUMMARIES * math.prod(node.shape)
         self.adjoint_size = end  # factors follow from the variances, so they have no adjoints of their own
-        for node in nodes:
+        for node in self.summaries:
             if expansion := node.activation.expansion:
                 self.factors[node] = end
                 end += expansion.factor_count * math.prod(node.shape)

@@ -4,7 +4,15 @@ import math
 from typing import assert_never
 
 from widelimit.kernels.engines.fused.planning.addresses import term_count
-from widelimit.kernels.engines.fused.planning.nodes import HORIZONTAL, Contraction, Filter, Node, Pixels
+from widelimit.kernels.engines.fused.planning.nodes import (
+    HORIZONTAL,
+    Contraction,
+    Filter,
+    Gating,
+    Node,
+    Pixels,
+    Resampling,
+)
 from widelimit.kernels.engines.fused.planning.writer import WrittenNode
 from widelimit.kernels.task import Task
 
@@ -33,6 +41,10 @@ def node_cycles(node: Node, written: WrittenNode, task: Task, lanes: int) -> flo
             if not node.has_one_weight:
                 per_source_column += rows * len(node.weights.values) * term_count(node) * PRODUCT_CYCLES
             per_entry = len(node.taps[HORIZONTAL].first) * HORIZONTAL_TAP_CYCLES + node.activation.cycles
+        case Resampling():
+            per_entry = written.vertical_taps / rows * node.axes[HORIZONTAL].taps ** 2 + 2
+        case Gating():
+            per_entry = 2.0
         case _:
             assert_never(node)
     vertical = per_source_column * spans["source_count"].sum() / lanes

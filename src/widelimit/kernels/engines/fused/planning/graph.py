@@ -4,9 +4,10 @@ A tap or an offset whose weight is exactly 0 is left out, and with it all the wo
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import TypeVar, assert_never
+from typing import NamedTuple, TypeVar, assert_never
 
 import numpy as np
 
@@ -15,8 +16,10 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     Borrowed,
     Contraction,
     Filter,
+    Gating,
     Node,
     Pixels,
+    Resampling,
     Weights,
     is_activated,
 )
@@ -31,6 +34,8 @@ from widelimit.kernels.engines.fused.planning.taps import (
 )
 from widelimit.kernels.engines.fused.scope import FusedActivation, normaliser
 from widelimit.kernels.task import Task
+from widelimit.model.interpolation import over_axes
+from widelimit.model.means import steps_with_means
 from widelimit.model.patches import Axis, Window
 from widelimit.model.prior import Explicit, Stationary, lag_indices
 from widelimit.model.steps import (
@@ -39,17 +44,26 @@ from widelimit.model.steps import (
     Average,
     Convolve,
     Drop,
+    Gate,
     Join,
     Multiply,
     Normalise,
+    Resample,
     Step,
     Unroll,
     outer_product,
 )
 
-NewNode = TypeVar("NewNode", Filter, Contraction)
+NewNode = TypeVar("NewNode", Filter, Contraction, Resampling, Gating)
 Activations = Mapping[Activate, FusedActivation]
 FLOAT64 = np.empty(0)  # the kind of array in which priors give their weights
+
+
+class Tables(NamedTuple):
+    """The nodes that hold a tensor's second moments, and the products of its means where those matter and are not 0."""
+
+    moments: Node
+    means: Node | None = None
 
 
 def build_graph(
@@ -63,14 +77,14 @@ def build_graph(
     spatial = () if route is InputRoute.FLATTENED else task.shape[1:]
     height, width = (window.outputs for window in planar(Window.unchanging(spatial)))
     pixels = Pixels((height, width), share=1 / task.shape[0], from_blas=route is not InputRoute.LANES)
-    graph = _Graph(pixels, activations, with_itself, task.kind == "ntk", differentiated)
+    graph = _Graph(pixels, activations, with_itself, task.kind == "ntk", differentiated, steps_with_means(task.steps))
     if task.readouts:
-        features = graph.chain(task.steps[:-1], pixels)
+        features = graph.chain(task.steps[:-1], Tables(pixels)).moments
         step = task.readout_steps[0]
         readouts = graph.copy(graph.contraction(features, task.readout_steps), step)
         graph.with_tangent_share(readouts, features, step, copies=len(task.readouts))
     else:
-        graph.chain(task.steps, pixels)
+        graph.chain(task.steps, Tables(pixels))
     return graph.nodes
 
 
@@ -84,41 +98,45 @@ class _Graph:
         with_itself: bool,
         has_ntk: bool,
         differentiated: Collection[Convolve],
+        with_means: Collection[Step],
     ) -> None:
         self.nodes: list[Node] = [pixels]
         self._activations = activations
         self._with_itself = with_itself
         self._has_ntk = has_ntk
         self._differentiated = differentiated
+        self._with_means = with_means
 
-    def chain(self, steps: Sequence[Step], start: Node) -> Node:
-        node = start
+    def chain(self, steps: Sequence[Step], start: Tables) -> Tables:
+        node, means = start
         for step in steps:
             match step:
                 case Convolve():
-                    node = self.convolution(node, step)
+                    node, means = self.convolution(node, step), None
                     if step.local:
                         node = self.diagonal(node, 1.0)
-                case Average():
-                    node = self.average(node, step.window)
-                case Multiply():
-                    node = self.product(node, step)
+                case Average() | Resample() | Multiply():
+                    means = self.fixed_map(means, step) if means and step in self._with_means else None
+                    node = self.fixed_map(node, step)
+                    if isinstance(step, Multiply) and step.tangent_share:
+                        assert isinstance(node, Filter)
+                        node.tangent_terms = step.tangent_share
                 case Unroll():
                     node = self.diagonal_mean(node, step.window)
                 case Activate():
-                    node = self.activation(node, step, self._activations[step], shared=start)
-                case Normalise() if step.pooled_positions == 1:
-                    node = self.activation(node, step, normaliser(step), shared=start)
+                    node, means = self.activation(node, step, shared=start.moments)
                 case Normalise():
-                    node = self.pooled_normalisation(node, step)
+                    node, means = self.normalisation(Tables(node, means), step, shared=start.moments)
                 case Drop():
                     if self._with_itself:
                         node = self.diagonal(node, step.excess, shortcut=node)
                 case Add() | Join():
-                    node = self.sum_of_branches(node, step)
+                    node, means = self.sum_of_branches(Tables(node, means), step)
+                case Gate():
+                    node, means = self.product_of_branches(Tables(node, means), step)
                 case _:
                     assert_never(step)
-        return node
+        return Tables(node, means)
 
     def open_filter(self, node: Node, shared: Node) -> Filter:
         """The node itself if more work can join it, or else a copy. Another branch may want `shared` as it is."""
@@ -126,13 +144,42 @@ class _Graph:
             return node
         return self.copy(node)
 
-    def activation(self, source: Node, step: Step, routine: FusedActivation, shared: Node) -> Node:
+    def activation(self, source: Node, step: Activate, shared: Node) -> Tables:
+        routine = self._activations[step]
+        node = self.reading_variances(source, step, routine, shared)
+        means = None
+        if step in self._with_means:
+            uncorrelated = self.activated_like(node, self.scaled(node, 0.0))
+            means = self.scaled(uncorrelated, *routine.after)
+        return Tables(self.scaled(node, *routine.after), means)
+
+    def reading_variances(self, source: Node, step: Step, routine: FusedActivation, shared: Node) -> Filter:
         node = self.open_filter(source, shared)
         node.activation = routine
         node.reader = step
-        return self.scaled(node, *routine.after)
+        return node
 
-    def pooled_normalisation(self, source: Node, step: Normalise) -> Node:
+    def activated_like(self, model: Filter, node: Node) -> Node:
+        """A new filter gets the model's activation, with the model's variances."""
+        assert isinstance(node, Filter)
+        node.activation = model.activation
+        node.borrowed = model.borrowed or Borrowed(model, (np.arange(model.shape[0]), np.arange(model.shape[1])))
+        return node
+
+    def normalisation(self, source: Tables, step: Normalise, shared: Node) -> Tables:
+        node, means = source
+        if means and step.centres:
+            difference = self.copy(means)
+            difference.weights, difference.shortcut = Weights(-np.ones((1, 1))), node
+            node, means = difference, None
+        keeps_means = means is not None and step in self._with_means
+        if step.pooled_positions == 1:  # a node that lends its variances must lie in the run that borrows them
+            node = self.reading_variances(node, step, normaliser(step), node if keeps_means else shared)
+        else:
+            node = self.pooled_normalisation(node, step)
+        return Tables(node, self.activated_like(node, self.copy(means)) if means and keeps_means else None)
+
+    def pooled_normalisation(self, source: Node, step: Normalise) -> Filter:
         """One node pools the variances and records them, and nothing reads its table. The next reads that record."""
         axes = [Axis(n, size=n) if at in step.axes else Axis(n, size=1, outputs=n) for at, n in enumerate(step.spatial)]
         window = Window(tuple(axes))
@@ -147,17 +194,33 @@ class _Graph:
         node.borrowed = Borrowed(pooled, (vertical.ravel(), horizontal.ravel()))
         return node
 
-    def sum_of_branches(self, source: Node, step: Add | Join) -> Node:
+    def sum_of_branches(self, source: Tables, step: Add | Join) -> Tables:
         """From the last to the first: each branch's last filter takes the sum so far as its shortcut."""
         *others, (last, last_share) = zip(step.branches.values(), step.shares)
-        total = self.scaled(self.chain(last, source), last_share)
+        total, means = self.chain(last, source)
+        total = self.scaled(total, last_share)
         for branch, share in reversed(others):
-            node = self.open_filter(self.scaled(self.chain(branch, source), share), shared=source)
+            end = self.chain(branch, source)
+            node = self.open_filter(self.scaled(end.moments, share), shared=source.moments)
             if node.shortcut:
                 node = self.copy(node)
             node.shortcut = total
-            total = node
-        return total
+            total, means = node, means or end.means
+        return Tables(total, means)
+
+    def product_of_branches(self, source: Tables, step: Gate) -> Tables:
+        def product(nodes: Sequence[Node]) -> Node:
+            return functools.reduce(lambda first, second: self.add(Gating((first, second))), nodes)
+
+        ends = [self.chain(branch, source) for branch in step.branches.values()]
+        means = [end.means for end in ends if end.means]
+        of_means = product(means) if len(means) == len(ends) and step in self._with_means else None
+        return Tables(product([end.moments for end in ends]), of_means)
+
+    def fixed_map(self, source: Node, step: Average | Resample | Multiply) -> Node:
+        if isinstance(step, Resample):
+            return self.add(Resampling(source, (over_axes(step.axes[:-1]), over_axes(step.axes[-1:]))))
+        return self.average(source, step.window) if isinstance(step, Average) else self.product(source, step)
 
     def convolution(self, source: Node, step: Convolve) -> Node:
         if not step.prior.independent:
@@ -245,14 +308,14 @@ class _Graph:
 
     def product(self, source: Node, step: Multiply) -> Node:
         if not step.along_axes:
-            return self.scaled(source, step.factor**2)
+            return self.scaled(source, step.factor**2, is_kept=step.tangent_share is not None)
         vertical, row_gains = taps_by_gain(outer_product(step.along_axes[:-1]))
         horizontal, column_gains = taps_by_gain(step.along_axes[-1])
         weights = Weights(step.factor**2 * np.outer(row_gains, column_gains))
         return self.add(Filter(source, (vertical, horizontal), weights))
 
-    def scaled(self, source: Node, weight: float, constant: float = 0.0) -> Node:
-        if weight == 1 and not constant:
+    def scaled(self, source: Node, weight: float, constant: float = 0.0, is_kept: bool = False) -> Node:
+        if weight == 1 and not constant and not is_kept:
             return source
         node = self.copy(source)
         node.weights = Weights(np.full((1, 1), weight))

@@ -1,4 +1,4 @@
-"""The three kinds of node. Each makes a table of second moments, with a row for each pair (y, y') of vertical positions
+"""The kinds of node. Each makes a table of second moments, with a row for each pair (y, y') of vertical positions
 and a column for each pair (x, x') of horizontal ones. Along an axis, the pair (q, q') is numbered q * length + q'.
 
 The horizontal axis is the images' last. The vertical one is all the others together, so a volume needs nothing more.
@@ -12,6 +12,7 @@ import numpy as np
 
 from widelimit.kernels.engines.fused import schema
 from widelimit.kernels.engines.fused.scope import NO_ACTIVATION, FusedActivation
+from widelimit.model.interpolation import Interpolation
 from widelimit.model.patches import Window
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import Convolve, Step
@@ -158,7 +159,55 @@ class Contraction:
         return [(self.source, self.pairs[axis][None, :])]
 
 
-Node = Pixels | Filter | Contraction
+@final
+@dataclass(eq=False)
+class Resampling:
+    """Sums of the source's entries, whose weights differ from row to row and from column to column."""
+
+    source: "Node"
+    axes: tuple[Interpolation, Interpolation]
+    mixes_offsets = True
+    activation = NO_ACTIVATION
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.axes[VERTICAL].outputs, self.axes[HORIZONTAL].outputs
+
+    @property
+    def inputs(self) -> tuple["Node", ...]:
+        return (self.source,)
+
+    def taps(self, axis: int, pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The source's pairs that each of `pairs` reads, or PADDING; and their weights."""
+        length, sources, weights = along = self.axes[axis]
+        require_memory(50 * len(pairs) * along.taps**2, "the plan of this kernel", SMALLER_IMAGES)
+        left, right = np.divmod(pairs, along.outputs)
+        read = sources.T[left, :, None] * length + sources.T[right, None, :]
+        products = weights.T[left, :, None] * weights.T[right, None, :]
+        return np.where(products > 0, read, PADDING).reshape(len(pairs), -1), products.reshape(len(pairs), -1)
+
+    def reads(self, axis: int, pairs: np.ndarray) -> Reads:
+        return [(self.source, self.taps(axis, pairs)[0])]
+
+
+@final
+@dataclass(eq=False)
+class Gating:
+    """The product of two tables, entry by entry."""
+
+    inputs: tuple["Node", "Node"]
+    mixes_offsets = False
+    activation = NO_ACTIVATION
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.inputs[0].shape
+
+    def reads(self, axis: int, pairs: np.ndarray) -> Reads:
+        return [(factor, pairs[:, None]) for factor in self.inputs]
+
+
+Node = Pixels | Filter | Contraction | Resampling | Gating
 
 
 def is_activated(node: Node) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from widelimit.kernels.engines.fused.planning.layout import Run
-from widelimit.kernels.engines.fused.planning.nodes import Node, Pixels, is_activated
+from widelimit.kernels.engines.fused.planning.nodes import Contraction, Filter, Gating, Node, is_activated
 from widelimit.model.steps import Convolve
 
 
@@ -20,9 +20,14 @@ def plan_replay(runs: Sequence[Run], steps: Collection[Convolve]) -> Replay:
     for run in runs:
         members = set(run)
         for node in reversed(run):
-            if not isinstance(node, Pixels) and node.weights.step in steps:
+            if isinstance(node, Filter | Contraction) and node.weights.step in steps:
                 replay.differentiated.add(node)
-            if is_activated(node) or node in replay.differentiated or node in replay.replayed:
+            if (
+                is_activated(node)
+                or isinstance(node, Gating)
+                or node in replay.differentiated
+                or node in replay.replayed
+            ):
                 replay.replayed.update(members.intersection(node.inputs))
                 replay.checkpoints.update(set(node.inputs) - members)
     return replay

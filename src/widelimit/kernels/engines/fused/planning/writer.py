@@ -15,8 +15,10 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     VERTICAL,
     Contraction,
     Filter,
+    Gating,
     Node,
     Pixels,
+    Resampling,
     has_variances,
 )
 from widelimit.kernels.engines.fused.planning.replay import Replay
@@ -80,6 +82,12 @@ class ProgramWriter:
                 else:
                     self._fill_buffered_rows(node, rows)
                     columns = self._with_buffered_taps(node, columns, spans)
+            case Resampling():
+                record["operation"] = schema.RESAMPLE
+                columns = self._fill_resampling(node, record, rows, columns)
+            case Gating():
+                record["operation"] = schema.GATE
+                columns = self._fill_gating(node, rows, columns)
             case _:
                 assert_never(node)
         column_size = columns.shape[1]
@@ -191,6 +199,26 @@ class ProgramWriter:
         rows["bounds"] = self._write_vertical_taps(addresses, np.array(len(addresses)))
         spans["source_count"] = source_width * self._lanes
 
+    def _fill_resampling(
+        self, node: Resampling, record: np.ndarray, rows: np.ndarray, columns: np.ndarray
+    ) -> np.ndarray:
+        read, weights = node.taps(VERTICAL, self._rows[node].pairs)
+        is_read = read != PADDING
+        counts = is_read.sum(1)
+        first = self._write_vertical_taps(self._arena.row_addresses(node.source, read[is_read]), counts)
+        rows["bounds"] = first + np.arange(len(rows))
+        rows["left"] = self._append("weights", weights[is_read]) + np.cumsum(counts) - counts
+        read, weights = node.taps(HORIZONTAL, self._columns[node].pairs)
+        record["weights"] = self._append("weights", weights)
+        return np.column_stack([columns, self._arena.places_in_row(node.source, read)])
+
+    def _fill_gating(self, node: Gating, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        addresses = (self._arena.row_addresses(factor, self._rows[node].pairs) for factor in node.inputs)
+        rows["source_a"], rows["shortcut_address"] = addresses
+        first, second = (self._arena.places_in_row(factor, self._columns[node].pairs) for factor in node.inputs)
+        columns[:, schema.SHORTCUT] = second
+        return np.column_stack([columns, first])
+
     # A filter. The activation's gain multiplies all that comes before it.
 
     def _fill_filter(self, node: Filter, record: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
@@ -237,8 +265,9 @@ class ProgramWriter:
             self._expansions[expansion] = first_piece, first_size, self._append("matrices", expansion.matrices)
         record["pieces"], record["sizes"], record["matrices"] = self._expansions[expansion]
         record["pieces_end"] = record["pieces"] + len(expansion.pieces)
-        record["summaries"] = self._profile.summaries[node]
-        record["factors"] = self._profile.factors[node]
+        owner = node.borrowed.owner if node.borrowed else node
+        record["summaries"] = self._profile.summaries[owner]
+        record["factors"] = self._profile.factors[owner]
         record["factor_count"] = expansion.factor_count
         record["at_zero"] = expansion.at_zero
         record["is_entrywise"] = node.activation.is_entrywise

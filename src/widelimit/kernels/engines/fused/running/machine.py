@@ -8,6 +8,7 @@ import numpy as np
 from widelimit.kernels.engines.fused.running.access import Array, Places, clear_margin, left_two, load_two, twin_places
 from widelimit.kernels.engines.fused.running.caching import code_version, compiled_and_cached
 from widelimit.kernels.engines.fused.running.filters import run_filter
+from widelimit.kernels.engines.fused.running.gating import gate
 from widelimit.kernels.engines.fused.running.lanes import (
     fma,
     in_precision_of,
@@ -21,7 +22,19 @@ from widelimit.kernels.engines.fused.running.lanes import (
     store,
     zeros_like,
 )
-from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Bytecode, Products
+from widelimit.kernels.engines.fused.running.resampling import resample
+from widelimit.kernels.engines.fused.schema import (
+    CONTRACT,
+    FILTER,
+    GATE,
+    LEFT,
+    PRODUCTS,
+    RESAMPLE,
+    RIGHT,
+    TWIN,
+    Bytecode,
+    Products,
+)
 
 
 @inlined
@@ -126,6 +139,10 @@ def run_group(
                 run_filter(program, node, block, span, arenas[i], lefts[i], right)
             elif node.operation == CONTRACT:
                 _contract(program, node, block, span, arenas[i])
+            elif node.operation == RESAMPLE:
+                resample(program, node, block, span, arenas[i])
+            elif node.operation == GATE:
+                gate(program, node, block, span, arenas[i])
             else:
                 place = start + i * products.per_left_image
                 _multiply_pixels(program, node, block, span, arenas[i], lefts[i], right, products, place)

@@ -19,6 +19,7 @@ from widelimit.kernels.engines.fused.running.access import (
     twin_places,
 )
 from widelimit.kernels.engines.fused.running.caching import code_version, compiled_and_cached
+from widelimit.kernels.engines.fused.running.gating import reverse_gate
 from widelimit.kernels.engines.fused.running.lanes import (
     in_precision_of,
     inlined,
@@ -33,8 +34,20 @@ from widelimit.kernels.engines.fused.running.lanes import (
     zeros_like,
 )
 from widelimit.kernels.engines.fused.running.machine import product_places, run, run_group
+from widelimit.kernels.engines.fused.running.resampling import reverse_resampling
 from widelimit.kernels.engines.fused.running.reverse_filters import Adjoints, narrowed, reverse_filter
-from widelimit.kernels.engines.fused.schema import CONTRACT, FILTER, LEFT, PRODUCTS, RIGHT, TWIN, Bytecode, Products
+from widelimit.kernels.engines.fused.schema import (
+    CONTRACT,
+    FILTER,
+    GATE,
+    LEFT,
+    PRODUCTS,
+    RESAMPLE,
+    RIGHT,
+    TWIN,
+    Bytecode,
+    Products,
+)
 
 
 @inlined
@@ -128,6 +141,10 @@ def _reverse_group(
                 reverse_filter(program, node, block, span, arenas[i], lefts[i], right, adjoints)
             elif node.operation == CONTRACT:
                 _reverse_contraction(program, node, block, span, arenas[i], adjoints)
+            elif node.operation == RESAMPLE:
+                reverse_resampling(program, node, block, span, adjoints.arena)
+            elif node.operation == GATE:
+                reverse_gate(program, node, block, span, arenas[i], adjoints.arena)
             else:
                 place = start + i * products.per_left_image
                 _reverse_pixels(program, node, block, span, lefts[i], right, products, place, adjoints)

@@ -1,0 +1,125 @@
+"""A widened module on its images: its kernels in one draw, and what that costs."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.autograd.forward_ad import unpack_dual
+
+from widelimit.errors import InputError
+from widelimit.frontends.pytorch.calls import Call
+from widelimit.frontends.pytorch.caveats import caveats_of
+from widelimit.frontends.pytorch.faithful import check_faithful, twins_of
+from widelimit.frontends.pytorch.probe import Probe
+from widelimit.frontends.pytorch.recording import ModuleFailure, Recording, record
+from widelimit.frontends.pytorch.snapshot import Snapshot
+from widelimit.frontends.pytorch.tangents import forward_mode
+from widelimit.frontends.pytorch.weight_laws import Pooled
+from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan
+from widelimit.frontends.pytorch.wide.running import Pass, last_readers
+
+BATCH = 16  # images that pass together, unless the module couples them
+TRIAL = 2  # on which the plan is made
+OUTPUT_CHANNELS = 512  # that the last layer has at most for each copy before it; fewer would add noise
+LIVE_TEMPORARIES = 5  # as large as a call's largest tensor
+
+
+class WideNetwork:
+    """Outputs are indexed by image * positions + position."""
+
+    def __init__(self, probe: Probe, with_ntk: bool, pooled: Pooled | None = None) -> None:
+        self._images = probe.images
+        self._with_ntk = with_ntk
+        self.is_coupled = probe.is_coupled
+        batch = probe.images if self.is_coupled else probe.images[:BATCH]
+        trial = batch[:TRIAL] if probe.takes_any_batch else batch
+        with torch.enable_grad():
+            first = _recorded(probe.module, trial)
+            twins = twins_of(probe.module)
+            self._plan = plan = Plan(probe.module, first.calls, trial, twins, pooled)
+            check_faithful(probe.module, first.output, plan.output, twins if with_ntk else {}, REMEDY)
+        with torch.no_grad():
+            self._calls = _recorded(probe.module, batch).calls
+        if [call.name for call in self._calls] != [call.name for call in first.calls]:
+            raise InputError(f"module: its forward depends on the batch size, or it keeps a state. {REMEDY}")
+        self._planned = dict(zip(self._calls, first.calls))
+        self.variances = plan.laws.variances
+        self.caveats = caveats_of(probe.module, first.calls, self.variances)
+
+        shape, axes = self._calls[-1].shape, plan.axes.get(first.calls[-1], ())
+        if shape[:1] != batch.shape[:1]:
+            raise InputError(f"module: expected one tensor with a row for each input, got the shape {shape}")
+        self._channel_axis = axes[0] if len(axes) == 1 and axes[0] else 1
+        self.spatial = tuple(length for axis, length in enumerate(shape) if axis not in (0, self._channel_axis))
+        last = [sketch for call, sketch in plan.sketches.items() if call in plan.ending]
+        self._repeats = min((math.ceil(min(each.inputs, OUTPUT_CHANNELS) / each.outputs) for each in last), default=1)
+        # The bias of a finite width is about the sum of the layers' inverse widths.
+        self.width = len(plan.hidden_widths) / sum(1 / each for each in plan.hidden_widths) if plan.hidden_widths else 1
+
+    @property
+    def bytes_per_copy(self) -> int:
+        sizes = {call: self._copies_of(call, 1) * call.values for call in self._calls}
+        ends = last_readers(self._calls)
+        live = peak = 0
+        for call in self._calls:
+            peak = max(peak, live + LIVE_TEMPORARIES * max(sizes[each] for each in (call, *call.inputs)))
+            live += sizes[call] - sum(sizes[each] for each in set(call.inputs) if ends[each] is call)
+        outputs = 3 * sizes[self._calls[-1]] * len(self._images) // self._calls[0].shape[0]
+        own = sum(law.values.numel() for law in self._plan.laws.by_identity.values())
+        return (peak + outputs + 2 * own) * self._plan.output.element_size() * (2 if self._with_ntk else 1)
+
+    def kernels(self, copies: int, seed: int) -> np.ndarray:
+        """Of one draw: the NNGP, and the NTK if it is wanted. Both are positive semidefinite."""
+        batch, count = self._calls[0].shape[0], len(self._images)
+        parts = []
+        for start in range(0, count, batch):
+            overlap = max(start + batch - count, 0)
+            images = self._images[start - overlap :][:batch]
+            with forward_mode():
+                values, tangents = unpack_dual(self._new_pass(copies, seed).output(self._calls, images))
+            both = [values, torch.zeros_like(values) if tangents is None else tangents][: 1 + self._with_ntk]
+            parts.append(torch.stack([self._by_output(each)[overlap * math.prod(self.spatial) :] for each in both]))
+        features = torch.cat(parts, dim=1).double()
+        return (features @ features.mT).cpu().numpy() / features.shape[-1]
+
+    def _new_pass(self, copies: int, seed: int) -> Pass:
+        generator = torch.Generator().manual_seed(seed)
+        return Pass(self._plan, self._planned, copies, self._repeats, self._with_ntk, generator)
+
+    def _by_output(self, values: Tensor) -> Tensor:
+        """(images * positions, copies * channels)."""
+        values = values.unsqueeze(-1) if values.ndim == 2 else values
+        return values.movedim((0, self._channel_axis + 1), (-2, -1)).flatten(-2).flatten(0, -2)
+
+    def _copies_of(self, call: Call, copies: int) -> int:
+        planned = self._planned[call]
+        return copies * (self._repeats if planned in self._plan.ending else 1) if planned in self._plan.axes else 0
+
+
+def wide_network(module: nn.Module, images: np.ndarray, with_ntk: bool, pooled: Pooled | None = None) -> WideNetwork:
+    """The module is left as it was."""
+    snapshot = Snapshot(module)
+    try:
+        with torch.inference_mode(False):
+            return WideNetwork(Probe(module, torch.tensor(images)), with_ntk, pooled)
+    finally:
+        snapshot.restore()
+
+
+def _recorded(module: nn.Module, x: Tensor) -> Recording:
+    snapshot = Snapshot(module)
+    try:
+        found = record(module, x, remedy=REMEDY)
+        if snapshot.has_drawn:
+            raise InputError(
+                "module: its forward draws random numbers other than dropout's, as stochastic depth does, and those do "
+                f"not average out; set their rate to 0, or call .eval() on the layers that draw them. {REMEDY}"
+            )
+        return found
+    except ModuleFailure as failure:
+        raise InputError(
+            f"{failure.place}: it fails on inputs of shape {tuple(x.shape[1:])} ({failure.error})"
+        ) from None
+    finally:
+        snapshot.restore()

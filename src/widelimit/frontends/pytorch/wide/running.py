@@ -1,0 +1,159 @@
+"""One pass of all the copies. Each trained parameter has a random tangent, so the output's tangent samples the NTK."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.forward_ad import make_dual
+from torch.fx.node import map_aggregate
+from torch.nn import functional
+
+from widelimit.errors import InputError
+from widelimit.frontends.pytorch.calls import Call, leaves
+from widelimit.frontends.pytorch.tangents import signs
+from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan, Role, bias_of
+
+
+@dataclass(frozen=True)
+class Copies:
+    """A tensor that differs between the copies, which lie along its first axis."""
+
+    values: Tensor
+
+
+def last_readers(calls: Sequence[Call]) -> dict[Call, Call]:
+    return {each: call for call in calls for each in call.inputs}
+
+
+@dataclass
+class Pass:
+    plan: Plan
+    planned: Mapping[Call, Call]  # for each call, the one that the plan knows
+    copies: int
+    repeats: int  # by which the last layer multiplies the copies
+    with_tangent: bool
+    generator: torch.Generator
+    _results: dict[Call, Tensor | Copies] = field(default_factory=dict)
+    _parameters: dict[int, Tensor | Copies] = field(default_factory=dict)
+
+    def output(self, calls: Sequence[Call], images: Tensor) -> Tensor:
+        """(copies, n, ...)."""
+        ends = last_readers(calls)
+        for call in calls:
+            try:
+                self._results[call] = images if call.function is None else self._result(call)
+            except (RuntimeError, NotImplementedError) as error:
+                reason = str(error).partition("\n")[0]
+                raise InputError(f"{call.place}: PyTorch cannot run this on many copies ({reason}). {REMEDY}") from None
+            for each in set(call.inputs):
+                if ends[each] is call:
+                    del self._results[each]
+        last = self._results[calls[-1]]
+        return last.values if isinstance(last, Copies) else last[None]
+
+    def _result(self, call: Call) -> Tensor | Copies:
+        planned = self.planned[call]
+        role = self.plan.roles[planned]
+        if role is Role.DENSE:
+            return self._dense(call, planned)
+        arguments, keywords = map_aggregate((call.arguments, call.keywords), self._value)
+        if role is Role.NORMALISATION:
+            return _normalised(call, arguments, keywords)
+        if role is Role.MEAN:
+            axis = self.plan.axes[planned.inputs[0]][0]
+            side_by_side = self._results[call.inputs[0]].values.movedim(0, axis).flatten(axis, axis + 1)
+            return _part(
+                call,
+                *map_aggregate((arguments, keywords), lambda each: side_by_side if isinstance(each, Copies) else each),
+            )
+        if call.name in ("batch_norm", "instance_norm") and keywords.get("training", keywords.get("use_input_stats")):
+            arguments, keywords = _without_running_statistics(call, arguments, keywords)
+        return _in_each_copy(call, arguments, keywords)
+
+    def _dense(self, call: Call, planned: Call) -> Copies:
+        repeats = self.repeats if planned in self.plan.ending else 1
+        sketch = self.plan.sketches[planned]
+        mixed = sketch(self._results[call.arguments[0]].values, repeats, self.with_tangent, self.generator)
+        if (bias := self._value(bias_of(call), len(mixed))) is not None:
+            mixed += _along(bias, mixed, self.plan.axes[planned][0])
+        return Copies(mixed)
+
+    def _value(self, argument: Any, copies: int | None = None) -> Any:
+        if isinstance(argument, Call):
+            return self._results[argument]
+        if not isinstance(argument, nn.Parameter):
+            return argument
+        if id(argument) not in self._parameters:
+            law = self.plan.laws.by_identity.get(id(argument))
+            values = law.draw(copies or self.copies, self.generator) if law else argument.detach().clone()
+            if self.with_tangent and argument.requires_grad:
+                values = make_dual(values, signs(values.shape, self.generator, values))
+            self._parameters[id(argument)] = Copies(values) if law else values
+        return self._parameters[id(argument)]
+
+
+def _part(call: Call, arguments: Any, keywords: Any) -> Tensor:
+    return [each for each in leaves(call.function(*arguments, **keywords)) if torch.is_tensor(each)][call.part]
+
+
+def _repeated(values: Tensor, copies: int) -> Tensor:
+    return values if len(values) == copies else values.repeat_interleave(copies // len(values), dim=0)
+
+
+def _along(vector: Tensor | Copies, model: Tensor, axis: int) -> Tensor:
+    """To meet that axis of each copy in the `model`."""
+    values = _repeated(vector.values, len(model)) if isinstance(vector, Copies) else vector[None]
+    return values.reshape(len(values), *[1] * axis, -1, *[1] * (model.ndim - axis - 2))
+
+
+def _in_each_copy(call: Call, arguments: tuple, keywords: dict) -> Tensor | Copies:
+    differing = [each for each in leaves((arguments, keywords)) if isinstance(each, Copies)]
+    copies = max((len(each.values) for each in differing), default=0)
+    if call.is_in_place and not isinstance(first := arguments[0], Copies):
+        own = Copies(first.expand(copies, *first.shape).clone()) if copies else first.clone()
+        return (
+            _in_each_copy(call, (own, *arguments[1:]), keywords)
+            if copies
+            else _part(call, (own, *arguments[1:]), keywords)
+        )
+    if not copies:
+        return _part(call, arguments, keywords)
+
+    def in_one_copy(*values: Tensor) -> Tensor:
+        waiting = iter(values)
+        return _part(
+            call,
+            *map_aggregate((arguments, keywords), lambda each: next(waiting) if isinstance(each, Copies) else each),
+        )
+
+    return Copies(
+        torch.vmap(in_one_copy, randomness="different")(*(_repeated(each.values, copies) for each in differing))
+    )
+
+
+def _without_running_statistics(call: Call, arguments: tuple, keywords: dict) -> tuple[tuple, dict]:
+    """A normalisation by the batch's own would write to them."""
+    if call.name == "batch_norm":
+        return (arguments[0], None, None), keywords
+    return arguments, keywords | {"running_mean": None, "running_var": None}
+
+
+def _normalised(call: Call, arguments: tuple, keywords: dict) -> Copies:
+    """Over the channels of all copies."""
+    x, extent = arguments[0].values, call.arguments[1]
+    axes = x.ndim - 2 if call.name == "group_norm" else len(extent)
+    side_by_side = x.movedim(0, -axes - 1)
+    normalise = functional.rms_norm if call.name == "rms_norm" else functional.layer_norm
+    y = normalise(side_by_side, side_by_side.shape[-axes - 1 :], eps=call.keywords["eps"]).movedim(-axes - 1, 0)
+
+    def aligned(vector: Tensor | Copies) -> Tensor:
+        if call.name == "group_norm":
+            return _along(vector, y, 1)
+        values = vector.values if isinstance(vector, Copies) else vector
+        return values.reshape(-1, *[1] * (y.ndim - axes - 1), *extent)
+
+    if (gains := keywords.get("weight")) is not None:
+        y = y * aligned(gains)
+    return Copies(y if (shifts := keywords.get("bias")) is None else y + aligned(shifts))
