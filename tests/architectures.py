@@ -253,7 +253,7 @@ ARCHITECTURES = {
     "ConvNeXt": (convnext, (3, 16, 16)),
     "ConvMixer": (convmixer, (3, 8, 8)),
     "Squeeze-and-excitation ResNet": (squeeze_excitation, (3, 8, 8)),
-    "U-Net": (unet, (3, 4, 4)),
+    "U-Net": (unet, (3, 8, 8)),
     "MLP-Mixer": (mlp_mixer, (3, 16, 16)),
     "Vision transformer": (vit, (3, 16, 16)),
     "LSTM": (lstm, (6, 5)),

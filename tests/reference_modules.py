@@ -35,7 +35,7 @@ class Layers(nn.Module):
     def conv(self, x, size, stride=1, variance=2, groups=1):
         weight = self.normal(self.width, x.shape[1] // groups, size, size)
         scaled = weight * math.sqrt(variance / math.prod(weight.shape[1:]))
-        return F.conv2d(x, scaled, None, stride, (size == 3 and 1) or 0, 1, groups)
+        return F.conv2d(x, scaled, None, stride, int(size == 3), 1, groups)
 
     def depthwise(self, x):
         return self.conv(x, 3, groups=self.width)

@@ -38,6 +38,11 @@ CONCLUSIONS = {
         "tuned.log_marginal_likelihood > tuned.initial_log_marginal_likelihood",
         "accuracies[60] > accuracies[0] + 0.25",
     ],
+    "docs/tutorials/resnet.md": [
+        "not limit.exact and limit.of_the_batch and gap.against_limit and gap.upper < 0.3 * gap.scale",
+        "distances['before training'] < 0.25 and distances['after training'] > 0.5",
+        "alignments['after training'] > alignments['before training'] + 0.1",
+    ],
     "docs/tutorials/any-kernel.md": [
         "all(error < 3 * stated for error, stated in errors)",
         "0.88 < min(scores.values()) and max(scores.values()) < min(scores.values()) + 0.04",

@@ -40,6 +40,51 @@ def test_the_kernels_of_one_module(layers, block_bytes, monkeypatch):
     assert relative_error(wl.sampled_kernel(make, X[:3], X[3:], kind="ntk", draws=2).mean, ntk.mean[:3, 3:]) < 1e-12
 
 
+def pooled(head=lambda layer: layer):
+    return nn.Sequential(
+        nn.Conv1d(2, 64, 2), nn.BatchNorm1d(64), nn.ReLU(), nn.MaxPool1d(2, 1), head(nn.Conv1d(64, 4, 2))
+    )
+
+
+def normal(layer):
+    nn.init.normal_(layer.weight, std=0.2)
+    nn.init.constant_(layer.bias, 0.5)
+    return layer
+
+
+def correlated(layer):
+    wl.correlated_normal_(layer.weight, correlation=wl.MeanPool())
+    return layer
+
+
+def hidden_from_view(make):
+    """The same module, whose last layer is not its last call."""
+    return lambda: make().append(nn.AvgPool1d(1))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("head", "gain"), [(lambda layer: layer, 3), (normal, 2), (correlated, 0.7)])
+def test_reading_the_heads_input_gives_the_same_mean_with_less_noise(head, gain):
+    options = {"kind": ("nngp", "ntk"), "draws": 60, "seed": 0}
+    quick, general = (
+        wl.sampled_kernel(each, X, **options) for each in (lambda: pooled(head), hidden_from_view(lambda: pooled(head)))
+    )
+    for first, second in zip(quick, general):
+        assert (np.abs(first.mean - second.mean) <= 4 * np.hypot(first.standard_error, second.standard_error)).all()
+    assert gain * quick.nngp.standard_error.max() < general.nngp.standard_error.max()
+
+
+def test_a_tangent_that_is_not_the_gradient_is_not_used():
+    def make():
+        module = nn.Sequential(nn.Linear(4, 16), nn.Linear(16, 4, bias=False))
+        module[0].forward = torch.no_grad()(module[0].forward)
+        return module
+
+    x = np.ones((1, 4))
+    found = wl.sampled_kernel(make, x, kind="ntk", draws=50, seed=0)  # only the last layer's, 16 (4 + 1) / 12
+    assert abs(found.mean - 20 / 3) < 4 * found.standard_error < 1.4
+
+
 def test_a_reused_layer_is_named(recwarn):
     wl.sampled_kernel(lambda: nn.Sequential(nn.Linear(4, 8), nn.LayerNorm(8), nn.Linear(8, 2)), X, draws=2)
     assert not recwarn

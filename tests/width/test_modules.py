@@ -7,6 +7,7 @@ from torch import nn
 
 import widelimit as wl
 
+from architectures import Forward
 from networks import fixture
 from wishart import exact_distance, orthogonal
 
@@ -80,6 +81,44 @@ def test_max_pooling_and_batch_normalisation():
     variance = np.mean([(make()[:-1](torch.tensor(X[:, None]).float()) ** 2).sum().item() for _ in range(500)]) / 8
     variance += 3 / 8  # the bias
     assert one == again and one.scale == pytest.approx((2 * variance) ** 0.5, rel=0.05)
+
+
+@pytest.mark.slow
+def test_a_deep_module_is_measured_from_its_limit():
+    """After gates, a narrow network's mean covariance is far from the limit, which its own covariance would hide."""
+    net = wl.Network(wl.Dense(), wl.Product(wl.Dense(), wl.Dense()), wl.Product(wl.Dense(), wl.Dense()), wl.Dense())
+    exact = wl.wasserstein_gap(net, X[:1], width=64, seed=0, draws=4000)
+
+    def make(*inert):
+        gates = (Forward(lambda m, x: m.a(x) * m.b(x), a=dense(64, 64), b=dense(64, 64)) for _ in range(2))
+        return nn.Sequential(dense(4, 64), *gates, *inert, dense(64, 1))
+
+    def dense(*sizes):
+        return normal(nn.Linear(*sizes, bias=False))
+
+    for inert in ([], [Forward(lambda m, x: x.flip(1))]):  # with which the limit is sampled
+        gap = wl.wasserstein_gap(lambda inert=inert: make(*inert), X[:1], seed=0, draws=500)
+        assert gap.against_limit and gap.scale == pytest.approx(exact.scale, rel=0.03 if inert else 1e-6)
+        assert gap.lower < exact.upper and exact.lower < gap.upper
+
+
+@pytest.mark.slow
+def test_a_uniform_last_layer_is_redrawn_on_request():
+    make = mlp(last=lambda layer: layer)
+    with pytest.raises(wl.InputError, match="readout='gaussian'"):
+        wl.wasserstein_gap(make, X, seed=0, draws=64)
+    gap = wl.wasserstein_gap(make, X, readout="gaussian", seed=0, draws=500)
+    drawn = wl.wasserstein_gap(mlp(last=lambda layer: normal(layer, 48**-0.5)), X, seed=0, draws=500)
+    assert gap.readout == "gaussian" and "redrawn as Gaussian" in str(gap) and drawn.readout is None
+    assert gap.scale == pytest.approx(drawn.scale, rel=0.03) and gap.estimate == pytest.approx(drawn.estimate, rel=0.3)
+
+
+@pytest.mark.slow
+def test_a_module_with_no_limit_is_measured_from_its_own_covariance():
+    gap = wl.wasserstein_gap(
+        lambda: nn.Sequential(nn.Linear(4, 8), nn.Softmax(1), normal(nn.Linear(8, 1))), X, seed=0, draws=64
+    )
+    assert not gap.against_limit and "own covariance" in str(gap) and "mixes all the channels" in gap.no_limit
 
 
 @pytest.mark.slow

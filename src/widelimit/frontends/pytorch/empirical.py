@@ -50,14 +50,15 @@ def empirical_kernel(
     array([[6.]])
     """
     torch = optional_package("torch", "torch", "empirical_kernel")
-    from widelimit.frontends.pytorch.probe import Probe, kept_buffers, seeded
+    from widelimit.frontends.pytorch.probe import Probe, seeded
+    from widelimit.frontends.pytorch.snapshot import preserved
 
     check_parts(module, is_traced=False)
     kinds = checked_kinds(kind)
     per_output = true_or_false("per_output", per_output)
     rng = random_generator(seed)
     inputs = checked_inputs(x1, x2)
-    with showing(progress), seeded(rng), kept_buffers(module):
+    with showing(progress), preserved(module), seeded(rng):
         probe = Probe(module, torch.tensor(inputs.images))
         masks = int(rng.integers(2**62))
         outputs = probe.all_outputs(masks).flatten(1).double().cpu().numpy()

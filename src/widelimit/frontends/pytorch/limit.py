@@ -13,7 +13,7 @@ from widelimit.frontends.pytorch.inputs import Inputs, by_images, checked_inputs
 from widelimit.frontends.pytorch.translation import Translated, check_parts, translated
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.functions import kernel
-from widelimit.kernels.task import KINDS, Kind, checked_kinds, named_by_kind
+from widelimit.kernels.task import Kind, checked_kinds, named_by_kind
 from widelimit.support.memory import require_memory
 from widelimit.support.progress import showing
 
@@ -95,7 +95,7 @@ def limit_kernel(
         module: A `torch.nn.Module` that has not been trained, from `(n, ...)` to `(n, channels, *spatial)` or `(n,)`.
         x1: Inputs as the module takes them, `(n1, ...)`.
         x2: More inputs, `(n2, ...)`. By default `x1`. Both sets pass through the module as one batch.
-        kind: "nngp", "ntk", or `("nngp", "ntk")` for a named pair from the same draws.
+        kind: "nngp", "ntk", or `("nngp", "ntk")` for a named pair.
         tolerance: The standard error to reach, relative to the kernel of all the inputs, both in the Frobenius norm and
             in the largest entry. By default 0.01 for the NNGP and 0.03 for the NTK. Halving it takes 4 times as long.
         seed: A whole number or a NumPy `Generator`.
@@ -125,7 +125,7 @@ def limit_kernel(
         if may_be_exact and (found := exact_translation(module, inputs.images, kinds)):
             caveats, results = found.caveats, _exact(found, inputs, kinds)
         else:
-            caveats, results = _sampled(module, inputs, kinds, np.array(tolerances), rng)
+            caveats, results = _sampled(module, inputs, kinds, tolerances, rng)
     for caveat in caveats:
         warn(caveat)
     return named_by_kind(kinds, results)
@@ -136,7 +136,7 @@ def exact_translation(
 ) -> Translated | None:
     """If it gives these kernels on these images, and not by so much quadrature that sampling is far quicker."""
     try:
-        found = translated(module, images.shape[1:], pooled=pooled)
+        found = translated(module, images.shape[1:], pooled=pooled, lists_all=False)
         x = found.arranged(images)
         exact = ExactKernel(found.translation.net, kind=kinds[0] if len(kinds) == 1 else kinds)
         exact.task(x.shape[1:]).check_images(x)
@@ -166,33 +166,36 @@ def _exact(found: Translated, inputs: Inputs, kinds: tuple[str, ...]) -> list[Li
 
 
 def _sampled(
-    module: Any, inputs: Inputs, kinds: tuple[str, ...], tolerances: np.ndarray, rng: np.random.Generator
+    module: Any, inputs: Inputs, kinds: tuple[str, ...], tolerances: list[float], rng: np.random.Generator
 ) -> tuple[list[str], list[LimitKernel]]:
     from widelimit.frontends.pytorch.wide.network import wide_network
-    from widelimit.frontends.pytorch.wide.widening import relative_errors, sampled_limit
+    from widelimit.frontends.pytorch.wide.widening import sampled_limit
 
     network = wide_network(module, inputs.images, with_ntk="ntk" in kinds)
     size = len(inputs.images) * math.prod(network.spatial)
-    require_memory(100 * len(kinds) * size**2, "the kernel with its standard errors", "use fewer inputs")
-    limit = sampled_limit(network, [KINDS.index(each) for each in kinds], tolerances, rng)
-    width = limit.runs.copies * network.width
-    caveats = list(network.caveats)
-    relative = relative_errors(limit.error, limit.runs.mean)
-    if (relative > tolerances).any():
-        caveats.append(
-            f"the widest network that fits, of about {width:,.0f} channels, is still biased. The standard error counts "
-            f"that, and so is {relative.max():.2g} of the kernel; with fewer or smaller images a wider one fits"
-        )
-    shared = {
-        "of_the_batch": network.is_coupled,
-        "width": width,
-        "runs": limit.runs.count,
-        "variances": network.variances,
-    }
-    notes = (*caveats, *[OF_THE_BATCH] * network.is_coupled)
-    results = []
-    for matrix, error, share in zip(limit.runs.mean, limit.error, relative.tolist()):
-        joint, errors = (by_images(each, network.spatial) for each in (matrix, error))
+    require_memory(100 * size**2, "the kernel with its standard errors", "use fewer inputs")
+    caveats, results = list(network.caveats), []
+    for kind, tolerance in zip(kinds, tolerances):
+        limit = sampled_limit(network, kind, tolerance, rng)
+        if limit.relative_error > tolerance:
+            caveats.append(
+                f"the widest network that fits, of about {limit.runs.width:,.0f} channels, is still biased. The "
+                f"{kind.upper()}'s standard error counts that, and so is {limit.relative_error:.2g} of it; with fewer "
+                "or smaller images a wider one fits"
+            )
+        joint, errors = (by_images(each, network.spatial) for each in (limit.runs.mean, limit.error))
         block = np.ix_(inputs.first, inputs.second)
-        results.append(LimitKernel(joint[block], errors[block], False, joint.copy, share, notes=notes, **shared))  # type: ignore[arg-type]
+        found = LimitKernel(
+            joint[block],
+            errors[block],
+            False,
+            joint.copy,
+            relative_error=limit.relative_error,
+            of_the_batch=network.is_coupled,
+            width=limit.runs.width,
+            runs=limit.runs.count,
+            variances=network.variances,
+            notes=(*caveats, *[OF_THE_BATCH] * network.is_coupled),
+        )
+        results.append(found)
     return caveats, results

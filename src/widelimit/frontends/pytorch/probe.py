@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from widelimit.errors import InputError, shown, warn
+from widelimit.frontends.pytorch.snapshot import preserved
 from widelimit.support.threads import slices
 
 BATCH = 64  # images in one pass, unless the module couples them
@@ -40,22 +41,6 @@ def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
     model = next(each for each in tensors if each.is_floating_point())
     takes_indices = any(isinstance(each, nn.Embedding) for each in module.modules())
     return images.to(model.device) if takes_indices and not images.is_floating_point() else images.to(model)
-
-
-@contextlib.contextmanager
-def kept_buffers(module: nn.Module) -> Iterator[None]:
-    """Running statistics are put back afterwards."""
-    before = [
-        (each, each.clone())
-        for each in module.buffers()
-        if each.layout == torch.strided and not nn.parameter.is_lazy(each)
-    ]
-    try:
-        yield
-    finally:
-        for buffer, values in before:
-            if not buffer.equal(values):
-                buffer.copy_(values)
 
 
 def logits_of(output: Any) -> Any:
@@ -142,7 +127,7 @@ class Probe:
             return True
         trial = torch.cat([self.images] * 2 if len(self.images) == 1 else [self.images[:TRIAL]])
         companions = [1 - 3 * trial[1:], math.nan * trial[1:]] if trial.is_floating_point() else [trial[1:].flip(-1)]
-        with torch.no_grad(), torch.random.fork_rng(), kept_buffers(self.module):
+        with torch.no_grad(), preserved(self.module, with_parameters=False):
             first, *others = (self.run(torch.cat([trial[:1], each]), 0)[0] for each in (trial[1:], *companions))
         return not all(torch.equal(first, other) for other in others)
 

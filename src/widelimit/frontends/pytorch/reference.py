@@ -12,7 +12,7 @@ from widelimit.frontends.pytorch.limit import exact_translation
 from widelimit.frontends.pytorch.weight_laws import Variance
 from widelimit.frontends.pytorch.wide.network import wide_network
 from widelimit.frontends.pytorch.wide.plan import REMEDY
-from widelimit.frontends.pytorch.wide.widening import relative_errors, sampled_limit
+from widelimit.frontends.pytorch.wide.widening import relative_error, sampled_limit
 from widelimit.kernels.functions import kernel
 
 SHARPER = 2  # times the mean of the modules' own covariances, that a sampled limit is
@@ -31,7 +31,7 @@ class Reference(NamedTuple):
 
 def reference_of(source: ModuleCovariances, x: np.ndarray, draws: int, rng: np.random.Generator) -> Reference:
     mean, error = source.calibrate(draws, rng)
-    (noise,) = relative_errors(error[None], mean[None])
+    noise = relative_error(error, mean)
     if noise < ROUNDING:  # nothing random comes before the last layer
         return Reference(mean)
     if source.reuses_weights:
@@ -44,12 +44,11 @@ def reference_of(source: ModuleCovariances, x: np.ndarray, draws: int, rng: np.r
         return Reference(matrix, scale_error=_scale_error(source, found.translation.variances))
     try:
         network = wide_network(source.module, x, with_ntk=False, pooled=source.pooled)
-        limit = sampled_limit(network, [0], np.array([noise / SHARPER]), rng, keeps=True)
+        limit = sampled_limit(network, "nngp", noise / SHARPER, rng, keeps=True)
     except InputError as refusal:
         return Reference(mean, str(refusal).removesuffix(f". {REMEDY}"))
-    bias = float(np.linalg.norm(limit.bias)) if limit.is_biased.any() else 0.0
-    runs = np.array(limit.runs.kept)[:, 0]
-    return Reference(limit.runs.mean[0], None, runs, bias, _scale_error(source, network.variances))
+    bias = float(np.linalg.norm(limit.bias))
+    return Reference(limit.runs.mean, None, np.array(limit.runs.kept), bias, _scale_error(source, network.variances))
 
 
 def _scale_error(source: ModuleCovariances, variances: Mapping[str, Variance]) -> float:

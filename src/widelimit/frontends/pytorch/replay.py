@@ -14,7 +14,7 @@ from torch.fx.node import map_aggregate
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch import activations
 from widelimit.frontends.pytorch.by_hand import with_whole_normalisations
-from widelimit.frontends.pytorch.calls import REFLECTED, Call, leaves
+from widelimit.frontends.pytorch.calls import REFLECTED, WEIGHT_LAYERS, Call, leaves
 from widelimit.frontends.pytorch.faithful import FREEZE, check_faithful, twins_of
 from widelimit.frontends.pytorch.obstacles import Obstacles, stand_in
 from widelimit.frontends.pytorch.operations import Operations
@@ -44,7 +44,8 @@ class Replayed(NamedTuple):
     channels_last: bool  # whether the module takes its images so
 
 
-def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[], Priors]) -> Replayed:
+def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[], Priors], lists_all: bool) -> Replayed:
+    """Unless it `lists_all` the obstacles, it is refused at the first."""
     require_memory(64 * IMAGES * math.prod(shape), "tracing on this input_shape", "use smaller images")
     generator = torch.Generator().manual_seed(0)
 
@@ -58,7 +59,7 @@ def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[],
             first = record(module, x)
             if snapshot.has_drawn and module.training:
                 raise chance_error()
-            replay = _in_either_layout(module, with_whole_normalisations(first.calls), x, new_priors)
+            replay = _in_either_layout(module, with_whole_normalisations(first.calls), x, new_priors, lists_all)
             check_faithful(module, first.output, replay.output, replay.twins, REMEDY)
             try:
                 check_steady(module, first, snapshot, lambda count: noise(count, *shape))
@@ -74,15 +75,17 @@ def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[],
     return Replayed(replay.value, replay.priors, first.calls, replay.channels_last)
 
 
-def _in_either_layout(module: nn.Module, calls: list[Call], x: Tensor, new_priors: Callable[[], Priors]) -> "_Replay":
-    """The images' channels are taken to be last only if the module has no translation with them first."""
-    tried = []
-    for channels_last in (False, True)[: x.ndim - 1]:
-        tried.append(_Replay(module, calls, new_priors(), channels_last))
-        tried[-1].follow(x)
-        if not tried[-1].obstacles:
-            return tried[-1]
-    raise min((replay.obstacles for replay in tried), key=len).error(REMEDY)
+def _in_either_layout(
+    module: nn.Module, calls: list[Call], x: Tensor, new_priors: Callable[[], Priors], lists_all: bool
+) -> "_Replay":
+    """The images' channels are taken to be last only if the first layer of weights does not find them first."""
+    tried = [_Replay(module, calls, new_priors(), x, lists_all, channels_last=False)]
+    if tried[0].obstacles and not tried[0].has_started and x.ndim > 2:
+        tried.append(_Replay(module, calls, new_priors(), x, lists_all, channels_last=True))
+    best = min(tried, key=lambda replay: len(replay.obstacles))
+    if best.obstacles:
+        raise best.obstacles.error(REMEDY)
+    return best
 
 
 def _explained(failure: ModuleFailure) -> InputError:
@@ -96,10 +99,13 @@ def _explained(failure: ModuleFailure) -> InputError:
 
 
 class _Replay:
-    def __init__(self, module: nn.Module, calls: list[Call], priors: Priors, channels_last: bool) -> None:
+    def __init__(
+        self, module: nn.Module, calls: list[Call], priors: Priors, x: Tensor, lists_all: bool, channels_last: bool
+    ) -> None:
         self.priors = priors
         self.channels_last = channels_last
         self.obstacles = Obstacles()
+        self.has_started = False  # whether it passed a layer of weights before any obstacle
         self._calls = calls
         self._readers = Readers(calls)
         self._results: dict[Call, Tensor] = {}
@@ -108,8 +114,9 @@ class _Replay:
         for name, each in itertools.chain(module.named_parameters(), module.named_buffers()):
             twin = self.twins.get(id(each), each)
             priors.remember(twin, ScaledParameter(name, twin))
+        self._follow(x, lists_all)
 
-    def follow(self, x: Tensor) -> None:
+    def _follow(self, x: Tensor, lists_all: bool) -> None:
         channels, *spatial = x.movedim(-1, 1).shape[1:] if self.channels_last else x.shape[1:]
         images = Value(channels, tuple(spatial))
         for call in self._calls:
@@ -119,8 +126,11 @@ class _Replay:
                 continue
             try:
                 self._step(call)
+                self.has_started |= call.operation in WEIGHT_LAYERS and not self.obstacles
             except InputError as error:
                 self.obstacles.add(call.place, error)
+                if not lists_all:
+                    return
             if call not in self._results:
                 self._results[call] = x.new_ones(call.shape)
             if call.reads_images and call not in self._traced:

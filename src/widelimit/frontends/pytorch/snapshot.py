@@ -1,6 +1,7 @@
 """Puts a module back as it was, since a forward may set attributes, fill lists, move statistics and draw numbers."""
 
 import argparse
+import contextlib
 import functools
 import operator
 import pickle
@@ -8,7 +9,7 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,9 @@ GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.G
 class Snapshot:
     """The state of all that a module holds, however deep, and of the global random generators."""
 
-    def __init__(self, module: nn.Module) -> None:
-        held = _held(module)
+    def __init__(self, module: nn.Module, with_parameters: bool = True) -> None:
+        """The parameters' values are the bulk of it, and can be left to an outer snapshot."""
+        held = [each for each in _held(module) if with_parameters or not isinstance(each, nn.Parameter)]
         generators = [random, np.random, torch.default_generator, *(each for each in held if type(each) in GENERATORS)]
         self._states = [(read, write, read()) for read, write in map(_state_accessors, generators)]
         self._restorers = [restorer for each in held if (restorer := _restorer(each))]
@@ -37,6 +39,15 @@ class Snapshot:
             restorer()
         for _, write, state in self._states:
             write(state)
+
+
+@contextlib.contextmanager
+def preserved(module: nn.Module, with_parameters: bool = True) -> Iterator[Snapshot]:
+    snapshot = Snapshot(module, with_parameters)
+    try:
+        yield snapshot
+    finally:
+        snapshot.restore()
 
 
 def _state_accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:
@@ -78,7 +89,7 @@ def _is_record(value: Any) -> bool:
 
 def _restorer(value: Any) -> Callable[[], None] | None:
     if isinstance(value, Tensor):
-        return _tensor_restorer(value) if value.layout == torch.strided else None
+        return _tensor_restorer(value) if value.layout == torch.strided and not nn.parameter.is_lazy(value) else None
     if isinstance(value, np.ndarray) and value.flags.writeable and not isinstance(value, np.memmap):
         entries = value.copy()
         return lambda: np.copyto(value, entries)

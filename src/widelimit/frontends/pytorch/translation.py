@@ -65,14 +65,19 @@ class Translated(NamedTuple):
 
 
 def translated(
-    module: Any, shape: tuple[int, ...], how: str = "auto", is_standard: bool = True, pooled: Mapping | None = None
+    module: Any,
+    shape: tuple[int, ...],
+    how: str = "auto",
+    is_standard: bool = True,
+    pooled: Mapping | None = None,
+    lists_all: bool = True,
 ) -> Translated:
     """With `pooled`, the laws of the parameters are found from their values in many modules."""
     from widelimit.frontends.pytorch.caveats import caveats_of, first_of
     from widelimit.frontends.pytorch.priors import Priors
     from widelimit.frontends.pytorch.replay import replayed
 
-    output, priors, calls, channels_last = replayed(module, shape, lambda: Priors(how, is_standard, pooled))
+    output, priors, calls, channels_last = replayed(module, shape, lambda: Priors(how, is_standard, pooled), lists_all)
     _check_normalised_outputs(output)
     found = output.translation()
     # Only the images tell whether a first layer that is not normal has this kernel, so it is asked again then.

@@ -25,6 +25,8 @@ from widelimit.frontends.pytorch.weight_laws import (
 )
 from widelimit.model.arrays import matrix_root
 
+MOST_VALUES = 2**22
+FEWEST_DRAWN = 4  # values, in which draws can be told from constants
 REARRANGING = ("t", "T", "mT", "transpose", "permute", "reshape", "copy")
 SELECTING = ("chunk", "getitem", "narrow")
 
@@ -67,7 +69,7 @@ def weight_behind(argument: Any, value_of: Callable[[Any], Any]) -> Weight:
     if not isinstance(argument, Call):
         return Weight(argument)
     sides = [each for each in argument.arguments if any(isinstance(t, nn.Parameter) for t in tensors_behind(each))]
-    if len(sides) == 1:
+    if len(sides) == 1 and argument.operation in (*REARRANGING, *SELECTING, "mul", "div"):
         found = weight_behind(sides[0], value_of)
         if argument.operation in REARRANGING:
             return found
@@ -106,6 +108,9 @@ class Laws:
         )
         self.by_identity[id(parameter)] = Law(kept, math.sqrt(variance.value), quantiles, root)
 
+    def is_drawn(self, parameter: Tensor) -> bool:
+        return parameter.numel() >= FEWEST_DRAWN and looks_drawn(self._values(parameter))
+
     def of_dense(self, weight: Weight, filters: Tensor, offsets: int) -> tuple[float, Tensor | None]:
         """The weights' deviation, and any root of their filters' covariance. `filters` has a row for each unit."""
         parameter = weight.parameter
@@ -116,7 +121,7 @@ class Laws:
                 raise InputError(f"{name} is used twice, and tied weights have no rule here")
         self._used.append(weight)
         variance = self._variance(parameter, parameter[0].numel())
-        values = _array(filters).reshape(len(filters), -1, offsets)
+        values = _array(filters).reshape(-1, filters[0].numel() // offsets, offsets)
         root = None if variance.source == "default" else _root(values.reshape(-1, offsets))
         if sign := irregularity(values) or (root is None and are_correlated(values) and "its entries are correlated"):
             raise InputError(f"{name}: {sign}, and the limit needs independent weights of one law; initialise it anew")
@@ -135,7 +140,9 @@ class Laws:
 
 
 def _array(tensor: Tensor) -> np.ndarray:
-    return tensor.detach().cpu().double().numpy()
+    """Of a large one, the first rows show the law as well as all do."""
+    values = torch.atleast_1d(tensor.detach())
+    return values[: max(MOST_VALUES // values[0].numel(), 2)].cpu().double().numpy()
 
 
 def _root(filters: np.ndarray) -> Tensor | None:

@@ -13,7 +13,7 @@ from widelimit.frontends.pytorch.caveats import caveats_of
 from widelimit.frontends.pytorch.faithful import check_faithful, twins_of
 from widelimit.frontends.pytorch.probe import Probe
 from widelimit.frontends.pytorch.recording import ModuleFailure, Recording, record
-from widelimit.frontends.pytorch.snapshot import Snapshot
+from widelimit.frontends.pytorch.snapshot import preserved
 from widelimit.frontends.pytorch.tangents import forward_mode
 from widelimit.frontends.pytorch.weight_laws import Pooled
 from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan
@@ -30,7 +30,6 @@ class WideNetwork:
 
     def __init__(self, probe: Probe, with_ntk: bool, pooled: Pooled | None = None) -> None:
         self._images = probe.images
-        self._with_ntk = with_ntk
         self.is_coupled = probe.is_coupled
         batch = probe.images if self.is_coupled else probe.images[:BATCH]
         trial = batch[:TRIAL] if probe.takes_any_batch else batch
@@ -57,8 +56,7 @@ class WideNetwork:
         # The bias of a finite width is about the sum of the layers' inverse widths.
         self.width = len(plan.hidden_widths) / sum(1 / each for each in plan.hidden_widths) if plan.hidden_widths else 1
 
-    @property
-    def bytes_per_copy(self) -> int:
+    def bytes_per_copy(self, kind: str) -> int:
         sizes = {call: self._copies_of(call, 1) * call.values for call in self._calls}
         ends = last_readers(self._calls)
         live = peak = 0
@@ -67,25 +65,24 @@ class WideNetwork:
             live += sizes[call] - sum(sizes[each] for each in set(call.inputs) if ends[each] is call)
         outputs = 3 * sizes[self._calls[-1]] * len(self._images) // self._calls[0].shape[0]
         own = sum(law.values.numel() for law in self._plan.laws.by_identity.values())
-        return (peak + outputs + 2 * own) * self._plan.output.element_size() * (2 if self._with_ntk else 1)
+        return (peak + outputs + 2 * own) * self._plan.output.element_size() * (2 if kind == "ntk" else 1)
 
-    def kernels(self, copies: int, seed: int) -> np.ndarray:
-        """Of one draw: the NNGP, and the NTK if it is wanted. Both are positive semidefinite."""
+    def kernel(self, kind: str, copies: int, seed: int) -> np.ndarray:
+        """Of one draw. It is positive semidefinite."""
         batch, count = self._calls[0].shape[0], len(self._images)
         parts = []
         for start in range(0, count, batch):
             overlap = max(start + batch - count, 0)
-            images = self._images[start - overlap :][:batch]
+            generator = torch.Generator().manual_seed(seed)  # so that every batch meets the same weights
+            each_pass = Pass(self._plan, self._planned, copies, self._repeats, kind == "ntk", generator)
             with forward_mode():
-                values, tangents = unpack_dual(self._new_pass(copies, seed).output(self._calls, images))
-            both = [values, torch.zeros_like(values) if tangents is None else tangents][: 1 + self._with_ntk]
-            parts.append(torch.stack([self._by_output(each)[overlap * math.prod(self.spatial) :] for each in both]))
-        features = torch.cat(parts, dim=1).double()
-        return (features @ features.mT).cpu().numpy() / features.shape[-1]
-
-    def _new_pass(self, copies: int, seed: int) -> Pass:
-        generator = torch.Generator().manual_seed(seed)
-        return Pass(self._plan, self._planned, copies, self._repeats, self._with_ntk, generator)
+                values, tangents = unpack_dual(each_pass.output(self._calls, self._images[start - overlap :][:batch]))
+            if kind == "ntk":
+                values = torch.zeros_like(values) if tangents is None else tangents
+            parts.append(self._by_output(values)[overlap * math.prod(self.spatial) :])
+        features = torch.cat(parts).double()
+        flat = features.cpu().numpy()
+        return flat @ flat.T / flat.shape[1]
 
     def _by_output(self, values: Tensor) -> Tensor:
         """(images * positions, copies * channels)."""
@@ -99,27 +96,19 @@ class WideNetwork:
 
 def wide_network(module: nn.Module, images: np.ndarray, with_ntk: bool, pooled: Pooled | None = None) -> WideNetwork:
     """The module is left as it was."""
-    snapshot = Snapshot(module)
-    try:
-        with torch.inference_mode(False):
-            return WideNetwork(Probe(module, torch.tensor(images)), with_ntk, pooled)
-    finally:
-        snapshot.restore()
+    with preserved(module), torch.inference_mode(False):
+        return WideNetwork(Probe(module, torch.tensor(images)), with_ntk, pooled)
 
 
 def _recorded(module: nn.Module, x: Tensor) -> Recording:
-    snapshot = Snapshot(module)
-    try:
-        found = record(module, x, remedy=REMEDY)
+    with preserved(module, with_parameters=False) as snapshot:
+        try:
+            found = record(module, x, remedy=REMEDY)
+        except ModuleFailure as failure:
+            raise InputError(f"{failure.place}: it fails on {len(x)} of these inputs ({failure.error})") from None
         if snapshot.has_drawn:
             raise InputError(
                 "module: its forward draws random numbers other than dropout's, as stochastic depth does, and those do "
                 f"not average out; set their rate to 0, or call .eval() on the layers that draw them. {REMEDY}"
             )
-        return found
-    except ModuleFailure as failure:
-        raise InputError(
-            f"{failure.place}: it fails on inputs of shape {tuple(x.shape[1:])} ({failure.error})"
-        ) from None
-    finally:
-        snapshot.restore()
+    return found

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.fx.node import map_aggregate
@@ -20,6 +21,10 @@ from widelimit.frontends.pytorch.wide.laws import Laws, weight_behind
 from widelimit.frontends.pytorch.wide.sketch import Sketch
 
 REMEDY = "sampled_kernel estimates the kernels of any module at its own width, and empirical_kernel gives those of one"
+MIXES_POSITIONS = (
+    "it mixes positions with random weights that all channels share, so they do not average out, and the kernel stays "
+    "random at any width"
+)
 MEANS = ("mean", "var", "std", "var_mean", "std_mean")
 NORMALISATIONS = ("layer_norm", "rms_norm", "group_norm")
 ATTENTION = ("matmul", "bmm", "baddbmm", "einsum", "scaled_dot_product_attention")
@@ -57,7 +62,9 @@ class Plan:
                 self._follow(call)
             except InputError as error:
                 obstacles.add(call.place, error)
-                self.axes.setdefault(call, ())
+                if str(error) == MIXES_POSITIONS:  # what follows would be blamed for it
+                    break
+                self.axes[call] = ()
         if obstacles:
             raise obstacles.error(REMEDY)
         self.output = self._results.pop(calls[-1])
@@ -84,6 +91,13 @@ class Plan:
             self._weight_layer(call, is_first=not hidden)
         elif hidden:
             self._separate(call, hidden)
+        shared = (
+            each
+            for each in _parameters_behind((call.arguments, call.keywords))
+            if id(each) not in self.laws.by_identity
+        )
+        if call.reads_images and not is_weight_layer(call) and any(map(self.laws.is_drawn, shared)):
+            raise InputError("all the channels share its random parameters, which so do not average out at any width")
 
     def _separate(self, call: Call, hidden: list[Call]) -> None:
         spreads = [
@@ -109,7 +123,10 @@ class Plan:
             raise InputError("it mixes all the channels, and is neither a linear layer, a mean nor attention")
         fan_in = math.prod(self._value(call.arguments[1]).shape[1:]) if _is_depthwise(call) else None
         for argument in parameters:
-            if goes_by_channel(functools.partial(self._run, call, argument), self._value(argument), tuple(axes)):
+            is_whole = call in self.ending or not axes  # each copy is then one output, or one head
+            if is_whole or goes_by_channel(
+                functools.partial(self._run, call, argument), self._value(argument), tuple(axes)
+            ):
                 for parameter in _parameters_behind(argument):
                     self.laws.add_own(parameter, fan_in)
 
@@ -128,10 +145,7 @@ class Plan:
             self.laws.add_own(weight.parameter)
             return
         if not is_first and self.axes[source] and axis not in self.axes[source]:
-            raise InputError(
-                "it mixes positions with random weights that all channels share, so they do not average out, and the "
-                "kernel stays random at any width"
-            )
+            raise InputError(MIXES_POSITIONS)
         filters = values.reshape(len(values), -1).T if call.operation == "matmul" else values
         size = tuple(values.shape[2:]) if is_convolution else _flattened_positions(source, self.axes)
         deviation, root = self.laws.of_dense(weight, filters, math.prod(size))
@@ -141,8 +155,16 @@ class Plan:
         size = size if is_convolution or root is not None else ()
         inputs = source.shape[axis] // (1 if is_convolution else math.prod(size))
         tangent = abs(weight.factor) * weight.parameter.requires_grad
-        depthwise = functools.partial(_depthwise, call) if is_convolution else None
-        self.sketches[call] = Sketch(inputs, call.shape[axis], _groups(call), size, deviation, root, tangent, depthwise)
+        is_pointwise = (
+            is_convolution
+            and math.prod(size) == 1
+            and source.shape[2:] == call.shape[2:]
+            and np.max(call.argument(3, "stride", 1)) == 1
+        )
+        depthwise = functools.partial(_depthwise, call) if is_convolution and not is_pointwise else None
+        self.sketches[call] = Sketch(
+            inputs, call.shape[axis], _groups(call), size, deviation, root, tangent, axis, depthwise
+        )
         self.roles[call] = Role.DENSE
 
 

@@ -13,6 +13,7 @@ from torch.nn import functional
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.calls import Call, leaves
 from widelimit.frontends.pytorch.tangents import signs
+from widelimit.frontends.pytorch.wide.batch_norm import batch_normalised
 from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan, Role, bias_of
 
 
@@ -68,8 +69,18 @@ class Pass:
                 call,
                 *map_aggregate((arguments, keywords), lambda each: side_by_side if isinstance(each, Copies) else each),
             )
-        if call.name in ("batch_norm", "instance_norm") and keywords.get("training", keywords.get("use_input_stats")):
-            arguments, keywords = _without_running_statistics(call, arguments, keywords)
+        if call.name == "batch_norm" and keywords.get("training"):  # without the running statistics that it would move
+            arguments = arguments[0], None, None
+            if isinstance(arguments[0], Copies):
+                return Copies(
+                    batch_normalised(arguments[0].values, *_own_affine(arguments[0], keywords), keywords["eps"])
+                )
+        if call.name == "group_norm" and isinstance(arguments[0], Copies):  # for which vmap fails on some layouts
+            x = arguments[0].values
+            y = functional.group_norm(x.flatten(0, 1).contiguous(), arguments[1], eps=keywords["eps"]).reshape(x.shape)
+            return _with_affine(call, y, keywords)
+        if call.name == "instance_norm" and keywords.get("use_input_stats"):
+            keywords = keywords | {"running_mean": None, "running_var": None}
         return _in_each_copy(call, arguments, keywords)
 
     def _dense(self, call: Call, planned: Call) -> Copies:
@@ -77,7 +88,7 @@ class Pass:
         sketch = self.plan.sketches[planned]
         mixed = sketch(self._results[call.arguments[0]].values, repeats, self.with_tangent, self.generator)
         if (bias := self._value(bias_of(call), len(mixed))) is not None:
-            mixed += _along(bias, mixed, self.plan.axes[planned][0])
+            mixed += _along(bias, mixed, sketch.axis)
         return Copies(mixed)
 
     def _value(self, argument: Any, copies: int | None = None) -> Any:
@@ -128,16 +139,22 @@ def _in_each_copy(call: Call, arguments: tuple, keywords: dict) -> Tensor | Copi
             *map_aggregate((arguments, keywords), lambda each: next(waiting) if isinstance(each, Copies) else each),
         )
 
-    return Copies(
-        torch.vmap(in_one_copy, randomness="different")(*(_repeated(each.values, copies) for each in differing))
-    )
+    mapped = torch.vmap(in_one_copy, randomness="different")
+    values = [_repeated(each.values, copies) for each in differing]
+    try:
+        return Copies(mapped(*values))
+    except RuntimeError:  # a few operations, such as `view`, need the order in memory that the module's own tensor had
+        return Copies(mapped(*(each.contiguous() for each in values)))
 
 
-def _without_running_statistics(call: Call, arguments: tuple, keywords: dict) -> tuple[tuple, dict]:
-    """A normalisation by the batch's own would write to them."""
-    if call.name == "batch_norm":
-        return (arguments[0], None, None), keywords
-    return arguments, keywords | {"running_mean": None, "running_var": None}
+def _own_affine(x: Copies, keywords: dict) -> list[Tensor]:
+    """The gains and the shifts of a batch normalisation: (copies * channels,)."""
+    copies, _, channels, *_ = x.values.shape
+    found = []
+    for name, default in (("weight", 1.0), ("bias", 0.0)):
+        given = x.values.new_full((channels,), default) if keywords.get(name) is None else keywords[name]
+        found.append(_repeated(given.values if isinstance(given, Copies) else given[None], copies).flatten())
+    return found
 
 
 def _normalised(call: Call, arguments: tuple, keywords: dict) -> Copies:
@@ -147,12 +164,18 @@ def _normalised(call: Call, arguments: tuple, keywords: dict) -> Copies:
     side_by_side = x.movedim(0, -axes - 1)
     normalise = functional.rms_norm if call.name == "rms_norm" else functional.layer_norm
     y = normalise(side_by_side, side_by_side.shape[-axes - 1 :], eps=call.keywords["eps"]).movedim(-axes - 1, 0)
+    return _with_affine(call, y, keywords)
+
+
+def _with_affine(call: Call, y: Tensor, keywords: dict) -> Copies:
+    """After the gains and the shifts of a layer or group normalisation."""
 
     def aligned(vector: Tensor | Copies) -> Tensor:
         if call.name == "group_norm":
             return _along(vector, y, 1)
-        values = vector.values if isinstance(vector, Copies) else vector
-        return values.reshape(-1, *[1] * (y.ndim - axes - 1), *extent)
+        extent = call.arguments[1]
+        values = _repeated(vector.values, len(y)) if isinstance(vector, Copies) else vector
+        return values.reshape(-1, *[1] * (y.ndim - len(extent) - 1), *extent)
 
     if (gains := keywords.get("weight")) is not None:
         y = y * aligned(gains)

@@ -5,10 +5,9 @@ H the orthonormal Hadamard transform across the copies, it is H E B D. Given the
 exactly the second moments of a dense layer's, and no two are correlated.
 """
 
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
@@ -29,27 +28,36 @@ class Sketch:
     deviation: float
     root: Tensor | None  # of the covariance of a filter, in the place of the deviation
     tangent: float  # the change of a weight for each unit of its parameter, or 0 if that is frozen
-    # Takes (n, channels, *spatial) through a filter for each channel. None if the channels are last, each with all
-    # the values of its filter's patch.
+    axis: int  # of the channels, in the input and the output of one copy
+    # Takes (n, channels, *spatial) through a filter for each channel. None where each position is read alone; then any
+    # `size` is that of the feature map which the input flattens.
     depthwise: Callable[[Tensor, Tensor], Tensor] | None
+    _mixers: dict[int, Tensor] = field(default_factory=dict)  # by the repeats
 
     def __call__(self, x: Tensor, repeats: int, with_tangent: bool, generator: torch.Generator) -> Tensor:
-        """From (copies, n, ...) to `repeats` times as many copies, which in memory lie just before the channels."""
+        """From (copies, n, ...) to `repeats` times as many copies."""
         copies = len(x)
-        filters = self._filters(copies, with_tangent, generator, x)
-        if self.depthwise:
-            side_by_side = x.movedim((0, 2), (-2, -1)).flatten(-2).movedim(-1, 1)
-            filtered = self.depthwise(side_by_side, filters.reshape(-1, 1, *self.size)).movedim(1, -1)
+        filtered = self._filtered(x, self._filters(copies, with_tangent, generator, x))
+        if repeats not in self._mixers:
+            self._mixers[repeats] = _signs_between(self.inputs, self.outputs, self.groups, repeats).to(x)
+        mixer = self._mixers[repeats]
+        flips = signs((copies, 1, mixer.shape[1]), generator, x)
+        rows = filtered.reshape(copies, -1, self.inputs)
+        if rows.shape[1] > self.inputs:  # then E costs less on the matrix
+            joined = _across_copies(torch.bmm(rows, mixer * flips))
         else:
-            filtered = x.movedim(0, -2) * filters.flatten(1)
-            filtered = (
-                filtered.unflatten(-1, (self.inputs, -1)).sum(-1).flatten(-2) if self.size else filtered.flatten(-2)
-            )
-        mixer = _signs_between(self.inputs, self.outputs, self.groups, repeats).to(x)
-        mixed = (filtered.reshape(-1, self.inputs) @ mixer).reshape(-1, copies, repeats * self.outputs)
-        joined = _across_copies(mixed * signs(mixed.shape[1:], generator, x))
-        joined = joined.reshape(*filtered.shape[:-1], copies * repeats, self.outputs)
-        return joined.movedim((-2, -1), (0, 2)) if self.depthwise else joined.movedim(-2, 0)
+            joined = _across_copies((rows.flatten(0, 1) @ mixer).unflatten(0, (copies, -1)) * flips)
+        by_copy = joined.reshape(*filtered.shape[:-1], repeats, self.outputs).movedim(-2, 1).flatten(0, 1)
+        return by_copy.movedim(-1, self.axis + 1)
+
+    def _filtered(self, x: Tensor, filters: Tensor) -> Tensor:
+        """(copies, n, ..., channels)."""
+        if self.depthwise is None:
+            products = x.movedim(self.axis + 1, -1) * filters.reshape(len(x), *[1] * (x.ndim - 2), -1)
+            return products.unflatten(-1, (self.inputs, -1)).sum(-1) if math.prod(self.size) > 1 else products
+        side_by_side = x.movedim((0, 2), (-2, -1)).flatten(-2).contiguous().movedim(-1, 1)  # fastest if last
+        filtered = self.depthwise(side_by_side, filters.reshape(-1, 1, *self.size))
+        return filtered.unflatten(1, (len(x), -1)).movedim((1, 2), (0, -1))
 
     def _filters(self, copies: int, with_tangent: bool, generator: torch.Generator, model: Tensor) -> Tensor:
         shape = (copies, self.inputs, math.prod(self.size))
@@ -68,7 +76,6 @@ def _hadamard(rows: np.ndarray, columns: np.ndarray) -> Tensor:
     return torch.from_numpy(1 - 2 * (overlaps & 1).view(np.int8)).float()
 
 
-@functools.lru_cache(maxsize=32)
 def _signs_between(inputs: int, outputs: int, groups: int, repeats: int) -> Tensor:
     """B, transposed. Its entries are as nearly orthogonal as signs can be, which keeps the noise low."""
     inputs, outputs = inputs // groups, outputs // groups
@@ -78,12 +85,12 @@ def _signs_between(inputs: int, outputs: int, groups: int, repeats: int) -> Tens
 
 
 def _across_copies(x: Tensor) -> Tensor:
-    """H, on (rows, copies, channels). The copies are a power of two."""
+    """H, along the first axis, whose length is a power of two."""
     shape = x.shape
-    left = shape[1]
+    left = len(x)
     while left > 1:
         order = min(left, LARGEST_FACTOR)
         left //= order
         matrix = _hadamard(np.arange(order), np.arange(order)).to(x) / math.sqrt(order)
-        x = matrix @ x.reshape(-1, order, left * shape[2])
-    return x.reshape(shape)
+        x = (matrix @ x.reshape(order, -1)).reshape(order, len(x) // order, -1).transpose(0, 1).reshape(shape)
+    return x

@@ -1,7 +1,6 @@
-"""How many copies to run, and how often: until the noise meets the tolerance, and the bias is within the noise."""
+"""How many copies to run, and how often: until the noise meets the tolerance, and the bias is within the error."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,37 +13,38 @@ from widelimit.frontends.pytorch.wide.network import WideNetwork
 from widelimit.support.memory import require_memory
 from widelimit.support.progress import progress_counter
 
-FIRST_WIDTH = 128  # channels, of the narrower of the first two networks
+FIRST_WIDTH = 192  # channels at most, of the narrower of the first two networks
 MOST_WIDTH = 2**15
 WIDENING = 4
 WORKING_BYTES = 2**30
+CACHED_BYTES = 2**27  # beyond which a wider network takes longer for each channel, and so serves only against bias
 FEWEST_RUNS = 16
 MOST_RUNS = 10_000
+ROUNDING = 1e-5  # relative
 
 
 class Runs(RunningMean):
-    """Of the network with so many copies. Each run gives the `wanted` kernels, by their places in its result."""
+    """Of the network with so many copies."""
 
-    def __init__(self, network: WideNetwork, copies: int, wanted: Sequence[int], keeps: bool) -> None:
+    def __init__(self, network: WideNetwork, kind: str, copies: int, rng: np.random.Generator, keeps: bool) -> None:
         super().__init__()
-        self._network = network
-        self._wanted = list(wanted)
+        self._network, self._kind, self._rng = network, kind, rng
         self.copies = copies
+        self.width = copies * network.width
         self.kept: list[np.ndarray] | None = [] if keeps else None
+        self.extend(FEWEST_RUNS)
 
-    def extend(self, count: int, rng: np.random.Generator) -> None:
+    def extend(self, count: int) -> None:
         """Up to that many."""
-        advance = progress_counter(
-            f"networks of about {self.copies * self._network.width:,.0f} channels", count - self.count
-        )
+        advance = progress_counter(f"{self._kind.upper()} at a width of {self.width:,.0f}", count - self.count)
         for _ in range(count - self.count):
-            with seeded(rng):
-                kernels = self._network.kernels(self.copies, int(rng.integers(2**63)))[self._wanted]
-            if not np.isfinite(kernels).all():
+            with seeded(self._rng):
+                kernel = self._network.kernel(self._kind, self.copies, int(self._rng.integers(2**63)))
+            if not np.isfinite(kernel).all():
                 raise InputError("module: its wide network gives NaN or infinity; scale the inputs or weights down")
-            self.add(kernels)
+            self.add(kernel)
             if self.kept is not None:
-                self.kept.append(kernels)
+                self.kept.append(kernel)
             advance(1)
 
     @property
@@ -52,15 +52,15 @@ class Runs(RunningMean):
         """The standard error, widened by Student's t so that 1.96 of it make a 95% interval."""
         return self.standard_error * special.stdtrit(self.count - 1, 0.975) / special.ndtri(0.975)
 
-
-def relative_errors(errors: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Of each kernel: the larger of those in the Frobenius norm and in the largest entry."""
-    of_errors, of_kernels = (np.array([_norms(each), np.abs(each).max((1, 2))]) for each in (errors, kernels))
-    return (of_errors / np.where(of_kernels > 0, of_kernels, np.inf)).max(0)
+    def needed_for(self, tolerance: float) -> float:
+        return self.count * (relative_error(self.error, self.mean) / tolerance) ** 2
 
 
-def _norms(matrices: np.ndarray) -> np.ndarray:
-    return np.linalg.norm(matrices, axis=(1, 2))
+def relative_error(errors: np.ndarray, kernel: np.ndarray) -> float:
+    """The larger of those in the Frobenius norm and in the largest entry."""
+    if not kernel.any():
+        return 0.0
+    return float(max(np.linalg.norm(errors) / np.linalg.norm(kernel), errors.max() / np.abs(kernel).max()))
 
 
 @dataclass(frozen=True)
@@ -70,57 +70,55 @@ class SampledLimit:
 
     @property
     def bias(self) -> np.ndarray:
-        """Of each entry, if it falls as 1 / width. It has noise of its own."""
-        return (self.narrower.mean - self.runs.mean) / (self.runs.copies / self.narrower.copies - 1)
-
-    @property
-    def is_biased(self) -> np.ndarray:
-        """For each kernel, whether the bias, less its own noise, is larger than the standard error."""
-        gap = self.runs.copies / self.narrower.copies - 1
-        noise = _norms(np.hypot(self.runs.error, self.narrower.error)) / gap
-        rounding = 1e-5 * _norms(self.runs.mean)
-        return _norms(self.bias) ** 2 - noise**2 > _norms(self.runs.error) ** 2 + rounding**2
+        """Of each entry, if it falls as 1 / width. It is 0 unless, less its own noise, it is larger than the error."""
+        ratio = self.runs.copies / self.narrower.copies - 1
+        found = (self.narrower.mean - self.runs.mean) / ratio
+        noise = np.sum(self.runs.error**2 + self.narrower.error**2) / ratio**2
+        allowed = np.sum(self.runs.error**2 + (ROUNDING * self.runs.mean) ** 2)
+        return found * (np.sum(found**2) - noise > allowed)
 
     @property
     def error(self) -> np.ndarray:
-        """With any bias that was found, and that no wider network was there to remove."""
-        return np.hypot(self.runs.error, self.bias * self.is_biased[:, None, None])
+        return np.hypot(self.runs.error, self.bias)
+
+    @property
+    def relative_error(self) -> float:
+        return relative_error(self.error, self.runs.mean)
 
 
 def sampled_limit(
-    network: WideNetwork, wanted: Sequence[int], tolerances: np.ndarray, rng: np.random.Generator, keeps: bool = False
+    network: WideNetwork, kind: str, tolerance: float, rng: np.random.Generator, keeps: bool = False
 ) -> SampledLimit:
     """A wider network has less noise and less bias, so it is preferred to more runs of a narrower one."""
-    require_memory(2 * network.bytes_per_copy, "a wide copy of this module", "use fewer or smaller images")
-    most = _power_of_two(max(min(WORKING_BYTES / network.bytes_per_copy, MOST_WIDTH / network.width), 2))
-    runs = Runs(network, _power_of_two(min(1.5 * FIRST_WIDTH / network.width, most / WIDENING)), wanted, keeps)
-    runs.extend(FEWEST_RUNS, rng)
-    _check_reachable(_needed_runs(runs, tolerances) * runs.copies / most, tolerances)
+    size = network.bytes_per_copy(kind)
+    require_memory(2 * size, "a wide copy of this module", "use fewer or smaller images")
+    most = _power_of_two(max(min(WORKING_BYTES / size, MOST_WIDTH / network.width), 2))
+    runs = Runs(network, kind, _power_of_two(min(FIRST_WIDTH / network.width, most / WIDENING)), rng, keeps)
+    _check_reachable(runs.needed_for(tolerance) * runs.copies / most, tolerance)
     while True:
-        found = SampledLimit(Runs(network, min(WIDENING * runs.copies, most), wanted, keeps), narrower=runs)
-        runs = found.runs
-        runs.extend(FEWEST_RUNS, rng)
+        narrower, runs = runs, Runs(network, kind, min(WIDENING * runs.copies, most), rng, keeps)
+        found = SampledLimit(runs, narrower)
         is_widest = runs.copies == most
-        has_helped = _needed_runs(runs, tolerances) < _needed_runs(found.narrower, tolerances) / 2
-        if not is_widest and has_helped and _needed_runs(runs, tolerances) > WIDENING * FEWEST_RUNS:
+        # Noise that all copies share, as the tangent of one number does, does not fall with the width.
+        is_falling = runs.needed_for(tolerance) < 0.7 * narrower.needed_for(tolerance)
+        is_cached = WIDENING * runs.copies * size <= CACHED_BYTES or runs.needed_for(tolerance) > MOST_RUNS / 2
+        if not is_widest and is_falling and is_cached and runs.needed_for(tolerance) > WIDENING * FEWEST_RUNS:
             continue
-        while (is_widest or not found.is_biased.any()) and (needed := _needed_runs(runs, tolerances)) > runs.count:
-            _check_reachable(needed, tolerances)
-            for each in (runs, found.narrower):
-                each.extend(max(2 * math.ceil(min(needed, 4 * runs.count) / 2), each.count), rng)
-        if is_widest or not found.is_biased.any():
+        while (needed := runs.needed_for(tolerance)) > runs.count:
+            _check_reachable(needed, tolerance)
+            if not is_widest and relative_error(np.abs(found.bias), runs.mean) > tolerance:
+                break
+            for each in (runs, narrower):  # in pairs, as the bracket takes them
+                each.extend(max(2 * math.ceil(min(needed, 3 * runs.count) / 2), each.count))
+        if is_widest or found.relative_error <= tolerance:
             return found
 
 
-def _needed_runs(runs: Runs, tolerances: np.ndarray) -> float:
-    return runs.count * float(np.max(relative_errors(runs.error, runs.mean) / tolerances)) ** 2
-
-
-def _check_reachable(runs: float, tolerances: np.ndarray) -> None:
+def _check_reachable(runs: float, tolerance: float) -> None:
     if runs > MOST_RUNS:
         raise InputError(
-            f"tolerance: {tolerances.min():.2g} would take about {runs:.2g} runs, past the limit of {MOST_RUNS:,}; "
-            f"give {tolerances.min() * math.sqrt(2 * runs / MOST_RUNS):.2g} or more"
+            f"tolerance: {tolerance:.2g} would take about {runs:.2g} runs, past the limit of {MOST_RUNS:,}; give "
+            f"{tolerance * math.sqrt(2 * runs / MOST_RUNS):.2g} or more"
         )
 
 
