@@ -96,6 +96,28 @@ def test_every_contraction(name, norm, block_bytes, monkeypatch):
     check(module.double(), X)
 
 
+def test_complex_parameters_count_as_two_real_ones():
+    module = Forward(lambda m, x: ((1 + 2j) * x.cdouble() @ m.w).imag, w=nn.Parameter(torch.randn(6, 2).cdouble()))
+    assert relative_error(wl.empirical_kernel(module, X, kind="ntk"), 5 * X @ X.T) < 1e-12
+    with pytest.raises(wl.InputError, match="view_as_real"):
+        wl.empirical_kernel(Forward(lambda m, x: 1j * x), X)
+
+
+@pytest.mark.parametrize("normalised", [nn.utils.spectral_norm, nn.utils.parametrizations.spectral_norm])
+def test_a_module_whose_passes_move_its_state_gives_the_kernels_of_its_next_pass(normalised):
+    torch.manual_seed(0)
+    module = nn.Sequential(normalised(nn.Linear(6, 8).double()), nn.ReLU(), nn.Linear(8, 2).double())
+    found = wl.empirical_kernel(module, X, kind=("nngp", "ntk"), per_output=True)
+    assert all(relative_error(each, known) < 1e-12 for each, known in zip(found, explicit(module, X)))
+
+
+def test_a_forward_that_takes_a_gradient():
+    def slope(m, x):
+        return torch.autograd.grad(m.a(x.requires_grad_()).tanh().sum(), x, create_graph=True)[0]
+
+    check(Forward(slope, a=nn.Linear(6, 8).double()), X)
+
+
 def test_a_batch_that_shows_only_in_the_gradients():
     module = nn.Sequential(nn.Linear(6, 8), nn.BatchNorm1d(8), nn.Linear(8, 2)).double()
     nn.init.zeros_(module[2].weight)

@@ -70,15 +70,15 @@ def test_the_manuals_table_of_architectures(name):
     """In training mode, against explicit networks with 64 channels in their first stage."""
     make, shape = ARCHITECTURES[name]
     stated = re.search(rf"^\| {re.escape(name)} \| (\w+) \|", MANUAL, re.M)[1]
-    x = np.random.default_rng(0).normal(size=(4, *shape)) + 0.3
+    count, draws = (2, 220) if name == "U-Net" else (4, 24)  # between positions, most entries are small
+    x = np.random.default_rng(0).normal(size=(count, *shape)) + 0.3
     empirical = wl.empirical_kernel(make(8), x[:2], kind="ntk", seed=0)
     assert empirical.shape == (2, 2) and np.linalg.eigvalsh(empirical)[0] > 0
     if stated == "refused":
-        with pytest.raises(wl.InputError, match=r"all channels share|tied weights"):
+        with pytest.raises(wl.InputError, match=r"all channels share|hides its layers"):
             wl.limit_kernel(make(8), x)
         return
     limits = wl.limit_kernel(make(64), x, kind=BOTH, tolerance=0.05, seed=0)
-    draws = 150 if limits.ntk.mean.ndim > 2 else 24  # between positions, most entries are small
     for limit, wide in zip(limits, wl.sampled_kernel(lambda: make(64), x, kind=BOTH, draws=draws, seed=0)):
         assert ("exact" if limit.exact else "sampled") == stated
         errors = np.hypot(limit.standard_error, wide.standard_error)
@@ -109,6 +109,23 @@ def correlated():
     return module.extend([nn.Flatten(), head])
 
 
+def transformer():
+    """PyTorch makes its layers as copies of one."""
+    blocks = nn.TransformerEncoder(nn.TransformerEncoderLayer(128, 16, 128, 0, batch_first=True), 3)
+    layers = {"embed": nn.Linear(3, 128), "blocks": blocks, "head": nn.Linear(128, 4)}
+    return Forward(lambda m, x: m.head(m.blocks(m.embed(x.flatten(2).mT)).mean(1)), **layers)
+
+
+def recurrent():
+    def forward(m, x):
+        state = m.read(x[..., 0].flatten(1))
+        for column in x.unbind(-1):
+            state = 3 * m.step(state.tanh().relu()) + m.read(column.flatten(1))
+        return m.head(state.relu())
+
+    return Forward(forward, read=nn.Linear(12, 256), step=nn.Linear(256, 256), head=nn.Linear(256, 4))
+
+
 def wide(*layers, channels=128):
     ending = nn.ReLU(), nn.Conv2d(channels, 128, 1), nn.ReLU(), nn.Flatten(), nn.Linear(2048, 4)
     return nn.Sequential(nn.Conv2d(3, 128, 3, padding=1), *layers, *ending)
@@ -129,6 +146,8 @@ OTHERS = {
     "a view of a convolution": lambda: wide(Forward(lambda m, x: x.view(len(x), -1).cumsum(0).view(x.shape))),
     "a head by einsum": lambda: wide(nn.MaxPool2d(1))[:-2].append(by_einsum()),
     "attention": attention,
+    "copied layers": transformer,
+    "tied layers": recurrent,
     "correlated weights": correlated,
 }
 
@@ -142,12 +161,33 @@ def test_other_operations_against_wide_modules(name):
         assert_within_errors(limit, finite.mean, finite.standard_error, allowance=0.02 * finite.mean.max())
 
 
-def test_an_embedding_is_a_first_layer():
-    module = Forward(
-        lambda m, x: m.head(m.table(x).relu().mean(1)), table=nn.Embedding(4, 64, 3), head=nn.Linear(64, 4, False)
-    )
+@pytest.mark.parametrize("table", [nn.Embedding, nn.EmbeddingBag])
+def test_an_embedding_is_a_first_layer(table):
+    module = nn.Sequential(table(4, 64, padding_idx=3, sparse=True), nn.ReLU(), nn.Flatten(), nn.Linear(64, 4, False))
     found = wl.limit_kernel(module, np.array([[0], [1], [3]]), seed=0)
     assert_within_errors(found, np.array([[np.pi, 1, 0], [1, np.pi, 0], [0, 0, 0]]) / (6 * np.pi))
+
+
+def test_the_ntk_of_a_sparse_embedding():
+    module = nn.Sequential(nn.Embedding(4, 64, sparse=True), nn.Flatten(), nn.Linear(64, 4, False))
+    assert_within_errors(wl.limit_kernel(module, np.array([[0], [1]]), kind="ntk", seed=0), np.eye(2) * (64 + 1 / 3))
+
+
+def test_a_module_less_its_frozen_copy_starts_at_zero_and_keeps_its_ntk():
+    plain = wide()
+    centred = Forward(lambda m, x: m.f(x) - m.start(x), f=plain, start=copy.deepcopy(plain).requires_grad_(False))
+    nngp, ntk = wl.limit_kernel(centred, X[:3], kind=BOTH, seed=0)
+    expected = wl.limit_kernel(plain, X[:3], kind="ntk", seed=1)
+    assert not nngp.mean.any()
+    assert_within_errors(ntk, expected.mean, expected.standard_error)
+
+
+@pytest.mark.parametrize("is_copied", [False, True])
+def test_an_output_layer_that_repeats_the_embedding_is_refused(is_copied):
+    module = nn.Sequential(nn.Embedding(6, 64), nn.Flatten(), nn.Linear(64, 6))
+    module[2].weight = copy.deepcopy(module[0].weight) if is_copied else module[0].weight
+    with pytest.raises(wl.InputError, match=r"0.weight.*in different ways"):
+        wl.limit_kernel(module, np.array([[0], [1]]))
 
 
 @pytest.mark.slow
@@ -233,6 +273,17 @@ def after(function):
     return small(Forward(function, b=nn.Conv2d(16, 16, 1)))
 
 
+def with_second(weights):
+    """A second layer's weights as a function of the first's."""
+    module = small(nn.Conv2d(16, 16, 1), nn.MaxPool2d(1), nn.Conv2d(16, 16, 1))
+    module[3].weight.data = weights(module[1].weight.data)
+    return module
+
+
+def of_a_gradient(m, x):
+    return torch.autograd.grad(m.b(x.requires_grad_()).tanh().sum(), x, create_graph=True)[0]
+
+
 def frozen_by_hand(m, x):
     with torch.no_grad():
         return m.b(x)
@@ -243,7 +294,13 @@ def frozen_by_hand(m, x):
     [
         (lambda: small(nn.Softmax(1)), {}, r"module.1 \(Softmax\): it mixes all the channels"),
         (lambda: after(lambda m, x: x * x.amax(1, keepdim=True)), {}, "amax: it mixes all the channels"),
-        (lambda: after(lambda m, x: m.b(m.b(x).relu())), {}, "b.weight is used twice"),
+        (lambda: after(lambda m, x: F.conv2d(m.b(x), m.b.weight.transpose(0, 1))), {}, "b.weight is used twice"),
+        (lambda: after(lambda m, x: m.b(x) + m.b.weight.sum(1)), {}, "b.weight is used twice"),
+        (lambda: with_second(lambda first: first.transpose(0, 1).clone()), {}, "3.weight is a copy of 1.weight"),
+        (lambda: with_second(lambda first: 0.01 * torch.randn_like(first) - first), {}, "is a copy of"),
+        (lambda: with_second(lambda _: torch.randn(8, 16, 1, 1).repeat(2, 1, 1, 1)), {}, "second half repeats"),
+        (lambda: small(Forward(lambda m, x: (x * m.w).real, w=nn.Parameter(torch.tensor(1j)))), {}, "w: it is complex"),
+        (lambda: after(of_a_gradient), {}, "its forward takes a gradient"),
         (lambda: after(lambda m, x: x * (torch.rand(len(x), 1, 1, 1) > 0.1)), {}, "stochastic depth"),
         (lambda: after(lambda m, x: x if x.sum() > 0 else -x), {}, "control flow"),
         (lambda: after(frozen_by_hand), {"kind": "ntk"}, "its gradient is not that of the trace"),

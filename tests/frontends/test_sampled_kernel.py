@@ -6,6 +6,7 @@ from torch import nn
 import widelimit as wl
 from widelimit.frontends.pytorch import jacobians as contractions
 
+from architectures import Forward
 from networks import as_matrix, relative_error
 
 X = np.random.default_rng(0).normal(size=(4, 2, 4))
@@ -83,6 +84,30 @@ def test_a_tangent_that_is_not_the_gradient_is_not_used():
     x = np.ones((1, 4))
     found = wl.sampled_kernel(make, x, kind="ntk", draws=50, seed=0)  # only the last layer's, 16 (4 + 1) / 12
     assert abs(found.mean - 20 / 3) < 4 * found.standard_error < 1.4
+
+
+def test_a_head_that_depends_on_the_layer_before_is_not_averaged_alone():
+    def make():
+        module = nn.Sequential(nn.Linear(1, 64, bias=False), nn.Linear(64, 1, bias=False))
+        module[0].weight.data = torch.randn(64, 1)
+        module[1].weight.data = module[0].weight.data.T.clone()
+        return module
+
+    found = wl.sampled_kernel(make, [[1.0]], seed=0)  # the square of a chi-square
+    assert abs(found.mean - 64 * 66) < 4 * found.standard_error < 700
+    with pytest.raises(wl.InputError, match="copied from another layer"):
+        wl.wasserstein_gap(make, [[1.0]], seed=0)
+
+
+def test_lazy_layers_and_complex_ones():
+    lazy = wl.sampled_kernel(lambda: nn.Sequential(nn.LazyLinear(16), nn.LazyLinear(4)), X[0], kind="ntk", seed=0)
+    products = X[0] @ X[0].T + 1
+    assert (np.abs(lazy.mean - (16 * products / 12 + 1 + products / 3)) < 4 * lazy.standard_error).all()
+
+    def make():
+        return Forward(lambda m, x: (x.cfloat() @ m.w).imag, w=nn.Parameter(torch.randn(4, 9, dtype=torch.cfloat)))
+
+    assert relative_error(wl.sampled_kernel(make, X[0], kind="ntk", draws=2).mean, X[0] @ X[0].T) < 1e-6
 
 
 def test_a_reused_layer_is_named(recwarn):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import nn
 from torch.fx.node import map_aggregate
 
 # The operations that share a rule with another.
@@ -18,6 +19,7 @@ SYNONYMS = {
     **dict.fromkeys(["clone", "contiguous", "float", "double", "to", "type", "type_as"], "copy"),
     **dict.fromkeys(["concat", "concatenate"], "cat"),
     **dict.fromkeys(["truediv", "divide"], "div"),
+    "embedding_bag": "embedding",
     "mm": "matmul",
     "multiply": "mul",
     "split": "chunk",
@@ -74,6 +76,11 @@ def leading_to_the_last(calls: Sequence[Call]) -> list[Call]:
         if call in needed:
             needed.update(call.inputs)
     return [call for call in calls if call in needed]
+
+
+def parameters_behind(arguments: Any) -> list[nn.Parameter]:
+    """Of nested arguments."""
+    return [tensor for each in leaves(arguments) for tensor in tensors_behind(each) if isinstance(tensor, nn.Parameter)]
 
 
 def tensors_behind(argument: Any) -> Iterator[Any]:

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from widelimit.errors import InputError
 from widelimit.frontends.pytorch.averages import RunningMean
+from widelimit.frontends.pytorch.dependence import OutputTest
 from widelimit.frontends.pytorch.last_layer import LastLayerProbe
-from widelimit.frontends.pytorch.probe import ModuleMaker, seeded
+from widelimit.frontends.pytorch.probe import ModuleMaker, real_values, seeded
 from widelimit.frontends.pytorch.weight_laws import PooledDraws, Variance
 from widelimit.support.progress import progress_counter
 
@@ -51,25 +53,40 @@ class ModuleCovariances:
         draws = max(draws, FEWEST_MODULES)
         pools = {name: PooledDraws() for name in self._names}
         values: defaultdict[str, list[np.ndarray]] = defaultdict(list)
-        grams = RunningMean()
+        grams, sizes = RunningMean(), OutputTest()
         advance = progress_counter("measuring the module's covariance", draws)
         with seeded(rng):
             for count in range(1, draws + 1):
                 probe = LastLayerProbe(self._maker, self._x, is_trial=count <= TRIALS)
                 if count <= TRIALS:
                     probe.check_channels(self._names)
-                grams.add(probe.grams(self._names))
-                for name, each in probe.parameters.items():
-                    if len(values[name]) * each.numel() < POOLED_VALUES:
-                        values[name].append(each.detach().ravel()[:POOLED_VALUES].double().cpu().numpy())
-                for name, pool in pools.items():
-                    pool.add(probe.parameters[name].detach().double().cpu().numpy())
-                    if count in (*EARLY_CHECKS, draws):
-                        pool.check_gaussian(name, self._redraws_readout)
+                with torch.random.fork_rng(), torch.no_grad():  # so that `grams` meets the same masks
+                    outputs = probe.outputs()
+                grams.add(found := probe.grams(self._names))
+                drawn = {name: real_values(each.detach()).ravel() for name, each in probe.parameters.items()}
+                for name, each in drawn.items():
+                    if len(values[name]) * len(each) < POOLED_VALUES:
+                        values[name].append(each[:POOLED_VALUES].double().cpu().numpy())
+                last = [drawn[name].double().cpu().numpy() for name in self._names]
+                for pool, each in zip(pools.values(), last):
+                    pool.add(each)
+                expected = sum(np.mean(each**2) * gram.diagonal().mean() for each, gram in zip(last, found))
+                sizes.add(outputs, self.channels, expected)
+                if count in (*EARLY_CHECKS, draws):
+                    self._check(pools, sizes)
                 advance(1)
         self.pooled = {name: np.concatenate(each) for name, each in values.items()}
         self._variances = np.array([pool.variance for pool in pools.values()])
         return np.tensordot(self._variances, grams.mean, 1), np.tensordot(self._variances, grams.standard_error, 1)
+
+    def _check(self, pools: Mapping[str, PooledDraws], sizes: OutputTest) -> None:
+        for name, pool in pools.items():
+            pool.check_gaussian(name, self._redraws_readout)
+        if not sizes.fits:
+            raise InputError(
+                "net: the module's outputs are not of the size that independent weights in its last layer give, as "
+                f"when they are copied from another layer; draw {' and '.join(self._names)} anew with nn.init.normal_"
+            )
 
     def share_variances(self, variances: Mapping[str, Variance]) -> dict[str, Variance]:
         """The last layer takes those that a limit was found with, so that their errors cancel. Returns the others."""

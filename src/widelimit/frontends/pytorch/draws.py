@@ -6,16 +6,17 @@ from typing import Any, Self
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.autograd.forward_ad import unpack_dual
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import Call, tensors_behind
+from widelimit.frontends.pytorch.calls import Call, parameters_behind
+from widelimit.frontends.pytorch.dependence import OutputTest
 from widelimit.frontends.pytorch.inputs import Inputs
 from widelimit.frontends.pytorch.jacobians import Jacobians
-from widelimit.frontends.pytorch.probe import BATCH, TRIAL, Probe
+from widelimit.frontends.pytorch.probe import BATCH, Probe
 from widelimit.frontends.pytorch.recording import ModuleFailure, record
 from widelimit.frontends.pytorch.tangents import forward_mode, has_true_tangents, signs, with_tangents
 from widelimit.frontends.pytorch.weight_laws import UniformTest, are_correlated, irregularity, looks_drawn
@@ -40,8 +41,8 @@ class OutputDraws:
             [self._ntk(probe, seed, rng) if each == "ntk" else self._nngp(probe, seed) for each in self._kinds]
         )[None]
 
-    def right_version(self) -> int:
-        """As the draws so far show."""
+    def right_version(self) -> int | None:
+        """As the draws so far show. None if they show that no version is right."""
         return 0
 
     def _gram(self, features: Tensor) -> np.ndarray:
@@ -74,6 +75,7 @@ class HeadDraws(OutputDraws):
         super().__init__(inputs, kinds)
         self._is_coupled = is_coupled
         self._tests = UniformTest(), UniformTest()
+        self._sizes = OutputTest()
 
     @classmethod
     def of(cls, first: Probe, second: Probe, inputs: Inputs, kinds: tuple[str, ...]) -> Self | None:
@@ -89,15 +91,14 @@ class HeadDraws(OutputDraws):
         return found if "ntk" not in kinds or has_true_tangents(first) else None
 
     def kernels(self, probe: Probe, rng: np.random.Generator) -> np.ndarray:
-        trained = {
-            name: each for name, each in probe.module.named_parameters() if each.requires_grad and "ntk" in self._kinds
-        }
-        patches, moved = [], []
+        parameters = probe.module.named_parameters() if "ntk" in self._kinds else []
+        trained = {name: each for name, each in parameters if each.requires_grad}
+        outputs, patches, moved = [], [], []
         with forward_mode():
             duals = with_tangents(trained, {name: signs(each.shape, None, each) for name, each in trained.items()})
             for part in slices(len(probe.images), len(probe.images) if self._is_coupled else BATCH):
                 with _LastLayer() as head:
-                    probe.run(probe.images[part], replaced=duals)
+                    outputs.append(unpack_dual(probe.run(probe.images[part], replaced=duals)).primal)
                 values, tangents = unpack_dual(head.patches())
                 patches.append(values)
                 moved.append(torch.zeros_like(values) if tangents is None else tangents)
@@ -109,6 +110,8 @@ class HeadDraws(OutputDraws):
         for test, each in zip(self._tests, (weight, bias)):
             test.add(each.primal.detach().double().cpu().numpy() / math.sqrt(3 * default))
         v, b = _mean_square(weight.primal), _mean_square(bias.primal)
+        fan_in = weight.primal[0].numel()
+        self._sizes.add(torch.cat(outputs), probe.shape[0], v * fan_in * _mean_square(torch.cat(patches)) + b)
         versions = [(v, b), (default, b), (default, default)]
         return np.array(
             [
@@ -117,9 +120,9 @@ class HeadDraws(OutputDraws):
             ]
         )
 
-    def right_version(self) -> int:
+    def right_version(self) -> int | None:
         of_weight, of_bias = (test.fits for test in self._tests)
-        return of_weight + (of_weight and of_bias)
+        return of_weight + (of_weight and of_bias) if self._sizes.fits else None
 
 
 def _mean_square(values: Tensor | None) -> float:
@@ -130,42 +133,24 @@ def _head_of(probe: Probe) -> Tensor | None:
     """The weights of the layer that gives the output, if its parameters are its own."""
     try:
         with torch.no_grad():
-            calls = record(probe.module, probe.images[:TRIAL] if probe.takes_any_batch else probe.images).calls
+            calls = record(probe.module, probe.trial).calls
             with _LastLayer() as last:
-                probe.run(probe.images[:TRIAL] if probe.takes_any_batch else probe.images)
+                probe.run(probe.trial)
     except (InputError, ModuleFailure):
         return None
     head = calls[-1]
     while head.operation in ("reshape", "copy") and head.shape[0] == head.inputs[0].shape[0]:
         head = head.inputs[0]
-    if (
-        head.function not in HEADS
-        or head.keywords
-        or len(head.arguments[1].shape) < 2
-        or head.argument(6, "groups", 1) != 1
-    ):
+    if head.function not in HEADS or head.keywords or head.argument(6, "groups", 1) != 1:
         return None
-    own = {
-        id(tensor)
-        for each in head.arguments[1:3]
-        for tensor in tensors_behind(each)
-        if isinstance(tensor, nn.Parameter)
-    }
-    read = (
-        tensor
-        for call in calls
-        if call.reads_images and call is not head
-        for each in (*call.arguments, *call.keywords.values())
-        for tensor in tensors_behind(each)
-    )
-    has_channels_first = head.shape[1] == probe.shape[0] and (
-        head.function is not functional.linear or len(head.shape) == 2
-    )
-    is_last = last.function is head.function and last.arguments[1].shape == head.arguments[1].shape
-    depends_on_images = any(isinstance(each, Call) and each.reads_images for each in head.arguments[1:3])
-    if not own or depends_on_images or not own.isdisjoint(map(id, read)) or not has_channels_first or not is_last:
-        return None
-    return last.arguments[1]
+    parts = head.arguments[1:3]
+    own = set(map(id, parameters_behind(parts)))
+    others = [(call.arguments, call.keywords) for call in calls if call.reads_images and call is not head]
+    is_own = own and own.isdisjoint(map(id, parameters_behind(others)))
+    is_fixed = not any(isinstance(each, Call) and each.reads_images for each in parts)
+    is_last = last.function is head.function and last.arguments[1].shape == parts[0].shape
+    has_channels_first = len(head.shape) == len(parts[0].shape) > 1 and head.shape[1] == probe.shape[0]
+    return last.arguments[1] if is_own and is_fixed and is_last and has_channels_first else None
 
 
 class _LastLayer(TorchFunctionMode):

@@ -33,7 +33,7 @@ def check_faithful(module: nn.Module, output: Tensor, replayed: Tensor, twins: d
     gradients = functools.partial(
         torch.autograd.grad, grad_outputs=cotangent, retain_graph=True, materialize_grads=True
     )
-    ours = gradients(replayed, list(twins.values()))
+    ours = [each.to_dense() for each in gradients(replayed, list(twins.values()))]
     try:
         theirs = gradients(output + stand_in, list(trained.values()))
     except RuntimeError as error:
@@ -42,7 +42,7 @@ def check_faithful(module: nn.Module, output: Tensor, replayed: Tensor, twins: d
         ) from None
     rounding = 1e-4 * max(each.abs().max() for each in ours)  # all that a bias before a normalisation has
     for name, first, second in zip(trained, ours, theirs):
-        if (first - second).abs().max() > 0.01 * first.abs().max() + rounding:
+        if (first - second.to_dense()).abs().max() > 0.01 * first.abs().max() + rounding:
             raise InputError(
                 f"module.{name}: its gradient is not that of the trace, as under no_grad or a hook that changes "
                 f"it; {FREEZE}. {remedy}"

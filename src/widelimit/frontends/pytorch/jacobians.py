@@ -16,7 +16,7 @@ from torch.autograd.forward_ad import unpack_dual
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.layerwise import Layerwise, Place
-from widelimit.frontends.pytorch.probe import Probe
+from widelimit.frontends.pytorch.probe import Probe, real_values
 from widelimit.frontends.pytorch.tangents import forward_mode, has_true_tangents, with_tangents
 from widelimit.support.progress import Advance
 
@@ -35,7 +35,7 @@ class Jacobians:
         self._trained = {name: each for name, each in probe.module.named_parameters() if each.requires_grad}
         if not self._trained:
             raise InputError(f"{probe.name}: the module has no parameter that requires a gradient, so it has no NTK")
-        self._dtype = torch.promote_types(next(iter(self._trained.values())).dtype, torch.float32)
+        self._dtype = torch.promote_types(real_values(next(iter(self._trained.values()))).dtype, torch.float32)
         self._layerwise = None if probe.is_coupled else Layerwise.of(probe, self._trained)
 
     def products(self, rows: Sequence[Place], columns: Sequence[Place], advance: Advance) -> np.ndarray:
@@ -64,12 +64,12 @@ class Jacobians:
         blocks: list[Block] = [[]]
         room = size
         for parameter in reversed(self._trained.values()):
-            start = 0
-            while start < parameter.numel():
+            start, count = 0, real_values(parameter).numel()
+            while start < count:
                 if not room:
                     blocks.append([])
                     room = size
-                stop = min(start + room, parameter.numel())
+                stop = min(start + room, count)
                 blocks[-1].append((parameter, slice(start, stop)))
                 room -= stop - start
                 start = stop
@@ -82,7 +82,8 @@ class Jacobians:
         jacobian = parameters[0].new_empty((len(places), width), dtype=self._dtype)
         for row, output in zip(jacobian, self._outputs_at(places)):
             gradients = _gradients(output, parameters)
-            torch.cat([each.ravel()[part].to(self._dtype) for each, part in zip(gradients, parts)], out=row)
+            runs = (real_values(each).ravel()[part] for each, part in zip(gradients, parts))
+            torch.cat([each.to(self._dtype) for each in runs], out=row)
             advance(share)
         return jacobian
 

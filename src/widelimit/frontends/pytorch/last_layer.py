@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.probe import ModuleMaker, Probe
@@ -21,8 +21,6 @@ class LastLayerProbe(Probe):
     def __init__(self, maker: ModuleMaker, images: Tensor, is_trial: bool = False) -> None:
         super().__init__(maker.make(), images, maker.name, maker.images_name)
         self._seed = int(torch.randint(2**62, ())) if is_trial else None
-        if any(isinstance(each, nn.UninitializedParameter) for each in self.module.parameters()):
-            self.outputs()  # lazy layers draw their weights now
         self.parameters = dict(self.module.named_parameters())
         precisions = [torch.finfo(each.dtype).eps for each in self.parameters.values() if each.is_floating_point()]
         self._tolerance = max([TOLERANCE, *(8 * each for each in precisions)])

@@ -52,14 +52,13 @@ class Layerwise:
             if output is not None and positions * factors < WRITING_OUT * each.numel():
                 self._shifts[name] = torch.zeros_like(output)
             numbers += 3 * (factors if name in self._shifts else each.numel())
-        self._bytes_per_row = (
-            numbers * probe.images.new_empty(0, dtype=next(iter(self._values.values())).dtype).element_size()
-        )
+        self._bytes_per_row = numbers * max(each.element_size() for each in self._values.values())
 
     @classmethod
     def of(cls, probe: Probe, trained: Mapping[str, Tensor]) -> Self | None:
         """None unless `torch.func` can map the module over images, as it cannot with dropout or a branch on values."""
-        if any(each._backward_hooks for each in trained.values()):  # noqa: SLF001, as nothing public tells
+        has_hooks = any(each._backward_hooks for each in trained.values())  # noqa: SLF001, as nothing public tells
+        if has_hooks or any(each.is_complex() for each in trained.values()):
             return None
         try:
             found = cls(probe, trained)

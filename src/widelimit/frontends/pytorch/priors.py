@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from widelimit.errors import InputError
+from widelimit.frontends.pytorch.dependence import is_copy
 from widelimit.frontends.pytorch.non_normal import NonNormalLayers
 from widelimit.frontends.pytorch.weight_laws import (
     NonNormal,
@@ -35,21 +36,13 @@ class ScaledParameter(NamedTuple):
         return self.tensor.detach().cpu().double().numpy()
 
 
-def _is_copy(weight: Tensor, other: Tensor) -> bool:
-    """Perhaps a transposed one. Constants, such as zeros, are independent even where they are equal."""
-    if weight.ndim < 2 or not (weight.equal(other) or weight.transpose(0, 1).equal(other)):
-        return False
-    return bool(weight.min() < weight.max())
-
-
 class Priors:
     def __init__(self, how: str, is_standard: bool, pooled: Pooled | None = None) -> None:
         self._how = how
         self._pooled = pooled or {}
         self._is_standard = is_standard
-        self._known: dict[
-            int, tuple[Tensor, ScaledParameter]
-        ] = {}  # by identity; the tensor is kept so that it stays its own
+        # By identity. The tensor is kept, so that no other takes that.
+        self._known: dict[int, tuple[Tensor, ScaledParameter]] = {}
         self._taken: dict[int, ScaledParameter] = {}  # by the address of the values, which tied weights share
         self.variances: dict[str, Variance] = {}
         self.non_normal = NonNormalLayers()
@@ -130,8 +123,10 @@ class Priors:
         if found is None:
             raise InputError("its weight or bias is computed, and not a parameter or a constant multiple of one")
         if earlier := self._taken.get(found.tensor.data_ptr()):
-            raise InputError(f"{earlier.name} is used twice; for tied weights, write a NETSOR program")
-        originals = (each for each in self._taken.values() if _is_copy(found.tensor, each.tensor))
+            raise InputError(
+                f"{earlier.name} is used twice, and tied weights have no exact rule outside NETSOR programs"
+            )
+        originals = (each for each in self._taken.values() if is_copy(found.tensor, each.tensor))
         if self._how != "default" and (original := next(originals, None)):
             raise InputError(
                 f"{found.name} is a copy of {original.name}, and the limit needs independent layers; {ANEW}"

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from widelimit.errors import InputError, shown, warn
-from widelimit.frontends.pytorch.snapshot import preserved
+from widelimit.frontends.pytorch.snapshot import Snapshot
 from widelimit.support.threads import slices
 
 BATCH = 64  # images in one pass, unless the module couples them
@@ -38,9 +38,14 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
 def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
     """On the module's device and in its precision, but for the indices of an embedding."""
     tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
-    model = next(each for each in tensors if each.is_floating_point())
-    takes_indices = any(isinstance(each, nn.Embedding) for each in module.modules())
+    model = next(real_values(each) for each in tensors if each.is_floating_point() or each.is_complex())
+    takes_indices = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())
     return images.to(model.device) if takes_indices and not images.is_floating_point() else images.to(model)
+
+
+def real_values(tensor: Tensor) -> Tensor:
+    """A complex parameter counts as two real ones."""
+    return torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
 
 
 def logits_of(output: Any) -> Any:
@@ -93,41 +98,50 @@ class ModuleMaker:
 
 def _marks(module: nn.Module) -> dict[str, list[float]]:
     """Of the parameters that look drawn. Gains of 1 and biases of 0 are meant to be the same in every module."""
+    values = {name: real_values(each) for name, each in module.named_parameters()}
     return {
         name: each.ravel()[:MARKED_VALUES].tolist()
-        for name, each in module.named_parameters()
+        for name, each in values.items()
         if each.numel() and each.min() != each.max() and each.ravel()[:MARKED_VALUES].any()
     }
 
 
 class Probe:
-    """One module, and the images as it takes them. Messages call them `name` and `images_name`."""
+    """One module, and the images as it takes them. Messages call them `name` and `images_name`.
+
+    Every pass is the module's next one, even if passes move its state, as they do under spectral normalisation.
+    """
 
     def __init__(self, module: nn.Module, images: Tensor, name: str = "module", images_name: str = "x1") -> None:
         self.module = module
         self.name, self._images_name = name, images_name
         self.images = as_inputs(module, images)
         self.shape: tuple[int, ...] = ()  # (channels, *spatial) of the first pass, as one image alone may be squeezed
+        self._start: Snapshot | None = None
+        if any(map(nn.parameter.is_lazy, module.parameters())):
+            self._trial_size()  # they draw their weights now, and not from the seed of a pass
+        self._start = Snapshot(module, with_trained=False)
 
     @functools.cached_property
-    def takes_any_batch(self) -> bool:
-        """A network on one graph, whose nodes are the images, does not."""
-        with torch.no_grad():
-            try:
-                self.run(self.images[:TRIAL])  # lazy layers draw their weights now, and not from a batch's seed
-            except InputError:
-                self.run(self.images)
-                return False
-        return True
+    def trial(self) -> Tensor:
+        """A few of the images, unless the module needs them all, as a network on one graph needs its nodes."""
+        return self.images[: self._trial_size()]
+
+    @torch.no_grad()
+    def _trial_size(self) -> int:
+        try:
+            return len(self.run(self.images[:TRIAL]))
+        except InputError:
+            return len(self.run(self.images))
 
     @functools.cached_property
     def is_coupled(self) -> bool:
         """Whether the first image's output changes with its companions. NaN shows that even behind weights of 0."""
-        if not self.takes_any_batch:
+        if len(self.trial) > TRIAL:
             return True
-        trial = torch.cat([self.images] * 2 if len(self.images) == 1 else [self.images[:TRIAL]])
+        trial = torch.cat([self.trial] * 2) if len(self.trial) == 1 else self.trial
         companions = [1 - 3 * trial[1:], math.nan * trial[1:]] if trial.is_floating_point() else [trial[1:].flip(-1)]
-        with torch.no_grad(), preserved(self.module, with_parameters=False):
+        with torch.no_grad(), torch.random.fork_rng():
             first, *others = (self.run(torch.cat([trial[:1], each]), 0)[0] for each in (trial[1:], *companions))
         return not all(torch.equal(first, other) for other in others)
 
@@ -139,16 +153,29 @@ class Probe:
 
     def run(self, x: Tensor, seed: int | None = None, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(images, channels, positions), perhaps with other parameters. Passes of one seed meet the same masks."""
-        if seed is not None:
-            seed_torch(seed)
         try:
-            output = functional_call(self.module, dict(replaced), x.clone()) if replaced else self.module(x.clone())
+            output = self._output(x, seed, replaced)
         except (RuntimeError, ValueError, AssertionError, IndexError, TypeError) as error:
             raise InputError(
                 f"{self._images_name}: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})"
             ) from error
-        output = logits_of(output)
         if not torch.is_tensor(output) or (len(x) > 1 and output.shape[:1] != x.shape[:1]):
             raise InputError(f"{self.name}: expected one tensor with a row for each input, got {shown(output)}")
+        if output.is_complex():
+            raise InputError(f"{self.name}: its output is complex; return torch.view_as_real of it")
         self.shape = self.shape or tuple(output.shape[1:]) or (output.numel() // len(x),)
         return output.reshape(len(x), self.shape[0], -1)
+
+    def _output(self, x: Tensor, seed: int | None, replaced: Mapping[str, Tensor] | None) -> Any:
+        if self._start:
+            self._start.restore_module()
+        if seed is not None:
+            seed_torch(seed)
+        try:
+            output = functional_call(self.module, dict(replaced), x.clone()) if replaced else self.module(x.clone())
+        except RuntimeError:
+            if torch.is_grad_enabled():
+                raise
+            with torch.enable_grad():  # its forward may take a gradient, as a physics-informed network's does
+                return self._output(x, seed, replaced)
+        return logits_of(output)

@@ -54,6 +54,9 @@ class ModuleFailure(Exception):
 
 def record(module: nn.Module, x: Tensor, pretended: int | None = None, remedy: str = REMEDY) -> Recording:
     """With `pretended`, the module is told that there are so many images, at the cost of those in `x`."""
+    for name, each in module.named_parameters():
+        if each.is_complex():
+            raise InputError(f"module.{name}: it is complex, and the limit has a rule only for real weights. {remedy}")
     x = x.clone()
     recorder = _Recorder(module, x, pretended)
     with _watched(module, recorder), recorder:
@@ -127,6 +130,8 @@ class _Recorder(TorchFunctionMode):
                 f"{self._place('')}: its control flow depends on a tensor's values, or may, as it reads them with "
                 f"{name}; to record them, use a forward hook"
             )
+        if function is torch.autograd.grad and self._within[-1][2]:
+            self.refusal = self.refusal or f"{self._place('')}: its forward takes a gradient, which has no rule here"
         if any(isinstance(each, Call) or id(each) in self._own for each in leaves(recorded)):
             for part, each in enumerate(results):
                 if not self._is_unchanged(each):

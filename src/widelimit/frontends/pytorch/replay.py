@@ -29,7 +29,10 @@ from widelimit.frontends.pytorch.traced import Traced
 from widelimit.frontends.values import Value
 from widelimit.support.memory import require_memory
 
-SHAPE = "give one image's (channels, *spatial), with no batch axis"
+SHAPE = (
+    "give one image's (channels, *spatial), with no batch axis; or if the module takes only one batch, as the nodes of "
+    "a graph are, use limit_kernel on that"
+)
 ADVICE = {  # by a part of an operation's name
     "softmax": "let the module return its logits",
     "maxpool": "average pooling has one",
@@ -91,7 +94,7 @@ def _in_either_layout(
 def _explained(failure: ModuleFailure) -> InputError:
     if isinstance(failure.error, AssertionError):
         return InputError(f"{failure.place}: an assert fails on this input_shape ({failure.error})")
-    if failure.name == "embedding":  # which takes no real numbers, of any shape
+    if failure.name.startswith("embedding"):  # which takes no real numbers, of any shape
         return InputError(f"{failure.place}: {_no_limit(failure.name)}. {REMEDY}")
     return InputError(
         f"{failure.place}: it fails on images of this input_shape, in a batch of {IMAGES} ({failure.error}); {SHAPE}"

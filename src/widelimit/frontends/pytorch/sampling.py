@@ -86,25 +86,31 @@ def sampled_kernel(
     with seeded(rng):
         trials = [new_probe(), new_probe()]
         for probe in trials:
-            probe.takes_any_batch  # noqa: B018, as its pass lets lazy layers draw their weights
             maker.check_redrawn(probe.module)
+        trials[0].run(trials[0].trial)
         spatial = trials[0].shape[1:]
         entries = len(inputs.first) * len(inputs.second) * math.prod(spatial) ** 2
         require_memory(160 * len(kinds) * entries, "the kernel with its standard errors", "use fewer inputs")
         route = HeadDraws.of(trials[0], trials[1], inputs, kinds) or OutputDraws(inputs, kinds)
     del trials, probe
 
-    found = RunningMean()
-    with showing(progress):
+    def averaged(route: OutputDraws) -> tuple[RunningMean, int]:
+        found = RunningMean()
         advance = progress_counter("drawing modules", draws)
-        for count in range(1, draws + 1):
+        while (version := route.right_version()) is not None:
+            if found.count == draws:
+                return found, version
             with seeded(rng):
-                values = route.kernels(new_probe(), rng)
-            if not np.isfinite(values).all():
-                raise InputError(f"make_module: draw {count} gives NaN or infinity; scale the inputs or weights down")
-            found.add(values)
+                found.add(route.kernels(new_probe(), rng))
+            if not np.isfinite(found.mean).all():
+                raise InputError(
+                    f"make_module: draw {found.count} gives NaN or infinity; scale the inputs or weights down"
+                )
             advance(1)
-    version = route.right_version()
+        return averaged(OutputDraws(inputs, kinds))
+
+    with showing(progress):
+        found, version = averaged(route)
     by_kind = zip(found.mean[version], found.standard_error[version])
     return named_by_kind(
         kinds, [SampledKernel(by_images(mean, spatial), by_images(error, spatial), draws) for mean, error in by_kind]

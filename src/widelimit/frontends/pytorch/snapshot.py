@@ -22,9 +22,9 @@ GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.G
 class Snapshot:
     """The state of all that a module holds, however deep, and of the global random generators."""
 
-    def __init__(self, module: nn.Module, with_parameters: bool = True) -> None:
-        """The parameters' values are the bulk of it, and can be left to an outer snapshot."""
-        held = [each for each in _held(module) if with_parameters or not isinstance(each, nn.Parameter)]
+    def __init__(self, module: nn.Module, with_trained: bool = True) -> None:
+        """The trained parameters' values are the bulk of it, and can be left to an outer snapshot."""
+        held = [each for each in _held(module) if with_trained or not _is_trained(each)]
         generators = [random, np.random, torch.default_generator, *(each for each in held if type(each) in GENERATORS)]
         self._states = [(read, write, read()) for read, write in map(_state_accessors, generators)]
         self._restorers = [restorer for each in held if (restorer := _restorer(each))]
@@ -34,20 +34,28 @@ class Snapshot:
         """Whether any of the generators has moved."""
         return any(not _is_same(read(), state) for read, _, state in self._states)
 
-    def restore(self) -> None:
+    def restore_module(self) -> None:
+        """The generators go on."""
         for restorer in self._restorers:
             restorer()
+
+    def restore(self) -> None:
+        self.restore_module()
         for _, write, state in self._states:
             write(state)
 
 
 @contextlib.contextmanager
-def preserved(module: nn.Module, with_parameters: bool = True) -> Iterator[Snapshot]:
-    snapshot = Snapshot(module, with_parameters)
+def preserved(module: nn.Module, with_trained: bool = True) -> Iterator[Snapshot]:
+    snapshot = Snapshot(module, with_trained)
     try:
         yield snapshot
     finally:
         snapshot.restore()
+
+
+def _is_trained(value: Any) -> bool:
+    return isinstance(value, nn.Parameter) and value.requires_grad
 
 
 def _state_accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:

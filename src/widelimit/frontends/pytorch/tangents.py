@@ -10,7 +10,7 @@ from torch.autograd.forward_ad import dual_level, make_dual, unpack_dual
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.probe import TRIAL, Probe
+from widelimit.frontends.pytorch.probe import Probe
 
 
 @contextlib.contextmanager
@@ -39,9 +39,10 @@ def with_tangents(parameters: Mapping[str, Tensor], tangents: Mapping[str, Tenso
 def has_true_tangents(probe: Probe) -> bool:
     """Whether they exist and agree with the gradients, as they do not under `no_grad` or a hook that changes those."""
     trained = {name: each for name, each in probe.module.named_parameters() if each.requires_grad}
-    images = probe.images[:TRIAL] if probe.takes_any_batch else probe.images
+    if any(each.is_complex() for each in trained.values()):
+        return False
     with torch.enable_grad(), transformable():
-        output = probe.run(images, seed=0)
+        output = probe.run(probe.trial, seed=0)
         if not output.requires_grad:
             return False
         cotangent = signs(output.shape, None, output)
@@ -53,7 +54,7 @@ def has_true_tangents(probe: Probe) -> bool:
     }
     try:
         with forward_mode():
-            moved = unpack_dual(probe.run(images, 0, with_tangents(trained, tangents))).tangent
+            moved = unpack_dual(probe.run(probe.trial, 0, with_tangents(trained, tangents))).tangent
     except InputError:
         return False
     expected = sum(each.abs().double().sum() for each in gradients.values())

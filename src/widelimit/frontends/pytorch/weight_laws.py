@@ -93,7 +93,7 @@ def _is_off_centre(values: np.ndarray, variance: float) -> bool:
     return abs(values.mean()) > SURE * math.sqrt(variance / values.size)
 
 
-def _chi_square_tail(sums: np.ndarray, terms: int) -> float:
+def chi_square_tail(sums: np.ndarray, terms: int) -> float:
     """The smallest of the chances, on either side, of sums of so many squared standard normals."""
     return np.minimum(scipy.special.chdtr(terms, sums), scipy.special.chdtrc(terms, sums)).min()
 
@@ -149,6 +149,10 @@ def irregularity(filters: np.ndarray) -> str | None:
                 return f"its {name} differ in scale"
     if filters[0].size > 1 and np.abs(filters.sum((1, 2))).max() < 1e-4 * np.sqrt(squares.mean() * filters[0].size):
         return "each of its rows adds up to 0"
+    sizes = np.abs(filters)
+    halves = (np.array_split(sizes, 2, axis) for axis in (0, 1))
+    if any(np.array_equal(first, second) for first, second in halves) and len(np.unique(sizes)) > 3:
+        return "its second half repeats its first"
     return None
 
 
@@ -159,7 +163,7 @@ def filter_covariance(filters: np.ndarray) -> np.ndarray | None:
         return None
     covariance = filters.T @ filters / count
     variances = covariance.diagonal()
-    are_alike = _chi_square_tail(count * variances / variances.mean(), count) > UNLIKELY / offsets
+    are_alike = chi_square_tail(count * variances / variances.mean(), count) > UNLIKELY / offsets
     limits = (SURE + 1) * np.sqrt(np.outer(variances, variances) / count)
     are_independent = (np.abs(np.triu(covariance, 1)) <= limits).all()
     return None if are_alike and are_independent else covariance
@@ -212,6 +216,6 @@ class PooledDraws:
             sums = self._size * np.sum(np.square(self._means)) / self.variance  # a chi-square
             norms = self._size * np.array(self._mean_squares) / self.variance
             spread = math.log(norms.var() / (2 * self._size) + 1e-300) / math.sqrt((2 + 12 / self._size) / modules)
-            if _chi_square_tail(sums, modules) < UNLIKELY or abs(spread) > 1.5 * SURE:
+            if chi_square_tail(sums, modules) < UNLIKELY or abs(spread) > 1.5 * SURE:
                 return "has entries that depend on each other, as correlated or orthogonal ones do"
         return None

@@ -1,7 +1,7 @@
 """The law of each of a module's parameters, from which the copies draw their own."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,7 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import Call, tensors_behind
+from widelimit.frontends.pytorch.calls import Call, parameters_behind
+from widelimit.frontends.pytorch.dependence import is_copy
 from widelimit.frontends.pytorch.weight_laws import (
     Pooled,
     Variance,
@@ -32,7 +33,7 @@ SELECTING = ("chunk", "getitem", "narrow")
 
 
 @dataclass(frozen=True)
-class Law:
+class ParameterLaw:
     """Independent values, or filters whose covariance has the `root`. Without a `deviation`, the `values` stay."""
 
     values: Tensor
@@ -56,6 +57,13 @@ class Law:
         return drawn.to(self.values)
 
 
+class Streams(NamedTuple):
+    """The numbers of the random streams that give a use of a parameter its values and its tangent."""
+
+    values: int
+    tangent: int
+
+
 class Weight(NamedTuple):
     """Some of a parameter's entries, in any order, times a constant."""
 
@@ -63,12 +71,22 @@ class Weight(NamedTuple):
     factor: float = 1.0
     selection: tuple[str, ...] = ()
 
+    def overlaps(self, other: "Weight") -> bool:
+        are_apart = self.selection and other.selection and self.selection != other.selection
+        return self.parameter.data_ptr() == other.parameter.data_ptr() and not are_apart
+
+
+class _Use(NamedTuple):
+    weight: Weight
+    values: Tensor  # as the call gets them
+    role: Hashable
+
 
 def weight_behind(argument: Any, value_of: Callable[[Any], Any]) -> Weight:
     """`value_of` gives a call's result."""
     if not isinstance(argument, Call):
         return Weight(argument)
-    sides = [each for each in argument.arguments if any(isinstance(t, nn.Parameter) for t in tensors_behind(each))]
+    sides = [each for each in argument.arguments if parameters_behind(each)]
     if len(sides) == 1 and argument.operation in (*REARRANGING, *SELECTING, "mul", "div"):
         found = weight_behind(sides[0], value_of)
         if argument.operation in REARRANGING:
@@ -86,46 +104,62 @@ class Laws:
     def __init__(self, module: nn.Module, pooled: Pooled | None) -> None:
         self._names = {id(each): name for name, each in module.named_parameters()}
         self._pooled = pooled or {}
-        self._used: list[Weight] = []
+        self._uses: list[_Use] = []
         self.variances: dict[str, Variance] = {}
-        self.by_identity: dict[int, Law] = {}  # of the parameters that each copy has for itself
+        self.by_identity: dict[int, ParameterLaw] = {}  # of the parameters that each copy has for itself
+        self.streams: dict[int, Streams] = {}  # of those, and of the parameters that all copies share
 
     def add_own(self, parameter: Tensor, fan_in: int | None = None, is_hidden_bias: bool = False) -> None:
         """What does not look like draws around 0, as gains of 1 do not, is kept. `fan_in` is that of its layer."""
         name, values = self._names[id(parameter)], self._values(parameter)
         kept = parameter.detach()
+        self._add_whole(parameter)
         if not looks_drawn(values) and not (fan_in and fits_the_default(values, fan_in)):
-            self.by_identity[id(parameter)] = Law(kept)
+            self.by_identity[id(parameter)] = ParameterLaw(kept)
             return
         variance = self._variance(parameter, fan_in or 10**18)
         # PyTorch's default bias shrinks as its layer widens, and so counts as normal, as it does in `from_torch`.
         shape = None if is_hidden_bias and variance.source == "default" else find_law(name, values, variance)
         quantiles = None if shape is None else torch.tensor(shape.quantiles, dtype=torch.float32)
-        root = (
-            _root(_array(parameter).reshape(-1, math.prod(parameter.shape[2:])))
-            if parameter.ndim > 2 and fan_in
-            else None
-        )
-        self.by_identity[id(parameter)] = Law(kept, math.sqrt(variance.value), quantiles, root)
+        is_filter = parameter.ndim > 2 and fan_in
+        root = _root(_array(parameter).reshape(-1, math.prod(parameter.shape[2:]))) if is_filter else None
+        self.by_identity[id(parameter)] = ParameterLaw(kept, math.sqrt(variance.value), quantiles, root)
 
-    def is_drawn(self, parameter: Tensor) -> bool:
-        return parameter.numel() >= FEWEST_DRAWN and looks_drawn(self._values(parameter))
+    def streams_of(self, weight: Weight, values: Tensor, role: Hashable) -> Streams:
+        """Equal values in one `role` are one draw, as ties and `deepcopy` make them. No other tie has a rule."""
+        self._uses.append(_Use(weight, values, role))
+        equal, tied = [], []
+        for number, use in enumerate(self._uses):
+            if use.role == role and (use.values is values or use.values.equal(values)):
+                equal.append(number)
+                tied += [number] * weight.overlaps(use.weight)
+            elif weight.overlaps(use.weight) or is_copy(values, use.values):
+                name, other = (self._names[id(each.parameter)] for each in (weight, use.weight))
+                subject = f"{name} is used twice" if name == other else f"{name} is a copy of {other}"
+                raise InputError(
+                    f"{subject}, in different ways, as in an output layer that is tied to the embedding; a weight may "
+                    "repeat only unchanged, and in layers of one kind"
+                )
+        return Streams(equal[0], tied[0])
+
+    def add_shared(self, parameter: Tensor) -> None:
+        if parameter.numel() >= FEWEST_DRAWN and looks_drawn(self._values(parameter)):
+            raise InputError("all the channels share its random parameters, which so do not average out at any width")
+        self._add_whole(parameter)
 
     def of_dense(self, weight: Weight, filters: Tensor, offsets: int) -> tuple[float, Tensor | None]:
         """The weights' deviation, and any root of their filters' covariance. `filters` has a row for each unit."""
         parameter = weight.parameter
         name = self._names[id(parameter)]
-        for earlier in self._used:
-            are_apart = earlier.selection and weight.selection and earlier.selection != weight.selection
-            if earlier.parameter.data_ptr() == parameter.data_ptr() and not are_apart:
-                raise InputError(f"{name} is used twice, and tied weights have no rule here")
-        self._used.append(weight)
         variance = self._variance(parameter, parameter[0].numel())
         values = _array(filters).reshape(-1, filters[0].numel() // offsets, offsets)
         root = None if variance.source == "default" else _root(values.reshape(-1, offsets))
         if sign := irregularity(values) or (root is None and are_correlated(values) and "its entries are correlated"):
             raise InputError(f"{name}: {sign}, and the limit needs independent weights of one law; initialise it anew")
         return abs(weight.factor) * math.sqrt(variance.value), root
+
+    def _add_whole(self, parameter: Tensor) -> None:
+        self.streams[id(parameter)] = self.streams_of(Weight(parameter), parameter.detach(), role=None)
 
     def _values(self, parameter: Tensor) -> np.ndarray:
         return self._pooled.get(self._names[id(parameter)], _array(parameter))

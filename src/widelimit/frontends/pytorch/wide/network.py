@@ -20,7 +20,6 @@ from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan
 from widelimit.frontends.pytorch.wide.running import Pass, last_readers
 
 BATCH = 16  # images that pass together, unless the module couples them
-TRIAL = 2  # on which the plan is made
 OUTPUT_CHANNELS = 512  # that the last layer has at most for each copy before it; fewer would add noise
 LIVE_TEMPORARIES = 5  # as large as a call's largest tensor
 
@@ -32,7 +31,7 @@ class WideNetwork:
         self._images = probe.images
         self.is_coupled = probe.is_coupled
         batch = probe.images if self.is_coupled else probe.images[:BATCH]
-        trial = batch[:TRIAL] if probe.takes_any_batch else batch
+        trial = probe.trial
         with torch.enable_grad():
             first = _recorded(probe.module, trial)
             twins = twins_of(probe.module)
@@ -73,8 +72,7 @@ class WideNetwork:
         parts = []
         for start in range(0, count, batch):
             overlap = max(start + batch - count, 0)
-            generator = torch.Generator().manual_seed(seed)  # so that every batch meets the same weights
-            each_pass = Pass(self._plan, self._planned, copies, self._repeats, kind == "ntk", generator)
+            each_pass = Pass(self._plan, self._planned, copies, self._repeats, kind == "ntk", seed)  # the same weights
             with forward_mode():
                 values, tangents = unpack_dual(each_pass.output(self._calls, self._images[start - overlap :][:batch]))
             if kind == "ntk":
@@ -101,7 +99,7 @@ def wide_network(module: nn.Module, images: np.ndarray, with_ntk: bool, pooled: 
 
 
 def _recorded(module: nn.Module, x: Tensor) -> Recording:
-    with preserved(module, with_parameters=False) as snapshot:
+    with preserved(module, with_trained=False) as snapshot:
         try:
             found = record(module, x, remedy=REMEDY)
         except ModuleFailure as failure:

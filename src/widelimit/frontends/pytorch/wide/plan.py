@@ -12,12 +12,12 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import WEIGHT_LAYERS, Call, leaves, tensors_behind
+from widelimit.frontends.pytorch.calls import WEIGHT_LAYERS, Call, leaves, parameters_behind
 from widelimit.frontends.pytorch.obstacles import Obstacles
 from widelimit.frontends.pytorch.recording import OVERWRITTEN, run
 from widelimit.frontends.pytorch.weight_laws import Pooled
 from widelimit.frontends.pytorch.wide.channels import Axes, goes_by_channel, spread_of_channels
-from widelimit.frontends.pytorch.wide.laws import Laws, weight_behind
+from widelimit.frontends.pytorch.wide.laws import Laws, Streams, weight_behind
 from widelimit.frontends.pytorch.wide.sketch import Sketch
 
 REMEDY = "sampled_kernel estimates the kernels of any module at its own width, and empirical_kernel gives those of one"
@@ -47,6 +47,7 @@ class Plan:
         self.laws = Laws(module, pooled)
         self.roles = dict.fromkeys(calls, Role.SEPARATE)
         self.sketches: dict[Call, Sketch] = {}
+        self.streams: dict[Call, Streams] = {}  # of the sketches
         self.axes: dict[Call, Axes] = {}  # of the channels, in each result that differs between the copies
         self.hidden_widths: list[int] = []
         self._twins = twins
@@ -69,6 +70,11 @@ class Plan:
             raise obstacles.error(REMEDY)
         self.output = self._results.pop(calls[-1])
         self._results.clear()
+        self.needed = {calls[-1]}  # all but those that only prepare the weights which sketches replace
+        for call in reversed(calls):
+            if call in self.needed:
+                replaced = call.argument(1, "weight") if call in self.sketches else None
+                self.needed.update(each for each in call.inputs if each is not replaced)
 
     def _value(self, argument: Any) -> Any:
         return self._results[argument] if isinstance(argument, Call) else self._twins.get(id(argument), argument)
@@ -86,18 +92,17 @@ class Plan:
     def _follow(self, call: Call) -> None:
         hidden = [each for each in call.inputs if each in self.axes]
         if call.name.removesuffix("_cell") in RECURRENT:
-            raise InputError("a recurrent layer uses its weights at every step, and tied weights have no rule here")
+            raise InputError(
+                "PyTorch runs it as one call, which hides its layers; write it as a loop over Linear layers"
+            )
         if is_weight_layer(call):
             self._weight_layer(call, is_first=not hidden)
         elif hidden:
             self._separate(call, hidden)
-        shared = (
-            each
-            for each in _parameters_behind((call.arguments, call.keywords))
-            if id(each) not in self.laws.by_identity
-        )
-        if call.reads_images and not is_weight_layer(call) and any(map(self.laws.is_drawn, shared)):
-            raise InputError("all the channels share its random parameters, which so do not average out at any width")
+        if call.reads_images and call not in self.sketches:
+            for parameter in parameters_behind((call.arguments, call.keywords)):
+                if id(parameter) not in self.laws.by_identity:
+                    self.laws.add_shared(parameter)
 
     def _separate(self, call: Call, hidden: list[Call]) -> None:
         spreads = [
@@ -107,7 +112,7 @@ class Plan:
         seen = [each for each in spreads if each]
         axes = sorted({axis for each in seen for axis in each.axes})
         self.axes[call] = tuple(axes) if seen or len(call.shape) != len(hidden[0].shape) else self.axes[hidden[0]]
-        parameters = [each for each in leaves((call.arguments, call.keywords)) if _parameters_behind(each)]
+        parameters = [each for each in leaves((call.arguments, call.keywords)) if parameters_behind(each)]
         if call in self.ending or not any(each.mixes_all for each in seen):
             pass
         elif call.name in MEANS:
@@ -116,7 +121,7 @@ class Plan:
         elif call.name in NORMALISATIONS:
             self.roles[call] = Role.NORMALISATION
             self.axes[call] = self.axes[hidden[0]]
-            for parameter in _parameters_behind(parameters):
+            for parameter in parameters_behind(parameters):
                 self.laws.add_own(parameter)
             return
         elif call.name not in ATTENTION or len(hidden) < 2:  # or else its one head is one of ever more
@@ -127,7 +132,7 @@ class Plan:
             if is_whole or goes_by_channel(
                 functools.partial(self._run, call, argument), self._value(argument), tuple(axes)
             ):
-                for parameter in _parameters_behind(argument):
+                for parameter in parameters_behind(argument):
                     self.laws.add_own(parameter, fan_in)
 
     def _weight_layer(self, call: Call, is_first: bool) -> None:
@@ -139,9 +144,9 @@ class Plan:
         fan_in = weight.parameter[0].numel()
         if call not in self.ending:
             self.hidden_widths.append(call.shape[axis])
-        for bias in _parameters_behind(bias_of(call)):
+        for bias in parameters_behind(bias_of(call)):
             self.laws.add_own(bias, fan_in, is_hidden_bias=not is_first)
-        if call.name == "embedding":
+        if call.operation == "embedding":
             self.laws.add_own(weight.parameter)
             return
         if not is_first and self.axes[source] and axis not in self.axes[source]:
@@ -155,16 +160,10 @@ class Plan:
         size = size if is_convolution or root is not None else ()
         inputs = source.shape[axis] // (1 if is_convolution else math.prod(size))
         tangent = abs(weight.factor) * weight.parameter.requires_grad
-        is_pointwise = (
-            is_convolution
-            and math.prod(size) == 1
-            and source.shape[2:] == call.shape[2:]
-            and np.max(call.argument(3, "stride", 1)) == 1
-        )
-        depthwise = functools.partial(_depthwise, call) if is_convolution and not is_pointwise else None
-        self.sketches[call] = Sketch(
-            inputs, call.shape[axis], _groups(call), size, deviation, root, tangent, axis, depthwise
-        )
+        depthwise = functools.partial(_depthwise, call) if is_convolution and not _is_pointwise(call) else None
+        shape = inputs, call.shape[axis], _groups(call), size
+        self.streams[call] = self.laws.streams_of(weight, filters, role=(call.operation, shape, call in self.ending))
+        self.sketches[call] = Sketch(*shape, deviation, root, tangent, axis, depthwise)
         self.roles[call] = Role.DENSE
 
 
@@ -174,7 +173,7 @@ def is_weight_layer(call: Call) -> bool:
         return False
     weight = call.argument(1, "other" if call.operation == "matmul" else "weight")
     return (
-        bool(call.arguments and _parameters_behind(weight))
+        bool(call.arguments and parameters_behind(weight))
         and len(weight.shape) >= 2
         and (call.operation != "matmul" or len(weight.shape) == 2)
     )
@@ -184,16 +183,17 @@ def bias_of(call: Call) -> Any:
     return None if call.operation in ("matmul", "embedding") else call.argument(2, "bias")
 
 
-def _parameters_behind(arguments: Any) -> list[Tensor]:
-    return [tensor for each in leaves(arguments) for tensor in tensors_behind(each) if isinstance(tensor, nn.Parameter)]
-
-
 def _groups(call: Call) -> int:
     return call.argument(6, "groups", 1) if call.operation.startswith("conv") else 1
 
 
 def _is_depthwise(call: Call) -> bool:
     return 1 < _groups(call) == call.argument(0, "input").shape[1]
+
+
+def _is_pointwise(call: Call) -> bool:
+    has_one_tap = math.prod(call.argument(1, "weight").shape[2:]) == 1
+    return has_one_tap and call.arguments[0].shape[2:] == call.shape[2:] and np.max(call.argument(3, "stride", 1)) == 1
 
 
 def _depthwise(call: Call, x: Tensor, filters: Tensor) -> Tensor:
@@ -211,11 +211,8 @@ def _depthwise(call: Call, x: Tensor, filters: Tensor) -> Tensor:
 def _flattened_positions(source: Call, axes: dict[Call, Axes]) -> tuple[int, ...]:
     """Of the feature map that `source` flattens, if it does."""
     before = source.inputs[0] if source.operation == "reshape" and len(source.shape) == 2 else None
-    return (
-        before.shape[2:]
-        if before and axes.get(before) == (1,) and before.values == source.values and before.shape[0] == source.shape[0]
-        else ()
-    )
+    is_whole = before and before.values == source.values and before.shape[0] == source.shape[0]
+    return before.shape[2:] if before and is_whole and axes.get(before) == (1,) else ()
 
 
 def _ending(calls: Sequence[Call]) -> set[Call]:

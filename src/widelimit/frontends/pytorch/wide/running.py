@@ -1,6 +1,6 @@
 """One pass of all the copies. Each trained parameter has a random tangent, so the output's tangent samples the NTK."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from widelimit.errors import InputError
 from widelimit.frontends.pytorch.calls import Call, leaves
 from widelimit.frontends.pytorch.tangents import signs
 from widelimit.frontends.pytorch.wide.batch_norm import batch_normalised
+from widelimit.frontends.pytorch.wide.laws import Streams
 from widelimit.frontends.pytorch.wide.plan import REMEDY, Plan, Role, bias_of
 
 
@@ -35,12 +36,13 @@ class Pass:
     copies: int
     repeats: int  # by which the last layer multiplies the copies
     with_tangent: bool
-    generator: torch.Generator
+    seed: int
     _results: dict[Call, Tensor | Copies] = field(default_factory=dict)
     _parameters: dict[int, Tensor | Copies] = field(default_factory=dict)
 
     def output(self, calls: Sequence[Call], images: Tensor) -> Tensor:
         """(copies, n, ...)."""
+        calls = [call for call in calls if self.planned[call] in self.plan.needed]
         ends = last_readers(calls)
         for call in calls:
             try:
@@ -50,7 +52,7 @@ class Pass:
                 raise InputError(f"{call.place}: PyTorch cannot run this on many copies ({reason}). {REMEDY}") from None
             for each in set(call.inputs):
                 if ends[each] is call:
-                    del self._results[each]
+                    self._results.pop(each, None)
         last = self._results[calls[-1]]
         return last.values if isinstance(last, Copies) else last[None]
 
@@ -65,16 +67,12 @@ class Pass:
         if role is Role.MEAN:
             axis = self.plan.axes[planned.inputs[0]][0]
             side_by_side = self._results[call.inputs[0]].values.movedim(0, axis).flatten(axis, axis + 1)
-            return _part(
-                call,
-                *map_aggregate((arguments, keywords), lambda each: side_by_side if isinstance(each, Copies) else each),
-            )
+            return _part(call, *_with_copies_as(lambda: side_by_side, arguments, keywords))
         if call.name == "batch_norm" and keywords.get("training"):  # without the running statistics that it would move
             arguments = arguments[0], None, None
             if isinstance(arguments[0], Copies):
-                return Copies(
-                    batch_normalised(arguments[0].values, *_own_affine(arguments[0], keywords), keywords["eps"])
-                )
+                gains, shifts = _own_affine(arguments[0], keywords)
+                return Copies(batch_normalised(arguments[0].values, gains, shifts, keywords["eps"]))
         if call.name == "group_norm" and isinstance(arguments[0], Copies):  # for which vmap fails on some layouts
             x = arguments[0].values
             y = functional.group_norm(x.flatten(0, 1).contiguous(), arguments[1], eps=keywords["eps"]).reshape(x.shape)
@@ -86,7 +84,8 @@ class Pass:
     def _dense(self, call: Call, planned: Call) -> Copies:
         repeats = self.repeats if planned in self.plan.ending else 1
         sketch = self.plan.sketches[planned]
-        mixed = sketch(self._results[call.arguments[0]].values, repeats, self.with_tangent, self.generator)
+        generators = self._generators(self.plan.streams[planned])
+        mixed = sketch(self._results[call.arguments[0]].values, repeats, *generators)
         if (bias := self._value(bias_of(call), len(mixed))) is not None:
             mixed += _along(bias, mixed, sketch.axis)
         return Copies(mixed)
@@ -98,15 +97,25 @@ class Pass:
             return argument
         if id(argument) not in self._parameters:
             law = self.plan.laws.by_identity.get(id(argument))
-            values = law.draw(copies or self.copies, self.generator) if law else argument.detach().clone()
-            if self.with_tangent and argument.requires_grad:
-                values = make_dual(values, signs(values.shape, self.generator, values))
+            generator, of_tangent = self._generators(self.plan.laws.streams[id(argument)])
+            values = law.draw(copies or self.copies, generator) if law else argument.detach().clone()
+            if of_tangent and argument.requires_grad:
+                values = make_dual(values, signs(values.shape, of_tangent, values))
             self._parameters[id(argument)] = Copies(values) if law else values
         return self._parameters[id(argument)]
+
+    def _generators(self, streams: Streams) -> tuple[torch.Generator, torch.Generator | None]:
+        seeds = hash((self.seed, streams.values, 0)), hash((self.seed, streams.tangent, 1))
+        of_values, of_tangent = (torch.Generator().manual_seed(each) for each in seeds)
+        return of_values, of_tangent if self.with_tangent else None
 
 
 def _part(call: Call, arguments: Any, keywords: Any) -> Tensor:
     return [each for each in leaves(call.function(*arguments, **keywords)) if torch.is_tensor(each)][call.part]
+
+
+def _with_copies_as(replacement: Callable[[], Tensor], arguments: tuple, keywords: dict) -> Any:
+    return map_aggregate((arguments, keywords), lambda each: replacement() if isinstance(each, Copies) else each)
 
 
 def _repeated(values: Tensor, copies: int) -> Tensor:
@@ -124,20 +133,14 @@ def _in_each_copy(call: Call, arguments: tuple, keywords: dict) -> Tensor | Copi
     copies = max((len(each.values) for each in differing), default=0)
     if call.is_in_place and not isinstance(first := arguments[0], Copies):
         own = Copies(first.expand(copies, *first.shape).clone()) if copies else first.clone()
-        return (
-            _in_each_copy(call, (own, *arguments[1:]), keywords)
-            if copies
-            else _part(call, (own, *arguments[1:]), keywords)
-        )
+        arguments = own, *arguments[1:]
+        differing = [own, *differing] if copies else []
     if not copies:
         return _part(call, arguments, keywords)
 
     def in_one_copy(*values: Tensor) -> Tensor:
         waiting = iter(values)
-        return _part(
-            call,
-            *map_aggregate((arguments, keywords), lambda each: next(waiting) if isinstance(each, Copies) else each),
-        )
+        return _part(call, *_with_copies_as(lambda: next(waiting), arguments, keywords))
 
     mapped = torch.vmap(in_one_copy, randomness="different")
     values = [_repeated(each.values, copies) for each in differing]
