@@ -26,7 +26,27 @@ def flat(stax):
     return stax.serial(*[stax.Conv(64, (3, 3), padding="SAME"), stax.Relu()] * 3, stax.Flatten(), stax.Dense(10))
 
 
-SCRIPTS = {"normalised": normalised, "transposed": transposed, "flat": flat}
+def convnext(stax):
+    """One block after a stem. A plain convolution stands in for the depthwise one, whose kernel it has."""
+    block = stax.serial(
+        *(stax.Conv(64, (7, 7), padding="SAME"), stax.LayerNorm(eps=1e-6)),
+        *(stax.Dense(256), stax.Gelu(), stax.Dense(64)),
+    )
+    return stax.serial(
+        *(stax.Conv(64, (2, 2), (2, 2)), stax.LayerNorm(eps=1e-6)),
+        *(stax.FanOut(2), stax.parallel(stax.Identity(), block), stax.FanInSum()),
+        *(stax.GlobalAvgPool(), stax.Dense(10)),
+    )
+
+
+def gated(stax):
+    """Two gated linear units after a stem."""
+    conv = stax.Conv(64, (3, 3), padding="SAME")
+    unit = stax.FanOut(2), stax.parallel(conv, stax.serial(conv, stax.Gelu())), stax.FanInProd()
+    return stax.serial(stax.Conv(64, (2, 2), (2, 2)), stax.Relu(), *unit * 2, stax.GlobalAvgPool(), stax.Dense(10))
+
+
+SCRIPTS = {each.__name__: each for each in (normalised, transposed, flat, convnext, gated)}
 
 
 def build(stax, program):

@@ -40,6 +40,7 @@ class ModuleCovariances:
                 self._maker.check_redrawn(probe.module)
                 with FlopCounterMode(display=False) as counter, torch.no_grad():
                     self.channels, self.size = probe.outputs().shape
+            self._is_steady = probe.is_steady()
         self.flops: int = counter.get_total_flops()
         self.weights = sum(each.numel() for each in probe.parameters.values())
         self.slopes = self.size * sum(probe.parameters[name].numel() for name in self._names)
@@ -57,7 +58,7 @@ class ModuleCovariances:
         advance = progress_counter("measuring the module's covariance", draws)
         with seeded(rng):
             for count in range(1, draws + 1):
-                probe = LastLayerProbe(self._maker, self._x, is_trial=count <= TRIALS)
+                probe = LastLayerProbe(self._maker, self._x, count <= TRIALS, self._is_steady)
                 if count <= TRIALS:
                     probe.check_channels(self._names)
                 with torch.random.fork_rng(), torch.no_grad():  # so that `grams` meets the same masks
@@ -96,5 +97,5 @@ class ModuleCovariances:
 
     def covariances(self, draws: int, rng: np.random.Generator) -> np.ndarray:
         with seeded(rng):
-            grams = (LastLayerProbe(self._maker, self._x).grams(self._names) for _ in range(draws))
-            return np.array([np.tensordot(self._variances, each, 1) for each in grams])
+            probes = (LastLayerProbe(self._maker, self._x, is_steady=self._is_steady) for _ in range(draws))
+            return np.array([np.tensordot(self._variances, each.grams(self._names), 1) for each in probes])

@@ -18,8 +18,8 @@ TOLERANCE = 1e-3  # relative; or more, in a precision that needs it
 class LastLayerProbe(Probe):
     """In a trial, each pass meets the same dropout masks."""
 
-    def __init__(self, maker: ModuleMaker, images: Tensor, is_trial: bool = False) -> None:
-        super().__init__(maker.make(), images, maker.name, maker.images_name)
+    def __init__(self, maker: ModuleMaker, images: Tensor, is_trial: bool = False, is_steady: bool = False) -> None:
+        super().__init__(maker.make(), images, maker.name, maker.images_name, is_steady)
         self._seed = int(torch.randint(2**62, ())) if is_trial else None
         self.parameters = dict(self.module.named_parameters())
         precisions = [torch.finfo(each.dtype).eps for each in self.parameters.values() if each.is_floating_point()]

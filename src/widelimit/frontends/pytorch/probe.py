@@ -109,10 +109,13 @@ def _marks(module: nn.Module) -> dict[str, list[float]]:
 class Probe:
     """One module, and the images as it takes them. Messages call them `name` and `images_name`.
 
-    Every pass is the module's next one, even if passes move its state, as they do under spectral normalisation.
+    Every pass is the module's next one, even if passes move its state, as they do under spectral normalisation. That
+    takes time, which a module that `is_steady` is spared.
     """
 
-    def __init__(self, module: nn.Module, images: Tensor, name: str = "module", images_name: str = "x1") -> None:
+    def __init__(
+        self, module: nn.Module, images: Tensor, name: str = "module", images_name: str = "x1", is_steady: bool = False
+    ) -> None:
         self.module = module
         self.name, self._images_name = name, images_name
         self.images = as_inputs(module, images)
@@ -120,7 +123,7 @@ class Probe:
         self._start: Snapshot | None = None
         if any(map(nn.parameter.is_lazy, module.parameters())):
             self._trial_size()  # they draw their weights now, and not from the seed of a pass
-        self._start = Snapshot(module, with_trained=False)
+        self._start = None if is_steady else Snapshot(module, with_trained=False)
 
     @functools.cached_property
     def trial(self) -> Tensor:
@@ -133,6 +136,13 @@ class Probe:
             return len(self.run(self.images[:TRIAL]))
         except InputError:
             return len(self.run(self.images))
+
+    @torch.no_grad()
+    def is_steady(self) -> bool:
+        """Whether one pass leaves the next one's output as it was."""
+        with torch.random.fork_rng():
+            first = self.run(self.trial, seed=0)
+            return first.equal(self._output(self.trial, 0, None).reshape(first.shape))
 
     @functools.cached_property
     def is_coupled(self) -> bool:
@@ -153,6 +163,8 @@ class Probe:
 
     def run(self, x: Tensor, seed: int | None = None, replaced: Mapping[str, Tensor] | None = None) -> Tensor:
         """(images, channels, positions), perhaps with other parameters. Passes of one seed meet the same masks."""
+        if self._start:
+            self._start.restore_module()
         try:
             output = self._output(x, seed, replaced)
         except (RuntimeError, ValueError, AssertionError, IndexError, TypeError) as error:
@@ -167,8 +179,6 @@ class Probe:
         return output.reshape(len(x), self.shape[0], -1)
 
     def _output(self, x: Tensor, seed: int | None, replaced: Mapping[str, Tensor] | None) -> Any:
-        if self._start:
-            self._start.restore_module()
         if seed is not None:
             seed_torch(seed)
         try:

@@ -80,14 +80,14 @@ def sampled_kernel(
     rng = random_generator(seed)
     inputs = checked_inputs(x1, x2)
 
-    def new_probe() -> Probe:
-        return Probe(maker.make(), torch.from_numpy(inputs.images), maker.name)
+    def new_probe(is_steady: bool = False) -> Probe:
+        return Probe(maker.make(), torch.from_numpy(inputs.images), maker.name, is_steady=is_steady)
 
     with seeded(rng):
         trials = [new_probe(), new_probe()]
         for probe in trials:
             maker.check_redrawn(probe.module)
-        trials[0].run(trials[0].trial)
+        is_steady = trials[0].is_steady()
         spatial = trials[0].shape[1:]
         entries = len(inputs.first) * len(inputs.second) * math.prod(spatial) ** 2
         require_memory(160 * len(kinds) * entries, "the kernel with its standard errors", "use fewer inputs")
@@ -101,7 +101,7 @@ def sampled_kernel(
             if found.count == draws:
                 return found, version
             with seeded(rng):
-                found.add(route.kernels(new_probe(), rng))
+                found.add(route.kernels(new_probe(is_steady), rng))
             if not np.isfinite(found.mean).all():
                 raise InputError(
                     f"make_module: draw {found.count} gives NaN or infinity; scale the inputs or weights down"
