@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 from torch.autograd.forward_ad import make_dual
+from torch.nn import functional
 
 from widelimit.frontends.pytorch.tangents import signs
 
@@ -42,11 +43,8 @@ class Sketch:
             self._mixers[repeats] = _signs_between(self.inputs, self.outputs, self.groups, repeats).to(x)
         mixer = self._mixers[repeats]
         flips = signs((copies, 1, mixer.shape[1]), generator, x)
-        rows = filtered.reshape(copies, -1, self.inputs)
-        if rows.shape[1] > self.inputs:  # then E costs less on the matrix
-            joined = _across_copies(torch.bmm(rows, mixer * flips))
-        else:
-            joined = _across_copies((rows.flatten(0, 1) @ mixer).unflatten(0, (copies, -1)) * flips)
+        mixed = _times(filtered.reshape(-1, self.inputs), mixer).unflatten(0, (copies, -1))
+        joined = _across_copies(mixed.mul_(flips))
         by_copy = joined.reshape(*filtered.shape[:-1], repeats, self.outputs).movedim(-2, 1).flatten(0, 1)
         return by_copy.movedim(-1, self.axis + 1)
 
@@ -68,6 +66,12 @@ class Sketch:
         if of_tangent and self.tangent:
             return make_dual(filters, self.tangent * signs(shape, of_tangent, model))
         return filters
+
+
+def _times(rows: Tensor, matrix: Tensor) -> Tensor:
+    """As a convolution, for which PyTorch's routine is up to three times as fast as its matrix product."""
+    picture = rows.contiguous()[None, :, None].movedim(-1, 1)
+    return functional.conv2d(picture, matrix.T[..., None, None])[0, :, :, 0].T
 
 
 def _hadamard(rows: np.ndarray, columns: np.ndarray) -> Tensor:

@@ -14,6 +14,7 @@ from widelimit.support.memory import require_memory
 from widelimit.support.progress import progress_counter
 
 FIRST_WIDTH = 192  # channels at most, of the narrower of the first two networks
+USUAL_BIAS = 6  # times 1 / width, by which a loose tolerance starts narrower
 MOST_WIDTH = 2**15
 WIDENING = 4
 WORKING_BYTES = 2**30
@@ -93,7 +94,8 @@ def sampled_limit(
     size = network.bytes_per_copy(kind)
     require_memory(2 * size, "a wide copy of this module", "use fewer or smaller images")
     most = _power_of_two(max(min(WORKING_BYTES / size, MOST_WIDTH / network.width), 2))
-    runs = Runs(network, kind, _power_of_two(min(FIRST_WIDTH / network.width, most / WIDENING)), rng, keeps)
+    first = min(FIRST_WIDTH, USUAL_BIAS / tolerance)
+    runs = Runs(network, kind, _power_of_two(min(first / network.width, most / WIDENING)), rng, keeps)
     _check_reachable(runs.needed_for(tolerance) * runs.copies / most, tolerance)
     while True:
         narrower, runs = runs, Runs(network, kind, min(WIDENING * runs.copies, most), rng, keeps)
@@ -108,8 +110,9 @@ def sampled_limit(
             _check_reachable(needed, tolerance)
             if not is_widest and relative_error(np.abs(found.bias), runs.mean) > tolerance:
                 break
-            for each in (runs, narrower):  # in pairs, as the bracket takes them
-                each.extend(max(2 * math.ceil(min(needed, 3 * runs.count) / 2), each.count))
+            count = 2 * math.ceil(min(needed, 3 * runs.count) / 2)  # in pairs, as the bracket takes them
+            runs.extend(count)
+            narrower.extend(max(count, narrower.count))
         if is_widest or found.relative_error <= tolerance:
             return found
 
