@@ -74,10 +74,17 @@ def plain(m, x):
     return m.conv(m.conv(x, 3, 2).relu(), 3).relu().mean((2, 3))
 
 
+def gates(m, x):
+    """Squeeze-and-excitation, and a gated linear unit. Finite networks are far from this limit."""
+    x = m.conv(x, 3, 2).relu()
+    x = x * m.conv(m.conv(x.mean((2, 3), keepdim=True), 1).relu(), 1).sigmoid()
+    return (m.conv(x, 1) * nn.functional.gelu(m.conv(x, 1))).mean((2, 3))
+
+
 def coverage(_):
     from reference_modules import BODIES, IMAGES, Layers  # here, as the release that imports this file cannot
 
-    for body in (plain, BODIES["convnext"], BODIES["gates"]):
+    for body in (plain, BODIES["convnext"], gates):
         torch.manual_seed(0)
         module = Layers(body, 64)
         for kind in BOTH:
