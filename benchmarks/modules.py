@@ -109,17 +109,23 @@ def seconds_to_one_percent(make, x, kind, draws):
     return (time.perf_counter() - start) * (error / 0.01) ** 2
 
 
+def beside_release(release, make, x, kind, draws, their_draws):
+    now = apart(seconds_to_one_percent, make, x, kind, draws)[0]
+    sys.path.insert(0, release)  # which a new process inherits
+    then = apart(seconds_to_one_percent, make, x, kind, their_draws)[0]
+    sys.path.remove(release)
+    return now, then
+
+
 def sampled(x):
     small = x[:16].reshape(16, 3, 8, 4, 8, 4).mean((3, 5))
-    cases = [(small_resnet, small, (1000, 100)), (architectures.resnet18, x[:16], (200, 8))]
+    cases = [(small_resnet, small, 1000, 100, 5), (architectures.resnet18, x[:16], 200, 8, 1)]
     with tempfile.TemporaryDirectory() as scratch:
         release = str(source_at(RELEASE, scratch))
-        for make, images, counts in cases:
-            for kind, draws, floor in zip(BOTH, counts, (30, 5)):
-                now = apart(seconds_to_one_percent, make, images, kind, counts[0])[0]
-                sys.path.insert(0, release)  # which a new process inherits
-                then = apart(seconds_to_one_percent, make, images, kind, draws)[0]
-                sys.path.remove(release)
+        for make, images, draws, of_their_ntk, rounds in cases:
+            for kind, theirs, floor in [("nngp", draws, 30), ("ntk", of_their_ntk, 5)]:
+                times = [beside_release(release, make, images, kind, draws, theirs) for _ in range(rounds)]
+                now, then = np.min(times, axis=0)
                 claim = f"speed-up of sampled_kernel, {make.__name__}, {kind}: {now:.3g} s for 1% against {then:.3g}"
                 report(claim, then / now, at_least=floor)
 

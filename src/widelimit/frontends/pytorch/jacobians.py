@@ -21,7 +21,7 @@ from widelimit.frontends.pytorch.tangents import forward_mode, has_true_tangents
 from widelimit.support.progress import Advance
 
 BLOCK_BYTES = 2**29  # of gradients
-MOST_BLOCKS = 12  # beyond which a tangent for each row is cheaper; measured
+MOST_BLOCKS = 12  # beyond which a tangent for each row is usually cheaper
 
 Block = list[tuple[Tensor, slice]]  # parameters, each with a run of its flat entries
 
