@@ -111,6 +111,16 @@ def test_a_module_whose_passes_move_its_state_gives_the_kernels_of_its_next_pass
     assert all(relative_error(each, known) < 1e-12 for each, known in zip(found, explicit(module, X)))
 
 
+def test_a_forward_that_changes_its_own_weights():
+    def halving(m, x):
+        m.a.weight.data.mul_(0.5)
+        return m.a(x)
+
+    module = Forward(halving, a=nn.Linear(6, 1, bias=False).double())
+    outputs = X @ module.a.weight.detach().numpy().T / 2
+    assert relative_error(wl.empirical_kernel(module, X), outputs @ outputs.T) < 1e-12
+
+
 def test_a_forward_that_takes_a_gradient():
     def slope(m, x):
         return torch.autograd.grad(m.a(x.requires_grad_()).tanh().sum(), x, create_graph=True)[0]
@@ -152,6 +162,7 @@ def test_the_module_stays_as_it_was_and_a_seed_repeats():
         (nn.Linear(5, 1), {}, "fails on inputs of shape"),
         (nn.LSTM(6, 1), {}, "one tensor"),
         (nn.ReLU(), {"kind": "ntk"}, "no parameter"),
+        (nn.Sequential(nn.Linear(6, 2), nn.Tanh(), nn.ReLU(inplace=True)), {"kind": "ntk"}, "backward pass fails"),
         (nn.Threshold(9, float("nan")), {}, "NaN"),
         (nn.ReLU(), {"per_output": "yes"}, "per_output"),
         (nn.ReLU(), {"x2": X[:, None]}, "x2"),

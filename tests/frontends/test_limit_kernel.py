@@ -236,6 +236,19 @@ def test_an_output_with_positions():
     assert_within_errors(sampled, exact.mean)
 
 
+def test_a_copy_within_a_longer_layer_is_seen():
+    module = nn.Sequential(nn.Linear(3, 32), nn.Linear(32, 32), nn.Linear(32, 64), nn.Linear(64, 1))
+    module[2].weight.data[:32] = module[1].weight.data
+    with pytest.raises(wl.InputError, match=r"2.weight is a copy of 1.weight"):
+        wl.limit_kernel(module, X[:, :, 0, 0])
+
+
+def test_signs_that_cancel_by_chance_are_independent():
+    module = nn.Sequential(nn.Linear(3, 8, bias=False), nn.Linear(8, 1, bias=False))
+    module[1].weight.data = torch.tensor([[1.0, -1, -1, 1, 1, 1, -1, -1]])
+    assert wl.limit_kernel(module, [[1.0, 1, 1]]).mean == pytest.approx(8 / 3)
+
+
 def test_the_first_layers_own_law_is_kept():
     """For one uniform weight u of variance 1/3, E|u| is 1/2, where a normal one has 0.46."""
     root = Forward(lambda m, x: x.abs().sqrt())
@@ -298,7 +311,10 @@ def frozen_by_hand(m, x):
         (lambda: after(lambda m, x: m.b(x) + m.b.weight.sum(1)), {}, "b.weight is used twice"),
         (lambda: with_second(lambda first: first.transpose(0, 1).clone()), {}, "3.weight is a copy of 1.weight"),
         (lambda: with_second(lambda first: 0.01 * torch.randn_like(first) - first), {}, "is a copy of"),
-        (lambda: with_second(lambda _: torch.randn(8, 16, 1, 1).repeat(2, 1, 1, 1)), {}, "second half repeats"),
+        (lambda: with_second(lambda _: torch.randn(8, 16, 1, 1).repeat(2, 1, 1, 1)), {}, "a part of it repeats"),
+        (lambda: with_second(lambda _: torch.randn(6, 16, 1, 1).repeat(3, 1, 1, 1)[:16]), {}, "a part of it repeats"),
+        (lambda: with_second(lambda first: first + first.transpose(0, 1)), {}, "a part of it repeats"),
+        (lambda: after(lambda m, x: F.conv2d(x, torch.ones(16, 16, 1, 1))), {}, "with fixed values"),
         (lambda: small(Forward(lambda m, x: (x * m.w).real, w=nn.Parameter(torch.tensor(1j)))), {}, "w: it is complex"),
         (lambda: after(of_a_gradient), {}, "its forward takes a gradient"),
         (lambda: after(lambda m, x: x * (torch.rand(len(x), 1, 1, 1) > 0.1)), {}, "stochastic depth"),

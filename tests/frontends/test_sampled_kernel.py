@@ -86,17 +86,18 @@ def test_a_tangent_that_is_not_the_gradient_is_not_used():
     assert abs(found.mean - 20 / 3) < 4 * found.standard_error < 1.4
 
 
-def test_a_head_that_depends_on_the_layer_before_is_not_averaged_alone():
+@pytest.mark.parametrize(("function", "expected"), [(torch.clone, 64 * 66), (torch.sign, 64 + 64 * 63 * 2 / np.pi)])
+def test_a_head_that_depends_on_the_layer_before_is_not_averaged_alone(function, expected):
     def make():
         module = nn.Sequential(nn.Linear(1, 64, bias=False), nn.Linear(64, 1, bias=False))
         module[0].weight.data = torch.randn(64, 1)
-        module[1].weight.data = module[0].weight.data.T.clone()
+        module[1].weight.data = function(module[0].weight.data.T.clone())
         return module
 
-    found = wl.sampled_kernel(make, [[1.0]], seed=0)  # the square of a chi-square
-    assert abs(found.mean - 64 * 66) < 4 * found.standard_error < 700
+    found = wl.sampled_kernel(make, [[1.0]], seed=0)
+    assert abs(found.mean - expected) < 4 * found.standard_error < 700
     with pytest.raises(wl.InputError, match="copied from another layer"):
-        wl.wasserstein_gap(make, [[1.0]], seed=0)
+        wl.wasserstein_gap(make, [[1.0]], readout="gaussian", seed=0)
 
 
 def test_lazy_layers_and_complex_ones():

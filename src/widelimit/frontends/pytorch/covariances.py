@@ -10,7 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.averages import RunningMean
-from widelimit.frontends.pytorch.dependence import OutputTest
+from widelimit.frontends.pytorch.dependence import OutputTest, has_a_copy
 from widelimit.frontends.pytorch.last_layer import LastLayerProbe
 from widelimit.frontends.pytorch.probe import ModuleMaker, real_values, seeded
 from widelimit.frontends.pytorch.weight_laws import PooledDraws, Variance
@@ -83,10 +83,11 @@ class ModuleCovariances:
     def _check(self, pools: Mapping[str, PooledDraws], sizes: OutputTest) -> None:
         for name, pool in pools.items():
             pool.check_gaussian(name, self._redraws_readout)
-        if not sizes.fits:
+        parameters = dict(self.module.named_parameters())
+        if not sizes.fits or any(has_a_copy(parameters[name], self.module) for name in self._names):
             raise InputError(
-                "net: the module's outputs are not of the size that independent weights in its last layer give, as "
-                f"when they are copied from another layer; draw {' and '.join(self._names)} anew with nn.init.normal_"
+                "net: the module's last layer depends on its other weights, as when it is copied from another layer; "
+                f"draw {' and '.join(self._names)} anew with nn.init.normal_"
             )
 
     def share_variances(self, variances: Mapping[str, Variance]) -> dict[str, Variance]:

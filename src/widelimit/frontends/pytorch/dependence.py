@@ -3,22 +3,31 @@
 import numpy as np
 import scipy
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from widelimit.frontends.pytorch.weight_laws import UNLIKELY, chi_square_tail, looks_drawn
+from widelimit.frontends.pytorch.weight_laws import UNLIKELY, chi_square_tail, is_varied, looks_drawn
 
 CORNER = 64  # rows and columns that are compared
 CLOSE = 0.9  # a correlation
 
 
 def is_copy(first: Tensor, second: Tensor) -> bool:
-    """Perhaps a transposed, scaled or slightly changed one. Constants are independent even where they are equal."""
-    if first.numel() != second.numel():
+    """Perhaps a transposed, scaled, longer or slightly changed one. Equal constants are still independent."""
+    have_like_rows = first.ndim > 1 and first.shape[1:] == second.shape[1:]
+    if first.numel() != second.numel() and not have_like_rows:
         return False
     corner, other = _corner(first), _corner(second)
     if not looks_drawn(corner) or not looks_drawn(other):
         return False
-    return any(_go_together(corner, each) for each in (other, other.T) if each.shape == corner.shape)
+    rows = min(len(corner), len(other))
+    pairs = (corner[:rows], other[:rows]), (corner, other.T)
+    return any(_go_together(one, another) for one, another in pairs if one.shape == another.shape)
+
+
+def has_a_copy(tensor: Tensor, module: nn.Module) -> bool:
+    """Among the module's other parameters and buffers."""
+    held = (*module.parameters(), *(each for each in module.buffers() if each.layout == torch.strided))
+    return any(is_copy(tensor, each) for each in held if each.is_floating_point() and each is not tensor)
 
 
 def _corner(tensor: Tensor) -> np.ndarray:
@@ -29,8 +38,10 @@ def _corner(tensor: Tensor) -> np.ndarray:
 
 
 def _go_together(first: np.ndarray, second: np.ndarray) -> bool:
+    if not is_varied(first) or not is_varied(second):
+        return False
     correlation = abs(np.corrcoef(first.ravel(), second.ravel())[0, 1])
-    if correlation < CLOSE or len(np.unique(np.abs(first))) < 4:  # so few sizes agree by chance
+    if correlation < CLOSE:
         return False
     return bool(scipy.special.betainc(first.size / 2 - 1, 0.5, max(1 - correlation**2, 0)) < UNLIKELY**2)
 

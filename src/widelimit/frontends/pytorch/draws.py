@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.calls import Call, parameters_behind
-from widelimit.frontends.pytorch.dependence import OutputTest
+from widelimit.frontends.pytorch.dependence import OutputTest, has_a_copy
 from widelimit.frontends.pytorch.inputs import Inputs
 from widelimit.frontends.pytorch.jacobians import Jacobians
 from widelimit.frontends.pytorch.probe import BATCH, Probe
@@ -144,9 +144,10 @@ def _head_of(probe: Probe) -> Tensor | None:
     if head.function not in HEADS or head.keywords or head.argument(6, "groups", 1) != 1:
         return None
     parts = head.arguments[1:3]
-    own = set(map(id, parameters_behind(parts)))
+    own = parameters_behind(parts)
     others = [(call.arguments, call.keywords) for call in calls if call.reads_images and call is not head]
-    is_own = own and own.isdisjoint(map(id, parameters_behind(others)))
+    is_read = not set(map(id, own)).isdisjoint(map(id, parameters_behind(others)))
+    is_own = own and not is_read and not any(has_a_copy(each, probe.module) for each in own)
     is_fixed = not any(isinstance(each, Call) and each.reads_images for each in parts)
     is_last = last.function is head.function and last.arguments[1].shape == parts[0].shape
     has_channels_first = len(head.shape) == len(parts[0].shape) > 1 and head.shape[1] == probe.shape[0]

@@ -115,6 +115,8 @@ class Jacobians:
 def _gradients(output: Tensor, parameters: Sequence[Tensor]) -> list[Tensor]:
     if not output.requires_grad:
         return [torch.zeros_like(each) for each in parameters]
-    return [
-        each.to_dense() for each in torch.autograd.grad(output, parameters, retain_graph=True, materialize_grads=True)
-    ]
+    try:
+        found = torch.autograd.grad(output, parameters, retain_graph=True, materialize_grads=True)
+    except RuntimeError as error:
+        raise InputError(f"module: its backward pass fails, so it has no NTK ({error})") from error
+    return [each.to_dense() for each in found]

@@ -66,7 +66,8 @@ class LastLayerProbe(Probe):
         if (found - expected).norm() > self._tolerance * expected.norm():
             raise InputError(
                 f"net: the module's last layer is not linear, as its output is not linear in {', '.join(names)}; end "
-                "it in a Linear or a convolution, with no activation, normalisation or residual sum after that"
+                "it in a Linear or a convolution that is neither tied to another nor a copy, with no activation, "
+                "normalisation or residual sum after that"
             )
 
     def check_channels(self, names: Sequence[str]) -> None:

@@ -123,7 +123,7 @@ class Probe:
         self._start: Snapshot | None = None
         if any(map(nn.parameter.is_lazy, module.parameters())):
             self._trial_size()  # they draw their weights now, and not from the seed of a pass
-        self._start = None if is_steady else Snapshot(module, with_trained=False)
+        self._start = None if is_steady else Snapshot(module)
 
     @functools.cached_property
     def trial(self) -> Tensor:

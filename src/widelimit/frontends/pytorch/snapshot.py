@@ -22,9 +22,8 @@ GENERATORS = (random.Random, np.random.RandomState, np.random.Generator, torch.G
 class Snapshot:
     """The state of all that a module holds, however deep, and of the global random generators."""
 
-    def __init__(self, module: nn.Module, with_trained: bool = True) -> None:
-        """The trained parameters' values are the bulk of it, and can be left to an outer snapshot."""
-        held = [each for each in _held(module) if with_trained or not _is_trained(each)]
+    def __init__(self, module: nn.Module) -> None:
+        held = _held(module)
         generators = [random, np.random, torch.default_generator, *(each for each in held if type(each) in GENERATORS)]
         self._states = [(read, write, read()) for read, write in map(_state_accessors, generators)]
         self._restorers = [restorer for each in held if (restorer := _restorer(each))]
@@ -46,16 +45,12 @@ class Snapshot:
 
 
 @contextlib.contextmanager
-def preserved(module: nn.Module, with_trained: bool = True) -> Iterator[Snapshot]:
-    snapshot = Snapshot(module, with_trained)
+def preserved(module: nn.Module) -> Iterator[Snapshot]:
+    snapshot = Snapshot(module)
     try:
         yield snapshot
     finally:
         snapshot.restore()
-
-
-def _is_trained(value: Any) -> bool:
-    return isinstance(value, nn.Parameter) and value.requires_grad
 
 
 def _state_accessors(generator: Any) -> tuple[Callable[[], Any], Callable[[Any], Any]]:

@@ -21,6 +21,7 @@ FEWEST_FOR_SCHEME = 100  # values
 QUANTILES = 8192  # that stand for a law
 MOST_OFFSETS = 1024  # of a filter whose covariance is measured
 MOST_COMPARED = 2**16  # values, in the search for correlations
+ROW_START = 16  # values, by which rows are compared
 POOLED_VALUES = 2**15  # that are kept for the test of their shape
 FEWEST_POOLED = 64  # values, and modules
 
@@ -141,19 +142,33 @@ def find_law(name: str, values: np.ndarray, variance: Variance) -> NonNormal | N
 def irregularity(filters: np.ndarray) -> str | None:
     """What shows that the filters, (units, channels, offsets), are not independent draws from one law."""
     squares = np.mean(filters**2, axis=2)
+    if np.abs(filters.sum((1, 2))).max() < 1e-4 * np.sqrt(squares.mean() * filters[0].size) and is_varied(filters):
+        return "each of its rows adds up to 0"
+    if _repeats(np.abs(filters[..., filters.shape[2] // 2])):
+        return "a part of it repeats another"
     for name, groups in (("rows", squares), ("columns", squares.T)):
         count, size = groups.shape
         if count > 1 and size > 1 and (within := groups.var(1, ddof=1).mean()):  # an analysis of variance
             ratio = size * groups.mean(1).var(ddof=1) / within
             if ratio > UNEVEN and scipy.special.fdtrc(count - 1, count * (size - 1), ratio) < UNLIKELY**2:
                 return f"its {name} differ in scale"
-    if filters[0].size > 1 and np.abs(filters.sum((1, 2))).max() < 1e-4 * np.sqrt(squares.mean() * filters[0].size):
-        return "each of its rows adds up to 0"
-    sizes = np.abs(filters)
-    halves = (np.array_split(sizes, 2, axis) for axis in (0, 1))
-    if any(np.array_equal(first, second) for first, second in halves) and len(np.unique(sizes)) > 3:
-        return "its second half repeats its first"
     return None
+
+
+def is_varied(values: np.ndarray) -> bool:
+    """Whether they have too many sizes to agree or to cancel by chance, as signs do."""
+    return len(np.unique(np.abs(values.flat[:MOST_COMPARED]))) > 3
+
+
+def _repeats(sizes: np.ndarray) -> bool:
+    """Whether a matrix is symmetric, or has equal halves, rows or columns."""
+    for matrix in (sizes, sizes.T):
+        first, second = np.array_split(matrix, 2)
+        starts = matrix[:, :ROW_START]
+        starts = starts[np.count_nonzero(np.diff(np.sort(starts)), axis=1) >= ROW_START // 2]
+        if len(np.unique(starts, axis=0)) < len(starts) or (np.array_equal(first, second) and is_varied(first)):
+            return True
+    return np.array_equal(sizes, sizes.T) and is_varied(np.triu(sizes, 1))
 
 
 def filter_covariance(filters: np.ndarray) -> np.ndarray | None:

@@ -99,7 +99,7 @@ def wide_network(module: nn.Module, images: np.ndarray, with_ntk: bool, pooled: 
 
 
 def _recorded(module: nn.Module, x: Tensor) -> Recording:
-    with preserved(module, with_trained=False) as snapshot:
+    with preserved(module) as snapshot:
         try:
             found = record(module, x, remedy=REMEDY)
         except ModuleFailure as failure:

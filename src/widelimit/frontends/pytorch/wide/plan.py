@@ -124,6 +124,8 @@ class Plan:
             for parameter in parameters_behind(parameters):
                 self.laws.add_own(parameter)
             return
+        elif call.operation in WEIGHT_LAYERS and len(hidden) < 2:
+            raise InputError("it mixes all the channels with fixed values; make those a parameter, frozen if you like")
         elif call.name not in ATTENTION or len(hidden) < 2:  # or else its one head is one of ever more
             raise InputError("it mixes all the channels, and is neither a linear layer, a mean nor attention")
         fan_in = math.prod(self._value(call.arguments[1]).shape[1:]) if _is_depthwise(call) else None
@@ -161,8 +163,9 @@ class Plan:
         inputs = source.shape[axis] // (1 if is_convolution else math.prod(size))
         tangent = abs(weight.factor) * weight.parameter.requires_grad
         depthwise = functools.partial(_depthwise, call) if is_convolution and not _is_pointwise(call) else None
+        kind = call.operation if is_convolution else "linear"
         shape = inputs, call.shape[axis], _groups(call), size
-        self.streams[call] = self.laws.streams_of(weight, filters, role=(call.operation, shape, call in self.ending))
+        self.streams[call] = self.laws.streams_of(weight, filters, role=(kind, shape, call in self.ending))
         self.sketches[call] = Sketch(*shape, deviation, root, tangent, axis, depthwise)
         self.roles[call] = Role.DENSE
 

@@ -69,7 +69,9 @@ class Sketch:
 
 
 def _times(rows: Tensor, matrix: Tensor) -> Tensor:
-    """As a convolution, for which PyTorch's routine is up to three times as fast as its matrix product."""
+    """Of many rows, as a convolution, for which PyTorch's routine is up to three times as fast."""
+    if len(rows) < len(matrix):
+        return rows @ matrix
     picture = rows.contiguous()[None, :, None].movedim(-1, 1)
     return functional.conv2d(picture, matrix.T[..., None, None])[0, :, :, 0].T
 
