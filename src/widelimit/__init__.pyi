@@ -50,13 +50,10 @@ __all__ = [
     "ConvTranspose", "Dense", "Dropout", "Erf", "Exp", "ExpNormalised", "Exponential", "Features", "Flatten",
     "GPClassifier", "GPRegressor", "Gabor", "Gaussian", "GlobalAvgPool", "GlobalSumPool", "GradientFlow", "Identity",
     "Independent", "InputError", "LayerNorm", "LeakyReLU", "Matern", "MeanPool", "Network", "Polynomial", "Product",
-    "ReLU", "RectifiedMonomial", "Residual", "Resize",
-    "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel", "Softplus", "Sum",
-    "SumPool", "Tanh", "Triangular", "Whiten", "correlated_normal_", "empirical_kernel",
-    "from_torch", "gpytorch_kernel", "kernel",
-    "kernel_diagonal", "kernel_vjp", "limit_kernel",
-    "load_images", "netsor", "open_gram", "prediction_gap", "preset",
-    "projected_kernel", "readout_kernels", "required_width", "sample", "sampled_kernel", "store_gram", "sweep",
-    "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
+    "ReLU", "RectifiedMonomial", "Residual", "Resize", "Scale", "SiLU", "Sigmoid", "Sign", "Sin", "SklearnKernel",
+    "Softplus", "Sum", "SumPool", "Tanh", "Triangular", "Whiten", "correlated_normal_", "empirical_kernel",
+    "from_torch", "gpytorch_kernel", "kernel", "kernel_diagonal", "kernel_vjp", "limit_kernel", "load_images", "netsor",
+    "open_gram", "prediction_gap", "preset", "projected_kernel", "readout_kernels", "required_width", "sample",
+    "sampled_kernel", "store_gram", "sweep", "torch_module", "tune", "wasserstein_bound", "wasserstein_gap",
 ]  # fmt: skip
 __version__: str

@@ -19,7 +19,7 @@ from widelimit.model.correlations import Correlation
 from widelimit.model.network import Network
 from widelimit.model.shapes import Shape
 from widelimit.support.disk import PathLike
-from widelimit.support.progress import duration, progress_counter
+from widelimit.support.progress import Advance, duration, progress_counter
 from widelimit.support.threads import thread_count
 
 if TYPE_CHECKING:
@@ -193,7 +193,7 @@ class Job:
     diagonal: bool
     threads: int | None
 
-    def values(self, advance: Callable[[float], object] | None = None) -> np.ndarray:
+    def values(self, advance: Advance | None = None) -> np.ndarray:
         """`advance` counts the pairs, where they are part of a larger matrix."""
         engine, x1, x2 = self.engine, self.x1, self.x2
         if self.diagonal:

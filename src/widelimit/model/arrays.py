@@ -1,5 +1,6 @@
 """Small helpers on the array API, so that one formula serves NumPy and PyTorch."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -79,3 +80,16 @@ def square_roots(covariances: np.ndarray) -> np.ndarray:
         values, vectors = np.linalg.eigh(covariances)
         rounding = values.shape[-1] * np.finfo(float).eps * values[..., -1:]
         return vectors * np.sqrt(np.where(values > rounding, values, 0))[..., None, :]
+
+
+def by_images(matrix: np.ndarray, spatial: tuple[int, ...]) -> np.ndarray:
+    """A kernel as users get it, (n1, n2, *spatial, *spatial), from rows and columns of image * positions + position."""
+    positions = math.prod(spatial)
+    counts = [length // positions for length in matrix.shape]
+    return matrix.reshape(counts[0], positions, counts[1], positions).swapaxes(1, 2).reshape(*counts, *spatial * 2)
+
+
+def as_one_matrix(blocks: np.ndarray, positions: int) -> np.ndarray:
+    """The inverse of `by_images`."""
+    rows, columns = blocks.shape[:2]
+    return blocks.reshape(rows, columns, positions, positions).swapaxes(1, 2).reshape(rows * positions, -1)

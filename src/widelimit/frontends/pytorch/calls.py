@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 # The operations that share a rule with another.
@@ -68,6 +68,11 @@ def leaves(value: Any) -> list[Any]:
     found: list[Any] = []
     map_aggregate(value, found.append)
     return found
+
+
+def tensors_in(result: Any) -> list[Tensor]:
+    """Of what a function gives, in the order of their calls' `part`."""
+    return [each for each in leaves(result) if isinstance(each, Tensor)]
 
 
 def leading_to_the_last(calls: Sequence[Call]) -> list[Call]:

@@ -91,8 +91,7 @@ class HeadDraws(OutputDraws):
         return found if "ntk" not in kinds or has_true_tangents(first) else None
 
     def kernels(self, probe: Probe, rng: np.random.Generator) -> np.ndarray:
-        parameters = probe.module.named_parameters() if "ntk" in self._kinds else []
-        trained = {name: each for name, each in parameters if each.requires_grad}
+        trained = probe.trained if "ntk" in self._kinds else {}
         outputs, patches, moved = [], [], []
         with forward_mode():
             duals = with_tangents(trained, {name: signs(each.shape, None, each) for name, each in trained.items()})
@@ -103,15 +102,15 @@ class HeadDraws(OutputDraws):
                 patches.append(values)
                 moved.append(torch.zeros_like(values) if tangents is None else tangents)
             weight, bias = head.parameters()
-        products = self._gram(torch.cat(patches))
+        features, fan_in = torch.cat(patches), weight.primal[0].numel()
+        products = self._gram(features)
         own_share = _mean_square(weight.tangent) * products + _mean_square(bias.tangent)
         of_trunk = self._gram(torch.cat(moved)) if "ntk" in self._kinds else 0.0
-        default = 1 / (3 * weight.primal[0].numel())
+        default = 1 / (3 * fan_in)
         for test, each in zip(self._tests, (weight, bias)):
             test.add(each.primal.detach().double().cpu().numpy() / math.sqrt(3 * default))
         v, b = _mean_square(weight.primal), _mean_square(bias.primal)
-        fan_in = weight.primal[0].numel()
-        self._sizes.add(torch.cat(outputs), probe.shape[0], v * fan_in * _mean_square(torch.cat(patches)) + b)
+        self._sizes.add(torch.cat(outputs), probe.shape[0], v * fan_in * _mean_square(features) + b)
         versions = [(v, b), (default, b), (default, default)]
         return np.array(
             [

@@ -1,6 +1,5 @@
-"""One or two sets of a module's inputs as one batch, and a kernel of that batch in the shape that users get."""
+"""One or two sets of a module's inputs as one batch."""
 
-import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,10 +20,3 @@ def checked_inputs(x1: Any, x2: Any) -> Inputs:
         raise InputError(f"x2: its inputs have shape {sets[1].shape[1:]}, and those of x1 {sets[0].shape[1:]}")
     images = np.concatenate(sets)
     return Inputs(images, range(len(sets[0])), range(len(images) - len(sets[-1]), len(images)))
-
-
-def by_images(matrix: np.ndarray, spatial: tuple[int, ...]) -> np.ndarray:
-    """(n1, n2, *spatial, *spatial), from rows and columns of image * positions + position."""
-    positions = math.prod(spatial)
-    counts = [length // positions for length in matrix.shape]
-    return matrix.reshape(counts[0], positions, counts[1], positions).swapaxes(1, 2).reshape(*counts, *spatial * 2)

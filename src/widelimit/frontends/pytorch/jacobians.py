@@ -32,7 +32,7 @@ class Jacobians:
     def __init__(self, probe: Probe, seed: int) -> None:
         self._probe = probe
         self._seed = seed
-        self._trained = {name: each for name, each in probe.module.named_parameters() if each.requires_grad}
+        self._trained = probe.trained
         if not self._trained:
             raise InputError(f"{probe.name}: the module has no parameter that requires a gradient, so it has no NTK")
         self._dtype = torch.promote_types(real_values(next(iter(self._trained.values()))).dtype, torch.float32)

@@ -16,7 +16,7 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import leaves
+from widelimit.frontends.pytorch.calls import leaves, tensors_in
 from widelimit.frontends.pytorch.probe import Probe
 from widelimit.frontends.pytorch.tangents import transformable
 from widelimit.support.progress import Advance
@@ -73,16 +73,15 @@ class Layerwise:
         size = min(max(most_bytes // self._bytes_per_row, 1), MOST_GRAM_SIDE)
         total = np.zeros((len(rows), len(columns)))
         is_symmetric = rows == columns
-        jobs = {
-            part.start: slices(part.stop if is_symmetric else len(columns), size) for part in slices(len(rows), size)
-        }
-        for part in slices(len(rows), size):
+        jobs = [(part, slices(part.stop if is_symmetric else len(columns), size)) for part in slices(len(rows), size)]
+        count = sum(len(others) for _, others in jobs)
+        for part, others in jobs:
             left = self._gradients(rows[part])
-            for other in jobs[part.start]:
+            for other in others:
                 total[part, other] = _products(
                     left, left if is_symmetric and other == part else self._gradients(columns[other])
                 )
-                advance(1 / sum(map(len, jobs.values())))
+                advance(1 / count)
             del left  # before the next is made
         return np.tril(total) + np.tril(total, -1).T if is_symmetric else total
 
@@ -136,7 +135,7 @@ class _Watch(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _: Any, arguments: tuple = (), keywords: Any = None) -> Any:
         result = function(*arguments, **keywords or {})
-        if made := [each for each in leaves(result) if torch.is_tensor(each)]:
+        if made := tensors_in(result):
             self.results += sum(each.numel() for each in made)
             self.uses.update(self._names[id(each)] for each in leaves((arguments, keywords)) if id(each) in self._names)
         name = self._names.get(id(arguments[1])) if len(arguments) > 1 and not keywords else None

@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from widelimit.errors import InputError, one_of, optional_package, random_generator, real_number, warn
-from widelimit.frontends.pytorch.inputs import Inputs, by_images, checked_inputs
+from widelimit.frontends.pytorch.inputs import Inputs, checked_inputs
 from widelimit.frontends.pytorch.translation import Translated, check_parts, translated
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.functions import kernel
 from widelimit.kernels.task import Kind, checked_kinds, named_by_kind
+from widelimit.model.arrays import by_images
 from widelimit.support.memory import require_memory
 from widelimit.support.progress import showing
 

@@ -155,6 +155,10 @@ class Probe:
             first, *others = (self.run(torch.cat([trial[:1], each]), 0)[0] for each in (trial[1:], *companions))
         return not all(torch.equal(first, other) for other in others)
 
+    @property
+    def trained(self) -> dict[str, Tensor]:
+        return {name: each for name, each in self.module.named_parameters() if each.requires_grad}
+
     @torch.no_grad()
     def all_outputs(self, seed: int) -> Tensor:
         """(images, channels, positions)."""

@@ -22,7 +22,7 @@ from torch.fx.node import map_aggregate
 from torch.overrides import TorchFunctionMode
 
 from widelimit.errors import InputError, shown
-from widelimit.frontends.pytorch.calls import Call, leading_to_the_last, leaves
+from widelimit.frontends.pytorch.calls import Call, leading_to_the_last, leaves, tensors_in
 from widelimit.frontends.pytorch.probe import logits_of, seed_torch
 
 REMEDY = (
@@ -35,6 +35,7 @@ READS = (  # that take a tensor's values into Python
 )
 IN_PLACE = {"iadd": "add", "isub": "sub", "imul": "mul", "idiv": "div", "itruediv": "div", "ipow": "pow"}
 OVERWRITTEN = "overwritten"  # in the place of a tensor that was changed through another
+READS_OVERWRITTEN = "it reads a tensor that was changed in place, through a view or by indexing"
 
 
 @dataclass(frozen=True)
@@ -66,9 +67,7 @@ def record(module: nn.Module, x: Tensor, pretended: int | None = None, remedy: s
     last = recorder.source(output)
     if not isinstance(last, Call) or not last.reads_images:
         raise InputError(f"module: expected one tensor that depends on the input, got {shown(output)}")
-    return Recording(
-        leading_to_the_last([*recorder.calls[: recorder.calls.index(last)], last]), output, recorder.counts
-    )
+    return Recording(leading_to_the_last(recorder.calls[: recorder.calls.index(last) + 1]), output, recorder.counts)
 
 
 def run(name: str, function: Callable, arguments: Any, keywords: dict[str, Any]) -> Any:
@@ -124,7 +123,7 @@ class _Recorder(TorchFunctionMode):
         result = run(name, function, arguments, keywords)
         self._failed = ""
 
-        results = [each for each in leaves(result) if torch.is_tensor(each)]
+        results = tensors_in(result)
         if reads_images and name in READS and not results and self._within[-1][2]:
             self.refusal = self.refusal or (
                 f"{self._place('')}: its control flow depends on a tensor's values, or may, as it reads them with "

@@ -14,6 +14,7 @@ from widelimit.frontends.pytorch.wide.network import wide_network
 from widelimit.frontends.pytorch.wide.plan import REMEDY
 from widelimit.frontends.pytorch.wide.widening import relative_error, sampled_limit
 from widelimit.kernels.functions import kernel
+from widelimit.model.arrays import as_one_matrix
 
 SHARPER = 2  # times the mean of the modules' own covariances, that a sampled limit is
 ROUNDING = 1e-7
@@ -39,8 +40,7 @@ def reference_of(source: ModuleCovariances, x: np.ndarray, draws: int, rng: np.r
     found = exact_translation(source.module, x, ("nngp",), source.pooled)
     if found and not found.translation.net.image_checks:  # which would leave out the law of the first layer
         blocks = kernel(found.translation.net, found.arranged(x))
-        positions = source.size // len(x)
-        matrix = blocks.reshape(len(x), len(x), positions, positions).swapaxes(1, 2).reshape(source.size, -1)
+        matrix = as_one_matrix(blocks, source.size // len(x))
         return Reference(matrix, scale_error=_scale_error(source, found.translation.variances))
     try:
         network = wide_network(source.module, x, with_ntk=False, pooled=source.pooled)

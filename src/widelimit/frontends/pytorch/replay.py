@@ -14,7 +14,7 @@ from torch.fx.node import map_aggregate
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch import activations
 from widelimit.frontends.pytorch.by_hand import with_whole_normalisations
-from widelimit.frontends.pytorch.calls import REFLECTED, WEIGHT_LAYERS, Call, leaves
+from widelimit.frontends.pytorch.calls import REFLECTED, WEIGHT_LAYERS, Call, tensors_in
 from widelimit.frontends.pytorch.faithful import FREEZE, check_faithful, twins_of
 from widelimit.frontends.pytorch.obstacles import Obstacles, stand_in
 from widelimit.frontends.pytorch.operations import Operations
@@ -22,8 +22,8 @@ from widelimit.frontends.pytorch.operations.base import number
 from widelimit.frontends.pytorch.priors import Priors, ScaledParameter
 from widelimit.frontends.pytorch.probe import as_inputs
 from widelimit.frontends.pytorch.readers import Readers
-from widelimit.frontends.pytorch.recording import OVERWRITTEN, REMEDY, ModuleFailure, record, run
-from widelimit.frontends.pytorch.snapshot import Snapshot
+from widelimit.frontends.pytorch.recording import OVERWRITTEN, READS_OVERWRITTEN, REMEDY, ModuleFailure, record, run
+from widelimit.frontends.pytorch.snapshot import preserved
 from widelimit.frontends.pytorch.steadiness import IMAGES, chance_error, check_steady
 from widelimit.frontends.pytorch.traced import Traced
 from widelimit.frontends.values import Value
@@ -55,10 +55,9 @@ def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[],
     def noise(*size: int) -> Tensor:
         return as_inputs(module, torch.randn(size, generator=generator))
 
-    snapshot = Snapshot(module)
     x = noise(IMAGES, *shape)
     try:
-        with torch.enable_grad():
+        with preserved(module) as snapshot, torch.enable_grad():
             first = record(module, x)
             if snapshot.has_drawn and module.training:
                 raise chance_error()
@@ -73,8 +72,6 @@ def replayed(module: nn.Module, shape: tuple[int, ...], new_priors: Callable[[],
                 ) from None
     except ModuleFailure as failure:
         raise _explained(failure) from None
-    finally:
-        snapshot.restore()
     return Replayed(replay.value, replay.priors, first.calls, replay.channels_last)
 
 
@@ -150,7 +147,7 @@ class _Replay:
 
     def _step(self, call: Call) -> None:
         if call.name == OVERWRITTEN:
-            raise InputError("it reads a tensor that was changed in place, through a view or by indexing")
+            raise InputError(READS_OVERWRITTEN)
         name = call.operation
         is_activation = name in activations.BUILT_IN or name in activations.OTHERS
         if call.reads_images and not is_activation and not Operations.has_rule(name):
@@ -183,11 +180,11 @@ class _Replay:
         """On copies, so that what works in place changes no other call's result."""
         copies = map_aggregate((call.arguments, call.keywords), lambda each: self._as_tensor(each, torch.clone))
         try:
-            result = leaves(run(call.name, call.function, *copies))[call.part]
+            result = tensors_in(run(call.name, call.function, *copies))[call.part]
         except (RuntimeError, IndexError):  # in a step that the module takes under `no_grad`, as spectral_norm does
-            result = None
-        if not isinstance(result, Tensor):
-            raise InputError("it is a computation on its parameters, and only a constant multiple is translated")
+            raise InputError(
+                "it is a computation on its parameters, and only a constant multiple is translated"
+            ) from None
         self._results[call] = result
         return result
 

@@ -9,8 +9,9 @@ import numpy as np
 
 from widelimit.errors import InputError, optional_package, random_generator, whole_number
 from widelimit.frontends.pytorch.averages import RunningMean
-from widelimit.frontends.pytorch.inputs import by_images, checked_inputs
+from widelimit.frontends.pytorch.inputs import checked_inputs
 from widelimit.kernels.task import Kind, checked_kinds, named_by_kind
+from widelimit.model.arrays import by_images
 from widelimit.support.memory import require_memory
 from widelimit.support.progress import progress_counter, showing
 

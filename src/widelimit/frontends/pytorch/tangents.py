@@ -38,7 +38,7 @@ def with_tangents(parameters: Mapping[str, Tensor], tangents: Mapping[str, Tenso
 
 def has_true_tangents(probe: Probe) -> bool:
     """Whether they exist and agree with the gradients, as they do not under `no_grad` or a hook that changes those."""
-    trained = {name: each for name, each in probe.module.named_parameters() if each.requires_grad}
+    trained = probe.trained
     if any(each.is_complex() for each in trained.values()):
         return False
     with torch.enable_grad(), transformable():

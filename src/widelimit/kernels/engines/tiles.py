@@ -11,7 +11,7 @@ from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array
 from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.support.memory import require_memory, total_memory
-from widelimit.support.progress import progress_counter
+from widelimit.support.progress import Advance, progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread, slices, thread_count
 
 PANEL_BYTES = 64 * 2**20  # of prepared images; three panels are held at a time
@@ -76,7 +76,7 @@ def gram_matrix(
     x1: np.ndarray,
     x2: np.ndarray | None,
     threads: int | None,
-    advance: Callable[[float], object] = lambda pairs: None,
+    advance: Advance = lambda pairs: None,
 ) -> np.ndarray:
     """Shape (n1, n2, *entry_shape). Without x2, the entries above the diagonal are mirrored from those below."""
     task = engine.task

@@ -16,6 +16,7 @@ from widelimit.kernels.engines.flips import FlipEngine
 from widelimit.kernels.engines.fused.tail import FusedTail
 from widelimit.kernels.exact import ExactKernel, Rows
 from widelimit.kernels.features.projection import Projection
+from widelimit.model.arrays import by_images
 from widelimit.model.patches import Window
 from widelimit.model.shapes import shape_text
 from widelimit.model.steps import Average, variance_readers
@@ -164,8 +165,7 @@ def _products(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """(n1, n2, *spatial, *spatial), from features (n, *spatial, width)."""
     spatial = first.shape[1:-1]
     left, right = (each.reshape(math.prod(each.shape[:-1]), -1) for each in (first, second))
-    by_position = (left @ right.T).reshape(len(first), math.prod(spatial), len(second), -1)
-    return by_position.swapaxes(1, 2).reshape(len(first), len(second), *spatial, *spatial)
+    return by_images(left @ right.T, spatial)
 
 
 def tail_engine(projection: Projection, sets: Sequence[np.ndarray] = ()) -> Engine:

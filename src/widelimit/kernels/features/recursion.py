@@ -48,6 +48,7 @@ from widelimit.model.steps import (
     Step,
     Unroll,
 )
+from widelimit.support.progress import Advance
 
 FEWEST_SAMPLED = 4096  # patches
 
@@ -67,7 +68,7 @@ class Pass:
     model: Array  # in whose library, precision and device the work is done
     rng: np.random.Generator | None = None
     threads: int = 1
-    advance: Callable[[float], object] = lambda _: None  # counts the activations that have their anchors
+    advance: Advance = lambda _: None  # counts the activations that have their anchors
 
     def pixels(self, images: Array, kinds: int) -> Vectors:
         xp = namespace(images)

@@ -10,6 +10,7 @@ import numpy as np
 from widelimit.errors import InputError, optional_package, whole_number
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.functions import kernel
+from widelimit.model.arrays import as_one_matrix
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.steps import gaussian_readout
@@ -128,8 +129,7 @@ class LayeredArchitecture(Architecture):
     @functools.cached_property
     def _kernel(self) -> np.ndarray:
         blocks = kernel(self._net, self._x, engine="reference", threads=self._threads)
-        positions = self.size // self.images
-        return blocks.reshape(self.images, self.images, positions, positions).swapaxes(1, 2).reshape(self.size, -1)
+        return as_one_matrix(blocks, self.size // self.images)
 
     def trace_ceiling(self, width: Width) -> float:
         return tails.trace_ceiling(steps_on(self._net, self._x.shape[1:]), self._x)

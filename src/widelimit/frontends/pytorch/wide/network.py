@@ -78,9 +78,8 @@ class WideNetwork:
             if kind == "ntk":
                 values = torch.zeros_like(values) if tangents is None else tangents
             parts.append(self._by_output(values)[overlap * math.prod(self.spatial) :])
-        features = torch.cat(parts).double()
-        flat = features.cpu().numpy()
-        return flat @ flat.T / flat.shape[1]
+        features = torch.cat(parts).double().cpu().numpy()
+        return features @ features.T / features.shape[1]
 
     def _by_output(self, values: Tensor) -> Tensor:
         """(images * positions, copies * channels)."""

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.fx.node import map_aggregate
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import WEIGHT_LAYERS, Call, leaves, parameters_behind
+from widelimit.frontends.pytorch.calls import WEIGHT_LAYERS, Call, leaves, parameters_behind, tensors_in
 from widelimit.frontends.pytorch.obstacles import Obstacles
-from widelimit.frontends.pytorch.recording import OVERWRITTEN, run
+from widelimit.frontends.pytorch.recording import OVERWRITTEN, READS_OVERWRITTEN, run
 from widelimit.frontends.pytorch.weight_laws import Pooled
 from widelimit.frontends.pytorch.wide.channels import Axes, goes_by_channel, spread_of_channels
 from widelimit.frontends.pytorch.wide.laws import Laws, Streams, weight_behind
@@ -26,7 +26,7 @@ MIXES_POSITIONS = (
     "random at any width"
 )
 MEANS = ("mean", "var", "std", "var_mean", "std_mean")
-NORMALISATIONS = ("layer_norm", "rms_norm", "group_norm")
+CHANNEL_NORMALISATIONS = ("layer_norm", "rms_norm", "group_norm")
 ATTENTION = ("matmul", "bmm", "baddbmm", "einsum", "scaled_dot_product_attention")
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 
@@ -56,7 +56,7 @@ class Plan:
         obstacles = Obstacles()
         for call in calls:
             if call.name == OVERWRITTEN:
-                obstacles.add(call.place, "it reads a tensor that was changed in place, through a view or by indexing")
+                obstacles.add(call.place, READS_OVERWRITTEN)
                 raise obstacles.error(REMEDY)
             self._results[call] = x if call.function is None else self._run(call)
             try:
@@ -87,7 +87,7 @@ class Plan:
             return value.clone() if torch.is_tensor(value) else value
 
         found = run(call.name, call.function, *map_aggregate((call.arguments, call.keywords), copied))
-        return [each for each in leaves(found) if torch.is_tensor(each)][call.part]
+        return tensors_in(found)[call.part]
 
     def _follow(self, call: Call) -> None:
         hidden = [each for each in call.inputs if each in self.axes]
@@ -118,7 +118,7 @@ class Plan:
         elif call.name in MEANS:
             self.roles[call] = Role.MEAN
             del self.axes[call]
-        elif call.name in NORMALISATIONS:
+        elif call.name in CHANNEL_NORMALISATIONS:
             self.roles[call] = Role.NORMALISATION
             self.axes[call] = self.axes[hidden[0]]
             for parameter in parameters_behind(parameters):

@@ -11,7 +11,7 @@ from torch.fx.node import map_aggregate
 from torch.nn import functional
 
 from widelimit.errors import InputError
-from widelimit.frontends.pytorch.calls import Call, leaves
+from widelimit.frontends.pytorch.calls import Call, leaves, tensors_in
 from widelimit.frontends.pytorch.tangents import signs
 from widelimit.frontends.pytorch.wide.batch_norm import batch_normalised
 from widelimit.frontends.pytorch.wide.laws import Streams
@@ -111,7 +111,7 @@ class Pass:
 
 
 def _part(call: Call, arguments: Any, keywords: Any) -> Tensor:
-    return [each for each in leaves(call.function(*arguments, **keywords)) if torch.is_tensor(each)][call.part]
+    return tensors_in(call.function(*arguments, **keywords))[call.part]
 
 
 def _with_copies_as(replacement: Callable[[], Tensor], arguments: tuple, keywords: dict) -> Any:

@@ -6,7 +6,7 @@ Tiles run on threads, but their results are added in a fixed order, so the numbe
 import dataclasses
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ from widelimit.kernels.engines.tiles import (
     tiles,
 )
 from widelimit.model.steps import Convolve
-from widelimit.support.progress import progress_counter
+from widelimit.support.progress import Advance, progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread, slices
 
 
@@ -111,7 +111,7 @@ class _Job:
         cotangent: np.ndarray,
         mirror: np.ndarray | None,
         tile_shape: tuple[int, int],
-        advance: Callable[[float], object],
+        advance: Advance,
     ) -> tuple[np.ndarray, np.ndarray]:
         """The adjoints of two panels. In a symmetric matrix, an entry below the diagonal takes its mirror's too."""
         of_left = self.zeros_for(left)
