@@ -10,6 +10,7 @@ import pytest
 import widelimit as wl
 from widelimit import GELU, Abs, AvgPool, Conv, Dense, Erf, GlobalAvgPool, LeakyReLU, ReLU, Residual, Tanh
 from widelimit.kernels.dropout import check_masks
+from widelimit.model.items import pixel_shape
 from widelimit.model.network import steps_of
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -20,7 +21,29 @@ class Case(NamedTuple):
     shape: tuple
 
     def images(self, count=3, seed=0):
-        return np.random.default_rng(seed).normal(size=(count, *self.shape))
+        """With masks and graphs, if the network reads them."""
+        rng = np.random.default_rng(seed)
+        steps = steps_of(self.net, self.shape[1:])
+        x = rng.normal(size=(count, *pixel_shape(steps, self.shape)))
+        if getattr(steps[0], "mask_value", None) is not None:
+            for index in range(count):
+                x[index, ..., x.shape[-1] - index % 3 :] = steps[0].mask_value
+        nodes = getattr(steps[0], "nodes", 0)
+        return wl.with_graphs(x, np.eye(nodes) / 2 + rng.normal(size=(count, nodes, nodes)) / 3) if nodes else x
+
+    def blanked(self, x):
+        """With a blank image, and then one image twice. Graphs stay."""
+        x[0, : pixel_shape(steps_of(self.net, self.shape[1:]), self.shape)[0]] = 0
+        x[2] = x[1]
+        return x
+
+    def free_entries(self, x):
+        """Those that may change a little without undoing a mask or a graph's mark."""
+        first = steps_of(self.net, self.shape[1:])[0]
+        is_free = x != getattr(first, "mask_value", None)
+        if getattr(first, "nodes", 0):
+            is_free[:, pixel_shape([first], self.shape)[0]].reshape(len(x), -1)[:, 0] = False
+        return is_free
 
 
 def case(shape, *layers):
@@ -266,8 +289,54 @@ TABLE = {
         ReLU(),
         Dense(correlation=wl.Exponential(2.0)),
     ),
+    "masked": case(
+        (2, 2, 4),
+        wl.Mask(0.25),
+        Conv((1, 3), weight_var=2, bias_var=0.1),
+        wl.LayerNorm("image", eps=0.05),
+        Residual([Erf(shift=0.3), Conv(2, bias_var=0.1, correlation=wl.RBF(1.0))]),
+        AvgPool((1, 2), stride=1),
+        ReLU(),
+        wl.Concat([GlobalAvgPool()], [Conv(2, stride=2, bias_var=0.2), ReLU(), wl.Flatten()]),
+        Dense(),
+    ),
+    "graphs": case(
+        (2 + 5, 4),
+        wl.Mask(),
+        wl.Aggregate(),
+        Conv(1, weight_var=2, bias_var=0.1),
+        Residual([ReLU(), wl.Aggregate(), Conv(1)]),
+        wl.Aggregate(random_covariance(4) + np.eye(4, k=1)),
+        Tanh(),
+        wl.GlobalSumPool(),
+        Dense(),
+    ),
+    "mapped": case(
+        (2, 3, 2),
+        Conv(2, weight_var=2, bias_var=0.1),
+        wl.LinearMap(random_covariance(8)[:6] * 4, shape=(2, 2, 2)),
+        ReLU(),
+        wl.Index(-1, axis=2),
+        wl.Index([1, 0, 1]),
+        Conv(2),
+        ReLU(),
+        Dense(correlation=wl.RBF(1.0)),
+    ),
+    "attention": case(
+        (2, 4),
+        wl.Mask(-1.0),
+        Conv(2, weight_var=2, bias_var=0.1),
+        wl.Attention(score_var=0.7, bias_var=0.1, embedding=random_covariance(4), embeds_values=True, input_share=0.6),
+        Residual([ReLU(), wl.Attention(mechanism="relu", score_var=0.2, embedding=0.5)]),
+        ReLU(),
+        wl.Index(0),
+        Dense(),
+    ),
 }
-WITHOUT_PROGRAM = {  # in NETSOR, and why
+ON_THE_REFERENCE_ENGINE = {"attention"}
+WITHOUT_FUSED_GRADIENT = {"graphs", "mapped", "attention"}
+SEQUENCES = ("masked", "graphs", "mapped", "attention")
+WITHOUT_PROGRAM = dict.fromkeys(SEQUENCES, "masks, graphs") | {  # in NETSOR, and why
     "normalised": "LayerNorm",
     "dropout": "Dropout",
     "sign": "exp_normalised",

@@ -33,9 +33,10 @@ def test_gradcheck(case):
 
     def kernel(x, *values):
         params = {path: value @ value.T if value.ndim else value.exp() for path, value in zip(free, values)}
-        return tuple(wl.kernel(case.net, x, kind=("nngp", "ntk"), params=params))
+        return tuple(wl.kernel(case.net, x.where(is_free, start), kind=("nngp", "ntk"), params=params))
 
-    x = torch.tensor(case.images(2), requires_grad=True)
+    start, is_free = torch.tensor(case.images(2)), torch.tensor(case.free_entries(case.images(2)))
+    x = start.clone().requires_grad_()
     assert torch.autograd.gradcheck(kernel, (x, *free.values()), fast_mode=True)
 
 
@@ -71,9 +72,7 @@ def test_gradient_at_zero_and_duplicate_rows():
 @every_network
 @both_kinds
 def test_gradients_are_finite_at_zero_and_duplicate_images(case, kind):
-    images = case.images()
-    images[0], images[2] = 0, images[1]
-    x = torch.tensor(images, requires_grad=True)
+    x = torch.tensor(case.blanked(case.images()), requires_grad=True)
     wl.kernel(case.net, x, kind=kind).sum().backward()
     assert x.grad.isfinite().all() and x.grad[1].any()
 

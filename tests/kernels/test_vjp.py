@@ -16,7 +16,7 @@ from widelimit.kernels.exact import SlowEngineWarning
 from widelimit.kernels.task import KINDS
 from widelimit.model.parameters import parameter_values
 
-from networks import TABLE, case, every_network, random_case, relative_error
+from networks import TABLE, WITHOUT_FUSED_GRADIENT, case, every_network, random_case, relative_error
 
 TOLERANCES = {"nngp": 1e-9, "ntk": 1e-6}
 both_kinds = pytest.mark.parametrize("kind", KINDS)
@@ -58,7 +58,8 @@ def test_the_table_of_networks(case, kind, monkeypatch):
     for images in [(case.images(3),), (case.images(2), case.images(3, seed=1)), (case.images(3), case.images(2, 1))]:
         cotangent, expected = check_against_reference(case.net, images, kind)
         with monkeypatch.context() as patch:
-            patch.delattr(autograd.Recursion, "backward")
+            if case not in map(TABLE.get, WITHOUT_FUSED_GRADIENT):
+                patch.delattr(autograd.Recursion, "backward")
             assert_all_close(by_autograd(case.net, images, cotangent, kind=kind), expected, TOLERANCES[kind])
 
 
@@ -103,8 +104,7 @@ def test_both_kinds_and_the_diagonal(name):
 @every_network
 @both_kinds
 def test_blank_and_duplicate_images(case, kind):
-    x = case.images(4)
-    x[0], x[2] = 0, x[1]
+    x = case.blanked(case.images(4))
     cotangent = random_cotangent(wl.kernel(case.net, x))
     fields = [path for path, value in parameter_values(case.net).items() if np.any(value)]  # no bias that is 0
     found = wl.kernel_vjp(case.net, x, cotangent=cotangent, params=fields, kind=kind)

@@ -8,7 +8,7 @@ import widelimit as wl
 from widelimit.model.network import steps_of
 from widelimit.width.bracket.tails import trace_ceiling
 
-from networks import TABLE, fixture, random_case
+from networks import SEQUENCES, TABLE, fixture, random_case
 from relu_chains import chain, exact_distance
 
 EXACT = fixture("wasserstein.json")["exact_w2"]
@@ -169,8 +169,8 @@ def test_a_heavy_tail_behind_a_large_bias():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [name for name in TABLE if name not in ("closed forms", "sign", "gated")]
-)  # not Lipschitz
+    "name", [name for name in TABLE if name not in ("closed forms", "sign", "gated", *SEQUENCES)]
+)  # which have none
 def test_the_ceiling_is_above_the_variance_of_narrow_networks(name):
     net, x = TABLE[name].net, TABLE[name].images(2)
     width = x.shape[1] if "residual" in name else 2

@@ -10,20 +10,26 @@ from typing import assert_never
 import numpy as np
 
 from widelimit.errors import InputError
+from widelimit.model.items import pixels_of
 from widelimit.model.prior import Explicit
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Steps,
+    Unpack,
     Unroll,
+    Weigh,
     has_dropout,
     mixes_offsets,
 )
@@ -38,9 +44,9 @@ def check_masks(steps: Steps, images: np.ndarray) -> None:
     if not has_dropout(steps):
         return
     for part in slices(len(images), max(CHUNK // images[0].size, 1)):
-        squares = np.square(images[part], dtype=float)
+        squares = np.square(pixels := pixels_of(steps, images[part]), dtype=float)
         exposed = np.linalg.norm(squares, axis=1) / squares.shape[1]
-        is_signed = images[part].reshape(len(squares), -1).min(1) < 0
+        is_signed = pixels.reshape(len(squares), -1).min(1) < 0
         _follow(steps, np.stack([squares.mean(1), exposed, np.zeros_like(exposed)]), is_signed, part.start)
 
 
@@ -79,7 +85,9 @@ def _follow(steps: Steps, state: np.ndarray, is_signed: np.ndarray, first: int) 
                 if isinstance(step, Convolve):
                     state[0] += step.bias_var
                     state[1] = 0
-            case Activate() | Normalise():
+            case Unpack() | Weigh():
+                pass
+            case Activate() | Normalise() | Mix() | Embed() | Attend():
                 _check_noise(step.path, moment, deviation, first)
                 return None
             case Gate():

@@ -86,9 +86,13 @@ class ExactKernel:
         cotangent: np.ndarray,
         fields: Collection[str],
         diagonal: bool = False,
+        sides: tuple[bool, bool] = (True, True),
     ) -> KernelGradients:
-        """The gradient of the values' sum, weighted by `cotangent`, in the images and in the network's `fields`."""
-        found = self.job(x1, x2, diagonal, fields).pull_back(cotangent, Wanted(fields))
+        """The gradient of the values' sum, weighted by `cotangent`, in the network's `fields` and in the images.
+
+        A set of images for which `sides` is false may get any numbers.
+        """
+        found = self.job(x1, x2, diagonal, fields).pull_back(cotangent, Wanted(fields, *sides))
         with np.errstate(over="ignore"):
             images = [each.astype(self.dtype, copy=False) for each in (found.x1, found.x2) if each is not None]
         for each in (*images, *found.params.values()):

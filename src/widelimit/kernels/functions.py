@@ -1,18 +1,19 @@
 """The kernel as users call it: each function checks its arguments, and asks an `ExactKernel`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from array_api_compat import is_torch_array
+from array_api_compat import is_jax_array, is_torch_array
 
 from widelimit.errors import InputError, optional_package, shown
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.task import Kind, by_kind, checked_kinds, one_kind
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
-from widelimit.model.images import check_no_gradient, checked_images
+from widelimit.model.images import check_no_gradient, checked_for_jax, checked_images
 from widelimit.model.network import Network, checked_network
+from widelimit.model.parameters import by_full_path
 from widelimit.support.disk import PathLike
 from widelimit.support.memory import TooLarge
 from widelimit.support.progress import showing
@@ -39,6 +40,7 @@ def kernel(
     """The exact kernel of the infinitely wide network, between every image of `x1` and every image of `x2`.
 
     Given PyTorch tensors, it returns one on their device, which is differentiable in the images and in `params`.
+    Given JAX's arrays, it returns one too, and works under `jit`, `vmap`, `grad` and the other transformations.
 
     Args:
         net: The network.
@@ -197,14 +199,14 @@ def store_gram(
         return chosen.store(path, *checked_sets(net, x1, x2), client, tile)
 
 
-def checked_sets(net: Network, x1: Array, x2: Array | None) -> tuple[np.ndarray, np.ndarray | None]:
+def checked_sets(net: Network, x1: Array, x2: Array | None, check: Callable = checked_images) -> tuple[Array, Array]:
     check_layout = checked_network(net).input_shape is None  # or else the network has stated it
     if isinstance(x2, str):
         raise InputError(f"x2: expected images, got {shown(x2)}; options go by name, as in kind='ntk'")
-    x1 = checked_images("x" if x2 is None else "x1", x1, check_layout=check_layout)
+    x1 = check("x" if x2 is None else "x1", x1, check_layout=check_layout)
     if x2 is None:
         return x1, None
-    x2 = checked_images("x2", x2, check_layout=check_layout)
+    x2 = check("x2", x2, check_layout=check_layout)
     if x1.shape[1:] != x2.shape[1:]:
         raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree")
     return x1, x2
@@ -222,12 +224,18 @@ def _matrix(chosen: ExactKernel, x1: np.ndarray, x2: np.ndarray | None) -> np.nd
 
 def _values(chosen: ExactKernel, x1: Any, x2: Any, diagonal: bool, dtype: Any, params: Mapping[str, Any] | None) -> Any:
     """`dtype` is the caller's own, as without one tensors keep theirs."""
-    arrays = checked_sets(chosen.net, x1, x2)
-    if params or is_torch_array(x1) or is_torch_array(x2):
+    params = by_full_path(chosen.net, params)
+    if any(map(is_jax_array, [x1, x2, *params.values()])):
+        from widelimit.kernels.jax_arrays import jax_kernel
+
+        sets = [x for x in checked_sets(chosen.net, x1, x2, checked_for_jax) if x is not None]
+        values = jax_kernel(chosen, sets, diagonal, dtype, params)
+    elif params or is_torch_array(x1) or is_torch_array(x2):
         optional_package("torch", "torch", "params")
         from widelimit.kernels.tensors import differentiable
 
-        values = differentiable(chosen, (x1, x2), arrays, diagonal, dtype, params)
+        values = differentiable(chosen, (x1, x2), checked_sets(chosen.net, x1, x2), diagonal, dtype, params)
     else:
-        values = chosen.diagonal(arrays[0]) if diagonal else _matrix(chosen, *arrays)
+        x1, x2 = checked_sets(chosen.net, x1, x2)
+        values = chosen.diagonal(x1) if diagonal else _matrix(chosen, x1, x2)
     return by_kind(checked_kinds(chosen.kind), values, axis=1 if diagonal else 2)

@@ -12,6 +12,7 @@ from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.kernels.dropout import check_masks
 from widelimit.model.arrays import Array, copy_of, largest_magnitude
 from widelimit.model.correlations import Correlation
+from widelimit.model.items import pixel_shape
 from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.record import is_built_in
@@ -106,6 +107,7 @@ class Task:
     invariance: str | None = None
     # Bounds, up to which an engine may expand activations in series.
     largest_patch_variance: float = 1.0  # the mean square of any patch of the images
+    largest_graph_gain: float = 1.0  # the sum of the sizes of a node's weights, in any item's own graph
     largest_normalised_variance: float = math.inf  # after a normalisation over several positions
     part: Steps = ()  # steps that stand for the network's, and start from products that are given
 
@@ -126,6 +128,7 @@ class Task:
         task = cls(checked_network(net), tuple(shape), kind, precision, tuple(readouts), both_kinds, invariance)
         task._check_readouts()
         task._check_depth()
+        task._check_graphs()
         return task
 
     def _check_readouts(self) -> None:
@@ -147,6 +150,10 @@ class Task:
                 f"has {depth:,}; use `dtype='float64'`"
             )
 
+    def _check_graphs(self) -> None:
+        if self.pixel_shape != self.shape and self.invariance:
+            raise InputError("invariance: items that carry a graph have no mirror image; leave it out")
+
     def check_positions(self) -> None:
         """Before any planning, which is itself slow at such sizes."""
         last_steps = self.readout_steps if self.readouts else self.steps[-1:]
@@ -161,6 +168,11 @@ class Task:
     @functools.cached_property
     def steps(self) -> Steps:
         return self.part or steps_on(self.net, self.shape)
+
+    @property
+    def pixel_shape(self) -> tuple[int, ...]:
+        """That of an image without the graph that it may carry."""
+        return pixel_shape(self.steps, self.shape)
 
     @functools.cached_property
     def readout_steps(self) -> tuple[Convolve, ...]:

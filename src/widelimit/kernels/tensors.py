@@ -19,7 +19,7 @@ from widelimit.kernels.engines.reference.autograd import Recursion
 from widelimit.kernels.engines.reference.quadrature import check_breaks
 from widelimit.kernels.exact import ExactKernel, Job
 from widelimit.model.images import check_untraced
-from widelimit.model.parameters import check_all_are_read, parameter_path, with_parameters
+from widelimit.model.parameters import check_all_are_read, with_parameters
 from widelimit.support.progress import current_display, displaying
 from widelimit.support.uncompiled import uncompiled
 
@@ -32,14 +32,10 @@ def differentiable(
     arrays: tuple[np.ndarray, np.ndarray | None],
     diagonal: bool,
     dtype: Any,
-    params: Mapping[str, Any] | None,
+    params: Mapping[str, Any],
 ) -> torch.Tensor:
     """`given` are the caller's two sets of images, and `arrays` the same once checked."""
-    if not isinstance(params, Mapping | None):
-        raise InputError(f"params: expected a dict such as {{'layers[0].weight_var': tensor}}, got {shown(params)}")
-    values = {parameter_path(kernel.net, key): _tensor(key, value) for key, value in (params or {}).items()}
-    if len(values) < len(params or {}):
-        raise InputError(f"params: a field is given twice, in two spellings, among {shown(list(params or {}))}")
+    values = {path: _tensor(path, value) for path, value in params.items()}
     tensors = [x for x in given if torch.is_tensor(x)]
     if len({x.device for x in tensors}) > 1:
         raise InputError(f"x2: it is on {given[1].device} and x1 is on {given[0].device}; move them to one device")

@@ -1,10 +1,13 @@
-"""Small helpers on the array API, so that one formula serves NumPy and PyTorch."""
+"""Small helpers on the array API, so that one formula serves NumPy, PyTorch and JAX."""
 
+import contextlib
 import math
+import sys
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from array_api_compat import array_namespace, device, is_torch_array
+from array_api_compat import array_namespace, device, is_jax_array, is_torch_array
 
 Array = Any  # an array of any library that follows the array API standard
 
@@ -13,10 +16,40 @@ def namespace(array: Array) -> Any:
     return np if isinstance(array, (np.ndarray, np.generic)) else array_namespace(array)
 
 
+def common_namespace(*values: Any) -> Any:
+    """That of the first which is another library's array, or else NumPy."""
+    return next((namespace(each) for each in values if is_jax_array(each) or is_torch_array(each)), np)
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether JAX is transforming any of them, so that its numbers cannot be read."""
+    jax = sys.modules.get("jax")
+    return jax is not None and any(isinstance(each, jax.core.Tracer) for each in values)
+
+
+def in_jax(values: Array) -> Array:
+    """As JAX's array, which holds its numbers even within `jit` if `values` does."""
+    jax = sys.modules["jax"]
+    with jax.ensure_compile_time_eval():
+        return jax.numpy.asarray(values)
+
+
+@contextlib.contextmanager
+def jax_defaults() -> Iterator[None]:
+    """Our formulas broadcast and need every digit, whatever the caller has told JAX."""
+    with contextlib.ExitStack() as stack:
+        if jax := sys.modules.get("jax"):
+            stack.enter_context(jax.numpy_rank_promotion("allow"))
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        yield
+
+
 def like(values: Any, model: Array) -> Array:
-    """`values` in the library, precision and device of `model`. Tensors keep their gradients."""
+    """`values` in the library, precision and device of `model`. Tensors and tracers keep their gradients."""
     if is_torch_array(values):
         return values.to(model)
+    if is_jax_array(model):  # JAX moves a constant to wherever it is used
+        return namespace(model).asarray(values if is_jax_array(values) else np.array(values), dtype=model.dtype)
     return namespace(model).asarray(np.array(values), dtype=model.dtype, device=device(model))
 
 
@@ -26,6 +59,8 @@ def copy_of(array: Array) -> Array:
 
 
 def without_gradient(array: Array) -> Array:
+    if is_jax_array(array):
+        return sys.modules["jax"].lax.stop_gradient(array)
     return array.detach() if is_torch_array(array) else array
 
 
@@ -35,11 +70,30 @@ def take(array: Array, indices: np.ndarray, axis: int) -> Array:
     shape = tuple(array.shape)
     before = shape[:axis]
     after = shape[len(shape) + axis + 1 :]
+
+    def zeros(count: int) -> list[Array]:
+        return [xp.zeros((*before, count, *after), dtype=array.dtype, device=device(array))] if count else []
+
+    if indices.ndim == 1 and (run := _as_slice(indices, shape[axis])):  # far quicker, above all in reverse
+        ahead, part, behind = run
+        parts = [*zeros(ahead), array[(..., part, *[slice(None)] * len(after))], *zeros(behind)]
+        return xp.concat(parts, axis=axis) if len(parts) > 1 else parts[0]
     if indices.max() == shape[axis]:
-        zero = xp.zeros((*before, 1, *after), dtype=array.dtype, device=device(array))
-        array = xp.concat([array, zero], axis=axis)
+        array = xp.concat([array, *zeros(1)], axis=axis)
     flat = xp.asarray(indices.flatten(), device=device(array))
     return xp.reshape(xp.take(array, flat, axis=len(before)), (*before, *indices.shape, *after))
+
+
+def _as_slice(indices: np.ndarray, length: int) -> tuple[int, slice, int] | None:
+    """If they rise evenly between stretches of zeros: the zeros ahead, the slice, and the zeros behind."""
+    inside = np.flatnonzero(indices < length)
+    if not len(inside):
+        return None
+    run = indices[inside[0] : inside[-1] + 1]
+    start, stop, step = int(run[0]), int(run[-1]) + 1, int(run[1] - run[0]) if len(run) > 1 else 1
+    if step < 1 or not np.array_equal(run, np.arange(start, stop, step)):
+        return None
+    return int(inside[0]), slice(start, stop, step), len(indices) - int(inside[-1]) - 1
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -52,6 +106,8 @@ def safe_sqrt(x: Array) -> Array:
 def erf(x: Array) -> Array:
     if is_torch_array(x):
         return x.erf()
+    if is_jax_array(x):
+        return sys.modules["jax"].lax.erf(x)
     from scipy import special
 
     return special.erf(x)

@@ -2,7 +2,7 @@
 
 import contextlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from array_api_compat import is_jax_array, is_torch_array
@@ -18,6 +18,11 @@ def apply_elementwise(name: str, function: Callable[..., Array], *arguments: Arr
     try:
         values = _call_in_either_library(function, arguments)
     except (TypeError, ValueError, AttributeError, RuntimeError) as error:
+        if is_jax_array(x):
+            raise InputError(
+                f"{name} failed on JAX's array, which it gets in a finite network, in forward mode and for second "
+                "derivatives; write it with jax.numpy"
+            ) from error
         if is_torch_array(x):
             raise InputError(
                 f"{name} failed on a Tensor, which the reference engine gives it for gradients and on other devices; "
@@ -50,6 +55,8 @@ def check_elementwise(name: str, function: Callable[..., Array], arity: int) -> 
 def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Array, ...]) -> Array:
     """Always on copies, since the function may work in place."""
     try:
+        if is_jax_array(arguments[0]):
+            return function(*arguments)
         with _jax_in_float64():
             values = function(*map(copy_of, arguments))
         return np.array(values) if is_jax_array(values) else values
@@ -61,9 +68,18 @@ def _call_in_either_library(function: Callable[..., Array], arguments: tuple[Arr
             return function(*(torch.from_numpy(copy_of(each)) for each in arguments)).numpy()
 
 
-def _jax_in_float64() -> contextlib.AbstractContextManager:
-    """By default JAX rounds its arguments to float32, where no series converges and differences are noise."""
-    jax = sys.modules.get("jax")  # a function written with it has imported it
-    if jax is None:
-        return contextlib.nullcontext()
-    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+def calls_jax(function: Callable[[Array], Array]) -> bool:
+    """Whether it answers NumPy's array with JAX's."""
+    with _jax_in_float64(), contextlib.suppress(TypeError, AttributeError):  # as a function for tensors raises
+        return is_jax_array(function(np.ones(1)))
+    return False
+
+
+@contextlib.contextmanager
+def _jax_in_float64() -> Iterator[None]:
+    """By default JAX rounds to float32, where no series converges; and within `jit` it would give no numbers."""
+    with contextlib.ExitStack() as stack:
+        if jax := sys.modules.get("jax"):  # a function written with it has imported it
+            stack.enter_context((jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True))
+            stack.enter_context(jax.ensure_compile_time_eval())
+        yield

@@ -6,9 +6,11 @@ Throughout, k = Cov(a, b), v1 = Var(a) and v2 = Var(b) are arrays that broadcast
 import functools
 import itertools
 import math
+import sys
 from collections.abc import Callable
 
 import numpy as np
+from array_api_compat import is_jax_array
 
 from widelimit.model.arrays import Array, like, namespace, safe_sqrt, without_gradient
 from widelimit.model.breaks import break_distances
@@ -64,6 +66,11 @@ def in_chunks(expectation: Callable[..., Array], k: Array, v1: Array, v2: Array)
     arrays = xp.broadcast_arrays(k, v1, v2)
     flat = [xp.reshape(array, (-1,)) for array in arrays]
     size = flat[0].shape[0]
+    if is_jax_array(k):  # a loop in Python would be traced once for each chunk
+        values = sys.modules["jax"].lax.map(
+            lambda one: expectation(*one)[0], [each[:, None] for each in flat], batch_size=64
+        )
+        return xp.reshape(values, arrays[0].shape)
     chunks = [expectation(*(array[at : min(at + CHUNK, size)] for array in flat)) for at in range(0, size, CHUNK)]
     return xp.reshape(xp.concat(chunks), arrays[0].shape)
 
@@ -76,7 +83,8 @@ def product_expectation(function: Callable[[Array], Array], k: Array, v1: Array,
     a jump's share of the gradient, which no value of f' shows.
     """
     value = in_chunks(functools.partial(_polar_quadrature, function, cut_distances(function)), k, v1, v2)
-    if getattr(k, "requires_grad", False) and (is_blank := v1 * v2 == 0).any():
+    is_blank = v1 * v2 == 0
+    if is_jax_array(k) or (getattr(k, "requires_grad", False) and is_blank.any()):
         return value + (k - without_gradient(k)) * is_blank * _slope_beside_blank(function, without_gradient(v1 + v2))
     return value
 

@@ -5,9 +5,10 @@ import sys
 from typing import Any
 
 import numpy as np
-from array_api_compat import is_torch_array
+from array_api_compat import is_jax_array, is_torch_array
 
 from widelimit.errors import InputError, lengths, shown, warn
+from widelimit.model.arrays import is_traced
 
 CHANNEL_COUNTS = (1, 2, 3, 4)  # an axis of another length is taken to be spatial when a layout is judged
 
@@ -19,7 +20,7 @@ def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.n
         images = images.detach().cpu()
         images = images.float() if images.is_floating_point() and images.element_size() < 4 else images
     try:
-        array = np.asarray(images)
+        array = np.asarray(images, np.float32 if str(getattr(images, "dtype", "")) == "bfloat16" else None)
     except (ValueError, TypeError) as error:
         raise InputError(f"{name}: expected an array of images of one shape ({error})") from None
     except RuntimeError as error:
@@ -41,8 +42,20 @@ def checked_images(name: str, images: Any, *, check_layout: bool = True) -> np.n
     return array
 
 
+def checked_for_jax(name: str, images: Any, *, check_layout: bool = True) -> Any:
+    """The same, but JAX's array stays what it is. Of a tracer, only the shape and the type can be checked."""
+    if not is_jax_array(images):
+        check_no_gradient(name, images, "use one library's arrays throughout")
+        return checked_images(name, images, check_layout=check_layout)
+    stand_in = np.broadcast_to(np.zeros((), images.dtype), images.shape) if is_traced(images) else images
+    checked_images(name, stand_in, check_layout=check_layout)
+    return images
+
+
 def check_untraced(name: str, value: Any) -> None:
-    """PyTorch cannot follow a tensor into NumPy, so a tracer would record the result as a constant."""
+    """Neither library can follow an array into NumPy, and PyTorch would record the result as a constant."""
+    if is_traced(value):
+        raise InputError(f"{name}: JAX cannot transform this function, as it can `kernel`; call it outside jit or grad")
     torch = sys.modules.get("torch")
     if torch is None or not isinstance(value, torch.Tensor | torch.fx.Proxy):
         return

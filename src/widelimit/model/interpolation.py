@@ -36,6 +36,23 @@ def nearest(length: int, outputs: int, step: float | None = None) -> Interpolati
     return Interpolation(length, np.minimum(places.astype(int), length - 1)[None], np.ones((1, outputs)))
 
 
+def nearest_to_centre(length: int, outputs: int, step: float | None = None) -> Interpolation:
+    """Each output takes the input that holds its centre."""
+    doubled = 2 * np.arange(outputs) + 1
+    places = doubled * length // (2 * outputs) if step is None else doubled * step / 2 + 1e-9
+    return Interpolation(length, np.minimum(places.astype(int), length - 1)[None], np.ones((1, outputs)))
+
+
+def triangular(length: int, outputs: int, step: float | None = None) -> Interpolation:
+    """As `linear`, but where it shrinks, each output's triangle reaches as far as its neighbours' centres."""
+    step = step or length / outputs
+    reach = max(step, 1.0)
+    places = (np.arange(outputs) + 0.5) * step - 0.5
+    sources = np.ceil(places - reach).astype(int) + np.arange(int(2 * reach) + 1)[:, None]
+    weights = np.maximum(1 - np.abs(sources - places) / reach, 0) * (sources >= 0) * (sources < length)
+    return Interpolation(length, sources.clip(0, length - 1), weights / weights.sum(0))
+
+
 def linear(length: int, outputs: int, step: float | None, align_corners: bool) -> Interpolation:
     """Beyond the input's first and last position, their values continue."""
     if align_corners:

@@ -10,6 +10,7 @@ from typing import assert_never
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
@@ -18,6 +19,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -37,12 +39,12 @@ def _is_wanted_before(steps: Sequence[Step], is_wanted: bool, found: set[Step]) 
         match step:
             case Normalise():
                 is_wanted = is_wanted or step.centres
-            case Convolve() | Activate() | Unroll():
+            case Convolve() | Activate() | Unroll() | Attend():
                 is_wanted = False
             case Add() | Join() | Gate():
                 of_branches = [_is_wanted_before(branch, is_wanted, found) for branch in step.branches.values()]
                 is_wanted = any(of_branches)
-            case Average() | Resample() | Multiply() | Drop():
+            case Average() | Resample() | Multiply() | Drop() | SequenceStep():
                 pass
             case _:
                 assert_never(step)

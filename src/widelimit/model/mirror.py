@@ -18,6 +18,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
     walk,
@@ -45,6 +46,8 @@ def _commutes_with_flips(step: Step) -> bool:
             return all(np.array_equal(gains, gains[::-1]) for gains in step.along_axes[-1:])
         case Unroll() | Activate() | Normalise() | Drop() | Add() | Join() | Gate():
             return True
+        case SequenceStep():
+            return False  # which only costs time
         case _:
             assert_never(step)
 

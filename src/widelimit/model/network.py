@@ -12,8 +12,10 @@ from widelimit.model import files
 from widelimit.model.activations.rectifiers import Identity
 from widelimit.model.arrays import Array
 from widelimit.model.correlations import Correlation
+from widelimit.model.items import with_items
 from widelimit.model.layers.base import Law, Layer, Site, chain_law, chain_steps, layer_tuple, named_layers
 from widelimit.model.layers.convolution import Dense
+from widelimit.model.layers.sequences import Mask
 from widelimit.model.patches import Window
 from widelimit.model.shapes import Shape, checked_input_shape, shape_text
 from widelimit.model.steps import Average, Steps
@@ -44,8 +46,10 @@ class Network:
             raise InputError("layers: a network needs at least one layer, such as Dense()")
         object.__setattr__(self, "layers", layer_tuple("layers", layers))
         object.__setattr__(self, "input_shape", None if input_shape is None else checked_input_shape(input_shape))
-        for count, (path, _) in enumerate(named_layers(self.layers), 1):
+        for count, (path, layer) in enumerate(named_layers(self.layers), 1):
             files.check_extent(path, count)
+            if isinstance(layer, Mask) and count > 1:
+                raise InputError(f"{path}: Mask reads the items themselves, so it must be the network's first layer")
         chain_law(self.layers, "layers", Law.ANY)
 
     def __repr__(self) -> str:
@@ -172,5 +176,7 @@ def steps_of(net: Network, spatial: Shape, overrides: Mapping[str, Array] | None
 
     `overrides` puts tensors in the place of fields, by paths such as "layers[0].weight_var".
     """
-    steps = chain_steps(checked_network(net).layers, Site("layers", spatial, overrides or {}))
-    return steps or (Average("layers[0]", spatial, Window.unchanging(spatial)),)
+    layers = checked_network(net).layers
+    mask_value = layers[0].value if isinstance(layers[0], Mask) else None
+    steps = chain_steps(layers, Site("layers", spatial, overrides or {}, is_masked=mask_value is not None))
+    return with_items(steps or (Average("layers[0]", spatial, Window.unchanging(spatial)),), spatial, mask_value)

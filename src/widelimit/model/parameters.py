@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, one_of
+from widelimit.errors import InputError, one_of, shown
 from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, steps_of, with_layers
 from widelimit.model.record import Record, from_fields
@@ -25,6 +25,16 @@ def parameter_path(net: Network, key: str) -> str:
     if own and key not in own:
         raise InputError(f"params: {key!r} is not a field that this layer was built with; it has {', '.join(own)}")
     return one_of("params", key, [path for paths in by_layer.values() for path in paths])
+
+
+def by_full_path(net: Network, params: Any) -> dict[str, Any]:
+    """A user's `params`, by the fields that their keys name."""
+    if not isinstance(params, Mapping | None):
+        raise InputError(f"params: expected a dict such as {{'layers[0].weight_var': tensor}}, got {shown(params)}")
+    values = {parameter_path(net, key): value for key, value in (params or {}).items()}
+    if len(values) < len(params or {}):
+        raise InputError(f"params: a field is given twice, in two spellings, among {shown(list(params or {}))}")
+    return values
 
 
 def parameter_values(net: Network) -> dict[str, Any]:

@@ -2,9 +2,13 @@
 
 import functools
 import math
+import operator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
+
+from widelimit.model.arrays import Array, namespace, take
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,11 @@ class Axis:
             positions %= self.length
         is_inside = (positions >= 0) & (positions < self.length) & (remainders == 0)
         return np.where(is_inside, positions, -1)
+
+    def shifted(self, values: Array, *places: int) -> Iterator[Array]:
+        """What each offset reads, where this axis lies at each of the negative `places`."""
+        for sources in np.where(self.sources() < 0, self.length, self.sources()):
+            yield functools.reduce(lambda part, place: take(part, sources, place), places, values)
 
     @property
     def covers_input(self) -> bool:
@@ -101,6 +110,26 @@ class Window:
             table = np.where((outer < 0) | (inner < 0), -1, outer * axis.length + inner)
             table = table.reshape(table.shape[0] * axis.size, -1)
         return np.where(table < 0, self.inputs, table)
+
+    @functools.cached_property
+    def centres(self) -> np.ndarray:
+        """For each output, the input position that is nearest to the middle of its patch."""
+        middles = [axis.patch_function()[(axis.size - 1) // 2].clip(0, axis.length - 1) for axis in self.axes]
+        return np.ravel_multi_index(np.ix_(*middles), [axis.length for axis in self.axes]).ravel()
+
+    def sums(self, values: Array, *axes: int) -> Array:
+        """Over each patch, along negative `axes` of flat positions. Along two, each offset meets only itself."""
+        xp = namespace(values)
+        first = values.ndim + min(axes)
+        before, after = values.shape[:first], values.shape[first + len(axes) :]
+        grid = xp.reshape(values, (*before, *[axis.length for axis in self.axes] * len(axes), *after))
+        for index, axis in enumerate(self.axes):
+            places = [first + index + copy * len(self.axes) - grid.ndim for copy in range(len(axes))]
+            if axis.covers_input and len(axes) == 1:
+                grid = xp.sum(grid, axis=places[0], keepdims=True)
+            else:
+                grid = functools.reduce(operator.add, axis.shifted(grid, *places))
+        return xp.reshape(grid, (*before, *[self.outputs] * len(axes), *after))
 
     def patch_counter(self) -> np.ndarray:
         """How many patches overlap at each input position (thesis (17)). Its maximum is C_patch (18)."""

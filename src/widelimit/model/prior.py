@@ -35,13 +35,12 @@ class Stationary:
     def by_lag(self, model: Array) -> Array:
         """Sigma[p, p'] indexed by |p - p'| along each axis, as an array of the kind of `model`."""
         lags = np.indices(self.size)
-        lengthscale = self.lengthscale if self.lengthscale > SHORTEST_LENGTHSCALE else SHORTEST_LENGTHSCALE
+        lengthscale = like(self.lengthscale, model)
+        lengthscale = namespace(model).where(lengthscale > SHORTEST_LENGTHSCALE, lengthscale, SHORTEST_LENGTHSCALE)
         if self.correlation.is_product_over_axes:
-            values = namespace(model).prod(
-                self.correlation.profile(like(lags, model) / like(lengthscale, model)), axis=0
-            )
+            values = namespace(model).prod(self.correlation.profile(like(lags, model) / lengthscale), axis=0)
         else:
-            values = self.correlation.profile(like(np.sqrt((lags**2).sum(0)), model) / like(lengthscale, model))
+            values = self.correlation.profile(like(np.sqrt((lags**2).sum(0)), model) / lengthscale)
         pairs_at_lag = math.prod((size - lag) * np.where(lag, 2, 1) for size, lag in zip(self.size, lags))
         return like(self.weight_var, model) * values / namespace(model).sum(values * like(pairs_at_lag, model))
 

@@ -13,7 +13,8 @@ from typing import NamedTuple, assert_never, final
 
 import numpy as np
 
-from widelimit.model.arrays import Array, like, namespace, safe_sqrt, take
+from widelimit.errors import InputError
+from widelimit.model.arrays import Array, like, namespace, safe_sqrt, take, without_gradient
 from widelimit.model.correlations import Independent
 from widelimit.model.interpolation import Interpolation, over_axes
 from widelimit.model.nonlinearity import Nonlinearity
@@ -74,10 +75,9 @@ class Convolve(BaseStep):
     def transport(self, moment: Array) -> Array:
         """L(N)[q, q'] = sum over p, p' of Sigma[p, p'] N[q(p), q'(p')], which is thesis (22) without the bias."""
         xp = namespace(moment)
-        patches = self.window.patches
         if isinstance(self.prior, Stationary) and self.prior.independent:
-            total = sum(take(take(moment, patch, -2), patch, -1) for patch in patches)
-            return like(self.prior.weight_var, moment) / len(patches) * total
+            return like(self.prior.weight_var, moment) / self.window.offsets * self.window.sums(moment, -2, -1)
+        patches = self.window.patches
         sigma = self.prior.matrix(moment)
         if self.window.covers_input:
             return xp.sum(sigma * moment, axis=(-2, -1), keepdims=True)
@@ -87,8 +87,7 @@ class Convolve(BaseStep):
     def transport_diagonal(self, diagonal: Array) -> Array:
         """The same on diagonals, where the weights are independent."""
         assert isinstance(self.prior, Stationary)
-        mean = namespace(diagonal).mean(take(diagonal, self.window.patches, -1), axis=-2)
-        return like(self.prior.weight_var, diagonal) * mean
+        return like(self.prior.weight_var, diagonal) / self.window.offsets * self.window.sums(diagonal, -1)
 
 
 @final
@@ -100,7 +99,7 @@ class Average(BaseStep):
 
     def apply(self, values: Array, axis: int = -1) -> Array:
         """Average over the positions, which lie along a negative `axis`."""
-        return namespace(values).mean(take(values, self.window.patches, axis), axis=axis - 1)
+        return self.window.sums(values, axis) / self.window.offsets
 
     def transport(self, moment: Array) -> Array:
         return self.apply(self.apply(moment, -2))
@@ -193,11 +192,7 @@ class Normalise(BaseStep):
     def gains(self, variances: Array) -> Array:
         """Of each position, from the input's variances: (..., positions). They are 0 where all is 0."""
         xp = namespace(variances)
-        grid = xp.reshape(variances, (*variances.shape[:-1], *self.spatial))
-        if self.axes:
-            axes = tuple(axis - len(self.spatial) for axis in self.axes)
-            grid = xp.broadcast_to(xp.mean(grid, axis=axes, keepdims=True), grid.shape)
-        total = xp.reshape(grid, variances.shape) + self.eps
+        total = _pooled(variances, self.spatial, self.axes) + self.eps
         return xp.where(total > 0, xp.where(total > 0, total, xp.ones_like(total)) ** -0.5, xp.zeros_like(total))
 
     def apply(self, values: Array) -> Array:
@@ -259,8 +254,96 @@ class Gate(BaseStep):
     branches: Mapping[str, "Steps"]
 
 
-Step = Convolve | Average | Resample | Multiply | Unroll | Activate | Normalise | Drop | Add | Join | Gate
+class SequenceStep(BaseStep):
+    """Of masks, graphs and attention. An interpreter that lacks them refuses them all by this name."""
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Unpack(SequenceStep):
+    """The first step where items carry a mask or a graph. `items.unpacked` takes those out of their arrays."""
+
+    mask_value: float | None
+    nodes: int  # of an item's own graph, or 0
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Weigh(SequenceStep):
+    """By each item's own gains: 0 where it is masked, and elsewhere its visible share along `axes`, to the -`power`."""
+
+    axes: tuple[int, ...] = ()
+    power: float = 0.0
+
+    def gains(self, visible: Array) -> Array:
+        """From 1 at each visible position and 0 at each masked one: (..., positions)."""
+        share = _pooled(visible, self.spatial, self.axes)
+        return visible * (share + (1 - visible)) ** -self.power
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Mix(SequenceStep):
+    """Output q is the sum over p of A[p, q] times input p, so K' = A1^T K A2."""
+
+    matrix: np.ndarray | None  # None for each item's own graph
+    keeps_mask: bool = False  # or else an output is masked if all that it reads is
+
+    @property
+    def side(self) -> int:
+        """The positions of its input or of its output, whichever are more."""
+        return self.positions if self.matrix is None else max(self.matrix.shape)
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Embed(SequenceStep):
+    """Adds a trained Gaussian tensor, the same for all items. Both kernels gain its covariance between positions."""
+
+    covariance: np.ndarray
+
+
+@final
+@dataclass(frozen=True, eq=False)
+class Attend(SequenceStep):
+    """Mixes the positions of the branch "values", by a matrix from the item's own second moments of the "keys"."""
+
+    branches: Mapping[str, "Steps"]
+    mechanism: str
+
+    def matrix(self, scores: Array, visible: Array | None) -> Array:
+        return attention_matrix(self.mechanism, scores, visible)
+
+
+Step = (
+    Convolve | Average | Resample | Multiply | Unroll | Activate | Normalise | Drop | Add | Join | Gate
+    | Unpack | Weigh | Mix | Embed | Attend
+)  # fmt: skip
 Steps = tuple[Step, ...]
+
+
+def attention_matrix(mechanism: str, scores: Array, visible: Array | None) -> Array:
+    """From scores (..., keys, queries) to weights of that shape. `visible` is (..., keys), and 0 at a masked one."""
+    xp = namespace(scores)
+    counts = xp.ones_like(scores) if visible is None else visible[..., None] * xp.ones_like(scores)
+    if mechanism != "softmax":
+        return (
+            counts * {"identity": scores, "abs": xp.abs(scores), "relu": scores * like(scores > 0, scores)}[mechanism]
+        )
+    scores = xp.where(counts > 0, scores, xp.min(scores, axis=-2, keepdims=True))
+    terms = counts * xp.exp(scores - without_gradient(xp.max(scores, axis=-2, keepdims=True)))
+    total = xp.sum(terms, axis=-2, keepdims=True)
+    return terms / xp.where(total > 0, total, xp.ones_like(total))
+
+
+def _pooled(values: Array, spatial: Shape, axes: Sequence[int]) -> Array:
+    """Each of (..., positions) gives way to the mean along those spatial axes."""
+    if not axes:
+        return values
+    xp = namespace(values)
+    grid = xp.reshape(values, (*values.shape[:-1], *spatial))
+    means = xp.mean(grid, axis=tuple(axis - len(spatial) for axis in axes), keepdims=True)
+    return xp.reshape(xp.broadcast_to(means, grid.shape), values.shape)
 
 
 def outer_product(vectors: Sequence[np.ndarray]) -> np.ndarray:
@@ -282,10 +365,12 @@ def walk(steps: Sequence[Step]) -> Iterator[Step]:
     """Every step, depth first; a merge follows its branches."""
     for step in steps:
         match step:
-            case Add() | Join() | Gate():
+            case Add() | Join() | Gate() | Attend():
                 for branch in step.branches.values():
                     yield from walk(branch)
             case Convolve() | Average() | Resample() | Multiply() | Unroll() | Activate() | Normalise() | Drop():
+                pass
+            case SequenceStep():
                 pass
             case _:
                 assert_never(step)
@@ -308,14 +393,19 @@ def has_dropout(steps: Sequence[Step]) -> bool:
     return any(isinstance(step, Drop) for step in walk(steps))
 
 
+def refuse_sequences(steps: Sequence[Step], what: str, remedy: str) -> None:
+    if step := next((step for step in walk(steps) if isinstance(step, SequenceStep)), None):
+        raise InputError(f"{step.path}: {what} takes no masks, graphs, linear maps or attention; {remedy}")
+
+
 def mixes_offsets(step: Step) -> bool:
     """Whether the step itself, apart from its branches, reads beyond the diagonal to give a diagonal."""
     match step:
         case Convolve():
             return not step.prior.independent
-        case Average() | Resample():
+        case Average() | Resample() | Mix() | Attend():
             return True
-        case Multiply() | Unroll() | Activate() | Normalise() | Drop() | Add() | Join() | Gate():
+        case Multiply() | Unroll() | Activate() | Normalise() | Drop() | Add() | Join() | Gate() | SequenceStep():
             return False
         case _:
             assert_never(step)
@@ -324,9 +414,11 @@ def mixes_offsets(step: Step) -> bool:
 def reads_variances(step: Step) -> bool:
     """Whether the step's result for a pair depends on each image's own second moments."""
     match step:
-        case Activate() | Normalise():
+        case Activate() | Normalise() | Attend():
             return True
         case Convolve() | Average() | Resample() | Multiply() | Unroll() | Drop() | Add() | Join() | Gate():
+            return False
+        case SequenceStep():
             return False
         case _:
             assert_never(step)

@@ -11,26 +11,34 @@ from typing import assert_never
 import numpy as np
 
 from widelimit.errors import InputError
+from widelimit.model.items import pixels_of
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     mixes_offsets,
     walk,
 )
 from widelimit.model.variances import (
     fixed_moments,
     largest_moments,
+    mixed_moments,
     offset_weights,
     pixel_moments,
     resampled,
@@ -44,6 +52,7 @@ NODES, MASSES = np.polynomial.hermite_e.hermegauss(4)  # exact for rectifiers, a
 @np.errstate(all="ignore")
 def check_underflow(steps: tuple[Step, ...], x: np.ndarray, dtype: str) -> None:
     """The faintest image stands for all."""
+    x = pixels_of(steps, x)
     pixels = tuple(range(1, x.ndim))
     peaks = np.maximum(x.max(pixels).astype(float), -x.min(pixels).astype(float))
     index = int(np.argmin(np.where(peaks > 0, peaks, np.inf)))
@@ -84,7 +93,9 @@ def _least_possible(steps: tuple[Step, ...], image: np.ndarray) -> float:
                 least /= step.window.inputs
             case Normalise():
                 least /= 1 + step.eps
-            case Drop():
+            case Mix() if step.matrix is not None:
+                least *= np.abs(step.matrix).min(where=step.matrix != 0, initial=1.0) ** 2
+            case Drop() | SequenceStep():
                 pass
             case Add() | Join():
                 least *= min(step.shares)  # the branches were walked
@@ -128,6 +139,14 @@ def _follow(steps: Sequence[Step], moments: np.ndarray, tiny: float, places: lis
                 factors = np.array([_follow(branch, moments, tiny, places) for branch in step.branches.values()])
                 moments = factors.prod(0)
                 moments[1:] += np.where(factors[:, 1:].all(0), tiny, 0)
+            case Mix():
+                moments = mixed_moments(step, moments)
+            case Embed():
+                moments = moments + step.covariance.diagonal().reshape(step.spatial)
+            case Attend():
+                moments = _follow(step.branches["values"], moments, tiny, places)
+            case Unpack() | Weigh():
+                pass
             case _:
                 assert_never(step)
         if _has_sunk(moments):

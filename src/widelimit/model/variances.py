@@ -10,9 +10,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from widelimit.model.arrays import take
+from widelimit.model.items import pixels_of
 from widelimit.model.patches import Axis
 from widelimit.model.prior import Explicit
-from widelimit.model.steps import Average, Convolve, Drop, Multiply, Resample, Steps, Unroll
+from widelimit.model.steps import Average, Convolve, Drop, Mix, Multiply, Resample, Steps, Unroll
 from widelimit.support.threads import slices
 
 MAX_MATRIX_OFFSETS = 1024
@@ -28,7 +29,7 @@ def first_patch_moments(steps: Steps, images: np.ndarray) -> Iterator[np.ndarray
     """The mean square of each patch that the first step reads, for a few images at a time."""
     first = steps[0]
     for part in slices(len(images), max(CHUNK // images[0].size, 1)):
-        moments = pixel_moments(images[part])
+        moments = pixel_moments(pixels_of(steps, images[part]))
         if isinstance(first, Convolve | Average) and (weights := offset_weights(first)).any():
             moments = weighted_patches(first, weights / weights.sum(), moments)
         yield moments
@@ -49,6 +50,13 @@ def resampled(step: Resample, moments: np.ndarray, leading: int = 1) -> np.ndarr
     """The most that the step can make of `moments`, whose spatial axes follow so many `leading` ones."""
     others = moments.shape[:leading]
     return step.apply(moments.reshape(*others, -1)).reshape(*others, *step.spatial)
+
+
+def mixed_moments(step: Mix, moments: np.ndarray) -> np.ndarray:
+    """The most that the step can make of `moments`. An item's own graph counts as the identity."""
+    if step.matrix is None:
+        return moments
+    return ((np.sqrt(moments).reshape(len(moments), -1) @ np.abs(step.matrix)) ** 2).reshape(-1, *step.spatial)
 
 
 def fixed_moments(step: Multiply | Unroll | Drop, moments: np.ndarray) -> np.ndarray:

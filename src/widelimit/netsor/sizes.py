@@ -21,6 +21,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
     mixes_offsets,
@@ -97,6 +98,8 @@ class _ProgramSize:
                     raise no_rule(step, "Dropout, whose mask is not Gaussian")
                 case Gate():
                     raise no_rule(step, "Product as a layer, though a program of your own may multiply in `nonlin`")
+                case SequenceStep():
+                    raise no_rule(step, "masks, graphs, linear maps and attention")
                 case Add() | Join():
                     branches = [self.follow(branch, features) for branch in step.branches.values()]
                     variables, spread, groups = map(sum, zip(*branches))

@@ -24,6 +24,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -120,7 +121,7 @@ class _Translator:
                     features = FeatureMap.of([nonlin(step.activation, each) for each in gaussians])
                 case Add() | Join():
                     features = self._merged(step, [self.chain(branch, features) for branch in step.branches.values()])
-                case Normalise() | Drop() | Gate():
+                case Normalise() | Drop() | Gate() | SequenceStep():
                     raise no_rule(step, "this layer")
                 case _:
                     assert_never(step)

@@ -25,6 +25,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Steps,
     Unroll,
 )
@@ -44,7 +45,7 @@ def _through_steps(steps: Steps, x: np.ndarray) -> np.ndarray:
                 values = step.apply(values, channel_axis=-2)
             case Average() | Resample() | Multiply() | Normalise():
                 values = step.apply(values)
-            case Convolve() | Unroll() | Drop() | Add() | Join() | Gate():
+            case Convolve() | Unroll() | Drop() | Add() | Join() | Gate() | SequenceStep():
                 raise AssertionError(f"{step.path}: this step has a node of its own")
             case _:
                 assert_never(step)

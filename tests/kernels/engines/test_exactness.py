@@ -7,11 +7,11 @@ from numba.core import event
 
 import widelimit as wl
 from widelimit.kernels.engines.choice import choose_engine
-from widelimit.kernels.engines.reference.recursion import cross_kernel, with_variances
+from widelimit.kernels.engines.reference.recursion import cross_kernel, with_own
 from widelimit.kernels.task import KINDS, Task
 from widelimit.model.network import steps_of
 
-from networks import TABLE, as_matrix, every_network, fixture, mlp, random_case, relative_error
+from networks import ON_THE_REFERENCE_ENGINE, TABLE, as_matrix, every_network, fixture, mlp, random_case, relative_error
 
 TOLERANCES = {("nngp", "float64"): 1e-10, ("ntk", "float64"): 1e-7, ("nngp", "float32"): 1e-5, ("ntk", "float32"): 1e-3}
 both_kinds = pytest.mark.parametrize("kind", ["nngp", "ntk"])
@@ -60,6 +60,7 @@ def test_fused_equals_reference_on_volumes(seed):
 @every_network
 @both_engines
 def test_both_kinds_from_one_pass(case, engine):
+    engine = "reference" if case in map(TABLE.get, ON_THE_REFERENCE_ENGINE) else engine
     x = case.images(4)
     routes = [partial(wl.kernel, case.net, x), partial(wl.kernel, case.net, x, x[:2])]
     for route in [*routes, partial(wl.kernel_diagonal, case.net, x)]:
@@ -179,14 +180,14 @@ def test_recursion_keeps_to_the_array_api(name):
     case = TABLE[name]
     x = case.images()
     steps, strict = steps_of(case.net, case.shape[1:]), array_api_strict.asarray(x.reshape(*x.shape[:2], -1))
-    batch = with_variances(steps, strict)
+    batch = with_own(steps, strict)
     actual = np.from_dlpack(cross_kernel(steps, batch, batch, same=False, kinds=["ntk"]))
     assert relative_error(actual, wl.kernel(case.net, x, kind="ntk").reshape(3, 3, -1)) < 1e-9
 
 
 def test_auto_takes_the_fused_engine_wherever_it_applies():
     chosen = {name: choose_engine(Task.checked(c.net, c.shape, "nngp", None)).name for name, c in TABLE.items()}
-    assert set(chosen.values()) == {"fused"}
+    assert {name for name, engine in chosen.items() if engine != "fused"} == ON_THE_REFERENCE_ENGINE
 
 
 def test_a_new_network_compiles_nothing():

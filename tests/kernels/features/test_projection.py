@@ -9,9 +9,9 @@ from widelimit.kernels.features import spaces
 from widelimit.model.network import steps_of
 from widelimit.model.steps import Convolve, has_dropout, walk
 
-from networks import TABLE, as_matrix, case, random_case, relative_error
+from networks import SEQUENCES, TABLE, as_matrix, case, random_case, relative_error
 
-WITH_FEATURES = {name: each for name, each in TABLE.items() if name != "local"}
+WITH_FEATURES = {name: each for name, each in TABLE.items() if name not in ("local", *SEQUENCES)}
 every_network = pytest.mark.parametrize("case", WITH_FEATURES.values(), ids=WITH_FEATURES)
 every_kind = pytest.mark.parametrize("kind", ["nngp", "ntk"])
 # At parallel patches the NTK and the sign have a cusp, which costs half the digits.

@@ -7,13 +7,13 @@ import torch
 
 import widelimit as wl
 from widelimit import AvgPool, Conv, Dense, ReLU
-from widelimit.kernels.engines.reference.recursion import with_variances
+from widelimit.kernels.engines.reference.recursion import with_own
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.features import variances
 from widelimit.kernels.features.moments import Moments
 from widelimit.model.steps import variance_readers
 
-from networks import TABLE, case, every_network, random_case, relative_error
+from networks import SEQUENCES, TABLE, case, random_case, relative_error
 
 
 def check_variances(case):
@@ -21,14 +21,14 @@ def check_variances(case):
     task = ExactKernel(case.net).task(case.shape)
     readers = variance_readers(task.steps)
     found = variances.variance_finder(task, {step: Moments(task, step) for step in readers}, x)(x)
-    expected = with_variances(task.steps, x.reshape(*x.shape[:2], -1)).variances
+    expected = with_own(task.steps, x.reshape(*x.shape[:2], -1)).own
     assert len(found) == len(expected)
     for step, values in zip(readers, found):
         pooled = getattr(step, "gains", lambda each: each)
         assert relative_error(pooled(values), pooled(expected[step])) < 1e-9
 
 
-@every_network
+@pytest.mark.parametrize("case", [TABLE[name] for name in TABLE if name not in SEQUENCES])
 def test_variances_are_exact(case):
     check_variances(case)
 

@@ -32,6 +32,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -183,7 +184,7 @@ def _pooled(steps: Sequence[Step], x: np.ndarray) -> np.ndarray:
                 x = np.concatenate([_pooled(branch, x) for branch in step.branches.values()], axis=1)
             case Drop():
                 pass
-            case Convolve() | Activate() | Normalise() | Add() | Gate():
+            case Convolve() | Activate() | Normalise() | Add() | Gate() | SequenceStep():
                 raise AssertionError(f"{step.path}: this step needs a random layer before it")
             case _:
                 assert_never(step)

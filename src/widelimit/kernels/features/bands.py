@@ -31,6 +31,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
     variance_readers,
@@ -104,7 +105,7 @@ class _Sweep:
                 shared = functools.lru_cache(KEPT_BEFORE_BRANCHES)(band)
                 ends = [self.through(branch, shared) for branch in step.branches.values()]
                 return lambda d: math.prod(end(d) for end in ends)
-            case Resample():
+            case Resample() | SequenceStep():
                 raise AssertionError(f"{step.path}: this step has no bands")
             case _:
                 assert_never(step)

@@ -23,6 +23,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Steps,
     Unroll,
@@ -144,7 +145,7 @@ class Budget:
             case Average():
                 reads = step.positions * step.window.offsets
                 return POOLING_PRODUCTS * width * reads * (reads > step.window.inputs), width
-            case Multiply() | Normalise() | Drop():
+            case Multiply() | Normalise() | Drop() | SequenceStep():
                 return 0, width
             case _:
                 assert_never(step)

@@ -21,7 +21,7 @@ from widelimit.model.arrays import Array, namespace, take
 from widelimit.model.layers.base import Law, Site, chain_law, chain_steps, output_shape
 from widelimit.model.mirror import flipped, ignores_joint_flips
 from widelimit.model.shapes import SMALLER_IMAGES, Shape
-from widelimit.model.steps import Activate, Step, Steps, variance_readers, walk
+from widelimit.model.steps import Activate, Step, Steps, refuse_sequences, variance_readers, walk
 from widelimit.support.memory import require_memory, total_memory
 from widelimit.support.progress import progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread, slices, thread_count
@@ -50,6 +50,9 @@ class Projection:
     size: int
     tail: int = 0
     tables: Tables = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        refuse_sequences(self.task.steps, "the approximation by features", "use the exact kernel, without `rank=`")
 
     def __reduce__(self) -> tuple:
         """Without its engines."""

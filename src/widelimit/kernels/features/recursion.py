@@ -45,6 +45,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -103,6 +104,8 @@ class Pass:
                     vectors = appended([end.scaled(math.sqrt(share)) for end, share in zip(ends, step.shares)])
                 case Gate():
                     vectors = self._gated(step, self._branches(step, vectors))
+                case SequenceStep():
+                    raise AssertionError(f"{step.path}: a projection refuses this step")
                 case _:
                     assert_never(step)
         return vectors

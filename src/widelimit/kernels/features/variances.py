@@ -11,7 +11,7 @@ from array_api_compat import is_torch_array
 from widelimit.kernels.engines.base import Obstacle
 from widelimit.kernels.engines.fused.variances import FusedVariances
 from widelimit.kernels.engines.reference.engine import ReferenceEngine
-from widelimit.kernels.engines.reference.recursion import with_variances
+from widelimit.kernels.engines.reference.recursion import with_own
 from widelimit.kernels.features.bands import has_bands, signal_variances
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.features.shallow import is_shallow, shallow_variances
@@ -53,9 +53,9 @@ def variance_finder(task: Task, moments: Mapping[Step, Moments], images: np.ndar
 
             return list(Differentiable.apply(engine, x))
         if isinstance(x, np.ndarray):
-            found = ReferenceEngine(shortened).prepare(x, threads=1).variances
+            found = ReferenceEngine(shortened).prepare(x, threads=1).own
         else:
-            found = with_variances(shortened.steps, namespace(x).reshape(x, (*x.shape[:2], -1))).variances
+            found = with_own(shortened.steps, namespace(x).reshape(x, (*x.shape[:2], -1))).own
         return [found[step] for step in variance_readers(shortened.steps)]
 
     return of_images

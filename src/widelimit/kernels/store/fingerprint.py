@@ -13,16 +13,21 @@ from widelimit.model.prior import Stationary
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     walk,
 )
 from widelimit.support.threads import slices
@@ -89,6 +94,16 @@ def _behaviour(step: Step, kind: str) -> Any:
             return ["join", _digits(step.shares), *map(len, step.branches.values())]
         case Gate():
             return ["gate", *map(len, step.branches.values())]
+        case Unpack():
+            return ["unpack", step.mask_value, step.nodes]
+        case Weigh():
+            return ["weigh", step.axes, step.power]
+        case Mix():
+            return ["mix", None if step.matrix is None else _digits(step.matrix), step.keeps_mask]
+        case Embed():
+            return ["embed", _digits(step.covariance)]
+        case Attend():
+            return ["attend", step.mechanism, *map(len, step.branches.values())]
         case _:
             assert_never(step)
 

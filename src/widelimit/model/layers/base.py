@@ -31,6 +31,7 @@ class Site(NamedTuple):
     path: str  # such as "layers[2].body[0]"
     spatial: Shape  # of its input
     overrides: Mapping[str, Array]  # tensors in the place of fields, by paths such as "layers[0].weight_var"
+    is_masked: bool = False  # whether items may have positions that do not count
 
     def value(self, field: str, stated: Any) -> Array:
         return self.overrides.get(f"{self.path}.{field}", stated)

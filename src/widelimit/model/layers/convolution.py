@@ -53,7 +53,7 @@ class RandomLayer(Layer):
         if self.covariance is not None:
             if self.weight_var is not None or self.correlation is not None:
                 raise InputError("covariance: it gives Sigma in full, so remove weight_var and correlation")
-            self._normalise(covariance=_matrix(self.covariance))
+            self._normalise(covariance=checked_matrix("covariance", self.covariance))
             return
         if not isinstance(self.correlation, Correlation | None):
             raise InputError(f"correlation: expected one such as Matern(2.0), got {shown(self.correlation)}")
@@ -265,11 +265,11 @@ class Dense(RandomLayer):
         return (self._convolve(site, Window.covering(site.spatial), ()),)
 
 
-def _matrix(value: Any) -> tuple[tuple[float, ...], ...]:
+def checked_matrix(place: str, value: Any) -> tuple[tuple[float, ...], ...]:
     try:
         matrix = np.asarray(value)
     except (ValueError, TypeError, RuntimeError):
         matrix = np.empty(0)
-    if matrix.ndim != 2 or matrix.dtype.kind not in "iuf" or not matrix.size:
-        raise InputError(f"covariance: expected a matrix, as rows of numbers of one length, got {shown(value)}")
+    if matrix.ndim != 2 or matrix.dtype.kind not in "biuf" or not matrix.size:
+        raise InputError(f"{place}: expected a matrix, as rows of numbers of one length, got {shown(value)}")
     return tuple(map(tuple, matrix.astype(float).tolist()))

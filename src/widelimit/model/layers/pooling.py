@@ -18,7 +18,7 @@ from widelimit.model.layers.windows import (
 )
 from widelimit.model.patches import Window
 from widelimit.model.record import built_in, record
-from widelimit.model.steps import Average, Multiply, Steps, Unroll
+from widelimit.model.steps import Average, Multiply, Steps, Unroll, Weigh
 
 
 class Pooling(Layer):
@@ -120,7 +120,9 @@ class GlobalAvgPool(Pooling):
     type = "global_avg_pool"
 
     def to_steps(self, site: Site) -> Steps:
-        return (Average(site.path, (), Window.covering(site.spatial)),)
+        mean = Average(site.path, (), Window.covering(site.spatial))
+        every_axis = tuple(range(len(site.spatial)))
+        return (Weigh(site.path, site.spatial, every_axis, power=1.0), mean) if site.is_masked else (mean,)
 
 
 @built_in

@@ -17,13 +17,15 @@ from widelimit.model.steps import Resample, Steps
 @built_in
 @record
 class Resize(Layer):
-    """Changes the number of positions, as PyTorch's `interpolate` does without antialiasing.
+    """Changes the number of positions, as PyTorch's `interpolate` does.
 
     Args:
         size: Of the output: one integer, or one for each spatial axis. An input without positions takes any list.
         factor: In the place of `size`, one number or one for each axis: n positions become floor(n * factor).
         method: "nearest" repeats values, "linear" interpolates along each axis, and "area" is adaptive average pooling.
+            "nearest_exact" takes the value at each output's centre, as JAX's "nearest" does.
         align_corners: For "linear", whether the first and last positions of both maps lie at the same places.
+        antialias: For "linear", whether a smaller output is a mean over all the positions that it covers.
 
     >>> import widelimit as wl
     >>> wl.kernel(wl.Network(wl.Resize(factor=2, method="linear")), [[[0.0, 4.0]]])[0, 0].diagonal() ** 0.5
@@ -36,6 +38,7 @@ class Resize(Layer):
     factor: float | Sequence[float] | None = None
     method: str = "nearest"
     align_corners: bool = False
+    antialias: bool = False
 
     def __post_init__(self) -> None:
         if (self.size is None) == (self.factor is None):
@@ -47,9 +50,12 @@ class Resize(Layer):
         else:
             self._normalise(factor=real_number("factor", self.factor, above=0))
         self._normalise(
-            method=one_of("method", self.method, ("nearest", "linear", "area")),
+            method=one_of("method", self.method, ("nearest", "nearest_exact", "linear", "area")),
             align_corners=true_or_false("align_corners", self.align_corners),
+            antialias=true_or_false("antialias", self.antialias),
         )
+        if self.antialias and (self.method != "linear" or self.align_corners):
+            raise InputError("antialias: it belongs to method='linear' without align_corners; give that, or remove it")
         if self.align_corners and self.method != "linear":
             raise InputError("align_corners: it belongs to method='linear'; give that too, or remove it")
 
@@ -82,4 +88,8 @@ class Resize(Layer):
             return interpolation.area(length, outputs)
         if self.method == "nearest" or length == 1:
             return interpolation.nearest(length, outputs, step)
+        if self.method == "nearest_exact":
+            return interpolation.nearest_to_centre(length, outputs, step)
+        if self.antialias:
+            return interpolation.triangular(length, outputs, step)
         return interpolation.linear(length, outputs, step, self.align_corners)

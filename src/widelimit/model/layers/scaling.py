@@ -7,7 +7,7 @@ from widelimit.errors import InputError, checked_factor, one_of, real_number, sh
 from widelimit.model.layers.base import Law, Layer, Site, require_alike
 from widelimit.model.record import built_in, record
 from widelimit.model.shapes import shape_text
-from widelimit.model.steps import Drop, Multiply, Normalise, Steps, TangentShare
+from widelimit.model.steps import Drop, Multiply, Normalise, Steps, TangentShare, Weigh
 
 
 @built_in
@@ -97,7 +97,12 @@ class LayerNorm(Layer):
                 f"{site.path}.over: {list(axes)} names an axis that an input of {shape_text(site.spatial)} positions "
                 "lacks; give spatial axes, counted from 0, or 'image'"
             )
-        return (Normalise(site.path, site.spatial, tuple(axes), self.eps, self.centre),)
+        step = Normalise(site.path, site.spatial, tuple(axes), self.eps, self.centre)
+        if not site.is_masked or not axes:
+            return (step,)
+        # Scaled so, the mean square over all positions is that over the visible ones.
+        up, down = (Weigh(site.path, site.spatial, step.axes, power) for power in (0.5, -0.5))
+        return up, step, down
 
     def output_law(self, path: str, law: Law) -> Law:
         require_alike(path, "LayerNorm", law)

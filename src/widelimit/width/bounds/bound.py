@@ -82,7 +82,7 @@ class Bounds:
         self.outputs = outputs
         net = without_last_bias(net, x.shape[2:]) if checked_centred(centred, len(x)) else net
         self._steps = steps_on(net, x.shape[1:])
-        self._inputs = x.shape[1]
+        self._shape = x.shape[1:]
         check_underflow(self._steps, x, "float64")
         graph = Graph(self._steps, len(x))
         self._nodes, self.reason = graph.nodes, graph.reason
@@ -110,7 +110,7 @@ class Bounds:
         return trace
 
     def at(self, width: Width) -> WassersteinBound:
-        channels = list(count_channels(self._steps, self._inputs, width, self.outputs).values())
+        channels = list(count_channels(self._steps, self._shape, width, self.outputs).values())
         if not self._nodes:
             return WassersteinBound(None, None, self._trivial, reason=self.reason)
         widths = [inputs for inputs, _ in channels]

@@ -15,6 +15,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -29,6 +30,7 @@ UNPROVED = {
     Convolve: "a ConvLocal, or a Conv with groups or depthwise filters",
     Resample: "a Resize",
     Gate: "a Product",
+    SequenceStep: "a mask, a graph, a linear map or attention",
 }
 
 
@@ -90,11 +92,9 @@ class Graph:
                     shared = tensor._replace(is_own=False)
                     self.nodes.append(Summed([self._branch(step, name, shared) for name in step.branches]))
                     tensor = _Tensor(self.nodes[-1])
-                case Convolve() | Unroll() | Normalise() | Drop() | Join() | Resample() | Gate():
-                    raise Unproved(
-                        f"{step.path} is {UNPROVED[type(step)]}, for which no bound is proved; the bracket still "
-                        "applies"
-                    )
+                case Convolve() | Unroll() | Normalise() | Drop() | Join() | Resample() | Gate() | SequenceStep():
+                    name = next(name for kind, name in UNPROVED.items() if isinstance(step, kind))
+                    raise Unproved(f"{step.path} is {name}, for which no bound is proved; the bracket still applies")
                 case _:
                     assert_never(step)
         return tensor

@@ -24,6 +24,7 @@ from widelimit.model.steps import (
     Multiply,
     Normalise,
     Resample,
+    SequenceStep,
     Step,
     Unroll,
 )
@@ -79,7 +80,7 @@ def _ceilings(steps: Sequence[Step], moments: np.ndarray, is_gaussian: bool) -> 
                 branches = [_ceilings(each, moments, is_gaussian)[0] for each in step.branches.values()]
                 moments = np.tensordot(step.shares, branches, 1)
                 is_gaussian = False
-            case Gate():  # at a finite width the factors' sizes are correlated
+            case Gate() | SequenceStep():  # a product's factors have correlated sizes, and items their own gains
                 moments, is_gaussian = np.full((len(moments), *step.spatial), math.inf), False
             case _:
                 assert_never(step)

@@ -42,7 +42,7 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     shape = checked_input_shape(input_shape)
     steps = steps_on(net, shape)
     generator = None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
-    return FiniteModule(steps, shape, count_channels(steps, shape[0], width, outputs), int(outputs), generator)
+    return FiniteModule(steps, shape, count_channels(steps, shape, width, outputs), int(outputs), generator)
 
 
 def correlated_normal_(

@@ -7,21 +7,28 @@ from typing import Any, assert_never
 import numpy as np
 
 from widelimit.errors import one_of, random_generator, whole_number
+from widelimit.model.arrays import matrix_root
 from widelimit.model.images import checked_images
+from widelimit.model.items import unpacked
 from widelimit.model.network import Network, steps_on
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     has_dropout,
     random_steps,
     transported,
@@ -78,10 +85,11 @@ class FiniteNetwork:
 
     def __init__(self, net: Network, x: np.ndarray, width: Width, outputs: int, method: str = "auto") -> None:
         self.steps = steps_on(net, x.shape[1:])
-        self._x = x.reshape(*x.shape[:2], -1).mT[None].astype(float)
+        pixels, self._own, _ = unpacked(self.steps, x.reshape(*x.shape[:2], -1).astype(float))
+        self._x = pixels.mT[None]
         self._outputs = whole_number("outputs", outputs)
         check_underflow(self.steps, x, "float64")
-        channels = count_channels(self.steps, x.shape[1], width, outputs)
+        channels = count_channels(self.steps, x.shape[1:], width, outputs)
         method = one_of("method", method, ("auto", "weights", "chain"))
         self.layers = {step: FiniteLayer(step, len(x), channels[step], method) for step in random_steps(self.steps)}
         *hidden, self._last_layer = self.layers.values()
@@ -147,6 +155,18 @@ class FiniteNetwork:
                     values = sum(branches[1:], start=branches[0])
                 case Gate():
                     values = math.prod(self._forward(branch, values, draws, rng) for branch in step.branches.values())  # type: ignore[assignment]
+                case Unpack():
+                    pass
+                case Weigh():
+                    values = values * self._own[step][..., None]
+                case Mix():
+                    values = (self._own[step] if step.matrix is None else step.matrix).mT @ values
+                case Embed():
+                    root = matrix_root(step.covariance)
+                    values = values + root @ rng.standard_normal((draws, 1, root.shape[1], values.shape[-1]))
+                case Attend():
+                    keys, values = [self._forward(branch, values, draws, rng) for branch in step.branches.values()]
+                    values = step.matrix(keys @ keys.mT / keys.shape[-1], self._own.get(step)).mT @ values
                 case _:
                     assert_never(step)
         return values

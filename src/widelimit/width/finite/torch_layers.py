@@ -10,21 +10,27 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from widelimit.errors import InputError
-from widelimit.model.arrays import take
+from widelimit.model.arrays import like, matrix_root, take
+from widelimit.model.items import unpacked
 from widelimit.model.prior import Stationary
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
 )
 from widelimit.support.memory import require_memory
 from widelimit.width.finite.widths import Channels, group_count
@@ -44,7 +50,9 @@ class FiniteModule(nn.Module):
         super().__init__()
         self.input_shape = shape
         self.outputs = outputs
-        self.layers = _chain(steps, channels, generator)
+        self.steps = steps
+        self._own: dict[Step, Tensor] = {}  # of the items in the current pass
+        self.layers = _chain(steps, channels, generator, self._own)
 
     def forward(self, x: Tensor) -> Tensor:
         dtype = next(self.parameters()).dtype
@@ -52,11 +60,16 @@ class FiniteModule(nn.Module):
             raise InputError(f"x: expected a tensor of the module's {dtype}; pass torch.as_tensor(x, dtype={dtype})")
         if tuple(x.shape[1:]) != self.input_shape:
             raise InputError(f"x: expected images of shape {self.input_shape}, got {tuple(x.shape[1:])}")
-        return self.layers(x)[:, : self.outputs]
+        pixels, own, _ = unpacked(self.steps, x[..., None].flatten(2))
+        self._own.update(own)
+        return self.layers(pixels.reshape(*pixels.shape[:2], *x.shape[2:]))[:, : self.outputs]
 
 
 def _chain(
-    steps: Sequence[Step], channels: Mapping[Step, Channels], generator: torch.Generator | None
+    steps: Sequence[Step],
+    channels: Mapping[Step, Channels],
+    generator: torch.Generator | None,
+    own: Mapping[Step, Tensor],
 ) -> nn.Sequential:
     """Each module is named for its layer's index, which saved state dictionaries rely on."""
     modules: OrderedDict[str, nn.Module] = OrderedDict()
@@ -78,12 +91,21 @@ def _chain(
             case Activate():
                 modules[name] = Nonlinear(step)
             case Add() | Join() | Gate():
-                branches = {key: _chain(each, channels, generator) for key, each in step.branches.items()}
+                branches = {key: _chain(each, channels, generator, own) for key, each in step.branches.items()}
                 modules[name] = (
                     SideBySide(step, branches)
                     if isinstance(step, Join)
                     else (Sum if isinstance(step, Add) else Product)(branches)
                 )
+            case Unpack():
+                pass
+            case Weigh() | Mix():
+                modules[name] = ByItem(step, own)
+            case Embed():
+                modules[name] = Embedding(step, channels[step].inputs, generator)
+            case Attend():
+                branches = {key: _chain(each, channels, generator, own) for key, each in step.branches.items()}
+                modules[name] = SelfAttention(step, branches, own)
             case _:
                 assert_never(step)
     return nn.Sequential(modules)
@@ -170,6 +192,42 @@ class OverPositions(nn.Module):
 
     def extra_repr(self) -> str:
         return type(self.step).__name__.casefold()
+
+
+class ByItem(nn.Module):
+    def __init__(self, step: Weigh | Mix, own: Mapping[Step, Tensor]) -> None:
+        super().__init__()
+        self.step = step
+        self.own = own
+
+    def forward(self, x: Tensor) -> Tensor:
+        step, values = self.step, x[..., None].flatten(2)
+        if isinstance(step, Weigh):
+            return (values * self.own[step][:, None]).reshape(x.shape)
+        return (values @ like(self.own.get(step, step.matrix), x)).reshape(*x.shape[:2], *step.spatial)
+
+
+class Embedding(nn.Module):
+    def __init__(self, step: Embed, channels: int, generator: torch.Generator | None) -> None:
+        super().__init__()
+        self.register_buffer("root", torch.tensor(matrix_root(step.covariance), dtype=torch.get_default_dtype()))
+        self.weight = nn.Parameter(torch.randn(channels, self.root.shape[1], generator=generator))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + (self.weight @ self.root.T).reshape(x.shape[1:])
+
+
+class SelfAttention(nn.Module):
+    def __init__(self, step: Attend, branches: Mapping[str, nn.Module], own: Mapping[Step, Tensor]) -> None:
+        super().__init__()
+        self.step = step
+        self.own = own
+        self.keys, self.values = branches.values()
+
+    def forward(self, x: Tensor) -> Tensor:
+        keys, values = (branch(x)[..., None].flatten(2) for branch in (self.keys, self.values))
+        matrix = self.step.matrix(keys.mT @ keys / keys.shape[1], self.own.get(self.step))
+        return (values @ matrix).reshape(*values.shape[:2], *self.step.spatial)
 
 
 class Nonlinear(nn.Module):

@@ -6,19 +6,26 @@ from typing import NamedTuple, assert_never
 import numpy as np
 
 from widelimit.errors import InputError, counted, whole_number
+from widelimit.model.items import pixel_shape
+from widelimit.model.shapes import Shape
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     random_steps,
 )
 
@@ -30,7 +37,7 @@ class Channels(NamedTuple):
     outputs: int
 
 
-def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: int) -> dict[Step, Channels]:
+def count_channels(steps: Sequence[Step], shape: Shape, width: Width, outputs: int) -> dict[Step, Channels]:
     """Of each step with parameters. A depthwise layer keeps its input's, and so takes no width.
 
     The last random layer has `outputs` channels; or, if it is summed with another branch, as many as that has.
@@ -64,13 +71,19 @@ def count_channels(steps: Sequence[Step], inputs: int, width: Width, outputs: in
                 case Normalise():
                     if (channels or outputs) * step.pooled_positions == 1:
                         raise InputError(f"{step.path}: normalising one value gives 0; raise the width, or the outputs")
-                case Average() | Resample() | Activate() | Drop():
+                case Embed():
+                    if not found:
+                        raise InputError(f"{step.path}: the embedding is as wide as its input; put a Conv(1) before it")
+                    found[step] = channels, channels
+                case Attend():
+                    _, (channels, mixed) = (follow(each, channels, mixed) for each in step.branches.values())
+                case Average() | Resample() | Activate() | Drop() | Unpack() | Weigh() | Mix():
                     pass
                 case _:
                     assert_never(step)
         return channels, mixed
 
-    last, mixed = follow(steps, inputs, None)
+    last, mixed = follow(steps, pixel_shape(steps, shape)[0], None)
     if mixed:
         raise InputError(
             f"{mixed.path}: its channels differ in law, so no one of them has the kernel as its covariance; a finite "

@@ -25,7 +25,8 @@ from widelimit.kernels.engines.tiles import (
     threads_within_memory,
     tiles,
 )
-from widelimit.model.steps import Convolve
+from widelimit.model.items import unpacked
+from widelimit.model.steps import Convolve, Mix, walk
 from widelimit.support.progress import Advance, progress_counter
 from widelimit.support.threads import map_on_threads, one_blas_thread, slices
 
@@ -34,6 +35,8 @@ class FusedEngine(FusedForward):
     def check_reverse(self, fields: Collection[str]) -> None:
         if path := next((path for path in fields if not chain_rule.is_of_built_in_layer(self.task, path)), None):
             raise Obstacle(f"{path} is a field of your own layer, which only PyTorch can differentiate")
+        if step := next((step for step in walk(self.task.steps) if isinstance(step, Mix)), None):
+            raise Obstacle(f"{step.path} is a graph or a linear map, which the fused engine does not differentiate")
 
     @np.errstate(all="ignore")
     def pull_back(
@@ -63,7 +66,8 @@ class FusedEngine(FusedForward):
                 if left is not right and wants_right:
                     job.add_to_pixels(of_x2[columns], right, of_right)
                 del left, right, of_left, of_right  # before the next are prepared
-        return KernelGradients(of_x1, None if x2 is None else of_x2, job.by_field())
+        of_x1 = self._where_visible(of_x1, x1)
+        return KernelGradients(of_x1, None if x2 is None else self._where_visible(of_x2, x2), job.by_field())
 
     @np.errstate(all="ignore")
     def pull_back_diagonal(
@@ -75,7 +79,11 @@ class FusedEngine(FusedForward):
             for part in slices(len(x), panel_size(self)):
                 panel = self.prepare(x[part], job.threads)
                 job.add_to_pixels(of_x[part], panel, job.zeros_for(panel), cotangent[part])
-        return KernelGradients(of_x, None, job.by_field())
+        return KernelGradients(self._where_visible(of_x, x), None, job.by_field())
+
+    def _where_visible(self, gradient: np.ndarray, x: np.ndarray) -> np.ndarray:
+        visible = unpacked(self.task.steps[:1], x.reshape(*x.shape[:2], -1)).visible
+        return gradient if visible is None else gradient * visible.reshape(len(x), 1, *x.shape[2:])
 
 
 @functools.lru_cache(maxsize=4)

@@ -3,7 +3,7 @@
 import functools
 import math
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,7 +16,7 @@ from widelimit.kernels.engines.fused.planning.addresses import Profile
 from widelimit.kernels.engines.fused.planning.costs import CYCLES_PER_SECOND
 from widelimit.kernels.engines.fused.planning.graph import Activations, build_graph
 from widelimit.kernels.engines.fused.planning.inputs import InputRoute, input_route
-from widelimit.kernels.engines.fused.planning.nodes import is_activated
+from widelimit.kernels.engines.fused.planning.nodes import Filter, has_variances
 from widelimit.kernels.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.kernels.engines.fused.running import machine
 from widelimit.kernels.engines.fused.running.lanes import lane_count
@@ -24,7 +24,8 @@ from widelimit.kernels.engines.fused.schema import SUMMARIES, Products
 from widelimit.kernels.engines.fused.scope import for_patches_of, fused_activations, guesses
 from widelimit.kernels.engines.tiles import panel_size
 from widelimit.kernels.task import Task
-from widelimit.model.steps import has_dropout
+from widelimit.model.items import unpacked
+from widelimit.model.steps import Step, Weigh, has_dropout
 from widelimit.support.threads import map_on_threads, slices
 
 TILE_SECONDS = 0.02
@@ -62,14 +63,14 @@ class FusedForward(Engine):
         self.uses_blas = self.route is not InputRoute.LANES
         self.has_dropout = has_dropout(task.steps)
         self._nodes = build_graph(task, self.activations, with_itself=False)
-        self.profile = Profile(self._nodes, task.shape)
+        self.profile = Profile(self._nodes, task.pixel_shape)
         self._pair_plan = self._plan(Purpose.PAIRS)
-        self._variance_plan = self._plan(Purpose.VARIANCES) if any(map(is_activated, self._nodes)) else None
+        self._variance_plan = self._plan(Purpose.VARIANCES) if any(map(has_variances, self._nodes)) else None
         self._per_thread = threading.local()
 
-        self.products_per_pair = products.per_pair(self.route, positions=math.prod(task.shape[1:]))
+        self.products_per_pair = products.per_pair(self.route, positions=math.prod(task.pixel_shape[1:]))
         self.seconds_per_pair = self._pair_plan.cycles / CYCLES_PER_SECOND / self.lanes
-        self.bytes_per_image = (self.profile.size + math.prod(task.shape) - self.profile.pixels) * task.itemsize
+        self.bytes_per_image = (self.profile.size + math.prod(task.pixel_shape) - self.profile.pixels) * task.itemsize
         # Factors are large and dear, and a panel is prepared again for each other that it meets.
         self.panel_scale = 4 if self.profile.factors else 1
         self.tile_shape = self.shape_of_tile(TILE_SECONDS / self.seconds_per_pair)
@@ -216,12 +217,29 @@ class FusedForward(Engine):
         """With the pixels, and as yet without variances."""
         dtype = self.task.dtype
         profiles = aligned_zeros((math.ceil(len(images) / self.lanes), self.profile.size, self.lanes), dtype)
+        pixels, weights, _ = unpacked(self.task.steps, images.reshape(*images.shape[:2], -1))
+        for start, values in self._given(weights, len(images)):
+            self._put(profiles, start, values)
         if self.uses_blas:
-            return Panel(len(images), profiles, products.arranged(images, self.route, dtype))
-        pixels = images.reshape(len(images), -1)
-        for vector, part in zip(profiles, slices(len(images), self.lanes)):
-            vector[: self.profile.pixels, : part.stop - part.start] = pixels[part].T
+            return Panel(len(images), profiles, products.arranged(pixels, self.route, dtype))
+        self._put(profiles, 0, pixels)
         return Panel(len(images), profiles, np.zeros(0))
+
+    def _given(self, weights: Mapping[Step, np.ndarray], count: int) -> Iterator[tuple[int, np.ndarray]]:
+        """Each image's gains and matrices, with their places in the profile."""
+        for node, start in self.profile.summaries.items():
+            if isinstance(node, Filter) and isinstance(node.reader, Weigh):
+                yield start, weights[node.reader].repeat(SUMMARIES, axis=-1)
+        for start, node in {start: node for node, start in self.profile.matrices.items()}.items():
+            matrix = weights[node.step] if node.step.matrix is None else node.step.matrix
+            squares = np.zeros((count, node.side, node.side), self.task.dtype)
+            squares[:, : matrix.shape[-2], : matrix.shape[-1]] = matrix
+            yield start, squares
+
+    def _put(self, profiles: np.ndarray, start: int, values: np.ndarray) -> None:
+        flat = values.reshape(len(values), -1)
+        for vector, part in zip(profiles, slices(len(flat), self.lanes)):
+            vector[start : start + flat.shape[1], : part.stop - part.start] = flat[part].T
 
     def _run_each_with_itself(self, plan: Plan, panel: Panel, threads: int, checked: bool = True) -> np.ndarray:
         """Completes the profiles in place, and returns the plan's results."""

@@ -15,7 +15,7 @@ from widelimit.kernels.engines.fused import products
 from widelimit.kernels.engines.fused.forward import FusedForward, Panel, aligned_zeros, shared_out
 from widelimit.kernels.engines.fused.planning.costs import CYCLES_PER_SECOND
 from widelimit.kernels.engines.fused.planning.graph import FLOAT64, build_graph
-from widelimit.kernels.engines.fused.planning.nodes import Filter
+from widelimit.kernels.engines.fused.planning.nodes import Filter, has_variances
 from widelimit.kernels.engines.fused.planning.program import Plan, Purpose, make_plan
 from widelimit.kernels.engines.fused.running import reverse_machine
 from widelimit.kernels.engines.fused.running.reverse_filters import Adjoints
@@ -101,7 +101,7 @@ class FusedReverse:
         self, panel: Panel, adjoints: np.ndarray, threads: int, diagonal_seeds: np.ndarray | None = None
     ) -> list[WeightAdjoints]:
         """Takes the variances' adjoints to the pixels', in place; and those of the diagonal's entries, if given."""
-        if diagonal_seeds is None and not self.engine.profile.summaries:
+        if diagonal_seeds is None and not any(map(has_variances, self.engine.profile.summaries)):
             return []
         engine = self.engine
         plan = self._plan(Purpose.VARIANCES if diagonal_seeds is None else Purpose.DIAGONAL)

@@ -3,7 +3,7 @@
 All working memory is one array, the arena, and an address is an index into it. The arena begins with a row of zeros,
 which padding reads, and then three scratch areas that a filter uses for one row at a time: `sums`, `class_sums` and
 `buffer`. The tangent kernel mirrors all of it, `tangent` further on. What is known of one image is its `profile`: its
-pixels, the summaries of its variances, and the factors of any activation that is expanded.
+pixels, the summaries of its variances or gains, the factors of any activation that is expanded, and any matrices.
 
 The reverse pass has a second arena, with the adjoint of each value at that value's address.
 """
@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-PIXELS, PRODUCTS, FILTER, CONTRACT, RESAMPLE, GATE = range(6)  # operations
+PIXELS, PRODUCTS, FILTER, CONTRACT, RESAMPLE, GATE, MIX = range(7)  # operations
 LINEAR, RECTIFIER, ERF, GELU, SIGN, NORMALISE, HERMITE, ANGULAR, MIXTURE = range(9)  # activations
 GENERAL = (HERMITE, ANGULAR, MIXTURE)
 TAPS = 3  # of a direct filter, along each axis; terms are made in threes too
@@ -46,6 +46,8 @@ _REVERSING = "replayed gradient"
 NODE = _record(f"{_FILTERING} {_EXPANDING} {_REVERSING}", "weight bias own_weight own_bias shortcut_gain kink at_zero")
 # A RESAMPLE has a weight for each tap of each column, from `weights` on, and one for each tap of a row, from that row's
 # `left` on. A GATE finds one factor as a direct filter finds its first tap, and the other as a shortcut.
+# A MIX has `classes` inputs and `terms` outputs. Its matrix lies at `summaries` in each profile, in rows of `width`.
+# Its vertical taps, and `columns` from `sizes` to `matrices`, come in pairs: a place in the source, and in the buffer.
 # A pair (y, y'). `left` and `right` place y and y' in a profile. From `bounds` on, `tap_bounds` cuts `row_taps` into
 # the row's classes. `ahead` is the address of the source's row that the next row is the first to read.
 ROW = _record("address shortcut_address left right bounds source_a source_b source_c ahead")

@@ -12,7 +12,7 @@ from widelimit.kernels.engines.base import Obstacle
 from widelimit.kernels.engines.fused import schema
 from widelimit.kernels.engines.fused.expanding.choice import contradicting_method, exact_expansions
 from widelimit.kernels.engines.fused.expanding.pieces import Expansion
-from widelimit.kernels.engines.fused.expanding.ranges import follow_bound, largest_patch_variance
+from widelimit.kernels.engines.fused.expanding.ranges import follow_bound, largest_graph_gain, largest_patch_variance
 from widelimit.kernels.task import Task
 from widelimit.model.activations.powers import RectifiedMonomial, Sign
 from widelimit.model.activations.rectifiers import Abs, LeakyReLU, Rectifier, ReLU
@@ -20,13 +20,14 @@ from widelimit.model.activations.smooth import GELU, Erf, Sigmoid, Tanh
 from widelimit.model.breaks import break_distances
 from widelimit.model.nonlinearity import Nonlinearity
 from widelimit.model.record import is_built_in
-from widelimit.model.steps import Activate, Normalise, walk
+from widelimit.model.steps import Activate, Attend, Mix, Normalise, walk
 from widelimit.support.memory import byte_size
 from widelimit.support.threads import one_blas_thread
 
 MARGIN = 1.02  # above the bound on the variances
 STEPS_PER_DOUBLING = 4  # of the grid on which bounds are rounded up, so that layers and calls share their expansions
 NORMALISED_VARIANCES = (4, 12, 36, 100)
+MOST_MIXED_POSITIONS = 256  # beyond them, BLAS multiplies the tables faster
 MOST_FACTOR_BYTES = 32 * 10**6  # of one image
 
 
@@ -47,6 +48,7 @@ class FusedActivation(NamedTuple):
 
 NO_ACTIVATION = FusedActivation(schema.LINEAR, cycles=0)
 SIGN = FusedActivation(schema.SIGN, cycles=10)
+WEIGHER = FusedActivation(schema.NORMALISE, cycles=2)
 
 
 def normaliser(step: Normalise) -> FusedActivation:
@@ -82,7 +84,8 @@ def for_patches_of(task: Task, images: Sequence[np.ndarray]) -> Task:
     if not images or not _expanded_steps(task):
         return task
     largest = max(largest_patch_variance(task.steps, each) for each in images)
-    return dataclasses.replace(task, largest_patch_variance=_on_grid(largest))
+    gain = max(largest_graph_gain(task.steps, each) for each in images)
+    return dataclasses.replace(task, largest_patch_variance=_on_grid(largest), largest_graph_gain=_on_grid(gain))
 
 
 def guesses(task: Task) -> list[Task]:
@@ -97,13 +100,17 @@ def fused_activations(task: Task) -> dict[Activate, FusedActivation]:
     """The routine for each activation. Raises `Obstacle` if there is anything that the engine cannot run."""
     routines = {}
     for step in walk(task.steps):
+        if isinstance(step, Attend):
+            raise Obstacle(f"{step.path} is attention")
+        if isinstance(step, Mix) and step.side > MOST_MIXED_POSITIONS:
+            raise Obstacle(f"{step.path} is a linear map of more than {MOST_MIXED_POSITIONS} positions")
         if isinstance(step, Activate) and (routine := closed_form(step.activation)):
             routines[step] = routine
     if not (expanded := _expanded_steps(task)):
         return routines
 
     bounds: dict[Activate, float] = {}
-    follow_bound(task.steps, task.largest_patch_variance, task.largest_normalised_variance, bounds)
+    follow_bound(task.steps, task.largest_patch_variance, task, bounds)
     size = 0
     for step in expanded:
         with one_blas_thread:  # the products are small, and more threads only wait for each other

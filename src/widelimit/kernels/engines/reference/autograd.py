@@ -11,7 +11,7 @@ import torch
 from widelimit.kernels.engines.base import KernelGradients, Wanted
 from widelimit.kernels.engines.reference.costs import work_per_pair
 from widelimit.kernels.engines.reference.quadrature import check_quadrature
-from widelimit.kernels.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
+from widelimit.kernels.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_own
 from widelimit.kernels.engines.tiles import Tile, swapped, tiles
 from widelimit.kernels.task import Task
 from widelimit.model.network import steps_of
@@ -68,7 +68,7 @@ class Recursion:
     def _views(self, steps: Steps, x: torch.Tensor) -> list[Batch]:
         """The images, and their flips if the kernel is a mean over those."""
         views = [x, x.flip(-1)] if self.task.invariance else [x]
-        return [with_variances(steps, view.reshape(*view.shape[:2], -1)) for view in views]
+        return [with_own(steps, view.reshape(*view.shape[:2], -1)) for view in views]
 
     def mirrored(self, block: torch.Tensor) -> torch.Tensor:
         return swapped(block, self.task.steps[-1].positions)
@@ -80,7 +80,7 @@ class Recursion:
             return
         parts = (part for part, _ in replace(self, diagonal=True).tiles(x, x))
         with _full_precision(x):
-            found = [view.variances for part in parts for view in self._views(steps, x[part])]
+            found = [view.own for part in parts for view in self._views(steps, x[part])]
         largest = {step: torch.stack([each[step].max() for each in found]).max().item() for step in found[0]}
         self.task.check_finite(list(largest.values()))
         check_quadrature(self.task, largest)

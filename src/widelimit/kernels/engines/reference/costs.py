@@ -9,16 +9,21 @@ from widelimit.kernels.task import Task
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     mixes_offsets,
 )
 
@@ -38,7 +43,9 @@ def footprints(task: Task) -> list[Footprint]:
     steps = task.steps[:-1] + task.readout_steps if task.readouts else task.steps
     keeps_positions = task.steps[-1].positions > 1
     positions = math.prod(task.shape[1:])
-    products = task.shape[0] * (positions**2 if needs_full(steps, keeps_positions)[0] else positions)
+    channels = task.shape[0]
+    is_full = needs_full(steps, keeps_positions)[0]
+    products = positions**2 * (1 + channels // PRODUCTS_PER_ELEMENT) if is_full else channels * positions
     return [Footprint(products, products), *_of_chain(steps, keeps_positions)]
 
 
@@ -56,7 +63,12 @@ def _of_chain(steps: Sequence[Step], full_output: bool) -> Iterator[Footprint]:
             case Activate():
                 size = step.positions**2 if full_in else step.positions
                 yield Footprint(size, size * ELEMENTS_PER_MOMENT * step.activation.cost)
-            case Multiply() | Unroll() | Normalise() | Drop():
+            case Mix() | Attend():
+                if isinstance(step, Attend):
+                    yield from _of_chain(step.branches["values"], True)
+                side = step.side if isinstance(step, Mix) else step.positions
+                yield Footprint(side**2, 2 * side**2 * (1 + side // PRODUCTS_PER_ELEMENT))
+            case Multiply() | Unroll() | Normalise() | Drop() | Unpack() | Weigh() | Embed():
                 size = step.positions**2 if full_in else step.positions
                 yield Footprint(size, 3 * size)
             case Resample():

@@ -9,12 +9,16 @@ from widelimit.errors import optional_package
 from widelimit.kernels.engines.base import Engine, KernelGradients, Wanted
 from widelimit.kernels.engines.reference import costs
 from widelimit.kernels.engines.reference.quadrature import check_breaks, check_quadrature
-from widelimit.kernels.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_variances
+from widelimit.kernels.engines.reference.recursion import Batch, cross_kernel, paired_kernel, with_own
 from widelimit.kernels.task import Task
-from widelimit.model.steps import reads_variances, walk
+from widelimit.model.steps import SequenceStep, Step, mixes_offsets, reads_variances, walk
 from widelimit.support.threads import slices
 
 TILE_WORK = 2**22  # array elements touched in one step of a tile, which bounds both its time and its memory
+
+
+def _may_have_own(step: Step) -> bool:
+    return reads_variances(step) or isinstance(step, SequenceStep)
 
 
 class ReferenceEngine(Engine):
@@ -30,19 +34,19 @@ class ReferenceEngine(Engine):
         self.tile_shape = (side, side)
         largest_array = max(each.largest_array for each in footprints) * side**2
         self.bytes_per_thread = costs.LIVE_ARRAYS * largest_array * task.itemsize
-        variances = sum(step.positions for step in walk(task.steps) if reads_variances(step))
-        self.bytes_per_image = (math.prod(task.shape) + variances) * task.itemsize
+        own = sum(step.positions ** (1 + mixes_offsets(step)) for step in walk(task.steps) if _may_have_own(step))
+        self.bytes_per_image = (math.prod(task.shape) + own) * task.itemsize
 
     @np.errstate(all="ignore")
     def prepare(self, images: np.ndarray, threads: int) -> Batch:
         x = images.reshape(*images.shape[:2], -1).astype(self.task.dtype)
         batches = slices(len(x), math.prod(self.tile_shape))
-        parts = [with_variances(self.task.steps, x[batch]).variances for batch in batches]
-        variances = {step: np.concatenate([part[step] for part in parts]) for step in parts[0]}
-        for values in variances.values():
+        parts = [with_own(self.task.steps, x[batch]) for batch in batches]
+        own = {step: np.concatenate([part.own[step] for part in parts]) for step in parts[0].own}
+        for values in own.values():
             self.task.check_finite(values)
-        check_quadrature(self.task, {step: float(values.max()) for step, values in variances.items()})
-        return Batch(x, variances)
+        check_quadrature(self.task, {step: float(values.max()) for step, values in own.items()})
+        return Batch(np.concatenate([part.pixels for part in parts]), own)
 
     @np.errstate(all="ignore")
     def tile(self, left: Batch, rows: slice, right: Batch, columns: slice, stop: np.ndarray) -> np.ndarray:

@@ -6,21 +6,27 @@ from typing import NamedTuple, assert_never
 
 import numpy as np
 
-from widelimit.model.arrays import Array, like, namespace
+from widelimit.model.arrays import Array, is_traced, like, namespace
+from widelimit.model.items import unpacked
 from widelimit.model.means import steps_with_means
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     mixes_offsets,
     reads_variances,
     walk,
@@ -63,19 +69,23 @@ class Batch(NamedTuple):
     """Images, with what is known of each alone. All arrays have the same leading axes."""
 
     pixels: Array  # (..., channels, positions)
-    variances: dict[Step, Array]  # (..., positions), of the input of each step that reads them
+    own: dict[Step, Array]  # for each step that needs any: its input's variances, its gains or its matrix
 
     def indexed(self, *index: slice | None) -> "Batch":
         """Along the leading axes."""
-        return Batch(self.pixels[(*index, ...)], {step: each[(*index, ...)] for step, each in self.variances.items()})
+        return Batch(self.pixels[(*index, ...)], {step: each[(*index, ...)] for step, each in self.own.items()})
 
 
 class Pairs(NamedTuple):
     """What a step may know of the pairs of images, beyond their second moments."""
 
-    variances: Callable[[Step, Kernels], tuple[Array, Array]]  # of the step's input, for each of the two images
+    own: Callable[[Step, Kernels], tuple[Array, Array]]  # as in `Batch`, for each of the two images
     same: Array  # whether a pair is one image with itself, and not with an equal one; it broadcasts over the pairs
     with_means: Collection[Step]
+
+    @classmethod
+    def of(cls, steps: Sequence[Step], left: dict[Step, Array], right: dict[Step, Array], same: Array) -> "Pairs":
+        return cls(lambda step, _: (left[step], right[step]), same, steps_with_means(steps))
 
 
 def needs_full(steps: Sequence[Step], full_output: bool) -> list[bool]:
@@ -96,13 +106,13 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
             case Average() | Resample():
                 kernels = kernels.map(step.transport)
             case Activate():
-                kernels = _activated(step, kernels, *pairs.variances(step, kernels), step in pairs.with_means)
+                kernels = _activated(step, kernels, *pairs.own(step, kernels), step in pairs.with_means)
             case Multiply():
                 kernels = _multiplied(step, kernels)
             case Normalise():
                 if step.centres and kernels.means is not None:
                     kernels = kernels._replace(nngp=kernels.nngp - kernels.means, means=None)
-                kernels = _rescaled(kernels, *map(step.gains, pairs.variances(step, kernels)))
+                kernels = _rescaled(kernels, *map(step.gains, pairs.own(step, kernels)))
             case Unroll():
                 kernels = _unrolled(kernels)
             case Drop():
@@ -113,6 +123,17 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
             case Gate():
                 factors = (propagate(branch, kernels, full, pairs) for branch in step.branches.values())
                 kernels = functools.reduce(Kernels.gated, factors)
+            case Unpack():
+                pass
+            case Weigh():
+                kernels = _rescaled(kernels, *pairs.own(step, kernels))
+            case Mix():
+                shared = None if step.matrix is None else (like(step.matrix, kernels.nngp),) * 2
+                kernels = _mixed(kernels, *(shared or pairs.own(step, kernels)))
+            case Embed():
+                kernels = _embedded(step, kernels)
+            case Attend():
+                kernels = _mixed(propagate(step.branches["values"], kernels, True, pairs), *pairs.own(step, kernels))
             case _:
                 assert_never(step)
         kernels = kernels.narrowed(full)
@@ -145,6 +166,15 @@ def _rescaled(kernels: Kernels, gains1: Array, gains2: Array) -> Kernels:
     return kernels.times(gains1[..., :, None] * gains2[..., None, :] if kernels.full else gains1 * gains2)
 
 
+def _mixed(kernels: Kernels, matrix1: Array, matrix2: Array) -> Kernels:
+    return kernels.map(lambda each: matrix1.mT @ each @ matrix2)
+
+
+def _embedded(step: Embed, kernels: Kernels) -> Kernels:
+    added = like(step.covariance if kernels.full else step.covariance.diagonal(), kernels.nngp)
+    return kernels.map(lambda each: each + added)._replace(means=kernels.means)
+
+
 def _unrolled(kernels: Kernels) -> Kernels:
     xp = namespace(kernels.nngp)
     means = kernels.narrowed(full=False).map(lambda each: xp.mean(each, axis=-1, keepdims=True))
@@ -152,9 +182,10 @@ def _unrolled(kernels: Kernels) -> Kernels:
 
 
 def _dropped(step: Drop, kernels: Kernels, same: Array) -> Kernels:
-    if not np.any(same):
+    if not is_traced(same) and not np.any(same):
         return kernels
-    is_one_value = np.multiply.outer(same, np.eye(step.positions, dtype=bool) if kernels.full else [True])
+    same = same if is_traced(same) else np.asarray(same)
+    is_one_value = same[..., None, None] * np.eye(step.positions) if kernels.full else same[..., None]
     return kernels.times(like(1 + step.excess * is_one_value, kernels.nngp))._replace(means=kernels.means)
 
 
@@ -170,23 +201,32 @@ def _activated(step: Activate, kernels: Kernels, v1: Array, v2: Array, with_mean
 def input_kernels(x1: Array, x2: Array, ntk: bool, full: bool) -> Kernels:
     """The mean over channels of products of pixels. Images are (..., channels, positions) and broadcast."""
     xp = namespace(x1)
-    nngp = xp.mean(x1[..., :, None] * x2[..., None, :], axis=-3) if full else xp.mean(x1 * x2, axis=-2)
+    nngp = (x1.mT / x1.shape[-2]) @ x2 if full else xp.mean(x1 * x2, axis=-2)
     return Kernels(nngp, xp.zeros_like(nngp) if ntk else None, full)
 
 
-def with_variances(steps: Sequence[Step], x: Array) -> Batch:
+def with_own(steps: Sequence[Step], x: Array) -> Batch:
     """Takes each image against itself, as far as the last step that reads variances."""
-    found: dict[Step, Array] = {}
-
-    def record(step: Step, kernels: Kernels) -> tuple[Array, Array]:
-        found[step] = kernels.narrowed(full=False).nngp
-        return found[step], found[step]
-
+    pixels, own, _ = unpacked(steps, x)
     readers = [index for index, step in enumerate(steps) if any(map(reads_variances, walk([step])))]
     steps = steps[: max(readers, default=-1) + 1]
-    start = input_kernels(x, x, ntk=False, full=needs_full(steps, False)[0])
-    propagate(steps, start, False, Pairs(record, True, steps_with_means(steps)))
-    return Batch(x, found)
+    start = input_kernels(pixels, pixels, ntk=False, full=needs_full(steps, False)[0])
+    each_with_itself(steps, start, False, own)
+    return Batch(pixels, own)
+
+
+def each_with_itself(steps: Sequence[Step], start: Kernels, full_output: bool, own: dict[Step, Array]) -> Kernels:
+    """`own` holds what masks and graphs give, and gains what comes from each image's own second moments."""
+
+    def record(step: Step, kernels: Kernels) -> tuple[Array, Array]:
+        if isinstance(step, Attend):
+            own[step] = step.matrix(propagate(step.branches["keys"], kernels, True, pairs).nngp, own.get(step))
+        elif reads_variances(step):
+            own[step] = kernels.narrowed(full=False).nngp
+        return own[step], own[step]
+
+    pairs = Pairs(record, True, steps_with_means(steps))
+    return propagate(steps, start, full_output, pairs)
 
 
 def paired_kernel(
@@ -203,7 +243,7 @@ def paired_kernel(
     place in turn.
     """
     xp = namespace(left.pixels)
-    pairs = Pairs(lambda step, _: (left.variances[step], right.variances[step]), same, steps_with_means(steps))
+    pairs = Pairs.of(steps, left.own, right.own, same)
     trunk = steps[:-1] if readouts else steps
     ends = [[step] for step in readouts] or [[]]
     keeps_positions = steps[-1].positions > 1

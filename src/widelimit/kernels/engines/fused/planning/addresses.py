@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widelimit.kernels.engines.fused.planning.layout import Layouts
-from widelimit.kernels.engines.fused.planning.nodes import HORIZONTAL, PADDING, Filter, Node, Pixels, has_variances
+from widelimit.kernels.engines.fused.planning.nodes import HORIZONTAL, PADDING, Filter, Mixing, Node, Pixels
 from widelimit.kernels.engines.fused.planning.schedule import Schedule
 from widelimit.kernels.engines.fused.schema import SUMMARIES, TAPS, WIDE, ZERO_ROW
 
@@ -21,7 +21,7 @@ def term_count(node: Filter) -> int:
 
 
 class Profile:
-    """One image's pixels, the summaries of each activation's variances, and then any factors."""
+    """One image's pixels, the summaries of its variances and gains, and then any factors and matrices."""
 
     def __init__(self, nodes: Sequence[Node], image_shape: tuple[int, ...]) -> None:
         from_blas = any(isinstance(node, Pixels) and node.from_blas for node in nodes)
@@ -29,7 +29,7 @@ class Profile:
         self.summaries: dict[Node, int] = {}
         self.factors: dict[Node, int] = {}
         end = self.pixels
-        for node in filter(has_variances, nodes):
+        for node in filter(lambda node: isinstance(node, Filter) and node.reader, nodes):
             self.summaries[node] = end
             end += SUMMARIES * math.prod(node.shape)
         self.adjoint_size = end  # factors follow from the variances, so they have no adjoints of their own
@@ -37,6 +37,11 @@ class Profile:
             if expansion := node.activation.expansion:
                 self.factors[node] = end
                 end += expansion.factor_count * math.prod(node.shape)
+        self.matrices: dict[Mixing, int] = {}
+        starts: dict[Mixing | None, int] = {}  # None for the item's own graph, which its nodes share
+        for mixing in (node for node in nodes if isinstance(node, Mixing)):
+            self.matrices[mixing] = starts.setdefault(None if mixing.step.matrix is None else mixing, end)
+            end = max(end, self.matrices[mixing] + mixing.side**2)
         self.size = max(end, 1)
 
     def places(self, node: Node, axis: int, positions: np.ndarray) -> np.ndarray:
@@ -64,7 +69,8 @@ class Arena:
         sums = ZERO_ROW + widest
         class_sums = sums + widest
         buffer = class_sums + most_classes * WIDE
-        self._first_row = buffer + most_terms * widest + 1
+        squares = [2 * node.side**2 for node in columns if isinstance(node, Mixing)]
+        self._first_row = buffer + max([most_terms * widest, *squares]) + 1
         self.sums = sums * lanes
         self.class_sums = class_sums * lanes
         self.buffer = buffer * lanes

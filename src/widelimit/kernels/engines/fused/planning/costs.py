@@ -9,6 +9,7 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     Contraction,
     Filter,
     Gating,
+    Mixing,
     Node,
     Pixels,
     Resampling,
@@ -23,6 +24,7 @@ ROW_CYCLES = 80  # to set up one row of one group
 VERTICAL_TAP_CYCLES = 1.2
 PRODUCT_CYCLES = 0.35  # within a matrix product
 HORIZONTAL_TAP_CYCLES = 0.5
+MIXING_CYCLES = 0.6
 BLAS_SECONDS_PER_BYTE = 7e-12  # of one number, for each product within a large matrix product
 
 
@@ -32,7 +34,7 @@ def node_cycles(node: Node, written: WrittenNode, task: Task, lanes: int) -> flo
     per_source_column = written.vertical_taps * VERTICAL_TAP_CYCLES
     match node:
         case Pixels():
-            channels = math.prod(task.shape) / math.prod(node.shape)
+            channels = math.prod(task.pixel_shape) / math.prod(node.shape)
             per_entry = channels * (PRODUCT_CYCLES if node.from_blas else 1)
         case Contraction():
             per_source_column *= len(node.weights.values)
@@ -45,6 +47,8 @@ def node_cycles(node: Node, written: WrittenNode, task: Task, lanes: int) -> flo
             per_entry = written.vertical_taps / rows * node.axes[HORIZONTAL].taps ** 2 + 2
         case Gating():
             per_entry = 2.0
+        case Mixing():
+            return 2 * node.side**3 * MIXING_CYCLES + 8 * node.side**2
         case _:
             assert_never(node)
     vertical = per_source_column * spans["source_count"].sum() / lanes

@@ -17,6 +17,7 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     Contraction,
     Filter,
     Gating,
+    Mixing,
     Node,
     Pixels,
     Resampling,
@@ -32,7 +33,7 @@ from widelimit.kernels.engines.fused.planning.taps import (
     separated,
     taps_by_gain,
 )
-from widelimit.kernels.engines.fused.scope import FusedActivation, normaliser
+from widelimit.kernels.engines.fused.scope import WEIGHER, FusedActivation, normaliser
 from widelimit.kernels.task import Task
 from widelimit.model.interpolation import over_axes
 from widelimit.model.means import steps_with_means
@@ -41,20 +42,25 @@ from widelimit.model.prior import Explicit, Stationary, lag_indices
 from widelimit.model.steps import (
     Activate,
     Add,
+    Attend,
     Average,
     Convolve,
     Drop,
+    Embed,
     Gate,
     Join,
+    Mix,
     Multiply,
     Normalise,
     Resample,
     Step,
+    Unpack,
     Unroll,
+    Weigh,
     outer_product,
 )
 
-NewNode = TypeVar("NewNode", Filter, Contraction, Resampling, Gating)
+NewNode = TypeVar("NewNode", Filter, Contraction, Resampling, Gating, Mixing)
 Activations = Mapping[Activate, FusedActivation]
 FLOAT64 = np.empty(0)  # the kind of array in which priors give their weights
 
@@ -74,9 +80,8 @@ def build_graph(
     Dropout shows only in the graph of an image `with_itself`. Both graphs lay out their variances alike.
     """
     route = input_route(task)
-    spatial = () if route is InputRoute.FLATTENED else task.shape[1:]
-    height, width = (window.outputs for window in planar(Window.unchanging(spatial)))
-    pixels = Pixels((height, width), share=1 / task.shape[0], from_blas=route is not InputRoute.LANES)
+    spatial = () if route is InputRoute.FLATTENED else task.pixel_shape[1:]
+    pixels = Pixels(_planar_shape(spatial), share=1 / task.pixel_shape[0], from_blas=route is not InputRoute.LANES)
     graph = _Graph(pixels, activations, with_itself, task.kind == "ntk", differentiated, steps_with_means(task.steps))
     if task.readouts:
         features = graph.chain(task.steps[:-1], Tables(pixels)).moments
@@ -115,7 +120,7 @@ class _Graph:
                     node, means = self.convolution(node, step), None
                     if step.local:
                         node = self.diagonal(node, 1.0)
-                case Average() | Resample() | Multiply():
+                case Average() | Resample() | Multiply() | Weigh() | Mix():
                     means = self.fixed_map(means, step) if means and step in self._with_means else None
                     node = self.fixed_map(node, step)
                     if isinstance(step, Multiply) and step.tangent_share:
@@ -134,6 +139,10 @@ class _Graph:
                     node, means = self.sum_of_branches(Tables(node, means), step)
                 case Gate():
                     node, means = self.product_of_branches(Tables(node, means), step)
+                case Unpack():
+                    pass
+                case Embed() | Attend():
+                    raise AssertionError(f"{step.path}: the engine's scope has no attention")
                 case _:
                     assert_never(step)
         return Tables(node, means)
@@ -217,7 +226,11 @@ class _Graph:
         of_means = product(means) if len(means) == len(ends) and step in self._with_means else None
         return Tables(product([end.moments for end in ends]), of_means)
 
-    def fixed_map(self, source: Node, step: Average | Resample | Multiply) -> Node:
+    def fixed_map(self, source: Node, step: Average | Resample | Multiply | Weigh | Mix) -> Node:
+        if isinstance(step, Weigh):  # as a normalisation whose inverse deviations are given
+            return self.reading_variances(source, step, WEIGHER, shared=source)
+        if isinstance(step, Mix):
+            return self.add(Mixing(source, _planar_shape(step.spatial), step))
         if isinstance(step, Resample):
             return self.add(Resampling(source, (over_axes(step.axes[:-1]), over_axes(step.axes[-1:]))))
         return self.average(source, step.window) if isinstance(step, Average) else self.product(source, step)
@@ -340,6 +353,10 @@ class _Graph:
             else:
                 matters |= (step.prior.entries(FLOAT64)[entries] != 0) | (step in self._differentiated)
         return np.flatnonzero(matters.any(1)), np.flatnonzero(matters.any(0))
+
+
+def _planar_shape(spatial: Sequence[int]) -> tuple[int, int]:
+    return math.prod(spatial[:-1]), math.prod(spatial[-1:])
 
 
 def _weights(step: Convolve, entries: np.ndarray) -> Weights:

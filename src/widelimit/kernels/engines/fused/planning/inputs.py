@@ -20,12 +20,12 @@ class InputRoute(enum.Enum):
 
 
 def input_route(task: Task) -> InputRoute:
-    channels, *spatial = task.shape
+    channels, *spatial = task.pixel_shape
     first = task.steps[0]
     is_a_readout = task.readouts and len(task.steps) == 1
     flattens = isinstance(first, Convolve) and first.prior.independent and first.window.covers_input
     if (not spatial or flattens) and not is_a_readout:
-        return InputRoute.FLATTENED if task.part or math.prod(task.shape) >= FEWEST_FEATURES else InputRoute.LANES
+        return InputRoute.FLATTENED if task.part or math.prod(task.pixel_shape) >= FEWEST_FEATURES else InputRoute.LANES
     if channels < FEWEST_CHANNELS and not task.part:
         return InputRoute.LANES
     if not task.readouts and task.steps[-1].positions == 1 and not any(map(mixes_offsets, walk(task.steps))):

@@ -20,6 +20,7 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     VERTICAL,
     Contraction,
     Filter,
+    Mixing,
     Node,
     diagonal_pairs,
     has_variances,
@@ -190,7 +191,7 @@ def _strands(run: Run, axis: int, needs: Needs, offsets: _Offsets) -> dict[Node,
 
 def _group_of_each_strand(run: Run, axis: int, strands: dict[Node, np.ndarray], group_size: int) -> np.ndarray:
     count = 1 + max(each.max() for each in strands.values())
-    if axis != VERTICAL and run[0].mixes_offsets:  # its vertical sum serves all columns at once
+    if isinstance(run[0], Mixing) or (axis != VERTICAL and run[0].mixes_offsets):  # one sum serves all at once
         return np.zeros(count, int)
     widths = np.max([np.bincount(each, minlength=count) for each in strands.values()], axis=0)
     starts = np.cumsum(widths) - widths

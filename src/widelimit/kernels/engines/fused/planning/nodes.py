@@ -15,7 +15,7 @@ from widelimit.kernels.engines.fused.scope import NO_ACTIVATION, FusedActivation
 from widelimit.model.interpolation import Interpolation
 from widelimit.model.patches import Window
 from widelimit.model.shapes import SMALLER_IMAGES
-from widelimit.model.steps import Convolve, Step
+from widelimit.model.steps import Convolve, Mix, Step, Weigh
 from widelimit.support.memory import require_memory
 
 VERTICAL, HORIZONTAL = range(2)
@@ -98,7 +98,7 @@ class Filter:
     shortcut: "Node | None" = None
     activation: FusedActivation = NO_ACTIVATION
     borrowed: Borrowed | None = None
-    reader: Step | None = None  # the step whose variances it records
+    reader: Step | None = None  # the step whose variances it records, or whose gains it is given
     constant: float = 0.0  # a bias that is no parameter
     tangent_terms: tuple[float, float] = (0.0, 0.0)  # a weight of the sum and a bias, for the NTK alone
 
@@ -207,7 +207,31 @@ class Gating:
         return [(factor, pairs[:, None]) for factor in self.inputs]
 
 
-Node = Pixels | Filter | Contraction | Resampling | Gating
+@final
+@dataclass(eq=False)
+class Mixing:
+    """A1^T source A2, with each image's own matrix. It reads the whole table, and makes all its rows at once."""
+
+    source: "Node"
+    shape: tuple[int, int]
+    step: Mix
+    mixes_offsets = True
+    activation = NO_ACTIVATION
+
+    @property
+    def inputs(self) -> tuple["Node", ...]:
+        return (self.source,)
+
+    @property
+    def side(self) -> int:
+        """Of the squares in which its matrices and tables lie."""
+        return -(-self.step.side // schema.WIDE) * schema.WIDE
+
+    def reads(self, axis: int, pairs: np.ndarray) -> Reads:
+        return [(self.source, np.arange(self.source.shape[axis] ** 2)[None, :])]
+
+
+Node = Pixels | Filter | Contraction | Resampling | Gating | Mixing
 
 
 def is_activated(node: Node) -> bool:
@@ -215,8 +239,8 @@ def is_activated(node: Node) -> bool:
 
 
 def has_variances(node: Node) -> bool:
-    """Whether profiles have a place for them."""
-    return isinstance(node, Filter) and is_activated(node) and node.borrowed is None
+    """Whether it records them in the profiles."""
+    return isinstance(node, Filter) and node.reader is not None and not isinstance(node.reader, Weigh)
 
 
 def diagonal_pairs(length: int) -> np.ndarray:

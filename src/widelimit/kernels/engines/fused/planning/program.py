@@ -47,7 +47,7 @@ def make_plan(
     nodes: Sequence[Node], task: Task, purpose: Purpose, lanes: int, differentiated: Collection[Convolve] | None = None
 ) -> Plan:
     """With `differentiated`, the steps whose weights and bias want gradients, the plan is for the reverse pass."""
-    profile = Profile(nodes, task.shape)
+    profile = Profile(nodes, task.pixel_shape)
     if purpose is Purpose.VARIANCES:
         nodes = nodes[: max(index for index, node in enumerate(nodes) if has_variances(node)) + 1]
     last = nodes[-1]
@@ -80,8 +80,8 @@ def make_plan(
         results=np.add.outer([tangent if kind == "ntk" else 0 for kind in task.kinds], results)
         .astype(np.int64)
         .ravel(),
-        channels=task.shape[0],
-        positions=math.prod(task.shape[1:]),
+        channels=task.pixel_shape[0],
+        positions=math.prod(task.pixel_shape[1:]),
         sums=arena.sums,
         class_sums=arena.class_sums,
         buffer=arena.buffer,

@@ -64,7 +64,7 @@ class _Scheduler:
                 continue
             self._stored.add(other)
             is_inside = pairs != PADDING
-            own_groups = np.broadcast_to(layout.group[:, None], pairs.shape)[is_inside]
+            own_groups = np.broadcast_to(layout.group[: len(pairs), None], pairs.shape)[is_inside]
             their_groups = self._rows[other].group[self._rows[other].find(pairs[is_inside])]
             for own, theirs in set(zip(own_groups.tolist(), their_groups.tolist())):
                 self.reads[index, own].add((other, theirs))

@@ -1,5 +1,6 @@
 """Writes nodes as the flat arrays that the machine runs. Each kind of node has its own rows and its own columns."""
 
+import math
 from collections import defaultdict
 from typing import Any, NamedTuple, assert_never
 
@@ -16,6 +17,7 @@ from widelimit.kernels.engines.fused.planning.nodes import (
     Contraction,
     Filter,
     Gating,
+    Mixing,
     Node,
     Pixels,
     Resampling,
@@ -88,6 +90,9 @@ class ProgramWriter:
             case Gating():
                 record["operation"] = schema.GATE
                 columns = self._fill_gating(node, rows, columns)
+            case Mixing():
+                record["operation"] = schema.MIX
+                self._fill_mixing(node, record, rows, columns)
             case _:
                 assert_never(node)
         column_size = columns.shape[1]
@@ -218,6 +223,23 @@ class ProgramWriter:
         first, second = (self._arena.places_in_row(factor, self._columns[node].pairs) for factor in node.inputs)
         columns[:, schema.SHORTCUT] = second
         return np.column_stack([columns, first])
+
+    def _fill_mixing(self, node: Mixing, record: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> None:
+        def in_buffer(table: Node, axis: int, pairs: np.ndarray) -> np.ndarray:
+            first, second = np.divmod(pairs, table.shape[axis])
+            return (first * node.side + second) * (table.shape[HORIZONTAL] if axis == VERTICAL else 1) * self._lanes
+
+        source = node.source
+        down, across = (np.arange(length**2) for length in source.shape)
+        record["classes"], record["terms"], record["width"] = math.prod(source.shape), node.step.positions, node.side
+        record["summaries"] = self._profile.matrices[node]
+        taps = np.column_stack([self._arena.row_addresses(source, down), in_buffer(source, VERTICAL, down)])
+        rows["bounds"] = self._write_vertical_taps(taps, np.array(taps.size))
+        taps = np.column_stack([self._arena.places_in_row(source, across), in_buffer(source, HORIZONTAL, across)])
+        record["sizes"] = self._append("columns", taps)
+        record["matrices"] = record["sizes"] + taps.size
+        rows["left"] = in_buffer(node, VERTICAL, self._rows[node].pairs)
+        columns[:, schema.LEFT] = in_buffer(node, HORIZONTAL, self._columns[node].pairs)
 
     # A filter. The activation's gain multiplies all that comes before it.
 

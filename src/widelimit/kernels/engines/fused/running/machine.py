@@ -22,12 +22,14 @@ from widelimit.kernels.engines.fused.running.lanes import (
     store,
     zeros_like,
 )
+from widelimit.kernels.engines.fused.running.mixing import mix
 from widelimit.kernels.engines.fused.running.resampling import resample
 from widelimit.kernels.engines.fused.schema import (
     CONTRACT,
     FILTER,
     GATE,
     LEFT,
+    MIX,
     PRODUCTS,
     RESAMPLE,
     RIGHT,
@@ -143,6 +145,8 @@ def run_group(
                 resample(program, node, block, span, arenas[i])
             elif node.operation == GATE:
                 gate(program, node, block, span, arenas[i])
+            elif node.operation == MIX:
+                mix(program, node, block, span, arenas[i], lefts[i], right)
             else:
                 place = start + i * products.per_left_image
                 _multiply_pixels(program, node, block, span, arenas[i], lefts[i], right, products, place)
