@@ -14,9 +14,10 @@ import widelimit as wl
 import widelimit.neural_tangents as nt
 
 from kernels import environment, run_peer
-from peers.scripts import SCRIPTS, build, outcomes
+from peers.scripts import DECAYS, SCRIPTS, build, outcomes
 from timing import best_times, keep_to_two_cores, report
 
+MASK = 10.0
 TOLERANCES = {"nngp": 1e-8, "cov1": 1e-8, "ntk": 1e-6, "shape": 0, "apply_fn": 1e-10, "prediction": 1e-6}
 
 
@@ -82,9 +83,9 @@ class RandomProgram:
         window = self.per_axis(1, 2, 3), self.pick(None, self.per_axis(1, 2)), self.pick("VALID", "SAME", "CIRCULAR")
         return self.pick(layer("SumPool", *window), layer("AvgPool", *window), layer("AvgPool", *window, True))
 
-    def merge(self, fan_in, *branches):
+    def merge(self, fan_in, *branches, **options):
         inner = (layer("serial", layer("Identity"), *each) for each in branches)
-        return [layer("FanOut", len(branches)), layer("parallel", *inner), layer(fan_in)]
+        return [layer("FanOut", len(branches)), layer("parallel", *inner), layer(fan_in, **options)]
 
     def block(self):
         kept = partial(self.weights, keeps_shape=True)
@@ -115,11 +116,99 @@ class RandomProgram:
         }
 
 
-def random_jobs(count):
+class SequenceProgram(RandomProgram):
+    """With masks, graphs, attention, products, resizing, indexing and fixed linear maps."""
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.axes = self.pick(1, 1, 2)
+        self.parameterization = "ntk"
+        self.spatial = self.per_axis(3, 4, 5)
+        self.is_masked = self.pick(False, True, True)
+        self.is_sparse = self.pick(False, False, True)
+
+    def weights(self, width=4, keeps_shape=False):
+        """Without ConvLocal, after which the peer refuses most of these layers."""
+        found = super().weights(width, keeps_shape)
+        return found if found["layer"][0] != "ConvLocal" else self.weights(width, keeps_shape)
+
+    def attention(self):
+        options = {name: self.number(0.5, 1.3) for name in ("W_key_std", "W_query_std", "W_value_std", "W_out_std")}
+        options["attention_mechanism"] = self.pick("SOFTMAX", "SOFTMAX", "IDENTITY", "ABS", "RELU")
+        options["pos_emb_type"] = self.pick("NONE", "SUM", "CONCAT")
+        options["n_chan_pos_emb"] = self.pick(None, 3) if options["pos_emb_type"] == "CONCAT" else None
+        options["pos_emb_decay_fn"] = self.pick(None, None, *DECAYS)
+        options |= {"pos_emb_p_norm": self.pick(1, 2), "W_pos_emb_std": self.number(0.3, 1.5)}
+        options |= {"val_pos_emb": self.pick(False, True), "b_std": self.pick(None, 0.3)}
+        return layer("GlobalSelfAttention", 4, 3, 2, 2, **options)
+
+    def aggregation(self):
+        return layer("Aggregate", implementation="SPARSE" if self.is_sparse else "DENSE")
+
+    def block(self):
+        kept = partial(self.weights, keeps_shape=True)
+        gate = self.merge("FanInProd", [kept()], [kept(), self.activation()])
+        gaussian = self.pick([kept()], [kept(), self.attention()], [self.aggregation(), kept()], [*gate, kept()])
+        return [*gaussian, *self.normalisation(), self.activation()]
+
+    def last_block(self):
+        """It may change the shape, which the graphs have."""
+        whole = [None, None, None]
+        picked = [self.pick(whole, [1, None, None], [None, None, -2]) for _ in self.spatial]
+        matrix = self.rng.normal(size=(self.spatial[0], 2)) * (self.rng.random((self.spatial[0], 2)) < 0.7)
+        on_the_right = {"rhs": matrix.tolist(), "dimension_numbers": [[[1], [0]], [[], []]]}
+        channels_last = layer("Conv", 4, [1] * self.axes, dimension_numbers=self.after_a_product())
+        return self.pick(
+            [self.weights(), self.pool(), self.activation()],
+            [self.weights(), self.activation()],
+            [
+                layer(
+                    "ImageResize",
+                    [-1, *self.per_axis(2, 4, 7, -1), -1],
+                    self.pick("linear", "nearest"),
+                    self.pick(False, True),
+                )
+            ],
+            [layer("Index", idx=[whole, *self.pick(picked, [self.pick(0, -1), *picked[1:]])])],
+            [layer("DotGeneral", **on_the_right), channels_last, self.activation()],
+            [layer("DotGeneral", lhs=self.number(-2, 2))],
+            self.merge("FanInConcat", [self.weights(keeps_shape=True)], [self.weights(keeps_shape=True)], axis=1),
+        )
+
+    def after_a_product(self):
+        return ["NCH", "HIO", "NHC"] if self.axes == 1 else ["NHCW", "HWIO", "NHWC"]
+
+    def items(self, count):
+        x = self.rng.normal(size=(count, *self.spatial, 2))
+        return np.where(self.is_masked & (self.rng.random((count, *self.spatial, 1)) < 0.3), MASK, x).tolist()
+
+    def graphs(self, count):
+        if self.is_sparse:
+            edges = self.rng.integers(min(self.spatial), size=(count, 9, self.axes, 2))
+            return np.where(self.rng.random((count, 9, 1, 1)) < 0.2, -1, edges).tolist()
+        return (self.rng.normal(size=(count, *self.spatial * 2)) / np.prod(self.spatial) ** 0.5).tolist()
+
+    def job(self):
+        blocks = [*(each for _ in range(self.pick(1, 2)) for each in self.block()), *self.last_block()]
+        reduction = layer(self.pick("Flatten", "GlobalAvgPool", "GlobalSumPool"))
+        program = layer("serial", *blocks, *self.pick([reduction, layer("Dense", 2, **self.prior())], []))
+        return {
+            "program": program["layer"],
+            "x1": self.items(3),
+            "x2": self.pick(self.items(2), None),
+            "y": None,
+            "times": None,
+            "mask_constant": MASK if self.is_masked else None,
+            "graphs": [self.graphs(3), self.graphs(2)],
+            "has_finite_twin": not any(name in json.dumps(program) for name in DECAYS),  # which the peer lacks
+        }
+
+
+def random_jobs(kind, count):
     """Without those whose windows do not fit, or whose images grow large."""
     seed = 0
     while count:
-        job = json.loads(json.dumps(RandomProgram(seed).job()))
+        job = json.loads(json.dumps(kind(seed).job()))
         seed += 1
         try:
             shape, _ = build(nt.stax, job["program"])[0](0, np.shape(job["x1"]))
@@ -130,8 +219,9 @@ def random_jobs(count):
             yield job
 
 
-def compare_values(python, count):
-    jobs = list(random_jobs(count))
+def compare_values(python, kind, count):
+    jobs = list(random_jobs(kind, count))
+    print(f"| **{kind.__name__}** | | | |")
     worst = defaultdict(float)
     compared = defaultdict(int)
     undefined = set()
@@ -147,20 +237,20 @@ def compare_values(python, count):
             ours = outcomes(nt, job, params if job["has_finite_twin"] else None)
             assert all(np.isfinite(each).all() for each in ours.values())
             for name, theirs in np.load(path).items():
-                kind = name.split()[0]
+                part = name.split()[0]
                 if not np.isfinite(theirs).all():
                     undefined.add(path.stem)
                     continue
                 has_its_shape = np.shape(ours[name]) == theirs.shape
                 error = np.abs(ours[name] - theirs).max() / (np.abs(theirs).max() or 1) if has_its_shape else np.inf
-                compared[kind] += 1
-                worst[kind] = max(worst[kind], error)
-                if error > TOLERANCES[kind]:
+                compared[part] += 1
+                worst[part] = max(worst[part], error)
+                if error > TOLERANCES[part]:
                     misses += 1
                     print(f"program {path.stem}: {name} differs by {error:.1e}: {job['program']}")
     print(f"| programs for which the peer gives NaN or infinity somewhere | {len(undefined)} of {count} | | |")
-    for kind, error in worst.items():
-        report(f"{kind}: the largest relative difference in {compared[kind]} arrays", error, at_most=TOLERANCES[kind])
+    for part, error in worst.items():
+        report(f"{part}: the largest relative difference in {compared[part]} arrays", error, at_most=TOLERANCES[part])
     report("arrays beyond their tolerance", misses, at_most=0)
 
 
@@ -192,8 +282,8 @@ def main():
     keep_to_two_cores()
     python = environment("neural-tangents", arguments.environments)
     print("| measure | measured | target | |\n|---|---|---|---|")
-    if arguments.programs:
-        compare_values(python, arguments.programs)
+    for kind in (SequenceProgram, RandomProgram) if arguments.programs else ():
+        compare_values(python, kind, arguments.programs)
     if arguments.cifar10:
         compare_speed(python, wl.load_images(arguments.cifar10, limit=512).images.astype(float))
 

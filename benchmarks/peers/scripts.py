@@ -49,10 +49,23 @@ def gated(stax):
 SCRIPTS = {each.__name__: each for each in (normalised, transposed, flat, convnext, gated)}
 
 
+DECAYS = {"cauchy": lambda d: 1 / (1 + d), "exponential": lambda d: 0.5**d}
+DECODERS = {
+    "lhs": np.array,
+    "rhs": np.array,
+    "dimension_numbers": lambda given: tuple(
+        each if isinstance(each, str) else tuple(map(tuple, each)) for each in given
+    ),
+    "pos_emb_decay_fn": DECAYS.get,
+    "idx": lambda parts: tuple(slice(*each) if isinstance(each, list) else each for each in parts),
+}
+
+
 def build(stax, program):
     """From plain data: [name, arguments, keywords], where arguments that are programs come in a dictionary."""
     name, arguments, keywords = program
     arguments = [build(stax, each["layer"]) if isinstance(each, dict) else each for each in arguments]
+    keywords = {key: DECODERS[key](value) if key in DECODERS else value for key, value in keywords.items()}
     return getattr(stax, name)(*(tuple(each) if isinstance(each, list) else each for each in arguments), **keywords)
 
 
@@ -60,12 +73,15 @@ def outcomes(nt, job, params):
     """All that is compared of one program, by name. `params` are those of the finite network, or None."""
     _, apply_fn, kernel_fn = build(nt.stax, job["program"])
     x1, x2, y = job["x1"], job["x2"], job["y"]
-    kernel = kernel_fn(x1, x2)
+    options = {"mask_constant": job.get("mask_constant")}
+    graphs = [np.array(each) for each in job.get("graphs", ())]
+    kernel = kernel_fn(x1, x2, pattern=(graphs[0], graphs[x2 is not None]) if graphs else None, **options)
     found = {"nngp": kernel.nngp, "ntk": kernel.ntk, "cov1": kernel.cov1}
     if "ExpNormalized" not in str(job["program"]):  # after which the peer loses track of it
         found["shape"] = kernel.shape1
     if params is not None:
-        found["apply_fn"] = apply_fn(params, x1, rng=np.zeros(2, np.uint32))
+        options |= {"rng": np.zeros(2, np.uint32), "pattern": graphs[0] if graphs else None}
+        found["apply_fn"] = nt.stax.unmask_fn(apply_fn)(params, x1, **options)
     # With an NTK of 0, as after a last Sign, nothing trains; yet the peer says that the targets are reached.
     if y is not None and kernel.nngp.ndim == 2 and kernel.ntk.any():
         options = {"diag_reg": 0.01, "diag_reg_absolute_scale": job["absolute"]}

@@ -16,7 +16,7 @@ from widelimit.model.activations.rectifiers import Identity, Rectifier
 from widelimit.model.files import check_extent
 from widelimit.model.layers.base import Law, Layer, Site, output_shape
 from widelimit.model.layers.branching import Concat, Product, Sum
-from widelimit.model.layers.convolution import Conv, Dense, RandomLayer
+from widelimit.model.layers.convolution import Conv, Dense
 from widelimit.model.layers.pooling import Flatten
 from widelimit.model.layers.scaling import Dropout, LayerNorm
 from widelimit.model.network import Network
@@ -85,18 +85,18 @@ class Value:
         draws = (Draw(place, None),) if isinstance(layer, Dropout) else ()
         return Value(self.channels, spatial, law, self.origins, self, layer, draws, sources=self.sources)
 
-    def random(self, place: str, layer: RandomLayer, channels: int, widening: int = 1) -> "Value":
-        """The finite network has `widening` times the channels that the NTK counts."""
+    def random(self, place: str, layer: Layer, channels: int, hidden: Sequence[int] = ()) -> "Value":
+        """`hidden` has the widths of any random layers within it, before its last."""
         is_depthwise = getattr(layer, "depthwise", False)
-        draw = Draw(place, None if is_depthwise else channels * widening)
-        own = frozenset([draw])
+        draws = tuple(Draw(place, width) for width in (*hidden, None if is_depthwise else channels))
+        own = frozenset(draws[-1:])
         sources = self.sources if is_depthwise else own
-        return replace(self.then(place, layer), channels=channels, origins=own, sources=sources, draws=(draw,))
+        return replace(self.then(place, layer), channels=channels, origins=own, sources=sources, draws=draws)
 
-    def dense(self, place: str, prior: Mapping[str, Any], channels: int, widening: int = 1) -> "Value":
+    def dense(self, place: str, prior: Mapping[str, Any], channels: int) -> "Value":
         """On the channels at each position."""
         layer = Conv(1, **prior) if self.spatial else Dense(**prior)
-        return (self.unflattened or self).random(place, layer, channels, widening)
+        return (self.unflattened or self).random(place, layer, channels)
 
     def flattened(self, place: str) -> "Value":
         if not self.spatial:
@@ -159,6 +159,11 @@ class Value:
 
 
 def summed(place: str, values: Sequence[Value]) -> Value:
+    check_uncorrelated(place, values)
+    return _merged(place, values, Sum) if len(values) > 1 else values[0]
+
+
+def check_uncorrelated(place: str, values: Sequence[Value]) -> None:
     if len({(value.channels, value.spatial) for value in values}) > 1:
         shapes = " and ".join(str((value.channels, *value.spatial)) for value in values)
         raise InputError(f"{place}: it adds (channels, *spatial) of {shapes}; they must agree")
@@ -167,10 +172,14 @@ def summed(place: str, values: Sequence[Value]) -> Value:
             f"{place}: it adds terms that come from one layer's output with no weights between, so they are "
             "correlated; all terms but one must end in a random layer of their own"
         )
-    return _merged(place, values, Sum) if len(values) > 1 else values[0]
 
 
 def multiplied(place: str, values: Sequence[Value]) -> Value:
+    check_independent(place, values)
+    return _merged(place, [value.of_one_position for value in values], Product) if len(values) > 1 else values[0]
+
+
+def check_independent(place: str, values: Sequence[Value]) -> None:
     if len({value.channels for value in values}) > 1:
         raise InputError(f"{place}: one factor serves all the channels of the other, and so does not average out")
     if any(first.sources & second.sources for first, second in itertools.combinations(values, 2)):
@@ -178,7 +187,6 @@ def multiplied(place: str, values: Sequence[Value]) -> Value:
             f"{place}: it multiplies by a tensor that comes from the same layer's output with no weights between, so "
             "they are dependent; one factor must pass through a random layer of its own"
         )
-    return _merged(place, [value.of_one_position for value in values], Product)
 
 
 def concatenated(place: str, values: Sequence[Value]) -> Value:

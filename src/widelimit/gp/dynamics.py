@@ -2,11 +2,13 @@
 
 With Theta the training kernel and f the outputs, df/ds = -Theta (f - y). So the residual on the training set shrinks by
 exp(-Theta s), and a new point moves by its kernel with the training set times A(s) (y - f0), where
-A(s) = Theta^-1 (Id - exp(-Theta s)). Everything here is a matrix, and s is the *flow time*.
+A(s) = Theta^-1 (Id - exp(-Theta s)). Everything here is a matrix, and s is the *flow time*. Times may be an array,
+whose axes then lead each result. All but the factorisations is on the array API, so JAX can trace it.
 """
 
 import functools
 import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import scipy.linalg
 
 from widelimit.errors import InputError, shown, warn
 from widelimit.gp.solvers.spectrum import eigh_driver, require_room
+from widelimit.model.arrays import Array, common_namespace, is_traced, namespace
 
 EPSILON = float(np.finfo(float).eps)
 INDEFINITE = 1e-4  # of the largest eigenvalue; a kernel in float32 goes less far below zero
@@ -33,7 +36,7 @@ def checked_times(place: str, times: Any) -> np.ndarray:
 class Dynamics:
     """Of one training kernel, to whose diagonal `ridge` is added."""
 
-    def __init__(self, kernel: np.ndarray, ridge: float = 0.0) -> None:
+    def __init__(self, kernel: np.ndarray, ridge: Array = 0.0) -> None:
         require_room(len(kernel))
         self.kernel = np.array(kernel, float)
         self.kernel[np.diag_indices(len(kernel))] += ridge
@@ -56,51 +59,62 @@ class Dynamics:
         inverse_condition, _ = scipy.linalg.lapack.dpocon(factor, np.abs(self.kernel).sum(0).max())
         return factor if inverse_condition > len(factor) * EPSILON else None
 
-    def decays(self, time: float) -> np.ndarray:
-        """The eigenvalues of exp(-Theta s)."""
-        values = self.spectrum[0]
-        return np.exp(-np.where(values > 0, time, 0) * values)
+    @staticmethod
+    def is_for_ever(time: Array) -> bool:
+        return not is_traced(time) and not np.ndim(time) and time == math.inf
 
-    def gains(self, time: float) -> np.ndarray:
-        """The eigenvalues of A(s). No kernel with the training set reaches the null space, so there they are 0."""
+    def _exponents(self, time: Array) -> tuple[Array, Array]:
+        """The eigenvalues of Theta, and those of Theta s, which are 0 in the null space at any time."""
         values = self.spectrum[0]
-        if time == math.inf and not values.all():
+        xp = common_namespace(values, time)
+        return values, xp.where(values > 0, xp.asarray(time)[..., None], 0) * values
+
+    def decays(self, time: Array) -> Array:
+        """The eigenvalues of exp(-Theta s)."""
+        exponents = self._exponents(time)[1]
+        return namespace(exponents).exp(-exponents)
+
+    def gains(self, time: Array) -> Array:
+        """The eigenvalues of A(s). No kernel with the training set reaches the null space, so there they are 0."""
+        values, exponents = self._exponents(time)
+        if not is_traced(exponents) and np.isinf(time).any() and not values.all():
             warn(
                 "the training kernel is singular, as with repeated images, so at infinite time only the directions "
                 "that it resolves are fitted"
             )
-        return -np.expm1(-np.where(values > 0, time, 0) * values) / np.where(values > 0, values, 1)
+        return -namespace(exponents).expm1(-exponents) / (values + (values <= 0))
 
-    def remaining(self, time: float, columns: np.ndarray) -> np.ndarray:
+    def remaining(self, time: Array, columns: Array) -> Array:
         """exp(-Theta s) columns."""
-        if time == math.inf and self._cholesky is not None:
-            return np.zeros_like(columns)
+        if self.is_for_ever(time) and self._cholesky is not None:
+            return namespace(columns).zeros_like(columns)
         return self._through(self.decays(time), columns)
 
-    def solved(self, time: float, columns: np.ndarray) -> np.ndarray:
+    def solved(self, time: Array, columns: Array) -> Array:
         """A(s) columns."""
-        if time == math.inf and self._cholesky is not None:
-            return scipy.linalg.cho_solve((self._cholesky, False), columns)
+        if self.is_for_ever(time) and self._cholesky is not None:
+            solver = sys.modules["jax"].scipy.linalg if is_traced(columns) else scipy.linalg
+            return solver.cho_solve((self._cholesky, False), columns)
         return self._through(self.gains(time), columns)
 
-    def _through(self, eigenvalues: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    def _through(self, eigenvalues: Array, columns: Array) -> Array:
         vectors = self.spectrum[1]
-        return vectors @ (eigenvalues[:, None] * (vectors.T @ columns))
+        return vectors @ (eigenvalues[..., None] * (vectors.T @ columns))
 
-    def training_covariance(self, time: float, prior: np.ndarray) -> np.ndarray:
+    def training_covariance(self, time: Array, prior: Array) -> Array:
         """Over initial outputs whose covariance is `prior`."""
-        return _symmetric(self.remaining(time, self.remaining(time, prior).T))
+        return _symmetric(self.remaining(time, self.remaining(time, prior).mT))
 
-    def covariance(self, time: float, cross: np.ndarray, priors: tuple[np.ndarray, ...]) -> np.ndarray:
+    def covariance(self, time: Array, cross: Array, priors: tuple[Array, ...]) -> Array:
         """Of f0(new) - cross A(s) f0(training). The `priors` are of training, new with training, and new points."""
         training, across, new = priors
         weights = self.solved(time, cross.T)
-        return _symmetric(new + (weights.T @ training - 2 * across) @ weights)
+        return _symmetric(new + (weights.mT @ training - 2 * across) @ weights)
 
-    def posterior_covariance(self, time: float, cross: np.ndarray, new: np.ndarray) -> np.ndarray:
+    def posterior_covariance(self, time: Array, cross: Array, new: Array) -> Array:
         """The same where the prior is the training kernel itself, ridge and all."""
         return _symmetric(new - cross @ self.solved(2 * time, cross.T))
 
 
-def _symmetric(matrix: np.ndarray) -> np.ndarray:
-    return (matrix + matrix.T) / 2
+def _symmetric(matrix: Array) -> Array:
+    return (matrix + matrix.mT) / 2

@@ -28,6 +28,27 @@ class Tables(NamedTuple):
     covariances: list[Array]  # of one set or of two: (n, ...), or (n, n, ...) unless `of_each`
     full: bool
     of_each: bool
+    counts: Sequence[int]  # of each set's items
+
+
+def of_images(images: Sequence[Array], with_ntk: bool, full: bool, of_each: bool) -> Tables:
+    """`images` are one set or two, each (n, *spatial, channels)."""
+    sets = [(x * 1.0).reshape(len(x), -1, x.shape[-1]) for x in images]
+    xp, channels = namespace(sets[0]), sets[0].shape[-1]
+    if xp is np:
+        sets = [x.astype(float, copy=False) for x in sets]
+
+    def products(left: Array, right: Array, items: str) -> Array:
+        positions = "pq" if full else "pp"
+        result = "".join(dict.fromkeys(items + positions))
+        subscripts = f"{items[0]}{positions[0]}c,{items[1]}{positions[1]}c->{result}"
+        return xp.einsum(subscripts, left, right, optimize=True) / channels
+
+    nngp = products(sets[0], sets[-1], "ij")
+    own = [products(x, x, "ii" if of_each else "ij") for x in sets]
+    if len(sets) == 1 and of_each:  # with the very same roundings, which the NTK's cusp would magnify
+        own = [xp.moveaxis(xp.diagonal(nngp), -1, 0)]
+    return Tables(nngp, xp.zeros_like(nngp) if with_ntk else None, own, full, of_each, list(map(len, sets)))
 
 
 def through_steps(steps: Steps, tables: Tables, weights: Sequence[dict[Step, Array]], is_one_set: Array) -> Tables:

@@ -27,19 +27,20 @@ def is_traced(*values: Any) -> bool:
     return jax is not None and any(isinstance(each, jax.core.Tracer) for each in values)
 
 
-def in_jax(values: Array) -> Array:
+def in_jax(values: Array, dtype: str | None = None) -> Array:
     """As JAX's array, which holds its numbers even within `jit` if `values` does."""
     jax = sys.modules["jax"]
     with jax.ensure_compile_time_eval():
-        return jax.numpy.asarray(values)
+        return jax.numpy.asarray(values, dtype)
 
 
 @contextlib.contextmanager
-def jax_defaults() -> Iterator[None]:
-    """Our formulas broadcast and need every digit, whatever the caller has told JAX."""
+def jax_defaults(precise: bool = True) -> Iterator[None]:
+    """Our formulas broadcast, and the `precise` ones need every digit, whatever the caller has told JAX."""
     with contextlib.ExitStack() as stack:
         if jax := sys.modules.get("jax"):
             stack.enter_context(jax.numpy_rank_promotion("allow"))
+        if jax and precise:
             stack.enter_context(jax.default_matmul_precision("highest"))
         yield
 

@@ -1,133 +1,92 @@
-"""The triple (init_fn, apply_fn, kernel_fn) of a node, and what its kernel_fn returns."""
+"""A node's `kernel_fn`. It makes a `Network` for the engines wherever there is one, and else goes layer by layer."""
 
 import dataclasses
 import functools
-import operator
-import string
-from collections import namedtuple
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+import inspect
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from widelimit.errors import InputError, lengths, one_of, random_generator, shown
+from widelimit.errors import InputError, shown
 from widelimit.frontends.values import Translation, Value
 from widelimit.kernels.functions import kernel, kernel_diagonal
+from widelimit.kernels.tables import LacksPairs, Tables, of_images
 from widelimit.kernels.task import KINDS
-from widelimit.model.images import check_no_gradient, checked_images
-from widelimit.model.layers.base import Law
-from widelimit.neural_tangents.nodes import NO_PARAMS, Flow, Node
-from widelimit.neural_tangents.refusals import UnsupportedError
+from widelimit.model.arrays import Array, is_traced, jax_defaults, namespace
+from widelimit.model.images import checked_for_jax
+from widelimit.model.items import graph_channels, visible_after, with_graphs
+from widelimit.model.layers.sequences import Mask
+from widelimit.model.network import Network, steps_of
+from widelimit.model.steps import has_dropout
+from widelimit.neural_tangents.arguments import (
+    as_asked,
+    is_tree,
+    jax_precision,
+    leaves,
+    tree_map,
+    wanted_names,
+)
+from widelimit.neural_tangents.finite import as_inputs, check_keywords, checked_shape, finite_network
+from widelimit.neural_tangents.kernel_record import FIELDS, Kernel, as_kernel, as_moments
+from widelimit.neural_tangents.layouts import Axes, Dims, Flow
+from widelimit.neural_tangents.leaves import Flattening, visible_positions
+from widelimit.neural_tangents.maps import has_graphs
+from widelimit.neural_tangents.moments import Moments
+from widelimit.neural_tangents.nodes import At, Leaf, Masked, Node
+from widelimit.neural_tangents.own_layers import Foreign
+from widelimit.neural_tangents.refusals import NoNetwork
 from widelimit.support.uncompiled import uncompiled
 
 Triple = tuple[Callable, Callable, "KernelFn"]
+MASK_VALUE = -(2.0**90)  # stands for the user's constant, which may be NaN or traced
 
 
-@dataclass(frozen=True, repr=False)
-class Kernel:
-    """All that `kernel_fn(x1, x2)` knows.
+@dataclass(frozen=True)
+class Sets:
+    """One input of the network, for one set of items or two, in the usual layout."""
 
-    Attributes:
-        nngp: `(n1, n2)`; or if the output keeps positions, `(n1, n2, H, H, W, W)`.
-        ntk: Likewise.
-        cov1: The NNGP of each image of `x1` with itself. It is computed when it is read.
-        cov2: That of `x2`, or None.
-        is_reversed: Whether the spatial axes come in reverse, as `(n1, n2, W, W, H, H)`.
-        diagonal_spatial: Whether each position meets only itself, as in `(n1, n2, H, W)`.
-        shape1: Of the output for `x1`.
-        shape2: Of the output for `x2`.
-    """
+    items: Sequence[Masked]
+    axes: Axes
+    is_one_set: Any  # which may be traced
 
-    nngp: Any
-    ntk: Any
-    x1_is_x2: bool
-    is_gaussian: bool
-    is_reversed: bool
-    diagonal_batch: bool
-    diagonal_spatial: bool
-    shape1: tuple[int, ...]
-    shape2: tuple[int, ...]
-    _covariance: Callable[[int], Any] = field(compare=False)
+    @property
+    def flow(self) -> Flow:
+        _, *spatial, channels = self.items[0].values.shape
+        return Flow(Value(channels, tuple(spatial)), self.axes)
 
-    @functools.cached_property
-    def cov1(self) -> np.ndarray:
-        return self._covariance(0)
-
-    @functools.cached_property
-    def cov2(self) -> np.ndarray | None:
-        return self._covariance(1)
-
-    def replace(self, **fields: Any) -> "Kernel":
-        """A copy with other values in those fields."""
-        return dataclasses.replace(self, **fields)
-
-    def slice(self, n1_slice: Any, n2_slice: Any) -> "Kernel":
-        """The kernel of some of the images, by a slice of each set."""
-
-        def covariance(index: int) -> np.ndarray:
-            whole = self.cov2 if index and self.cov2 is not None else self.cov1
-            part = (n1_slice, n2_slice)[index]
-            return whole[part] if self.diagonal_batch else whole[part][:, part]
-
-        nngp, ntk = (each[n1_slice][:, n2_slice] for each in (self.nngp, self.ntk))
-        return self.replace(
-            nngp=nngp,
-            ntk=ntk,
-            x1_is_x2=self.x1_is_x2 and n1_slice == n2_slice,
-            shape1=(nngp.shape[0], *self.shape1[1:]),
-            shape2=(nngp.shape[1], *self.shape2[1:]),
-            _covariance=covariance,
-        )
-
-    def __getstate__(self) -> dict[str, Any]:
-        """A pickle holds the covariances themselves, and neither the images nor the network."""
-        return vars(self) | {"_covariance": functools.partial(operator.getitem, (self.cov1, self.cov2))}
-
-    def __repr__(self) -> str:
-        return f"Kernel(nngp=<{np.shape(self.nngp)}>, ntk=<{np.shape(self.ntk)}>)"
+    @property
+    def visible(self) -> list[Array] | None:
+        return [visible_positions(each.visible) for each in self.items if each.visible is not None] or None
 
 
-FIELDS = ("cov1", "cov2", *(each.name for each in dataclasses.fields(Kernel) if not each.name.startswith("_")))
+@dataclass(frozen=True)
+class Output:
+    """One output of a node, as a `Network`."""
 
+    flow: Flow
+    translation: Translation
+    at: At  # after the walk
 
-def wanted_names(get: Any, choices: Sequence[str]) -> tuple[str, ...]:
-    """Those of a `get` that is a string or a tuple. None stands for both kernels."""
-    if get is None:
-        return KINDS
-    names = tuple(one_of("get", each, choices) for each in (get if isinstance(get, list | tuple) else [get]))
-    if not names or len(set(names)) < len(names):
-        raise InputError(f"get: expected None, a name, or a tuple of different names, got {shown(get)}")
-    return names
-
-
-@functools.cache
-def _record_type(name: str, fields: tuple[str, ...]) -> Any:
-    def reduce(self: Any) -> tuple:  # pickle cannot import the class, so it makes it again
-        return as_asked, (fields, name, self._asdict())
-
-    return type(name, (namedtuple(name, fields),), {"__slots__": (), "__reduce__": reduce})
-
-
-def as_asked(get: Any, name: str, values: dict[str, Any]) -> Any:
-    """The one value for a string, and otherwise a named tuple."""
-    return next(iter(values.values())) if isinstance(get, str) else _record_type(name, tuple(values))(**values)
+    @classmethod
+    def of(cls, flow: Flow, at: At) -> "Output":
+        translation = flow.value.translation()
+        channels, *spatial = translation.net.input_shape or ()
+        if at.graphs:
+            first = steps_of(translation.net, tuple(spatial))[0]
+            channels += graph_channels(getattr(first, "nodes", 0), tuple(spatial))
+        net = Network(*translation.net.layers, input_shape=(channels, *spatial))
+        return cls(flow, dataclasses.replace(translation, net=net), at)
 
 
 class KernelFn:
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, finite: tuple[Callable, Callable]) -> None:
         self.node = node
-        self._translations: dict[tuple[int, ...], tuple[Flow, Translation]] = {}
-
-    def translated(self, shape: tuple[int, ...]) -> tuple[Flow, Translation]:
-        """`shape` is that of one image, with its channels last."""
-        if shape not in self._translations:
-            node, images = self.node, Flow(Value(shape[-1], shape[:-1]))
-            flow, _ = node.walk(lambda leaf, _, x, at: (leaf.translate(x, at), ()), NO_PARAMS, images, node.name)
-            if isinstance(flow, list):
-                raise UnsupportedError(f"the network has {len(flow)} outputs; end it in FanInSum or FanInConcat")
-            self._translations[shape] = flow, flow.value.translation()
-        return self._translations[shape]
+        self.finite = finite
+        self.__name__ = node.name
+        self._outputs: dict[tuple, Any] = {}
 
     @uncompiled
     def __call__(
@@ -136,133 +95,230 @@ class KernelFn:
         x2: Any = None,
         get: Any = None,
         *,
-        diagonal_batch: bool | None = None,
-        diagonal_spatial: bool | None = None,
         dtype: Any = None,
         threads: int | None = None,
-        **others: Any,
+        **options: Any,
     ) -> Any:
         """The exact kernels of the infinitely wide network.
 
         Args:
-            x1_or_kernel: Images, `(n1, *spatial, channels)`.
+            x1_or_kernel: Images, `(n1, *spatial, channels)`; a `Kernel`; or a tuple of either, for `parallel`.
             x2: Images of the same shape. By default, the first ones.
             get: "nngp", "ntk" or another field of `Kernel`; a tuple of them; or None for a `Kernel`.
-            diagonal_batch: With False, `cov1` and `cov2` are whole matrices.
-            diagonal_spatial: With True, an output that keeps positions gives each only with itself.
-            dtype: "float64", the default, or "float32".
+            dtype: "float64" or "float32". By default float64, or JAX's precision for its arrays.
             threads: By default, all cores.
+            **options: `mask_constant`, the value of the entries that are padding; `pattern`, the graphs of both sets
+                as a pair; `diagonal_batch=False`, for whole matrices in `cov1` and `cov2`; `diagonal_spatial=True`,
+                for each position only with itself; and the input's `batch_axis` and `channel_axis`.
         """
-        for name, value in others.items():
-            if value is not None or name not in ("pattern", "mask_constant"):
-                raise UnsupportedError(f"kernel_fn({name}=...): no such argument is supported, nor graphs or masks")
-        names = wanted_names(get, FIELDS)
-        x1 = _checked_inputs("x1", x1_or_kernel)
-        x2 = None if x2 is None else _checked_inputs("x2", x2)
-        if x2 is not None and x1.shape[1:] != x2.shape[1:]:
-            raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}")
-        flow, translation = self.translated(x1.shape[1:])
-        is_diagonal = flow.is_diagonal if diagonal_spatial is None else bool(diagonal_spatial)
-        is_reversed = flow.is_reversed and bool(flow.value.spatial) and not is_diagonal
-        arranged = functools.partial(_arranged, len(flow.value.spatial), is_diagonal, is_reversed)
-        # As in neural-tangents, equal sets are one set, with one dropout mask for each image.
-        is_symmetric = x2 is None or (x1.shape == x2.shape and np.array_equal(x1[0], x2[0]) and np.array_equal(x1, x2))
-        sets = [np.moveaxis(x, -1, 1) for x in (x1, x2) if x is not None]
-        options: dict[str, Any] = {"dtype": dtype, "threads": threads}
-        found = {}
-        if kinds := [kind for kind in KINDS if kind in names]:
-            kind = kinds if len(kinds) > 1 else kinds[0]
-            values = kernel(translation.net, sets[0], None if is_symmetric else sets[1], kind=kind, **options)
-            found = dict(zip(kinds, map(arranged, values if len(kinds) > 1 else [values])))
-
-        def covariance(index: int) -> np.ndarray | None:
-            function = kernel if diagonal_batch is False else kernel_diagonal
-            return arranged(function(translation.net, sets[index], **options)) if index < len(sets) else None
-
-        shape = (*flow.value.spatial, flow.value.channels)
-        whole = Kernel(
-            found.get("nngp"),
-            found.get("ntk"),
-            x1_is_x2=is_symmetric,
-            is_gaussian=Law.GAUSSIAN in flow.value.law,
-            is_reversed=is_reversed,
-            diagonal_batch=diagonal_batch is not False,
-            diagonal_spatial=is_diagonal,
-            shape1=(len(x1), *shape),
-            shape2=(len(x1 if x2 is None else x2), *shape),
-            _covariance=covariance,
-        )
+        check_keywords(self.node, "kernel_fn", options)
+        options = {name: value for name, value in options.items() if value is not None}
+        names = FIELDS if get is None else wanted_names(get, FIELDS)
+        with jax_defaults():
+            if isinstance(next(leaves(x1_or_kernel), None), Kernel):
+                if x2 is not None:
+                    raise InputError(f"x2: a Kernel holds both sets, so expected None, got {shown(x2)}")
+                moments = self._carried(tree_map(as_moments, x1_or_kernel), options)
+            else:
+                inputs = self._sets(x1_or_kernel, x2, options, dtype)
+                outputs = self.outputs(inputs, options)
+                if outputs is None:
+                    moments = self._layer_by_layer(inputs, names, options)
+                else:
+                    engine = {"dtype": dtype, "threads": threads}
+                    moments = tree_map(lambda each: _by_network(each, inputs, names, options, engine), outputs)
+            kernels = tree_map(as_kernel, moments)
         if get is None:
-            return whole
-        return as_asked(get, "AnalyticKernel", {name: getattr(whole, name) for name in names})
+            return kernels
+        return tree_map(lambda each: as_asked(get, "AnalyticKernel", {n: getattr(each, n) for n in names}), kernels)
+
+    def is_tiled(self, x1: Any, options: Mapping[str, Any]) -> bool:
+        """Whether a call goes to the engines, which bound their memory."""
+        return self.outputs(self._sets(x1, None, options, None), options) is not None
+
+    def outputs(self, inputs: Any, options: Mapping[str, Any]) -> Any:
+        """A tree of them, or None if there is no `Network`."""
+        if is_tree(inputs):
+            return None
+        flow, is_masked, patterns = inputs.flow, inputs.items[0].visible is not None, options.get("pattern")
+        key = flow.shape(1), flow.order, is_masked, has_graphs(patterns)
+        if key not in self._outputs:
+            try:
+                self._outputs[key] = self.translated(flow, MASK_VALUE if is_masked else None, key[-1])
+            except NoNetwork:
+                self._outputs[key] = None
+        return self._outputs[key]
+
+    def translated(self, flow: Flow, mask_value: float | None, with_graphs: bool) -> Any:
+        if mask_value is not None:
+            flow = dataclasses.replace(flow, value=flow.value.then("mask_constant", Mask(mask_value)))
+        at = At(self.node.name, options={"pattern": (True, True) if with_graphs else None})
+        flows, _ = self.node.walk(lambda leaf, x, at: (leaf.translate(x, at), ()), flow, at)
+        return tree_map(lambda each: Output.of(each, at), flows)
+
+    def input_axes(self, inputs: Any, options: Mapping[str, Any]) -> Any:
+        """For each of a tree of inputs, those that the caller gives, or else the first layer on its way that says."""
+        found: dict[object, Axes] = {}
+
+        def visit(leaf: Leaf, x: Any, at: At) -> tuple[Any, Any]:
+            first = next(leaves(x))
+            if axes := leaf.expected_axes():
+                found.setdefault(first, axes)
+            return object() if isinstance(leaf, Flattening) else first, ()
+
+        tokens = tree_map(lambda _: object(), inputs)
+        if not any(isinstance(part, Foreign) for part in self.node.parts()):
+            self.node.walk(visit, tokens, At(self.node.name))
+        given = {
+            name: options[f"{name}_axis"] for name in ("batch", "channel") if options.get(f"{name}_axis") is not None
+        }
+        return tree_map(lambda token: dataclasses.replace(found.get(token, Axes()), **given), tokens)
+
+    def _sets(self, x1: Any, x2: Any, options: Mapping[str, Any], dtype: Any) -> Any:
+        if isinstance(x2, str):
+            raise InputError(f"x2: expected images or None, got {shown(x2)}; write kernel_fn(x1, None, {shown(x2)})")
+        precision = jax_precision(x1, x2, dict(options), dtype=dtype)
+
+        def read(name: str, x: Any) -> Masked | None:
+            return None if x is None else as_inputs(name, x, options.get("mask_constant"), precision, keeps_type=True)
+
+        def sets(axes: Axes, first: Masked, second: Masked | None) -> Sets:
+            items = [each.usual(axes) for each in (first, second) if each is not None]
+            if (shape := items[-1].values.shape[1:]) != items[0].values.shape[1:]:
+                raise InputError(f"x2: its images have shape {shape}, and those of x1 {items[0].values.shape[1:]}")
+            return Sets(items, axes, second is None or x1 is x2 or _are_equal(*items))
+
+        firsts = self.node.inputs(functools.partial(read, "x1"), x1)
+        if any(each is None or each.values.ndim < 2 for each in leaves(firsts)):
+            raise InputError(f"x1: expected images (n, *spatial, channels), got {shown(x1)}")
+        seconds = (
+            tree_map(lambda _: None, firsts) if x2 is None else self.node.inputs(functools.partial(read, "x2"), x2)
+        )
+        return tree_map(sets, self.input_axes(firsts, options), firsts, seconds)
+
+    def _carried(self, moments: Any, options: Mapping[str, Any]) -> Any:
+        return self.node.walk(
+            lambda leaf, x, at: (leaf.carry(x, at), ()), moments, At(self.node.name, options=options)
+        )[0]
+
+    def _layer_by_layer(self, inputs: Any, names: Sequence[str], options: Mapping[str, Any]) -> Any:
+        """With diagonals, which are far smaller, until a layer or the output needs more than the caller has fixed."""
+        diagonals = {name: options.get(name, True) for name in ("diagonal_batch", "diagonal_spatial")}
+
+        def start(sets: Sets) -> Moments:
+            images = [checked_for_jax(f"x{at}", x.values, check_layout=False) for at, x in enumerate(sets.items, 1)]
+            full = not (diagonals["diagonal_spatial"] and sets.flow.value.spatial)
+            tables = of_images(images, "ntk" in names, full, diagonals["diagonal_batch"])
+            return Moments(tables, sets.flow, sets.visible, sets.is_one_set)
+
+        while True:
+            try:
+                moments = self._carried(tree_map(start, inputs), options)
+                for each in leaves(moments):
+                    keeps_pairs = bool(each.flow.value.spatial) and not each.flow.is_diagonal
+                    each.require_pairs(self.node.name, positions=keeps_pairs and "diagonal_spatial" not in options)
+                return moments
+            except LacksPairs as error:
+                if error.option in options or not diagonals[error.option]:
+                    raise
+                diagonals[error.option] = False
 
 
-def _arranged(axes: int, is_diagonal: bool, is_reversed: bool, values: np.ndarray) -> np.ndarray:
-    """With the positions, along so many spatial axes, where neural-tangents has them."""
-    letters = string.ascii_lowercase[:axes]
-    if is_diagonal:
-        return np.einsum(f"...{letters}{letters}->...{letters}", values).copy()
-    pairs = "".join(each + each.upper() for each in (letters[::-1] if is_reversed else letters))
-    return np.ascontiguousarray(np.einsum(f"...{letters}{letters.upper()}->...{pairs}", values))
+def _are_equal(first: Masked, second: Masked) -> Any:
+    def equal(a: Array, b: Array) -> Any:
+        if a.shape != b.shape or is_traced(a, b):
+            return a.shape == b.shape and (a == b).all()
+        a, b = np.asarray(a), np.asarray(b)
+        return np.array_equal(a[:1], b[:1]) and np.array_equal(a, b)
+
+    has_equal_masks = first.visible is None or equal(first.visible, second.visible)
+    return equal(first.values, second.values) & has_equal_masks
 
 
-def _checked_inputs(name: str, x: Any) -> np.ndarray:
-    if isinstance(x, Kernel):
-        raise UnsupportedError(f"{name}: a Kernel as the input is not supported; join the networks with stax.serial")
-    if isinstance(x, str):
-        raise InputError(f"{name}: expected images or None, got {shown(x)}; write kernel_fn(x1, None, {shown(x)})")
-    if type(x).__name__.endswith("Tracer"):
-        raise UnsupportedError(f"{name}: JAX cannot trace NumPy; remove jit, and for gradients use kernel_vjp")
-    check_no_gradient(name, x, "give to_network(...).net to widelimit.kernel or widelimit.torch_module")
-    return checked_images(name, x, check_layout=False)
+def _by_network(
+    output: Output, sets: Sets, names: Sequence[str], options: Mapping[str, Any], engine: Mapping[str, Any]
+) -> Moments:
+    """What `names` do not ask for is None."""
+    net, flow = output.translation.net, output.flow
+    images = [_packed(output, each, pattern) for each, pattern in zip(sets.items, options.get("pattern", [None] * 2))]
+    engine = {**engine, "params": output.at.traced_in(net.layers, "layers")}
+    steps = steps_of(net, sets.flow.value.spatial)
+    positions = math.prod(flow.value.spatial)
+    full = not options.get("diagonal_spatial", flow.is_diagonal)
+    of_each = options.get("diagonal_batch", True)
+    # As in neural-tangents, equal sets are one set, with one dropout mask for each image.
+    is_one_set = sets.is_one_set if len(images) == 1 or not output.at.graphs else _are_equal(*map(Masked, images))
+
+    def flat(table: Array, leading: int) -> Array:
+        table = table.reshape(*table.shape[:leading], positions, positions)
+        return table if full else namespace(table).linalg.diagonal(table)
+
+    def across(kinds: Sequence[str]) -> Sequence[Array]:
+        def of(*images: Array) -> Sequence[Array]:
+            return (
+                kernel(net, *images, kind=kinds, **engine)
+                if len(kinds) > 1
+                else [kernel(net, *images, kind=kinds[0], **engine)]
+            )
+
+        if not is_traced(is_one_set):
+            return of(*images[: 1 if is_one_set else 2])
+        if not has_dropout(steps):
+            return of(*images)
+        import jax
+
+        return jax.lax.cond(is_one_set, lambda: of(images[0]), lambda: of(*images))
+
+    kinds = [kind for kind in KINDS if kind in names]
+    found = dict(zip(kinds, (flat(each, 2) for each in across(kinds)))) if kinds else {}
+    own = [
+        flat((kernel_diagonal if of_each else kernel)(net, x, **engine), 2 - of_each) if name in names else None
+        for name, x in zip(("cov1", "cov2"), images)
+    ]
+    visible = sets.visible and [visible_after(steps, each, {}) for each in sets.visible]
+    tables = Tables(found.get("nngp"), found.get("ntk"), own, full, of_each, [len(x) for x in images])
+    return Moments(tables, flow, visible, is_one_set).masked()
 
 
-def _generator(rng: Any) -> np.random.Generator:
-    """A key of JAX's is a pair of whole numbers, which serves as a seed."""
-    return random_generator(np.asarray(rng).tolist() if hasattr(rng, "shape") else rng)
-
-
-def _checked_shape(input_shape: Any) -> tuple[int, ...]:
-    """Its first entry, the number of images, may be anything."""
-    if not isinstance(input_shape, list | tuple) or len(input_shape) < 2:
-        raise InputError(f"input_shape: expected (n, *spatial, channels), where n may be -1, got {shown(input_shape)}")
-    return input_shape[0], *lengths("input_shape", input_shape[1:])
+def _packed(output: Output, x: Masked, pattern: Any) -> Array:
+    """As a `Network` takes them: with the channels first, and with masks and graphs in the array."""
+    xp, values = namespace(x.values), x.values
+    if x.visible is not None:
+        values = xp.where(xp.max(x.visible, axis=-1, keepdims=True) > 0, values, MASK_VALUE)
+    values = xp.moveaxis(values, -1, 1)
+    if output.translation.net.input_shape == values.shape[1:]:
+        return values
+    leaf, flow = output.at.graphs[0]
+    return with_graphs(values, leaf.graphs(flow, len(values), pattern, leaf.name))
 
 
 def triple(node: Node) -> Triple:
-    def init_fn(rng: Any, input_shape: Sequence[int]) -> tuple[Any, Any]:
-        """The output's shape and the parameters, from a seed and the shape `(n, *spatial, channels)`."""
-        generator, shape = _generator(rng), _checked_shape(input_shape)
-        return node.walk(lambda leaf, _, x, at: leaf.init(generator, x, at), NO_PARAMS, shape, node.name)
-
-    def apply_fn(params: Any, inputs: Any, rng: Any = None, **others: Any) -> Any:
-        """The finite network's outputs. Dropout needs a seed as `rng`."""
-        if given := [name for name, value in others.items() if value is not None]:
-            raise UnsupportedError(f"apply_fn({given[0]}=...): no such argument is supported, nor graphs or masks")
-        x = _checked_inputs("inputs", inputs).astype(float)
-        generator = None if rng is None else _generator(rng)
-        return node.walk(lambda leaf, own, x, at: (leaf.apply(own, x, generator, at), ()), params, x, node.name)[0]
-
-    return init_fn, apply_fn, KernelFn(node)
+    finite = finite_network(node)
+    return *finite, KernelFn(node, finite)
 
 
 def node_of(place: str, layer: Any) -> Node:
-    kernel_fn = layer[2] if isinstance(layer, list | tuple) and len(layer) == 3 else layer
-    if not isinstance(kernel_fn, KernelFn):
-        hint = "call it, as in stax.Relu()" if callable(layer) else "layers of your own are not supported"
-        raise InputError(f"{place}: expected a layer of this module's stax, got {shown(layer)}; {hint}")
-    return kernel_fn.node
+    """A triple that has another `init_fn` or `apply_fn` than its `kernel_fn` came with is a layer of the user's own."""
+    if not (isinstance(layer, list | tuple) and len(layer) == 3 and all(map(callable, layer))):
+        hint = "; call it, as in stax.Relu()" if callable(layer) else ""
+        raise InputError(f"{place}: expected a layer, (init_fn, apply_fn, kernel_fn), got {shown(layer)}{hint}")
+    init_fn, apply_fn, kernel_fn = map(inspect.unwrap, layer)
+    if isinstance(kernel_fn, KernelFn) and kernel_fn.finite == (init_fn, apply_fn):
+        return kernel_fn.node
+    return Foreign(getattr(layer[2], "__name__", "layer"), *layer)
 
 
-def to_network(kernel_fn: Any, input_shape: Sequence[int]) -> Translation:
+def to_network(kernel_fn: Any, input_shape: Sequence[int], *, mask_constant: float | None = None) -> Translation:
     """The `Network` behind a `kernel_fn`, for stores, estimators, gradients and questions of finite width.
 
     Args:
         kernel_fn: As `stax.serial` returns it. The whole triple serves too.
         input_shape: `(n, *spatial, channels)`, as for `init_fn`. The number of images does not matter.
+        mask_constant: The value that all channels of a masked position have.
 
     Returns:
-        A `Translation`, with `.net`, `.width` and `.outputs`. That network takes `np.moveaxis(x, -1, 1)`.
+        A `Translation`, with `.net`, `.width` and `.outputs`. That network takes `np.moveaxis(x, -1, 1)`, and if it
+        aggregates, the graphs with that from `widelimit.with_graphs`.
 
     >>> import widelimit.neural_tangents as nt
     >>> from widelimit.neural_tangents import stax
@@ -270,4 +326,13 @@ def to_network(kernel_fn: Any, input_shape: Sequence[int]) -> Translation:
     >>> nt.to_network(layers, (-1, 8, 8, 1)).net
     Network(Conv((3, 3), weight_var=4.0, padding='valid'), ReLU(), Dense(), input_shape=(1, 8, 8))
     """
-    return KernelFn(node_of("kernel_fn", kernel_fn)).translated(_checked_shape(input_shape)[1:])[1]
+    function = inspect.unwrap(kernel_fn[2] if is_tree(kernel_fn) and len(kernel_fn) == 3 else kernel_fn)
+    if not isinstance(function, KernelFn):
+        raise InputError(f"kernel_fn: expected one of this module's stax, got {shown(kernel_fn)}")
+    shape = checked_shape(input_shape)
+    axes = function.input_axes(shape, {})
+    _, *spatial, channels = axes.inward(Dims(shape))
+    output = function.translated(Flow(Value(channels, tuple(spatial)), axes), mask_constant, with_graphs=True)
+    if is_tree(output) or any(output.at.traced.values()):
+        raise NoNetwork("kernel_fn", "it has several outputs, or fields that JAX traces")
+    return output.translation

@@ -3,11 +3,18 @@
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from widelimit.errors import InputError, shown
+from widelimit.errors import InputError
 
 
 class UnsupportedError(InputError, NotImplementedError):
     """neural-tangents has it, and widelimit does not."""
+
+
+class NoNetwork(UnsupportedError):
+    """No `Network` can say it, so its kernel is computed layer by layer."""
+
+    def __init__(self, place: str, reason: str) -> None:
+        super().__init__(f"{place}: {reason}, which a Network cannot; kernel_fn still gives its kernel")
 
 
 def lacking(name: str, advice: str) -> Callable[..., NoReturn]:
@@ -21,10 +28,8 @@ def lacking(name: str, advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def require_usual_axes(layer: str, batch_axis: int = 0, channel_axis: int = -1, batch_axis_out: int = 0) -> None:
-    given = {"batch_axis": (batch_axis, 0), "channel_axis": (channel_axis, -1), "batch_axis_out": (batch_axis_out, 0)}
-    for name, (axis, usual) in given.items():
-        if axis != usual:
-            raise UnsupportedError(
-                f"{layer}({name}={shown(axis)}): only {usual} is supported; put the images first and the channels last"
-            )
+def private_module(name: str) -> ImportError:
+    return ImportError(
+        f"{name.rpartition('.')[2]} is a private module of neural-tangents, and widelimit has only the public "
+        "interface; write nt.Kernel, nt.batch, nt.stax, nt.predict or nt.empirical_ntk_fn, for example"
+    )

@@ -9,11 +9,13 @@ AnalyticKernel(nngp=array([[1.]]), ntk=array([[2.]]))
 ((-1, 1), (1, 1))
 """
 
+from widelimit.neural_tangents.finite import MaskedArray
 from widelimit.neural_tangents.refusals import lacking
 from widelimit.neural_tangents.stax.activations import (
     ABRelu,
     Abs,
     Cos,
+    Elementwise,
     ElementwiseNumerical,
     Erf,
     Exp,
@@ -32,7 +34,18 @@ from widelimit.neural_tangents.stax.activations import (
     Sign,
     Sin,
 )
-from widelimit.neural_tangents.stax.combinators import FanInConcat, FanInSum, FanOut, Identity, parallel, repeat, serial
+from widelimit.neural_tangents.stax.combinators import (
+    FanInConcat,
+    FanInProd,
+    FanInSum,
+    FanOut,
+    Identity,
+    layer,
+    parallel,
+    repeat,
+    requires,
+    serial,
+)
 from widelimit.neural_tangents.stax.linear import (
     AvgPool,
     Conv,
@@ -46,24 +59,32 @@ from widelimit.neural_tangents.stax.linear import (
     LayerNorm,
     SumPool,
 )
+from widelimit.neural_tangents.stax.options import (
+    AggregateImplementation,
+    AttentionMechanism,
+    Padding,
+    PositionalEmbedding,
+)
+from widelimit.neural_tangents.stax.sequences import (
+    Aggregate,
+    DotGeneral,
+    GlobalSelfAttention,
+    ImageResize,
+    Index,
+    Slice,
+    unmask_fn,
+)
 
 __all__ = [
-    "ABRelu", "Abs", "AvgPool", "Conv", "ConvLocal", "ConvTranspose", "Cos", "Dense", "Dropout", "ElementwiseNumerical",
-    "Erf", "Exp", "ExpNormalized", "FanInConcat", "FanInSum", "FanOut", "Flatten", "Gabor", "Gaussian", "Gelu",
-    "GlobalAvgPool", "GlobalSumPool", "Hermite", "Identity", "LayerNorm", "LeakyRelu", "Monomial", "Polynomial", "Rbf",
-    "RectifiedMonomial", "Relu", "Sigmoid_like", "Sign", "Sin", "SumPool", "parallel", "repeat", "serial",
+    "ABRelu", "Abs", "Aggregate", "AggregateImplementation", "AttentionMechanism", "AvgPool", "Conv", "ConvLocal",
+    "ConvTranspose", "Cos", "Dense", "DotGeneral", "Dropout", "Elementwise", "ElementwiseNumerical", "Erf", "Exp",
+    "ExpNormalized", "FanInConcat", "FanInProd", "FanInSum", "FanOut", "Flatten", "Gabor", "Gaussian", "Gelu",
+    "GlobalAvgPool", "GlobalSelfAttention", "GlobalSumPool", "Hermite", "Identity", "ImageResize", "Index", "LayerNorm",
+    "LeakyRelu", "MaskedArray", "Monomial", "Padding", "Polynomial", "PositionalEmbedding", "Rbf", "RectifiedMonomial",
+    "Relu", "Sigmoid_like", "Sign", "Sin", "Slice", "SumPool", "layer", "parallel", "repeat", "requires", "serial",
+    "unmask_fn",
 ]  # fmt: skip
 
-_BY_SAMPLING = "widelimit.sampled_kernel estimates the kernels of any PyTorch module"
-Aggregate = lacking("stax.Aggregate", _BY_SAMPLING)
-DotGeneral = lacking("stax.DotGeneral", _BY_SAMPLING)
-FanInProd = lacking("stax.FanInProd", _BY_SAMPLING)
-GlobalSelfAttention = lacking("stax.GlobalSelfAttention", _BY_SAMPLING)
-ImageResize = lacking("stax.ImageResize", _BY_SAMPLING)
-Index = lacking("stax.Index", _BY_SAMPLING)
-MaskedArray = lacking("stax.MaskedArray", "there are no masks")
-Elementwise = lacking("stax.Elementwise", "ElementwiseNumerical needs only the function, and is exact here")
-layer = lacking("stax.layer", "for an activation of your own there is ElementwiseNumerical")
-requires = lacking("stax.requires", "it serves layers of your own")
-supports_masking = lacking("stax.supports_masking", "there are no masks")
-unmask_fn = lacking("stax.unmask_fn", "there are no masks")
+supports_masking = lacking("stax.supports_masking", "a layer of your own takes no masks")
+Bool = lacking("stax.Bool", "requires takes True or False")
+Diagonal = lacking("stax.Diagonal", "requires takes True or False")

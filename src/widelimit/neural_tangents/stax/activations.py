@@ -10,143 +10,182 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.polynomial import hermite_e
 
-from widelimit.errors import real_number, true_or_false, whole_number
+from widelimit.errors import optional_package, real_number, true_or_false, whole_number
 from widelimit.model.activations import exponentials, powers, rectifiers, smooth
 from widelimit.model.activations.custom import Activation
+from widelimit.model.arrays import Array, is_traced, namespace
+from widelimit.model.elementwise import calls_jax
 from widelimit.model.layers.base import Layer
 from widelimit.model.layers.scaling import Scale
-from widelimit.neural_tangents.kernels import Triple, triple
-from widelimit.neural_tangents.layer_nodes import Fixed
+from widelimit.neural_tangents.leaves import Nonlinear
+from widelimit.neural_tangents.nodes import Node
+from widelimit.neural_tangents.own_layers import ByMoments, GivenMoments
+from widelimit.neural_tangents.stax.options import makes_triple
 
 SIGMOID_SCALE = 2.4020563531719796  # at which an error function fits the sigmoid best on [-5, 5]
 DIFFERENCE_STEP = 6e-6  # at which a central difference is best, with an error of about 1e-10
 
 
-def _rectifier(name: str, do_stabilize: bool, *layers: Layer) -> Triple:
+def _rectifier(name: str, do_stabilize: bool, *layers: Layer) -> Node:
     true_or_false(f"{name}(do_stabilize)", do_stabilize)
-    return triple(Fixed(name, *layers))
+    return Nonlinear(name, layers)
 
 
-def Relu(do_stabilize: bool = False) -> Triple:
+@makes_triple
+def Relu(do_stabilize: bool = False) -> Node:
     """max(x, 0)."""
     return _rectifier("Relu", do_stabilize, rectifiers.ReLU())
 
 
-def LeakyRelu(alpha: float, do_stabilize: bool = False) -> Triple:
+@makes_triple
+def LeakyRelu(alpha: float, do_stabilize: bool = False) -> Node:
     """x above zero and alpha x below."""
     return _rectifier("LeakyRelu", do_stabilize, rectifiers.LeakyReLU(alpha))
 
 
-def Abs(do_stabilize: bool = False) -> Triple:
+@makes_triple
+def Abs(do_stabilize: bool = False) -> Node:
     """The absolute value."""
     return _rectifier("Abs", do_stabilize, rectifiers.Abs())
 
 
-def ABRelu(a: float, b: float, do_stabilize: bool = False) -> Triple:
+@makes_triple
+def ABRelu(a: float, b: float, do_stabilize: bool = False) -> Node:
     """a x below zero and b x above."""
     if abs(real_number("ABRelu(a)", a)) > abs(real_number("ABRelu(b)", b)):  # mirrored, so that the slope is small
         return _rectifier("ABRelu", do_stabilize, Scale(-1), rectifiers.LeakyReLU(b / a), Scale(-a))
     return _rectifier("ABRelu", do_stabilize, rectifiers.LeakyReLU(a / b if b else 0), Scale(b))
 
 
-def Erf(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Triple:
+@makes_triple
+def Erf(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Node:
     """a erf(b x) + c."""
-    return triple(Fixed("Erf", smooth.Erf(amplitude=a, rate=b, shift=c)))
+    return Nonlinear("Erf", [smooth.Erf(amplitude=a, rate=b, shift=c)])
 
 
-def Sigmoid_like() -> Triple:
+@makes_triple
+def Sigmoid_like() -> Node:
     """The error function that is nearest to the sigmoid."""
-    return triple(Fixed("Sigmoid_like", smooth.Erf(amplitude=0.5, rate=1 / SIGMOID_SCALE, shift=0.5)))
+    return Nonlinear("Sigmoid_like", [smooth.Erf(amplitude=0.5, rate=1 / SIGMOID_SCALE, shift=0.5)])
 
 
-def Gelu(approximate: bool = False) -> Triple:
+@makes_triple
+def Gelu(approximate: bool = False) -> Node:
     """x Phi(x). With `approximate`, the finite network takes the usual formula with tanh; the kernel is the same."""
 
-    def with_tanh(x: np.ndarray) -> np.ndarray:
-        return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+    def with_tanh(x: Array) -> Array:
+        return x * (1 + namespace(x).tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
 
     finite = with_tanh if true_or_false("Gelu(approximate)", approximate) else None
-    return triple(Fixed("Gelu", smooth.GELU(), finite=finite))
+    return Nonlinear("Gelu", [smooth.GELU()], finite)
 
 
-def Sin(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Triple:
+@makes_triple
+def Sin(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Node:
     """a sin(b x + c)."""
-    return triple(Fixed("Sin", exponentials.Sin(amplitude=a, rate=b, phase=c)))
+    return Nonlinear("Sin", [exponentials.Sin(amplitude=a, rate=b, phase=c)])
 
 
-def Cos(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Triple:
+@makes_triple
+def Cos(a: float = 1.0, b: float = 1.0, c: float = 0.0) -> Node:
     """a cos(b x + c)."""
-    return triple(Fixed("Cos", exponentials.Sin(amplitude=a, rate=b, phase=real_number("c", c) + math.pi / 2)))
+    return Nonlinear("Cos", [exponentials.Sin(amplitude=a, rate=b, phase=real_number("c", c) + math.pi / 2)])
 
 
-def Rbf(gamma: float = 1.0) -> Triple:
+@makes_triple
+def Rbf(gamma: float = 1.0) -> Node:
     """The sine whose kernel is exp(-gamma E (a - b)^2)."""
     rate = math.sqrt(2 * real_number("Rbf(gamma)", gamma, least=0))
-    return triple(Fixed("Rbf", exponentials.Sin(amplitude=math.sqrt(2), rate=rate, phase=math.pi / 4)))
+    return Nonlinear("Rbf", [exponentials.Sin(amplitude=math.sqrt(2), rate=rate, phase=math.pi / 4)])
 
 
-def Exp(a: float = 1, b: float = 1) -> Triple:
+@makes_triple
+def Exp(a: float = 1, b: float = 1) -> Node:
     """a exp(b x)."""
-    return triple(Fixed("Exp", exponentials.Exp(amplitude=a, rate=b)))
+    return Nonlinear("Exp", [exponentials.Exp(amplitude=a, rate=b)])
 
 
-def Gaussian(a: float = 1, b: float = -1) -> Triple:
+@makes_triple
+def Gaussian(a: float = 1, b: float = -1) -> Node:
     """a exp(b x^2)."""
-    return triple(Fixed("Gaussian", exponentials.Gaussian(amplitude=a, rate=b)))
+    return Nonlinear("Gaussian", [exponentials.Gaussian(amplitude=a, rate=b)])
 
 
-def Gabor() -> Triple:
+@makes_triple
+def Gabor() -> Node:
     """exp(-x^2) sin x."""
-    return triple(Fixed("Gabor", exponentials.Gabor()))
+    return Nonlinear("Gabor", [exponentials.Gabor()])
 
 
-def ExpNormalized(gamma: float = 1, shift: float = -1, do_clip: bool = False) -> Triple:
+@makes_triple
+def ExpNormalized(gamma: float = 1, shift: float = -1, do_clip: bool = False) -> Node:
     """The kernel sd1 sd2 exp(gamma (correlation + shift))."""
     true_or_false("ExpNormalized(do_clip)", do_clip)
-    return triple(Fixed("ExpNormalized", exponentials.ExpNormalised(gamma=gamma, shift=shift)))
+    return Nonlinear("ExpNormalized", [exponentials.ExpNormalised(gamma=gamma, shift=shift)])
 
 
-def Sign() -> Triple:
+@makes_triple
+def Sign() -> Node:
     """-1, 0 or 1."""
-    return triple(Fixed("Sign", powers.Sign()))
+    return Nonlinear("Sign", [powers.Sign()])
 
 
 def _power(name: str, degree: int) -> list[int]:
     return [0] * whole_number(f"{name}(degree)", degree, least=0, most=powers.HIGHEST_DEGREE) + [1]
 
 
-def Monomial(degree: int) -> Triple:
+@makes_triple
+def Monomial(degree: int) -> Node:
     """x to the power."""
-    return triple(Fixed("Monomial", powers.Polynomial(_power("Monomial", degree))))
+    return Nonlinear("Monomial", [powers.Polynomial(_power("Monomial", degree))])
 
 
-def RectifiedMonomial(degree: int) -> Triple:
+@makes_triple
+def RectifiedMonomial(degree: int) -> Node:
     """max(x, 0) to the power."""
-    return triple(Fixed("RectifiedMonomial", powers.RectifiedMonomial(degree)))
+    return Nonlinear("RectifiedMonomial", [powers.RectifiedMonomial(degree)])
 
 
-def Polynomial(coef: Sequence[float]) -> Triple:
+@makes_triple
+def Polynomial(coef: Sequence[float]) -> Node:
     """coef[0] + coef[1] x + ..."""
-    return triple(Fixed("Polynomial", powers.Polynomial(coef)))
+    return Nonlinear("Polynomial", [powers.Polynomial(coef if len(coef) else [0])])
 
 
-def Hermite(degree: int) -> Triple:
+@makes_triple
+def Hermite(degree: int) -> Node:
     """The Hermite polynomial of norm 1. Its kernel is right at any variance, where neural-tangents assumes 1."""
     coefficients = hermite_e.herme2poly(_power("Hermite", degree)) / math.sqrt(math.factorial(int(degree)))
-    return triple(Fixed("Hermite", powers.Polynomial(coefficients.tolist())))
+    return Nonlinear("Hermite", [powers.Polynomial(coefficients.tolist())])
 
 
-def ElementwiseNumerical(fn: Callable, deg: int, df: Callable | None = None) -> Triple:
+@makes_triple
+def ElementwiseNumerical(fn: Callable, deg: int, df: Callable | None = None) -> Node:
     """Your own function of whole arrays, such as `np.tanh` or `jnp.tanh`.
 
     `deg` asks for the accuracy of that many nodes, and gets that of `widelimit.Activation`, which is full. Without
-    the derivative `df`, the NTK may take it from differences.
+    the derivative `df`, the NTK takes it from JAX, or for NumPy's function from differences.
     """
     whole_number("ElementwiseNumerical(deg)", deg)
     if fn is np.tanh and df is None:
-        return triple(Fixed("ElementwiseNumerical", smooth.Tanh()))
+        return Nonlinear("ElementwiseNumerical", [smooth.Tanh()])
 
-    def difference(x: np.ndarray) -> np.ndarray:
+    def slope(x: Array) -> Array:
+        if is_in_jax or is_traced(x):
+            import jax
+
+            return jax.jvp(fn, (jax.numpy.asarray(x),), (jax.numpy.ones_like(x),))[1]
         return (fn(x + DIFFERENCE_STEP) - fn(x - DIFFERENCE_STEP)) / (2 * DIFFERENCE_STEP)
 
-    return triple(Fixed("ElementwiseNumerical", Activation(fn, derivative=df or difference)))
+    is_in_jax = calls_jax(fn)
+    return Nonlinear("ElementwiseNumerical", [Activation(fn, derivative=df or slope)])
+
+
+@makes_triple
+def Elementwise(fn: Callable | None = None, nngp_fn: Callable | None = None, d_nngp_fn: Callable | None = None) -> Node:
+    """An activation `fn` by its kernel, `nngp_fn(cov12, var1, var2)`. All three are JAX's functions of numbers.
+
+    `d_nngp_fn` is the same expectation of the slopes. By default it is the derivative of `nngp_fn` in `cov12`.
+    """
+    optional_package("jax", "jax", "stax.Elementwise")
+    return ByMoments("Elementwise", [GivenMoments(fn, nngp_fn, d_nngp_fn)])

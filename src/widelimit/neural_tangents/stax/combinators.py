@@ -1,48 +1,92 @@
-"""Layers in a row, and side by side."""
+"""Layers in a row, and side by side; and layers of one's own."""
 
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from widelimit.errors import InputError, whole_number
 from widelimit.model.files import MAX_LAYERS
+from widelimit.neural_tangents.fan_ins import Concatenation, Multiplication, Summation
 from widelimit.neural_tangents.kernels import Triple, node_of, triple
-from widelimit.neural_tangents.nodes import Concatenation, Copies, Node, Parallel, Serial, Summation
-from widelimit.neural_tangents.refusals import UnsupportedError
+from widelimit.neural_tangents.nodes import Copies, Node, Parallel, Serial
+from widelimit.neural_tangents.own_layers import Foreign
+from widelimit.neural_tangents.stax.options import makes_triple
 
 
-def serial(*layers: Any) -> Triple:
+@makes_triple
+def serial(*layers: Any) -> Node:
     """The layers, one after the other."""
-    return triple(Serial("serial", [node_of(f"serial[{index}]", each) for index, each in enumerate(layers)]))
+    return Serial("serial", [node_of(f"serial[{index}]", each) for index, each in enumerate(layers)])
 
 
-def parallel(*layers: Any) -> Triple:
-    """Each layer on one of the copies that a `FanOut` made."""
+@makes_triple
+def parallel(*layers: Any) -> Node:
+    """Each layer on one of several inputs, such as the copies that a `FanOut` made."""
     if not layers:
         raise InputError("parallel: it needs at least one layer")
-    return triple(Parallel("parallel", [node_of(f"parallel[{index}]", each) for index, each in enumerate(layers)]))
+    return Parallel("parallel", [node_of(f"parallel[{index}]", each) for index, each in enumerate(layers)])
 
 
-def repeat(layer: Any, n: int) -> Triple:
+@makes_triple
+def repeat(layer: Any, n: int) -> Node:
     """`serial` of n copies of the layer, each with parameters of its own."""
-    return triple(Serial("repeat", [node_of("repeat", layer)] * whole_number("n", n, least=0, most=MAX_LAYERS)))
+    return Serial("repeat", [node_of("repeat", layer)] * whole_number("n", n, least=0, most=MAX_LAYERS))
 
 
-def Identity() -> Triple:
+@makes_triple
+def Identity() -> Node:
     """Hands on its input."""
-    return triple(Node("Identity"))
+    return Node("Identity")
 
 
-def FanOut(num: int) -> Triple:
+@makes_triple
+def FanOut(num: int) -> Node:
     """`num` copies of its input."""
-    return triple(Copies("FanOut", whole_number("num", num, most=MAX_LAYERS)))
+    return Copies("FanOut", whole_number("num", num, most=MAX_LAYERS))
 
 
-def FanInSum() -> Triple:
+@makes_triple
+def FanInSum() -> Node:
     """The sum of its inputs. All but one must end in a layer with weights."""
-    return triple(Summation("FanInSum"))
+    return Summation("FanInSum")
 
 
-def FanInConcat(axis: int = -1) -> Triple:
-    """Its inputs side by side. `axis` must be that of the channels."""
-    if axis != -1 and not (isinstance(axis, int) and axis > 0):
-        raise UnsupportedError(f"FanInConcat(axis={axis}): only the channels, which are the last axis, can be joined")
-    return triple(Concatenation("FanInConcat", axis))
+@makes_triple
+def FanInProd() -> Node:
+    """The product of its inputs. All but one must pass through a layer with weights of their own."""
+    return Multiplication("FanInProd")
+
+
+@makes_triple
+def FanInConcat(axis: int = -1) -> Node:
+    """Its inputs side by side. Along another `axis` than the channels', all but one must end in weights."""
+    return Concatenation("FanInConcat", whole_number("FanInConcat(axis)", axis, -64, 64))
+
+
+def layer(layer_fn: Callable) -> Callable[..., Triple]:
+    """A decorator for a layer of your own, whose `kernel_fn(kernel, **kwargs)` takes a `Kernel` and returns one.
+
+    The decorated layer's `kernel_fn` takes images and `get`, as the others do.
+    """
+
+    @functools.wraps(layer_fn)
+    def own_layer(*arguments: Any, **keywords: Any) -> Triple:
+        found = node_of(layer_fn.__name__, layer_fn(*arguments, **keywords))
+        return triple(
+            Foreign(layer_fn.__name__, found.init_fn, found.apply_fn, found.kernel_fn)
+            if isinstance(found, Foreign)
+            else found
+        )
+
+    return own_layer
+
+
+def requires(**requirements: Any) -> Callable[[Callable], Callable]:
+    """A decorator for such a `kernel_fn`: `diagonal_batch=False` gets it whole matrices in `cov1` and `cov2`, and
+    `diagonal_spatial=True` lets it do without pairs of positions."""
+
+    def decorate(kernel_fn: Any) -> Callable:
+        kernel_fn.requirements = requirements
+        return kernel_fn
+
+    return decorate

@@ -12,7 +12,6 @@ import numpy as np
 
 from widelimit.errors import (
     InputError,
-    checked_factor,
     lengths,
     one_of,
     real_number,
@@ -22,25 +21,27 @@ from widelimit.errors import (
 )
 from widelimit.model.correlations import Correlation
 from widelimit.model.layers import convolution, pooling
-from widelimit.neural_tangents.kernels import Triple, triple
-from widelimit.neural_tangents.layer_nodes import Affine, Fixed, Masking, Normalisation
-from widelimit.neural_tangents.nodes import Flattening, Node
-from widelimit.neural_tangents.refusals import UnsupportedError, require_usual_axes
+from widelimit.neural_tangents.affine import Affine
+from widelimit.neural_tangents.layouts import Axes
+from widelimit.neural_tangents.leaves import Dropping, Flattening, Normalisation, Pool
+from widelimit.neural_tangents.nodes import Node
+from widelimit.neural_tangents.stax.options import deviation, makes_triple
 
 Lengths = Sequence[int]
 
 
-def _affine(
-    name: str, kind: type | None, channels: int, W_std: Any, b_std: Any, parameterization: str, s: Any, **options: Any
-) -> Triple:
+def _weights(name: str, channels: int, W_std: Any, b_std: Any, parameterization: str, s: Any) -> dict[str, Any]:
     widening = lengths(f"{name}(s)", s)
     is_standard = one_of(f"{name}(parameterization)", parameterization, ("ntk", "standard")) == "standard"
-    if len(widening) != 2 or (widening != (1, 1) and not is_standard):
-        raise InputError(f"{name}(s={shown(s)}): expected a pair, which is (1, 1) unless parameterization='standard'")
-    options["weight_var"] = checked_factor(f"{name}(W_std)", np.asarray(W_std).tolist()) ** 2
-    options["bias_var"] = 0.0 if b_std is None else checked_factor(f"{name}(b_std)", np.asarray(b_std).tolist()) ** 2
-    channels = whole_number(f"{name}, its width", channels)
-    return triple(Affine(name, kind, options, channels, b_std is not None, is_standard, widening))
+    if len(widening) != 2:
+        raise InputError(f"{name}(s={shown(s)}): expected a pair, by which parameterization='standard' widens it")
+    return {
+        "channels": whole_number(f"{name}, its width", channels),
+        "weight_std": deviation(f"{name}(W_std)", W_std),
+        "bias_std": None if b_std is None else deviation(f"{name}(b_std)", b_std),
+        "is_standard": is_standard,
+        "widening": widening if is_standard else (1, 1),
+    }
 
 
 def _window(name: str, shape: Lengths, strides: Lengths | None, padding: str) -> dict[str, Any]:
@@ -55,17 +56,33 @@ def _window(name: str, shape: Lengths, strides: Lengths | None, padding: str) ->
     }
 
 
-def _require_channels_last(name: str, dimension_numbers: Any, axes: int) -> None:
+def _laid_out(name: str, window: dict[str, Any], dimension_numbers: Any) -> dict[str, Any]:
+    """The window follows the filter's letters, and a layer takes it in the order of the input's."""
     if dimension_numbers is None:
-        return
-    spatial = str(dimension_numbers[0])[1:-1]
-    if tuple(dimension_numbers) != (f"N{spatial}C", f"{spatial}IO", f"N{spatial}C") or len(spatial) != axes:
-        raise UnsupportedError(
-            f"{name}(dimension_numbers={shown(dimension_numbers)}): only those like ('NHWC', 'HWIO', 'NHWC') are "
-            "supported; put the images first and the channels last"
+        return {"geometry": window, "axes": Axes()}
+    inputs, filters, outputs = (str(each) for each in (*dimension_numbers, "", "", "")[:3])
+    spatial, of_filter = (
+        each.translate(str.maketrans("", "", ends)) for each, ends in ((inputs, "NC"), (filters, "IO"))
+    )
+    is_sound = sorted(inputs) == sorted(outputs) == sorted({*spatial, *"NC"}) and sorted(filters) == sorted(
+        f"{spatial}IO"
+    )
+    if not is_sound or len(spatial) != len(window["size"]):
+        raise InputError(
+            f"{name}(dimension_numbers={shown(dimension_numbers)}): expected three such as ('NHWC', 'HWIO', 'NHWC'), "
+            f"with a letter for each of the filter's {len(window['size'])} axes"
         )
+    per_axis = {key: value for key, value in window.items() if isinstance(value, tuple) and len(value) == len(spatial)}
+    return {
+        "geometry": window
+        | {key: tuple(value[of_filter.index(at)] for at in spatial) for key, value in per_axis.items()},
+        "axes": Axes.of_letters(inputs),
+        "filter_order": tuple(map(filters.index, f"{spatial}IO")),
+        "output_order": tuple(map(outputs.index, f"N{spatial}C")),
+    }
 
 
+@makes_triple
 def Dense(
     out_dim: int,
     W_std: float = 1.0,
@@ -74,10 +91,10 @@ def Dense(
     channel_axis: int = -1,
     parameterization: str = "ntk",
     s: tuple[int, int] = (1, 1),
-) -> Triple:
+) -> Node:
     """A dense layer on the channels, at each position."""
-    require_usual_axes("Dense", batch_axis, channel_axis)
-    return _affine("Dense", None, out_dim, W_std, b_std, parameterization, s)
+    weights = _weights("Dense", out_dim, W_std, b_std, parameterization, s)
+    return Affine("Dense", None, {}, axes=Axes.checked("Dense", batch_axis, channel_axis), **weights)
 
 
 def _convolution(kind: type, summary: str) -> Any:
@@ -95,14 +112,14 @@ def _convolution(kind: type, summary: str) -> Any:
         s: tuple[int, int] = (1, 1),
         *,
         correlation: Correlation | None = None,
-    ) -> Triple:
-        window = _window(name, filter_shape, strides, padding)
-        _require_channels_last(name, dimension_numbers, len(filter_shape))
-        return _affine(name, kind, out_chan, W_std, b_std, parameterization, s, correlation=correlation, **window)
+    ) -> Node:
+        window = _window(name, filter_shape, strides, padding) | {"correlation": correlation}
+        weights = _weights(name, out_chan, W_std, b_std, parameterization, s)
+        return Affine(name, kind, **_laid_out(name, window, dimension_numbers), **weights)
 
     layer.__name__ = layer.__qualname__ = name
     layer.__doc__ = f"{summary} `correlation` is between the weights of one filter, such as `widelimit.Matern(2.0)`."
-    return layer
+    return makes_triple(layer)
 
 
 Conv = _convolution(convolution.Conv, "A convolution.")
@@ -110,6 +127,7 @@ ConvLocal = _convolution(convolution.ConvLocal, "A convolution with other weight
 ConvTranspose = _convolution(convolution.ConvTranspose, "A transposed convolution.")
 
 
+@makes_triple
 def AvgPool(
     window_shape: Lengths,
     strides: Lengths | None = None,
@@ -117,56 +135,62 @@ def AvgPool(
     normalize_edges: bool = False,
     batch_axis: int = 0,
     channel_axis: int = -1,
-) -> Triple:
+) -> Node:
     """The mean over a window, whose strides are 1 by default. With `normalize_edges` it leaves out the padding."""
-    require_usual_axes("AvgPool", batch_axis, channel_axis)
     edges = true_or_false("AvgPool(normalize_edges)", normalize_edges)
     window = _window("AvgPool", window_shape, strides, padding)
-    return triple(Fixed("AvgPool", pooling.AvgPool(**window, normalise_edges=edges)))
+    return Pool(
+        "AvgPool", pooling.AvgPool(**window, normalise_edges=edges), Axes.checked("AvgPool", batch_axis, channel_axis)
+    )
 
 
+@makes_triple
 def SumPool(
     window_shape: Lengths,
     strides: Lengths | None = None,
     padding: str = "VALID",
     batch_axis: int = 0,
     channel_axis: int = -1,
-) -> Triple:
+) -> Node:
     """The sum over a window, whose strides are 1 by default."""
-    require_usual_axes("SumPool", batch_axis, channel_axis)
-    return triple(Fixed("SumPool", pooling.SumPool(**_window("SumPool", window_shape, strides, padding))))
+    return Pool(
+        "SumPool",
+        pooling.SumPool(**_window("SumPool", window_shape, strides, padding)),
+        Axes.checked("SumPool", batch_axis, channel_axis),
+    )
 
 
-def GlobalAvgPool(batch_axis: int = 0, channel_axis: int = -1) -> Triple:
+@makes_triple
+def GlobalAvgPool(batch_axis: int = 0, channel_axis: int = -1) -> Node:
     """The mean over all positions."""
-    require_usual_axes("GlobalAvgPool", batch_axis, channel_axis)
-    return triple(Fixed("GlobalAvgPool", pooling.GlobalAvgPool()))
+    return Pool("GlobalAvgPool", pooling.GlobalAvgPool(), Axes.checked("GlobalAvgPool", batch_axis, channel_axis))
 
 
-def GlobalSumPool(batch_axis: int = 0, channel_axis: int = -1) -> Triple:
+@makes_triple
+def GlobalSumPool(batch_axis: int = 0, channel_axis: int = -1) -> Node:
     """The sum over all positions."""
-    require_usual_axes("GlobalSumPool", batch_axis, channel_axis)
-    return triple(Fixed("GlobalSumPool", pooling.GlobalSumPool()))
+    return Pool("GlobalSumPool", pooling.GlobalSumPool(), Axes.checked("GlobalSumPool", batch_axis, channel_axis))
 
 
-def Flatten(batch_axis: int = 0, batch_axis_out: int = 0) -> Triple:
+@makes_triple
+def Flatten(batch_axis: int = 0, batch_axis_out: int = 0) -> Node:
     """Makes channels of all positions."""
-    require_usual_axes("Flatten", batch_axis, batch_axis_out=batch_axis_out)
-    return triple(Flattening("Flatten"))
+    first = whole_number("Flatten(batch_axis_out)", batch_axis_out, -2, 1) % 2
+    return Flattening("Flatten", whole_number("Flatten(batch_axis)", batch_axis, -64, 64), Axes(first, 1 - first))
 
 
-def LayerNorm(axis: int | Lengths = -1, eps: float = 1e-12, batch_axis: int = 0, channel_axis: int = -1) -> Triple:
-    """Normalises over `axis`, which must hold the channels."""
-    require_usual_axes("LayerNorm", batch_axis, channel_axis)
+@makes_triple
+def LayerNorm(axis: int | Lengths = -1, eps: float = 1e-12, batch_axis: int = 0, channel_axis: int = -1) -> Node:
+    """Normalises over `axis`, which for a kernel must hold the channels and not the items."""
     axes = [whole_number("LayerNorm(axis)", each, least=-64) for each in np.ravel(axis).tolist()]
-    if 0 in axes or not any(each == -1 or each > 0 for each in axes):
-        raise UnsupportedError(f"LayerNorm(axis={shown(axis)}): it must hold the channels' axis, and not the images'")
-    return triple(Normalisation("LayerNorm", axes, real_number("LayerNorm(eps)", eps, least=0)))
+    layout = Axes.checked("LayerNorm", batch_axis, channel_axis)
+    return Normalisation("LayerNorm", axes, real_number("LayerNorm(eps)", eps, least=0), layout)
 
 
-def Dropout(rate: float, mode: str = "train") -> Triple:
+@makes_triple
+def Dropout(rate: float, mode: str = "train") -> Node:
     """Keeps each value with probability `rate`, and divides it by that. In the mode "test" it does nothing."""
     if real_number("Dropout(rate)", rate, above=0) > 1:
         raise InputError(f"Dropout(rate): expected the share that is kept, above 0 and at most 1, got {rate:g}")
     is_training = one_of("Dropout(mode)", mode, ("train", "test")) == "train"
-    return triple(Masking("Dropout", rate) if is_training and rate < 1 else Node("Dropout"))
+    return Dropping("Dropout", rate) if is_training and rate < 1 else Node("Dropout")

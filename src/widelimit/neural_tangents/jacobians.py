@@ -1,0 +1,96 @@
+"""The Jacobian of a JAX function in its parameters, where a dense layer's share stays in its two small factors.
+
+The gradient in a matrix of weights is the product of the layer's inputs and its outputs' adjoints. The inner product of
+two such gradients is then that of the inputs times that of the adjoints, and neither gradient need be made (Novak,
+Sohl-Dickstein and Schoenholz, "Fast Finite Width Neural Tangent Kernel").
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend.core import Literal
+
+from widelimit.model.arrays import Array
+
+# One parameter's gradient: flat, or its two factors (terms, entries). The Jacobian has the output's axes before those.
+Share = tuple[Array] | tuple[Array, Array]
+
+
+@dataclass(frozen=True)
+class _Product:
+    """The sum over t of the outer product of left[t] and right[t], with its entries in some fixed order."""
+
+    left: Array
+    right: Array
+    whole: Callable[[], Array]
+
+
+def jacobian(function: Callable[[list[Array]], Array], params: list[Array], factored: bool) -> list[Share]:
+    """Each parameter's share."""
+    output, pull_back = jax.vjp(function, params)
+    reverse = jax.make_jaxpr(pull_back)(output)
+
+    def row(cotangent: Array) -> list[Share]:
+        gradients = _evaluate(reverse.jaxpr, reverse.consts, [cotangent])
+        return [(g.left, g.right) if factored and isinstance(g, _Product) else (_made(g).ravel(),) for g in gradients]
+
+    basis = jnp.eye(output.size, dtype=output.dtype).reshape(output.size, *output.shape)
+    return jax.tree.map(lambda each: each.reshape(*output.shape, *each.shape[1:]), jax.vmap(row)(basis))
+
+
+def _made(value: Any) -> Array:
+    return value.whole() if isinstance(value, _Product) else jnp.asarray(value)
+
+
+def _evaluate(program: Any, constants: Sequence[Array], arguments: Sequence[Any]) -> list[Any]:
+    """As JAX would, but a product of matrices is not made until something needs its entries."""
+    values = dict(zip([*program.constvars, *program.invars], [*constants, *arguments]))
+
+    def read(variable: Any) -> Any:
+        return variable.val if isinstance(variable, Literal) else values[variable]
+
+    for equation in program.eqns:
+        inputs = list(map(read, equation.invars))
+        if equation.primitive.name == "jit":
+            outputs = _evaluate(equation.params["jaxpr"].jaxpr, equation.params["jaxpr"].consts, inputs)
+        else:
+            outputs = _outputs(equation, inputs)
+        values.update(zip(equation.outvars, outputs))
+    return list(map(read, program.outvars))
+
+
+def _outputs(equation: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+    primitive = equation.primitive
+
+    def run(*arguments: Any) -> Any:
+        given = (each.whole() if isinstance(each, _Product) else each for each in arguments or inputs)
+        return primitive.bind(*given, **primitive.get_bind_params(equation.params))
+
+    products = [each for each in inputs if isinstance(each, _Product)]
+    if primitive.name == "dot_general" and not products and (factors := _factors(inputs, **equation.params)):
+        return [_Product(*factors, whole=run)]
+    if len(products) == 1 and primitive.name in ("transpose", "reshape"):
+        return [dataclasses.replace(products[0], whole=run)]
+    is_scaled = primitive.name == "mul" or (primitive.name == "div" and isinstance(inputs[0], _Product))
+    if len(products) == 1 and is_scaled and any(each.aval.shape == () for each in equation.invars):
+        scaled = run(*(each.left if isinstance(each, _Product) else each for each in inputs))
+        return [_Product(scaled, products[0].right, whole=run)]
+    return run() if primitive.multiple_results else [run()]
+
+
+def _factors(operands: Sequence[Array], dimension_numbers: Any, **_: Any) -> tuple[Array, Array] | None:
+    """None where the inner product of two wholes would take less work."""
+    summed, (shared, _shared) = dimension_numbers
+    terms = math.prod(operands[0].shape[axis] for axis in summed[0])
+    if shared or not terms or not all(jnp.issubdtype(each.dtype, jnp.floating) for each in operands):
+        return None
+    rows, columns = (each.size // terms for each in operands)
+    if terms**2 * (rows + columns) >= rows * columns:
+        return None
+    left, right = (jnp.moveaxis(x, axes, range(len(axes))).reshape(terms, -1) for x, axes in zip(operands, summed))
+    return left, right
