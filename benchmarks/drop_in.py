@@ -132,6 +132,10 @@ class SequenceProgram(RandomProgram):
         found = super().weights(width, keeps_shape)
         return found if found["layer"][0] != "ConvLocal" else self.weights(width, keeps_shape)
 
+    def normalisation(self):
+        """With masks, the peer's eps grows with the padding, and its finite network does not centre the variance."""
+        return self.pick([], [layer("LayerNorm", -1, 0.01)]) if self.is_masked else super().normalisation()
+
     def attention(self):
         options = {name: self.number(0.5, 1.3) for name in ("W_key_std", "W_query_std", "W_value_std", "W_out_std")}
         options["attention_mechanism"] = self.pick("SOFTMAX", "SOFTMAX", "IDENTITY", "ABS", "RELU")

@@ -21,7 +21,7 @@ for index, job in enumerate(json.loads((folder / "jobs.json").read_text())):
     try:
         params = build(nt.stax, job["program"])[0](jax.random.PRNGKey(index), job["x1"].shape)[1]
         found = outcomes(nt, job, params if job["has_finite_twin"] else None)
-    except (ValueError, NotImplementedError, TypeError, IndexError) as error:
+    except (ValueError, RuntimeError, TypeError, IndexError) as error:
         print(f"program {index}: the peer refuses it ({str(error)[:90]})", flush=True)
         continue
     np.savez(folder / f"{index}.npz", **found)

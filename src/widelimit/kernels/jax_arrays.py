@@ -89,7 +89,9 @@ def _is_better_traced(task: Task, pairs: int) -> bool:
     own = [step.activation for step in walk(task.steps) if isinstance(step, Activate)]
     if any(calls_jax(getattr(each, "function", each)) for each in own if not is_built_in(each)):
         return True
-    return task.is_built_in and (pairs * work_per_pair(task) < SMALL_JOB or choose_engine(task).engine.is_slow)
+    # XLA takes seconds to compile filters, which no small job repays.
+    is_small = len(task.shape) == 1 and pairs * work_per_pair(task) < SMALL_JOB
+    return task.is_built_in and (is_small or choose_engine(task).engine.is_slow)
 
 
 def _has_fast_reverse(task: Task, paths: Sequence[str]) -> bool:

@@ -141,10 +141,12 @@ def visible_after(steps: Sequence[Step], visible: Array, weights: dict[Step, Any
     for step in steps:
         match step:
             case Convolve() | Average() | Unroll():
-                if step.spatial and not step.window.is_transposed:
-                    visible = take(visible, step.window.centres, -1)
+                if not step.spatial:
+                    visible = xp.max(visible, axis=-1, keepdims=True)
+                elif step.window.is_transposed:
+                    visible = 1 - xp.sign(step.window.sums(1 - visible, -1))
                 else:
-                    visible = xp.max(take(visible, step.window.patches, -1), axis=-2)
+                    visible = take(visible, step.window.centres, -1)
             case Resample():
                 visible = xp.sign(step.apply(visible))
             case Mix():

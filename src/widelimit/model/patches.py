@@ -41,8 +41,12 @@ class Axis:
 
     def shifted(self, values: Array, *places: int) -> Iterator[Array]:
         """What each offset reads, where this axis lies at each of the negative `places`."""
-        for sources in np.where(self.sources() < 0, self.length, self.sources()):
-            yield functools.reduce(lambda part, place: take(part, sources, place), places, values)
+        if self.dilation < 0 or self.spacing > 1:
+            reads = np.where(self.sources() < 0, self.length, self.sources())
+        else:  # padded once, so that each offset is a view
+            values = _along_each(values, self.padded_positions(), places)
+            reads = self.patch_function() + self.before
+        return (_along_each(values, each, places) for each in reads)
 
     @property
     def covers_input(self) -> bool:
@@ -54,6 +58,10 @@ class Axis:
         cells = (self.outputs - 1) * self.stride + (self.size - 1) * self.dilation + 1
         (positions,) = replace(self, size=1, outputs=cells, stride=1).sources()
         return np.where(positions < 0, self.length, positions)
+
+
+def _along_each(values: Array, indices: np.ndarray, places: tuple[int, ...]) -> Array:
+    return functools.reduce(lambda part, place: take(part, indices, place), places, values)
 
 
 @dataclass(frozen=True)

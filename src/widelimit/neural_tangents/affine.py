@@ -89,12 +89,14 @@ class Affine(Leaf):
         usual = self.axes.inward(x.values)
         step, params = self._step(usual.shape, at.place), at.params
         expected = self._shapes(step, usual.shape[-1])[0]
-        if not isinstance(params, list | tuple) or len(params) != 2 or np.shape(params[0]) != expected:
+        order = self.filter_order or ()
+        found = np.shape(params[0]) if isinstance(params, list | tuple) and len(params) == 2 else ()
+        if len(found) != len(expected) or permuted(Dims(found), order)[:-1] != permuted(expected, order)[:-1]:
             raise InputError(
                 f"{at.place}: an input of shape {x.values.shape} needs params (W, b) with W of shape {expected}, got "
                 f"{shown(params)}; call init_fn with that input's shape"
             )
-        weights = permuted(common_namespace(params[0]).asarray(params[0]), self.filter_order or ())
+        weights = permuted(common_namespace(params[0]).asarray(params[0]), order)
         if self.is_standard:
             scale, bias_scale = 1 / math.sqrt(self.widening[0]), 1.0
         else:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from array_api_compat import is_jax_array
 
 from widelimit.errors import InputError, shown, true_or_false, whole_number
 from widelimit.model.arrays import Array, common_namespace
@@ -50,6 +51,9 @@ def batch(kernel_fn: Callable, batch_size: int = 0, device_count: int = -1, stor
             second = None if x2 is None and rows == columns else _part(others, columns)
             pairs = {name: each for name, each in keywords.items() if name != "rng" and _is_pair(each)}
             parts = {name: (_part(left, rows), _part(right, columns)) for name, (left, right) in pairs.items()}
+            if is_jax_array(key := keywords.get("rng")):  # so that an image has one dropout mask in all its blocks
+                fold_in = sys.modules["jax"].random.fold_in
+                parts["rng"] = fold_in(key, rows.start), fold_in(key, columns.start + (x2 is not None) * _count(x1))
             found = of_block(_part(x1, rows), second, *arguments, **keywords | parts)
             jax = sys.modules.get("jax")
             return found if store_on_device or not jax or jax.default_backend() == "cpu" else jax.device_get(found)

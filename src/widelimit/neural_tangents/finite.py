@@ -65,7 +65,7 @@ def check_keywords(node: Node, function: str, options: Mapping[str, Any]) -> Non
 
 
 def as_inputs(name: str, x: Any, mask_constant: Any, precision: str | None, keeps_type: bool = False) -> Masked:
-    """In floats, unless it `keeps_type`: the engines convert NumPy's arrays a few at a time. The constant may be NaN."""
+    """In floats, unless it `keeps_type` for the engines, which convert a few at a time. The constant may be NaN."""
     array = numbers(name, x.masked_value if isinstance(x, MaskedArray) else x, TO_PYTORCH)
     mask = x.mask if isinstance(x, MaskedArray) else None
     if mask is None and mask_constant is None:

@@ -186,7 +186,8 @@ class KernelFn:
             items = [each.usual(axes) for each in (first, second) if each is not None]
             if (shape := items[-1].values.shape[1:]) != items[0].values.shape[1:]:
                 raise InputError(f"x2: its images have shape {shape}, and those of x1 {items[0].values.shape[1:]}")
-            return Sets(items, axes, second is None or x1 is x2 or _are_equal(*items))
+            is_one_array = second is None or x1 is x2
+            return Sets(items[:1] * len(items) if is_one_array else items, axes, is_one_array or _are_equal(*items))
 
         firsts = self.node.inputs(functools.partial(read, "x1"), x1)
         if any(each is None or each.values.ndim < 2 for each in leaves(firsts)):
@@ -240,37 +241,25 @@ def _by_network(
 ) -> Moments:
     """What `names` do not ask for is None."""
     net, flow = output.translation.net, output.flow
-    images = [_packed(output, each, pattern) for each, pattern in zip(sets.items, options.get("pattern", [None] * 2))]
+    patterns = options.get("pattern", [None] * 2)
+    images = [_packed(output, each, pattern) for each, pattern in zip(sets.items, patterns)]
     engine = {**engine, "params": output.at.traced_in(net.layers, "layers")}
     steps = steps_of(net, sets.flow.value.spatial)
     positions = math.prod(flow.value.spatial)
     full = not options.get("diagonal_spatial", flow.is_diagonal)
     of_each = options.get("diagonal_batch", True)
-    # As in neural-tangents, equal sets are one set, with one dropout mask for each image.
     is_one_set = sets.is_one_set if len(images) == 1 or not output.at.graphs else _are_equal(*map(Masked, images))
 
     def flat(table: Array, leading: int) -> Array:
         table = table.reshape(*table.shape[:leading], positions, positions)
         return table if full else namespace(table).linalg.diagonal(table)
 
-    def across(kinds: Sequence[str]) -> Sequence[Array]:
-        def of(*images: Array) -> Sequence[Array]:
-            return (
-                kernel(net, *images, kind=kinds, **engine)
-                if len(kinds) > 1
-                else [kernel(net, *images, kind=kinds[0], **engine)]
-            )
-
-        if not is_traced(is_one_set):
-            return of(*images[: 1 if is_one_set else 2])
-        if not has_dropout(steps):
-            return of(*images)
-        import jax
-
-        return jax.lax.cond(is_one_set, lambda: of(images[0]), lambda: of(*images))
-
     kinds = [kind for kind in KINDS if kind in names]
-    found = dict(zip(kinds, (flat(each, 2) for each in across(kinds)))) if kinds else {}
+    is_one_array = sets.items[0] is sets.items[-1] and patterns[0] is patterns[1]
+    found = {
+        kind: flat(each, 2)
+        for kind, each in zip(kinds, _across(net, images[: 2 - is_one_array], kinds, is_one_set, engine))
+    }
     own = [
         flat((kernel_diagonal if of_each else kernel)(net, x, **engine), 2 - of_each) if name in names else None
         for name, x in zip(("cov1", "cov2"), images)
@@ -278,6 +267,27 @@ def _by_network(
     visible = sets.visible and [visible_after(steps, each, {}) for each in sets.visible]
     tables = Tables(found.get("nngp"), found.get("ntk"), own, full, of_each, [len(x) for x in images])
     return Moments(tables, flow, visible, is_one_set).masked()
+
+
+def _across(net: Network, images: list[Array], kinds: list[str], is_one_set: Any, engine: Mapping[str, Any]) -> list:
+    """As in neural-tangents, equal sets are one set, with one dropout mask for each image."""
+
+    def by_kind(function: Callable, *sets: Array) -> list[Array]:
+        if len(kinds) == 1:
+            return [function(net, *sets, kind=kinds[0], **engine)]
+        return list(function(net, *sets, kind=kinds, **engine)) if kinds else []
+
+    if len(images) == 1 or not is_traced(*images):
+        return by_kind(kernel, *images[: 1 if is_one_set else 2])
+    # Equal tracers may still move apart, so each keeps its own derivative.
+    matrices = by_kind(kernel, *images)
+    if is_one_set is False or not has_dropout(steps_of(net, images[0].shape[2:])):
+        return matrices
+    same = (is_one_set & np.eye(len(images[0]), dtype=bool)).reshape(
+        *matrices[0].shape[:2], *[1] * (matrices[0].ndim - 2)
+    )
+    diagonals = zip(*(by_kind(kernel_diagonal, x) for x in images))
+    return [namespace(each).where(same, (a + b) / 2, each) for each, (a, b) in zip(matrices, diagonals)]
 
 
 def _packed(output: Output, x: Masked, pattern: Any) -> Array:

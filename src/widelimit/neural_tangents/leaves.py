@@ -1,4 +1,4 @@
-"""The leaves without parameters that are layers of widelimit. Their finite networks read the steps that those become."""
+"""The leaves without parameters. Their finite networks read the steps of the layers that they become."""
 
 import dataclasses
 import math

@@ -35,6 +35,10 @@ def _then(flow: Flow, place: str, layers: Sequence[Layer]) -> Flow:
     return Flow(value, flow.axes, flow.is_reversed)
 
 
+def _unreversed(moments: Moments) -> Moments:
+    return dataclasses.replace(moments, flow=Flow(moments.flow.value, moments.flow.axes))
+
+
 def _unit_positions(flow: Flow, items: int = 1) -> np.ndarray:
     """Items whose channel p is 1 at position p, on which a map gives its matrix."""
     spatial = flow.value.spatial
@@ -60,7 +64,7 @@ class Dotting(Leaf):
         if is_traced(self.other) or self.contraction.reads_items(flow.order):
             raise NoNetwork(at.place, "its array is traced, or differs from item to item")
         if not self.other.ndim and self.other:
-            return dataclasses.replace(flow, value=flow.value.by_channel(at.place, Scale(float(self.other))))
+            return Flow(flow.value.by_channel(at.place, Scale(float(self.other))), axes)
         if (
             math.prod(flow.value.spatial) * math.prod(self.init(flow.shape(1), at)[0])
             > MOST_MAPPED_POSITIONS**2 * flow.value.channels
@@ -68,11 +72,11 @@ class Dotting(Leaf):
             raise NoNetwork(at.place, "it maps that many positions")
         (images,) = axes.inward(self.contraction.apply(_unit_positions(flow), self.other))
         layer = LinearMap(images.reshape(-1, images.shape[-1]).T, shape=images.shape[:-1])
-        return dataclasses.replace(_then(flow, at.place, [layer]), axes=axes)
+        return Flow(flow.value.then(at.place, layer), axes)
 
     def carry(self, moments: Any, at: At) -> Moments:
         moments = moments.to_jax() if is_traced(self.other) else moments
-        return self.contraction.carry(moments, (self.other, self.other), at.place)
+        return _unreversed(self.contraction.carry(moments, (self.other, self.other), at.place))
 
 
 @dataclass(eq=False)
@@ -212,7 +216,7 @@ class Aggregation(Leaf):
         if any(leaf != self or earlier.value.spatial != flow.value.spatial for leaf, earlier in at.graphs):
             raise NoNetwork(at.place, "it reads the pattern in a second way")
         at.graphs.append((self, flow))
-        return _then(flow, at.place, [Aggregate()])
+        return Flow(flow.value.then(at.place, Aggregate()), flow.axes)
 
     def carry(self, moments: Any, at: At) -> Moments:
         moments.flow.require(self.axes, at.place)
@@ -220,7 +224,9 @@ class Aggregation(Leaf):
             return moments
         moments.require_pairs(at.place, positions=True)
         moments = moments.to_jax() if any(map(is_jax_array, patterns)) else moments
-        return moments.mapped(lambda index, x: self._aggregated(x, patterns[index], at.place), self.axes, None)
+        return _unreversed(
+            moments.mapped(lambda index, x: self._aggregated(x, patterns[index], at.place), self.axes, None)
+        )
 
 
 def has_graphs(patterns: Any) -> bool:

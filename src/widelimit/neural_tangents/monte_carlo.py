@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from widelimit.errors import InputError, whole_number
 from widelimit.neural_tangents.batching import batch
-from widelimit.neural_tangents.empirical import NtkImplementation, empirical_kernel_fn, is_empirical
+from widelimit.neural_tangents.empirical import NtkImplementation, empirical_kernel_fn
 
 
 def monte_carlo_kernel_fn(
@@ -58,19 +58,14 @@ def monte_carlo_kernel_fn(
         raise InputError("n_samples: expected at least one number")
     of_network = empirical_kernel_fn(apply_fn, trace_axes, diagonal_axes, vmap_axes, implementation, **internal)
 
-    @is_empirical
-    def of_draw(x1: Any, x2: Any, key: Any, get: Any, **keywords: Any) -> Any:
-        of_params, of_dropout = jax.random.split(key)
-        params = init_fn(of_params, jax.tree.map(jnp.shape, x1))[1]
-        return of_network(x1, x2, get, params, **{"rng": of_dropout} | keywords)
-
-    batched = batch(of_draw, batch_size, device_count, store_on_device)
+    batched = batch(of_network, batch_size, device_count, store_on_device)
 
     def estimates(x1: Any, x2: Any = None, get: Any = None, **keywords: Any) -> Iterator[Any]:
+        drawn = jax.jit(lambda key: init_fn(key, jax.tree.map(jnp.shape, x1))[1])
         rest, total = key, None
         for count in range(1, max(counts) + 1):
-            rest, own = jax.random.split(rest)
-            draw = batched(x1, x2, own, get, **keywords)
+            rest, of_params, of_dropout = jax.random.split(rest, 3)
+            draw = batched(x1, x2, get, drawn(of_params), **{"rng": of_dropout} | keywords)
             total = draw if count == 1 else jax.tree.map(jnp.add, total, draw)
             if count in counts:
                 yield jax.tree.map(lambda each: each / count, total)  # noqa: B023

@@ -26,7 +26,7 @@ class Mask(Layer):
     """For items of unequal length, which are padded to one. It must be the network's first layer.
 
     A masked position counts as 0 in every layer, and `GlobalAvgPool`, `LayerNorm` and `Attention` leave it out.
-    After a window, a position is masked if the window's centre was.
+    After a window, a position is masked if the window's centre was; after a `ConvTranspose`, if any input was.
 
     Args:
         value: A position is masked where every channel has this value, once both are rounded to float32.

@@ -121,7 +121,10 @@ def Gabor() -> Node:
 def ExpNormalized(gamma: float = 1, shift: float = -1, do_clip: bool = False) -> Node:
     """The kernel sd1 sd2 exp(gamma (correlation + shift))."""
     true_or_false("ExpNormalized(do_clip)", do_clip)
-    return Nonlinear("ExpNormalized", [exponentials.ExpNormalised(gamma=gamma, shift=shift)])
+    return Nonlinear(
+        "ExpNormalized",
+        [exponentials.ExpNormalised(gamma=gamma, shift=int(shift) if isinstance(shift, bool) else shift)],
+    )
 
 
 @makes_triple
