@@ -117,5 +117,8 @@ def shortest_time(job):
 
 
 if __name__ == "__main__":
+    if sys.argv[1] == "neural_tangents":  # its structured derivatives look for these where an older JAX had them
+        jax.interpreters.ad.config = jax.config
+        jax.interpreters.ad.source_info_util = importlib.import_module("jax._src.source_info_util")
     jobs = globals()[sys.argv[2]](importlib.import_module(sys.argv[1]))
     print(json.dumps({"seconds": list(map(shortest_time, jobs)), "value": float(jnp.linalg.norm(jobs[0]().ravel()))}))
