@@ -35,8 +35,8 @@ docs: .venv/.dev
 test-lowest: .venv/.dev
 	$(BIN)/pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .lowest
-	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,gpytorch,dask,data]"
-	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis pip pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python .lowest --resolution lowest-direct -e ".[torch,gpytorch,dask,data,jax]"
+	$(BIN)/uv pip install --quiet --python .lowest array-api-strict hatchling hypothesis optax pip pytest pytest-xdist
 	SCIPY_ARRAY_API=1 .lowest/bin/pytest -n 2
 
 # CIFAR10 is a file or folder with at least 2,560 of its images.
@@ -45,6 +45,7 @@ benchmark: .venv/.dev
 	$(BIN)/python benchmarks/correlated.py
 	$(BIN)/python benchmarks/cliffs.py $(CIFAR10)
 	$(BIN)/python benchmarks/drop_in.py $(CIFAR10)
+	$(BIN)/python benchmarks/jax_scripts.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

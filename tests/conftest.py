@@ -66,6 +66,15 @@ def on_progress(monkeypatch):
     return listening
 
 
+@pytest.fixture
+def jax_in_float64():
+    import jax
+
+    jax.config.update("jax_enable_x64", True)  # for a callback's thread too
+    yield
+    jax.config.update("jax_enable_x64", False)
+
+
 @pytest.fixture(scope="session")
 def digits():
     from sklearn.datasets import load_digits

@@ -358,11 +358,20 @@ def fixture(name):
 
 
 def stax_program(program):
-    """From the plain data of fixtures/stax_programs.json."""
+    """From the plain data of fixtures/stax_programs.json or stax_sequences.json."""
     from widelimit.neural_tangents import stax
 
+    match program:
+        case list():
+            return tuple(map(stax_program, program))
+        case {"array": values}:
+            return np.array(values)
+        case {"slice": bounds}:
+            return slice(*bounds)
+        case {"decay": name}:
+            return {"cauchy": lambda d: 1 / (1 + d), "exponential": lambda d: 0.5**d}[name]
     if not isinstance(program, dict):
-        return tuple(program) if isinstance(program, list) else program
+        return program
     keywords = {name: stax_program(value) for name, value in program["kwargs"].items()}
     return getattr(stax, program["layer"])(*map(stax_program, program["args"]), **keywords)
 

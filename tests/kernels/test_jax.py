@@ -14,15 +14,9 @@ from widelimit.model.parameters import parameter_values
 
 from networks import TABLE, every_network, relative_error
 
+pytestmark = pytest.mark.usefixtures("jax_in_float64")
 CASE = TABLE["pooled"]
 X1, X2 = CASE.images(3), CASE.images(2, seed=1)
-
-
-@pytest.fixture(autouse=True)
-def in_float64():
-    jax.config.update("jax_enable_x64", True)  # for a callback's thread too
-    yield
-    jax.config.update("jax_enable_x64", False)
 
 
 @pytest.fixture

@@ -1,8 +1,7 @@
 """Against values of neural-tangents 0.6.5, and against its own finite networks."""
 
+import importlib
 import pickle
-import subprocess
-import sys
 
 import numpy as np
 import pytest
@@ -165,26 +164,14 @@ def test_batch():
 @pytest.mark.parametrize(
     ("build", "name"),
     [
-        (lambda: stax.GlobalSelfAttention(1, 1, 1, 1), "GlobalSelfAttention"),
-        (lambda: stax.Aggregate(), "Aggregate"),
-        (lambda: stax.FanInProd(), "FanInProd"),
-        (lambda: stax.DotGeneral(), "DotGeneral"),
-        (lambda: stax.Elementwise(np.sin), "Elementwise"),
-        (lambda: conv(dimension_numbers=("NCHW", "OIHW", "NCHW")), "dimension_numbers"),
-        (lambda: stax.Dense(1, channel_axis=1), "channel_axis"),
-        (lambda: stax.Flatten(batch_axis_out=1), "batch_axis_out"),
-        (lambda: stax.GlobalAvgPool(batch_axis=1), "batch_axis"),
-        (lambda: stax.LayerNorm((0, -1)), "axis"),
-        (lambda: stax.FanInConcat(0), "axis"),
+        (lambda: stax.GlobalSelfAttention(1, 1, 1, 1, linear_scaling=False)[2](X), "linear_scaling"),
+        (lambda: stax.ImageResize((-1, 2, 2, -1), "cubic"), "cubic"),
+        (lambda: stax.serial(conv(), stax.LayerNorm((0, -1)))[2](X), "axis"),
         (lambda: stax.serial(conv(), stax.LayerNorm((1, 2)))[2](X), r"serial\[1\].LayerNorm: axis"),
-        (lambda: stax.serial(stax.FanOut(2), stax.FanInConcat(1))[2](X), "axis=1"),
-        (lambda: conv()[2](X, mask_constant=0.0), "mask_constant"),
-        (lambda: conv()[2](X, pattern=X), "pattern"),
-        (lambda: conv()[1]((), X, mask_constant=0.0), "mask_constant"),
-        (lambda: conv()[2](conv()[2](X)), "Kernel"),
-        (lambda: nt.batch(conv()[2], 2, device_count=4), "device_count"),
-        (lambda: nt.monte_carlo_kernel_fn(), "monte_carlo_kernel_fn"),
-        (lambda: nt.predict.gradient_descent(), "gradient_descent"),
+        (lambda: stax.Index(stax.Slice[..., 0])[2](X), "all the channels"),
+        (lambda: conv()[2](X, mask=0.0), "mask_constant"),
+        (lambda: stax.Diagonal(), "Diagonal"),
+        (lambda: nt.to_network(stax.serial(conv(), stax.FanOut(2)), X.shape), "several outputs"),
     ],
 )
 def test_what_is_lacking_is_refused_by_name(build, name):
@@ -198,7 +185,9 @@ def test_what_is_lacking_is_refused_by_name(build, name):
     [
         (lambda: stax.serial(stax.Relu), "call it"),
         (lambda: stax.Conv(1, 3), "tuple"),
-        (lambda: stax.Dense(1, s=(1, 2)), "standard"),
+        (lambda: stax.Aggregate()[2](X, pattern=X), "expected a pair"),
+        (lambda: stax.Aggregate()[2](X, pattern=(X, X)), r"must be \(3, 4, 5, 4, 5\)"),
+        (lambda: conv()[2](conv()[2](X), X), "a Kernel holds both sets"),
         (lambda: stax.Dropout(0), "rate"),
         (lambda: stax.serial(stax.Relu(), conv())[2](X), r"serial\[0\].Relu: relu needs a Gaussian input"),
         (lambda: stax.serial(conv(), stax.FanOut(2), stax.FanInSum())[2](X), "correlated"),
@@ -216,9 +205,11 @@ def test_mistakes(build, message):
         build()
 
 
-def test_it_needs_neither_jax_nor_pytorch():
-    code = "import sys, widelimit.neural_tangents; assert not {'jax', 'torch', 'sklearn'} & set(sys.modules)"
-    subprocess.run([sys.executable, "-c", code], check=True)
+@pytest.mark.parametrize("name", ["utils", "_src"])
+def test_private_modules_say_so(name):
+    for reach in (lambda: getattr(nt, name), lambda: importlib.import_module(f"{nt.__name__}.{name}.kernel")):
+        with pytest.raises(ImportError, match=f"{name} is a private module"):
+            reach()
 
 
 def test_results_can_be_pickled():

@@ -58,11 +58,9 @@ def through_steps(steps: Steps, tables: Tables, weights: Sequence[dict[Step, Arr
         raise LacksPairs(next(step.path for step in walk(steps) if mixes_offsets(step)), "diagonal_spatial")
 
     def across(nngp: Array, ntk: Array | None, left: dict, right: dict, is_one_set: Array) -> Kernels:
-        same = is_one_set & np.eye(*nngp.shape[:2], dtype=bool)
-        rows, columns = (
-            {step: each[:, None] for step, each in left.items()},
-            {s: each[None] for s, each in right.items()},
-        )
+        same = is_one_set & np.eye(len(nngp), nngp.shape[1], dtype=bool)
+        rows = {step: each[:, None] for step, each in left.items()}
+        columns = {step: each[None] for step, each in right.items()}
         return propagate(steps, Kernels(nngp, ntk, full), full, Pairs.of(steps, rows, columns, same))
 
     own = [dict(each) for each in weights]

@@ -5,6 +5,7 @@ transformations, and all else with NumPy's. What differentiates a user's functio
 """
 
 import importlib
+import sys
 from typing import Any
 
 from widelimit.errors import optional_package
@@ -12,7 +13,7 @@ from widelimit.neural_tangents import predict, stax
 from widelimit.neural_tangents.batching import batch
 from widelimit.neural_tangents.kernel_record import Kernel
 from widelimit.neural_tangents.kernels import to_network
-from widelimit.neural_tangents.refusals import private_module
+from widelimit.neural_tangents.refusals import PrivateModules
 
 _IN_JAX = {
     "NtkImplementation": "empirical",
@@ -26,11 +27,11 @@ _IN_JAX = {
 }
 __all__ = ["Kernel", "batch", "predict", "stax", "to_network"]
 __all__ += _IN_JAX
+sys.meta_path.append(PrivateModules)
 
 
 def __getattr__(name: str) -> Any:
-    if name in ("_src", "utils"):
-        raise private_module(name)
+    PrivateModules.find_spec(f"{__name__}.{name}")
     if name not in _IN_JAX:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     optional_package("jax", "jax", name)

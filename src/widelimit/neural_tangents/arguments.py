@@ -34,15 +34,6 @@ def leaves(tree: Any) -> Iterator[Any]:
         yield tree
 
 
-def has_jax(*trees: Any) -> bool:
-    return bool(_jax_arrays(trees))
-
-
-def _jax_arrays(tree: Any) -> list[Array]:
-    jax = sys.modules.get("jax")
-    return [each for each in jax.tree.leaves(tree) if isinstance(each, jax.Array)] if jax else []
-
-
 def numbers(name: str, values: Any, remedy: str) -> Array:
     """An array of real numbers. JAX's stays what it is."""
     if is_jax_array(values):
@@ -69,11 +60,13 @@ def as_floats(values: Array, precision: str | None) -> Array:
 
 def jax_precision(*trees: Any, dtype: Any = None) -> str | None:
     """In which JAX's arrays among them are answered, or None if there are none."""
-    if not has_jax(*trees):
+    jax = sys.modules.get("jax")
+    arrays = [each for each in jax.tree.leaves(trees) if isinstance(each, jax.Array)] if jax else []
+    if not arrays:
         return None
     from widelimit.kernels.jax_arrays import precision_of
 
-    return precision_of(_jax_arrays(trees), dtype)
+    return precision_of(arrays, dtype)
 
 
 class Ready(np.ndarray):

@@ -107,7 +107,9 @@ class Attending(Leaf):
         joined = common_namespace(heads).moveaxis(heads, 1, -1).reshape(*usual.shape[:-1], -1)
         output = self.axes.outward(self.weight_std * projected(joined, of_output))
         output = output if bias is None else output + self.bias_std * bias
-        return x.then(output, lambda _: self.axes.outward(visible.reshape(*usual.shape[:-1], 1)))  # type: ignore[union-attr]
+        if visible is None:
+            return Masked(output)
+        return x.then(output, lambda _: self.axes.outward(visible.reshape(*usual.shape[:-1], 1)))
 
     def _embedded(self, embedding: Embedding, x: Array, weights: Array, spatial: Shape, place: str) -> Array:
         added = embedding.deviation * self.axes.inward(weights).reshape(x.shape[-2], -1)
@@ -123,10 +125,9 @@ class Attending(Leaf):
         if not self.is_linear:
             raise UnsupportedError(f"{at.place}: only linear_scaling=True has a closed form; use monte_carlo_kernel_fn")
         flow.require(self.axes, at.place)
-        options: dict[str, Any]
-        options, traced = variances(
-            weight_var=self.weight_std, bias_var=0.0 if self.bias_std is None else self.bias_std
-        )
+        bias_std = 0.0 if self.bias_std is None else self.bias_std
+        given, traced = variances(weight_var=self.weight_std, bias_var=bias_std)
+        options: dict[str, Any] = dict(given)
         if is_traced(self.score_scale):
             traced["score_var"] = self.score_scale
         else:

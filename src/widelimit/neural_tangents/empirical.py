@@ -17,6 +17,7 @@ from widelimit.kernels.task import KINDS
 from widelimit.model.arrays import Array, jax_defaults
 from widelimit.neural_tangents.arguments import as_asked, wanted_names
 from widelimit.neural_tangents.jacobians import Share, jacobian
+from widelimit.neural_tangents.stax import unmask_fn
 from widelimit.support.memory import total_memory
 
 PRODUCT_BYTES = 2**29  # of the gradients that NTK-vector products hold at a time
@@ -43,7 +44,7 @@ class _Side:
     keywords: dict[str, Any]
 
     def __call__(self, params: Any) -> Any:
-        return self.f(params, self.x, **self.keywords)
+        return unmask_fn(self.f)(params, self.x, **self.keywords)
 
 
 def _sides(f: Callable, x1: Any, x2: Any, keywords: Mapping[str, Any]) -> list[_Side]:
@@ -124,7 +125,8 @@ class _Tangents:
         self.shapes = [[each.shape for each in pair] for pair in zip(*map(jax.tree.leaves, outputs))]
         is_triple = isinstance(vmap_axes, tuple) and len(vmap_axes) == 3
         self._in_axes, out_axes, keyword_axes = vmap_axes if is_triple else (vmap_axes, vmap_axes, {})
-        self._out_axes, self._keyword_axes = _for_each_leaf(out_axes, outputs[0]), keyword_axes or {}
+        self._out_axes = _for_each_leaf(out_axes, outputs[0])
+        self._keyword_axes: dict[str, Any] = keyword_axes or {}
 
     def _output(self, side: _Side, number: int, moving: list[Array]) -> Array:
         leaves = dict(enumerate(self._leaves)) | dict(zip(self._moving, moving))
@@ -145,6 +147,7 @@ class _Tangents:
         return jax.vmap(of_one_item, tuple(axes), out_axis % len(self.shapes[number][0]))(*inputs)
 
     def by_contraction(self, number: int, pairing: _Pairing) -> Array:
+        pairing.subscripts(self.shapes[number][0], self.shapes[number][-1])  # which refuses wrong axes before the work
         jacobians = [self._jacobian(side, number, factored=True) for side in self._sides]
         if list(map(len, jacobians[0])) != list(map(len, jacobians[-1])):  # as sets of other sizes may choose
             jacobians = [self._jacobian(side, number, factored=False) for side in self._sides]
@@ -318,6 +321,9 @@ def empirical_ntk_vp_fn(f: Callable, x1: Any, x2: Any, params: Any, **keywords: 
     [6.0]
     """
     sides = _sides(f, x1, x2, keywords)
-    return lambda cotangents: jax.jvp(sides[0].__call__, (params,), jax.vjp(sides[-1].__call__, params)[1](cotangents))[
-        1
-    ]
+
+    def product(cotangents: Any) -> Any:
+        gradient = jax.vjp(sides[-1].__call__, params)[1](cotangents)
+        return jax.jvp(sides[0].__call__, (params,), gradient)[1]
+
+    return product

@@ -64,7 +64,7 @@ def _evaluate(program: Any, constants: Sequence[Array], arguments: Sequence[Any]
     return list(map(read, program.outvars))
 
 
-def _outputs(equation: Any, inputs: Sequence[Any]) -> Sequence[Any]:
+def _outputs(equation: Any, inputs: Sequence[Any]) -> list[Any]:
     primitive = equation.primitive
 
     def run(*arguments: Any) -> Any:

@@ -65,10 +65,8 @@ class Dotting(Leaf):
             raise NoNetwork(at.place, "its array is traced, or differs from item to item")
         if not self.other.ndim and self.other:
             return Flow(flow.value.by_channel(at.place, Scale(float(self.other))), axes)
-        if (
-            math.prod(flow.value.spatial) * math.prod(self.init(flow.shape(1), at)[0])
-            > MOST_MAPPED_POSITIONS**2 * flow.value.channels
-        ):
+        outputs = math.prod(self.init(flow.shape(1), at)[0]) // flow.value.channels
+        if math.prod(flow.value.spatial) * outputs > MOST_MAPPED_POSITIONS**2:
             raise NoNetwork(at.place, "it maps that many positions")
         (images,) = axes.inward(self.contraction.apply(_unit_positions(flow), self.other))
         layer = LinearMap(images.reshape(-1, images.shape[-1]).T, shape=images.shape[:-1])
@@ -220,8 +218,9 @@ class Aggregation(Leaf):
 
     def carry(self, moments: Any, at: At) -> Moments:
         moments.flow.require(self.axes, at.place)
-        if not has_graphs(patterns := at.options.get("pattern")):
+        if not has_graphs(at.options.get("pattern")):
             return moments
+        patterns = at.options["pattern"]
         moments.require_pairs(at.place, positions=True)
         moments = moments.to_jax() if any(map(is_jax_array, patterns)) else moments
         return _unreversed(

@@ -51,13 +51,11 @@ def monte_carlo_kernel_fn(
     [[4.0]]
     """
     has_several = isinstance(n_samples, Iterable) and getattr(n_samples, "ndim", 1) > 0
-    counts = {
-        whole_number("n_samples", each) for each in jnp.array([*n_samples] if has_several else [n_samples]).tolist()
-    }  # type: ignore[misc]
+    given: Any = n_samples if has_several else [n_samples]
+    counts = {whole_number("n_samples", each) for each in jnp.array(list(given)).tolist()}
     if not counts:
         raise InputError("n_samples: expected at least one number")
     of_network = empirical_kernel_fn(apply_fn, trace_axes, diagonal_axes, vmap_axes, implementation, **internal)
-
     batched = batch(of_network, batch_size, device_count, store_on_device)
 
     def estimates(x1: Any, x2: Any = None, get: Any = None, **keywords: Any) -> Iterator[Any]:

@@ -28,8 +28,14 @@ def lacking(name: str, advice: str) -> Callable[..., NoReturn]:
     return refuse
 
 
-def private_module(name: str) -> ImportError:
-    return ImportError(
-        f"{name.rpartition('.')[2]} is a private module of neural-tangents, and widelimit has only the public "
-        "interface; write nt.Kernel, nt.batch, nt.stax, nt.predict or nt.empirical_ntk_fn, for example"
-    )
+class PrivateModules:
+    """A finder for `sys.meta_path` that finds nothing, and says why where one of these is asked for."""
+
+    @staticmethod
+    def find_spec(name: str, *_: Any, **__: Any) -> None:
+        package, _dot, module = name.rpartition(".")
+        if package == __package__ and module in ("_src", "utils"):
+            raise ImportError(
+                f"{module} is a private module of neural-tangents, and widelimit has only the public interface; write "
+                "nt.Kernel, nt.batch, nt.stax, nt.predict or nt.empirical_ntk_fn, for example"
+            )
