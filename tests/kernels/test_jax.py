@@ -1,5 +1,6 @@
 """The kernel under JAX's transformations, against NumPy's values, `kernel_vjp` and differences."""
 
+import functools
 import subprocess
 import sys
 
@@ -112,6 +113,16 @@ def test_mistakes():
         wl.kernel(CASE.net, X1, params={"layers[0].weight_var": jnp.ones(2)})
     with pytest.raises(wl.InputError, match="JAX cannot transform this function"):
         jax.jit(lambda x: wl.sample(CASE.net, x, width=2, draws=1))(X1)
+
+
+@pytest.mark.slow
+def test_what_a_traced_program_cannot_refuse_is_not_a_number():
+    net = wl.Network(wl.Dense())
+    assert np.isnan(jax.grad(lambda v: wl.kernel(net, [[1.0]], params={"layers[0].weight_var": v}).sum())(-1.0))
+    of_graphs = functools.partial(wl.kernel, wl.Network(wl.Aggregate()), engine="reference")
+    assert np.isnan(jax.jit(of_graphs)(jnp.ones((1, 4, 2)))).all()
+    with pytest.raises(wl.InputError, match="with_graphs"):
+        of_graphs(jnp.ones((1, 4, 2)))
 
 
 @pytest.mark.slow

@@ -102,6 +102,13 @@ def test_batches_of_graphs_give_a_whole_kernel():
     assert_same_kernels(in_blocks(X1, X2, pattern=pattern), kernel_fn(X1, X2, pattern=pattern))
 
 
+def test_one_set_with_two_patterns():
+    kernel_fn = stax.serial(stax.Aggregate(1), STEM, stax.GlobalSumPool())[2]
+    pattern = tuple(rng.random((2, 3, 4, 4)))
+    expected = kernel_fn(np.concat([X1, X1]), None, "ntk", pattern=(np.concat(pattern),) * 2)[:3, 3:]
+    np.testing.assert_allclose(kernel_fn(X1, None, "ntk", pattern=pattern), expected)
+
+
 def test_predictions_on_graphs_need_those_of_the_test_set():
     kernel_fn = stax.serial(stax.Aggregate(1), STEM, stax.GlobalSumPool())[2]
     train, test, y = rng.random((3, 4, 4)), rng.random((2, 4, 4)), rng.normal(size=(3, 1))

@@ -108,7 +108,7 @@ def classify(
         announce_kernels(kernel, x, *job.work, workers=cluster.workers, store=store, rival=rival)
         start = time.perf_counter()
         with cluster.client(store) as client:
-            outcome = job.run(whitening.fitted_on(x, kernel.dtype if rank else "float64"), client)
+            outcome = job.run(whitening.fitted_on(x, net, kernel.dtype if rank else "float64"), client)
     seconds = time.perf_counter() - start
 
     result: dict[str, Any] = {"images": len(x), "classes": job.classes.tolist(), "copies": job.groups.copies}

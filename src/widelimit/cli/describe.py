@@ -14,8 +14,10 @@ from widelimit.cli.options import Approximating, Computing, Engine, Model, Optio
 from widelimit.errors import whole_number
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.speed import expected_seconds
+from widelimit.model.items import brightest_item
 from widelimit.model.layers.base import Layer, Site, output_shape
 from widelimit.model.layers.convolution import RandomLayer
+from widelimit.model.network import steps_on
 from widelimit.model.shapes import Shape, shape_text
 from widelimit.support.memory import byte_size
 from widelimit.support.progress import duration
@@ -51,7 +53,7 @@ def describe(
         count = whole_number("images", DEFAULT_IMAGES if images is None else images)
         shape = list(loading.image_shape(net, DEFAULT_SHAPE))
         check((count, *shape))
-        examples = np.broadcast_to(1.0, (1, *shape))  # as bright as pixels in [0, 1] can be
+        examples = brightest_item(steps_on(net, tuple(shape)), tuple(shape))
     if images is not None:
         count = whole_number("images", images)
     layers = list(_placed(net.layers, "layers", examples.shape[2:]))

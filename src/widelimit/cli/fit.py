@@ -17,6 +17,7 @@ from widelimit.cli.predictions import MOST_TABULATED, balance_text, recall_table
 from widelimit.errors import InputError, one_of, real_number, whole_number
 from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.task import one_kind
+from widelimit.model.network import reads_packed_items
 from widelimit.model.presets import PRESETS
 from widelimit.support.progress import duration
 
@@ -146,6 +147,8 @@ def _in_detail(model: "Fitted", expected: "Expectation") -> tuple[dict[str, Any]
 
 def _suited(loading: Loading, net: wl.Network | None) -> Loading:
     """Pictures get one size: the network's, if it was made for one."""
+    if net and reads_packed_items(net):
+        return loading.suited_to(net)
     made_for = net.input_shape if net else None
     size = f"{made_for[1]}x{made_for[2]}" if made_for and len(made_for) == 3 else "auto" if net else "median"
     return replace(loading.suited_to(net) if net else loading, resize=loading.resize or size)

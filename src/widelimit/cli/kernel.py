@@ -59,7 +59,7 @@ def kernel(
     if rank is not None:  # the columns alone settle the tail, so that a matrix of new images matches their own
         forecast = work().with_tail_of(workload(chosen, images[-1].shape).forecast(**approximating.options))
     announce_kernels(chosen, images[0], sizes, 0.0, forecast, cluster.workers, store, rival=work)
-    images = list(map(whitening.fitted_on(images[0]), images))
+    images = list(map(whitening.fitted_on(images[0], net), images))
     x1, x2 = checked_sets(net, images[0], images[1] if other else None)
     start = time.perf_counter()
     projected = None

@@ -9,7 +9,7 @@ from typer import Option
 
 from widelimit.cli.display import tell
 from widelimit.errors import InputError
-from widelimit.model.network import Network
+from widelimit.model.network import Network, check_alterable, reads_packed_items
 
 if TYPE_CHECKING:
     from widelimit.data.layout import ShapeCheck
@@ -40,7 +40,11 @@ class Loading:
     encoding: Annotated[str | None, _reading(ENCODING_HELP)] = None
 
     def suited_to(self, net: Network) -> "Loading":
-        """Rows stay flat for a network that was made for rows, and are not taken for square images."""
+        """Rows stay flat for a network that was made for rows, and masks and graphs are read as `kernel` takes them."""
+        if self.rescale or self.resize:
+            check_alterable(net, "--rescale" if self.rescale else "--resize")
+        if reads_packed_items(net):
+            return replace(self, layout=self.layout or "first")
         if net.input_shape is None or len(net.input_shape) > 1 or self.shape:
             return self
         return replace(self, shape=str(net.input_shape[0]))

@@ -18,6 +18,7 @@ from widelimit.kernels.exact import ExactKernel
 from widelimit.kernels.store.cluster import connected
 from widelimit.kernels.task import one_kind
 from widelimit.model.correlations import Correlation
+from widelimit.model.network import Network, check_alterable
 from widelimit.model.presets import PRESETS
 from widelimit.model.record import built_in_types
 from widelimit.support.threads import slices
@@ -85,9 +86,10 @@ class Whitening:
         if self.whiten and self.zca:
             raise InputError("--whiten and --zca are two kinds of whitening; give one")
 
-    def fitted_on(self, images: np.ndarray, dtype: str = "float64") -> Callable[[np.ndarray], np.ndarray]:
+    def fitted_on(self, images: np.ndarray, net: Network, dtype: str = "float64") -> Callable[[np.ndarray], np.ndarray]:
         if not self.whiten and not self.zca:
             return np.asarray
+        check_alterable(net, "--whiten" if self.whiten else "--zca")
         whitening = (wl.Whiten() if self.whiten else wl.ZCA(regularization=self.zca_regularization)).fit(images)
 
         def in_parts(x: np.ndarray) -> np.ndarray:

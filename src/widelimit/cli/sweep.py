@@ -73,7 +73,7 @@ def sweep(
     checked_classes(y, len(y), task)
     x = loaded.data.images
     announce_kernels(kernel, x, *sweep_work(len(y), **plan), workers=cluster.workers, store=store)
-    x = whitening.fitted_on(x)(x)
+    x = whitening.fitted_on(x, net)(x)
     plan |= {"groups": loaded.data.groups, "task": task}
     with cluster.client(store) as client:
         result = wl.sweep(net, x, y, shuffle=shuffle, store=store, client=client, **plan, **asdict(computing))

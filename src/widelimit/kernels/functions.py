@@ -208,7 +208,10 @@ def checked_sets(net: Network, x1: Array, x2: Array | None, check: Callable = ch
         return x1, None
     x2 = check("x2", x2, check_layout=check_layout)
     if x1.shape[1:] != x2.shape[1:]:
-        raise InputError(f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree")
+        raise InputError(
+            f"x2: its images have shape {x2.shape[1:]}, and those of x1 {x1.shape[1:]}; they must agree, so resize "
+            "them, or pad them and use a Mask"
+        )
     return x1, x2
 
 

@@ -63,6 +63,8 @@ def jax_kernel(
     twin = traced_kernel(task, job.paths, diagonal, len(sets))
     leading = (len(sets[0]),) if diagonal else (len(sets[0]), len(sets[-1]))
     if is_for_recursion or (kernel.engine == AUTO and _is_better_traced(task, math.prod(leading))):
+        for x in (each for each in sets if not is_traced(each)):
+            task.check_images(checked_images("x", x, check_layout=False))
         return twin(*inputs)
 
     def forward(*inputs: Array) -> Array:

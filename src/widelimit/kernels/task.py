@@ -12,7 +12,7 @@ from widelimit.errors import InputError, one_of, shown, warn
 from widelimit.kernels.dropout import check_masks
 from widelimit.model.arrays import Array, copy_of, largest_magnitude
 from widelimit.model.correlations import Correlation
-from widelimit.model.items import pixel_shape
+from widelimit.model.items import check_packing, pixel_shape
 from widelimit.model.layers.base import Layer, named_layers
 from widelimit.model.network import Network, checked_network, steps_on
 from widelimit.model.record import is_built_in
@@ -208,6 +208,7 @@ class Task:
 
     def check_images(self, images: np.ndarray) -> None:
         """Refuse those on which the recursion would not give this kernel."""
+        check_packing(self.steps, images)
         check_underflow(self.steps, images, self.dtype)
         check_masks(self.steps, images)
         for check in self.net.image_checks:

@@ -89,9 +89,13 @@ def graph_channels(nodes: int, spatial: Shape) -> int:
     return math.ceil((1 + nodes**2) / math.prod(spatial)) if nodes else 0
 
 
+def _nodes(steps: Sequence[Step]) -> int:
+    return steps[0].nodes if isinstance(steps[0], Unpack) else 0
+
+
 def pixel_shape(steps: Sequence[Step], shape: Shape) -> Shape:
     """That of an item, (channels, *spatial), without its graph."""
-    nodes = steps[0].nodes if isinstance(steps[0], Unpack) else 0
+    nodes = _nodes(steps)
     if (channels := shape[0] - graph_channels(nodes, shape[1:])) < 1:
         raise _lacking_graphs(nodes)
     return channels, *shape[1:]
@@ -100,8 +104,42 @@ def pixel_shape(steps: Sequence[Step], shape: Shape) -> Shape:
 def _lacking_graphs(nodes: int) -> InputError:
     return InputError(
         f"the network's Aggregate() needs a graph of {nodes} nodes in each item, and they have none; pass "
-        "with_graphs(x, graphs) and do not rescale that, or give Aggregate one graph for all"
+        "with_graphs(x, graphs) for x of shape (n, channels, nodes), and do not rescale that; or give Aggregate one "
+        "graph for all"
     )
+
+
+def brightest_item(steps: Sequence[Step], shape: Shape) -> np.ndarray:
+    """(1, *shape): as bright as pixels in [0, 1] can be, with a graph that changes nothing."""
+    pixels = np.broadcast_to(1.0, (1, *pixel_shape(steps, shape)))
+    return with_graphs(pixels, np.eye(_nodes(steps))[None]) if _nodes(steps) else pixels
+
+
+def check_packing(steps: Sequence[Step], images: np.ndarray) -> None:
+    """Refuses graphs and masks that would pass for values."""
+    flat = images.reshape(*images.shape[:2], -1)
+    channels, positions = flat.shape[1:]
+    first_of_graph = channels - graph_channels(positions, (positions,))
+    if not _nodes(steps) and first_of_graph > 0 and (flat[:, first_of_graph, 0] == _graph_mark(positions)).all():
+        raise InputError(
+            "the items carry graphs, and the network has no Aggregate() that reads them; pass the nodes' features alone"
+        )
+    if isinstance(steps[0], Unpack) and steps[0].mask_value:
+        _check_mask_is_intact(steps[0].mask_value, flat[:, : pixel_shape(steps, images.shape[1:])[0]])
+
+
+@np.errstate(over="ignore")
+def _check_mask_is_intact(value: float, pixels: np.ndarray) -> None:
+    least, most = pixels.min(1).astype(np.float32), pixels.max(1).astype(np.float32)
+    constants = least[least == most]
+    mantissa, exponent = math.frexp(value)
+    in_bfloat16 = math.ldexp(round(mantissa * 2**8), exponent - 8)
+    altered = np.array([np.float16(value), in_bfloat16, value / 255, value / 65535], np.float32)
+    if np.float32(value) not in constants and len(found := np.intersect1d(constants, altered)):
+        raise InputError(
+            f"layers[0]: no position has the mask's value {value:g}, but some have {found[0]:g}, as after rounding to "
+            "16 bits or scaling whole numbers; keep the items in float32 or float64"
+        )
 
 
 def unpacked(steps: Sequence[Step], x: Array) -> Items:
@@ -114,7 +152,10 @@ def unpacked(steps: Sequence[Step], x: Array) -> Items:
     if first.nodes:
         channels, _ = pixel_shape(steps, x.shape[-2:])
         x, flat = x[..., :channels, :], xp.reshape(x[..., channels:, :], (*x.shape[:-2], -1))
-        if not is_traced(x) and not xp.all(flat[..., 0] == _graph_mark(first.nodes)):
+        is_marked = flat[..., :1] == _graph_mark(first.nodes)
+        if is_traced(x):  # which can raise no error
+            flat = flat * xp.where(is_marked, 1, math.nan)
+        elif not xp.all(is_marked):
             raise _lacking_graphs(first.nodes)
         graphs = xp.reshape(flat[..., 1 : 1 + first.nodes**2], (*x.shape[:-2], first.nodes, first.nodes))
     if first.mask_value is not None:  # in float32, so that the items' precision does not matter

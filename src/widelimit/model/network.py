@@ -15,7 +15,7 @@ from widelimit.model.correlations import Correlation
 from widelimit.model.items import with_items
 from widelimit.model.layers.base import Law, Layer, Site, chain_law, chain_steps, layer_tuple, named_layers
 from widelimit.model.layers.convolution import Dense
-from widelimit.model.layers.sequences import Mask
+from widelimit.model.layers.sequences import Aggregate, Mask
 from widelimit.model.patches import Window
 from widelimit.model.shapes import Shape, checked_input_shape, shape_text
 from widelimit.model.steps import Average, Steps
@@ -142,6 +142,23 @@ def checked_network(net: object) -> Network:
     return net
 
 
+def mask_value_of(net: Network) -> float | None:
+    first = checked_network(net).layers[0]
+    return first.value if isinstance(first, Mask) else None
+
+
+def reads_packed_items(net: Network) -> bool:
+    """Whether its items' arrays hold masks or graphs too."""
+    has_own_graphs = any(isinstance(layer, Aggregate) and layer.graph is None for _, layer in named_layers(net.layers))
+    return has_own_graphs or mask_value_of(net) is not None
+
+
+def check_alterable(net: Network, option: str) -> None:
+    """For an option that changes the items' values."""
+    if reads_packed_items(net):
+        raise InputError(f"{option} would destroy the masks or graphs that the network reads; leave it out")
+
+
 def with_layers(net: Network, layers: Iterable[Layer]) -> Network:
     """A copy with other layers, for the same images."""
     return with_image_checks(Network(*layers, input_shape=net.input_shape), net.image_checks)
@@ -176,7 +193,6 @@ def steps_of(net: Network, spatial: Shape, overrides: Mapping[str, Array] | None
 
     `overrides` puts tensors in the place of fields, by paths such as "layers[0].weight_var".
     """
-    layers = checked_network(net).layers
-    mask_value = layers[0].value if isinstance(layers[0], Mask) else None
-    steps = chain_steps(layers, Site("layers", spatial, overrides or {}, is_masked=mask_value is not None))
+    mask_value = mask_value_of(net)
+    steps = chain_steps(net.layers, Site("layers", spatial, overrides or {}, is_masked=mask_value is not None))
     return with_items(steps or (Average("layers[0]", spatial, Window.unchanging(spatial)),), spatial, mask_value)

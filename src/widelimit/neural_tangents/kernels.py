@@ -178,6 +178,8 @@ class KernelFn:
         if isinstance(x2, str):
             raise InputError(f"x2: expected images or None, got {shown(x2)}; write kernel_fn(x1, None, {shown(x2)})")
         precision = jax_precision(x1, x2, dict(options), dtype=dtype)
+        if x2 is None and has_graphs(options.get("pattern")) and not _are_one_pattern(*options["pattern"]):
+            x2 = x1
 
         def read(name: str, x: Any) -> Masked | None:
             return None if x is None else as_inputs(name, x, options.get("mask_constant"), precision, keeps_type=True)
@@ -185,7 +187,10 @@ class KernelFn:
         def sets(axes: Axes, first: Masked, second: Masked | None) -> Sets:
             items = [each.usual(axes) for each in (first, second) if each is not None]
             if (shape := items[-1].values.shape[1:]) != items[0].values.shape[1:]:
-                raise InputError(f"x2: its images have shape {shape}, and those of x1 {items[0].values.shape[1:]}")
+                raise InputError(
+                    f"x2: its images have shape {shape}, and those of x1 {items[0].values.shape[1:]}; pad both to one "
+                    "shape, and give the padding's value as mask_constant"
+                )
             is_one_array = second is None or x1 is x2
             return Sets(items[:1] * len(items) if is_one_array else items, axes, is_one_array or _are_equal(*items))
 
@@ -234,6 +239,10 @@ def _are_equal(first: Masked, second: Masked) -> Any:
 
     has_equal_masks = first.visible is None or equal(first.visible, second.visible)
     return equal(first.values, second.values) & has_equal_masks
+
+
+def _are_one_pattern(first: Any, second: Any) -> bool:
+    return second is None or first is second or (not is_traced(first, second) and np.array_equal(first, second))
 
 
 def _by_network(

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import widelimit as wl
 
+from commands import run
 from networks import TABLE, relative_error
 
 pytestmark = pytest.mark.filterwarnings("ignore::widelimit.kernels.exact.SlowEngineWarning")
@@ -54,7 +56,29 @@ def test_estimators_and_stores(name, tmp_path):
     assert relative_error(wl.GPRegressor.load(tmp_path / "model.npz").predict(x[5:]), expected) < 1e-8
 
 
+def test_fit_pads_with_the_masks_value():
+    net, signals = wl.Network(wl.Mask(9.0), wl.GlobalAvgPool(), wl.Dense()), [np.full(n, n / 10) for n in range(2, 22)]
+    model = wl.AutoGP(net, task="regression").fit(signals, np.arange(2, 22) / 10)
+    assert model.predict([np.full(3, 1.5), np.full(20, 0.5)]) == pytest.approx([1.5, 0.5], abs=0.01)
+
+
 X = rng.normal(size=(2, 3, 4))
+PADDED = np.pad(X, [(0, 0), (0, 0), (0, 1)], constant_values=-9999)
+MASKED = wl.Network(wl.Mask(-9999), wl.Dense())
+
+
+@pytest.mark.parametrize(
+    ("net", "x"), [(MASKED, np.tile(PADDED, (1, 2, 2))), (GRAPH, wl.with_graphs(X, [np.eye(4)] * 2))]
+)
+def test_the_command_reads_them_as_they_are(net, x, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    net.save("net.toml")
+    np.save("x.npy", x)
+    run("kernel net.toml x.npy -o gram.npy")
+    assert relative_error(np.load("gram.npy"), wl.kernel(net, x)) < 1e-12
+    assert run(f"describe net.toml --shape {x.shape[1]}x{x.shape[2]} --json")["engine"] == "fused"
+    for flag in ("--rescale", "--zca", "--whiten"):
+        assert "would destroy" in run(f"kernel net.toml x.npy -o gram.npy {flag}", code=1)
 
 
 @pytest.mark.parametrize(
@@ -62,6 +86,11 @@ X = rng.normal(size=(2, 3, 4))
     [
         (lambda: wl.Network(wl.Conv(1), wl.Mask()), "first"),
         (lambda: wl.Mask(np.nan), "value"),
+        (lambda: wl.kernel(MASKED, PADDED.astype("float16")), "some have -10000"),
+        (lambda: wl.kernel(MASKED, torch.tensor(PADDED).bfloat16()), "some have -9984"),
+        (lambda: wl.kernel(MASKED, PADDED / 255), "some have -39.2"),
+        (lambda: wl.AutoGP(MASKED, whiten=True).fit(PADDED, [0.5, 1.5]), "would destroy"),
+        (lambda: wl.kernel(wl.Network(wl.Dense()), wl.with_graphs(X, np.ones((2, 4, 4)))), "no Aggregate"),
         (lambda: wl.kernel(GRAPH, rng.normal(size=(2, 8, 4))), "with_graphs"),
         (lambda: wl.kernel(GRAPH, 2 * wl.with_graphs(X, np.ones((2, 4, 4)))), "do not rescale"),
         (lambda: wl.kernel(GRAPH, wl.with_graphs(X, np.ones((2, 5, 5)))), "4 nodes"),

@@ -31,7 +31,7 @@ DEFAULT_SECONDS = 60.0
 
 def chosen(auto: Any, given: FromFiles, labels: Any, declared: Any, store: Workspace | None) -> Fitted:
     """`auto` is the estimator, and `declared` are the user's groups."""
-    x, encoding, padding = inputs.training_items(given.x, given.headings, auto.input_shape, auto.net is not None)
+    x, encoding, padding = inputs.training_items(given.x, given.headings, auto.input_shape, auto.net)
     seconds, options = _checked_options(auto, x.shape[1:])
     examples = examined(given._replace(x=x), encoding, labels, declared, auto.task, auto.threads)
     examples = examples.thinned() if auto.net is None else examples

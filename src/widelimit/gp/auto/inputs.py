@@ -14,20 +14,22 @@ from widelimit.gp.auto.fitted import Fitted
 from widelimit.gp.auto.padding import are_unequal, channel_means, checked_signals, padded
 from widelimit.gp.base import IMAGE_CHECKS
 from widelimit.model.images import checked_images, shaped_images
+from widelimit.model.network import Network, mask_value_of
 
 
 def training_items(
-    X: Any, headings: Sequence[str], input_shape: Any, keeps_constants: bool
+    X: Any, headings: Sequence[str], input_shape: Any, net: Network | None
 ) -> tuple[np.ndarray, Encoding | None, list[float] | None]:
     """With their encoding, if they are a table's rows; and their padding, if they are signals of unequal length."""
     if are_unequal(X):
         signals = checked_signals(X)
-        fill = channel_means(signals)
+        mask_value = None if net is None else mask_value_of(net)
+        fill = channel_means(signals) if mask_value is None else [mask_value] * len(signals[0])
         return padded(signals, max(each.shape[1] for each in signals), fill), None, fill
     given = _array(X) if input_shape else _table_or_array(X)
     if input_shape or given.ndim > 2:
         return _images(given, input_shape), None, None
-    encoding = Encoding.fitted(given, headings, keeps_constants)
+    encoding = Encoding.fitted(given, headings, keeps_constants=net is not None)
     return encoding.applied(given, headings), encoding, None
 
 

@@ -11,7 +11,7 @@ from widelimit.gp.auto.designs import Family, families, given
 from widelimit.gp.auto.efforts import Effort, is_quick_exactly
 from widelimit.kernels.features.forecast import LARGEST_RANK
 from widelimit.kernels.task import checked_invariance
-from widelimit.model.network import Network
+from widelimit.model.network import Network, check_alterable
 from widelimit.model.shapes import Shape
 
 AUTO = "auto"
@@ -36,6 +36,8 @@ class Options(NamedTuple):
         whitenings = [None, *WHITENINGS] if is_open else [None]
         if whiten != AUTO:
             whitenings = [WHITENINGS[-1] if true_or_false("whiten", whiten) else None]
+        if net is not None and any(whitenings):
+            check_alterable(net, "`whiten=`")
         invariances = [None, "flip"] if is_open and shape[-1] > 1 else [None]
         if invariance != AUTO:
             invariances = [checked_invariance(invariance, shape)]

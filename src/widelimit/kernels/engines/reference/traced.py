@@ -30,7 +30,9 @@ def _compiled(task: Task, paths: tuple[str, ...], diagonal: bool, sets: int) -> 
     @jax.jit
     def widelimit_kernel(*inputs: Array) -> Array:
         with jax_defaults():
-            steps = steps_of(task.net, task.shape[1:], dict(zip(paths, inputs[sets:])))
+            # No error can be raised here, so a negative variance or length must not give a plausible number.
+            fields = (each if each.ndim else each * jnp.where(each < 0, jnp.nan, 1) for each in inputs[sets:])
+            steps = steps_of(task.net, task.shape[1:], dict(zip(paths, fields)))
             return _Recursion(task, steps).values(inputs[:sets], diagonal)
 
     return widelimit_kernel
