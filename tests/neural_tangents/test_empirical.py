@@ -46,14 +46,17 @@ FUNCTIONS = {  # whose weights' gradients are no single outer product, or are re
     "scaled": lambda w, x: jnp.tanh(x @ (w * jnp.arange(30.0) / 30)),
     "reshaped": lambda w, x: jnp.tanh(jnp.tile(x, 2) @ (w.T.reshape(40, 15) / 3)),
     "normalised": lambda w, x: jax.jit(jnp.matmul)(x, w / jnp.linalg.norm(w)),
+    "convolved": lambda w, x: jax.lax.conv(x.reshape(-1, 2, 2, 5), w.reshape(50, 2, 2, 3), (1, 2), "SAME")[:, :2, 0, 0],
     "across items": lambda w, x: jax.nn.softmax(x @ w, axis=0),
 }
 
 
+@pytest.mark.parametrize("implementation", [1, 2])
 @pytest.mark.parametrize("name", FUNCTIONS)
-def test_any_function(name):
+def test_any_function(name, implementation, monkeypatch):
+    monkeypatch.setattr(empirical, "PRODUCT_BYTES", 1)
     w, x = rng.normal(size=(20, 30)) / 5, rng.normal(size=(3, 20))
-    found = jax.jit(nt.empirical_ntk_fn(FUNCTIONS[name], ()))(x[:1], x[1:], w)
+    found = jax.jit(nt.empirical_ntk_fn(FUNCTIONS[name], (), implementation=implementation))(x[:1], x[1:], w)
     assert relative_error(found, explicit_ntk(FUNCTIONS[name], w, x[:1], x[1:]).transpose(0, 2, 1, 3)) < 1e-12
 
 

@@ -16,11 +16,11 @@ from widelimit.errors import InputError, shown, whole_number
 from widelimit.kernels.task import KINDS
 from widelimit.model.arrays import Array, jax_defaults
 from widelimit.neural_tangents.arguments import as_asked, wanted_names
-from widelimit.neural_tangents.jacobians import Share, jacobian
+from widelimit.neural_tangents.jacobians import Share, jacobian, products
 from widelimit.neural_tangents.stax import unmask_fn
 from widelimit.support.memory import total_memory
 
-PRODUCT_BYTES = 2**29  # of the gradients that NTK-vector products hold at a time
+PRODUCT_BYTES = 2**25  # of the gradients that NTK-vector products hold at a time
 
 
 class NtkImplementation(enum.IntEnum):
@@ -162,12 +162,8 @@ class _Tangents:
 
     def by_products(self, number: int, pairing: _Pairing) -> Array:
         first, second = (functools.partial(self._output, side, number) for side in (self._sides[0], self._sides[-1]))
-        output, pull_back = jax.vjp(first, self._params)
-        push_forward = jax.linearize(second, self._params)[1]
-        basis = jnp.eye(output.size, dtype=output.dtype).reshape(output.size, *output.shape)
-        at_once = max(min(PRODUCT_BYTES // (sum(each.nbytes for each in self._params) or 1), output.size), 1)
-        rows = jax.lax.map(lambda cotangent: push_forward(*pull_back(cotangent)), basis, batch_size=at_once)
-        return pairing.of_whole(rows.reshape(*output.shape, *rows.shape[1:]))
+        at_once = max(PRODUCT_BYTES // (sum(each.nbytes for each in self._params) or 1), 1)
+        return pairing.of_whole(products(first, second, self._params, at_once))
 
 
 def _for_each_leaf(axes: Any, tree: Any) -> list[int | None]:

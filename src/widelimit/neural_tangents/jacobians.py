@@ -32,15 +32,32 @@ class _Product:
 
 def jacobian(function: Callable[[list[Array]], Array], params: list[Array], factored: bool) -> list[Share]:
     """Each parameter's share."""
+
+    def shares(gradients: list[Any]) -> list[Share]:
+        return [(g.left, g.right) if factored and isinstance(g, _Product) else (_made(g).ravel(),) for g in gradients]
+
+    return _for_each_output(shares, function, params, at_once=None)
+
+
+def products(first: Callable, second: Callable, params: list[Array], at_once: int) -> Array:
+    """The first function's Jacobian times the second's transposed, from so many gradients at a time."""
+    push_forward = jax.linearize(second, params)[1]
+    return _for_each_output(lambda gradients: push_forward(list(map(_made, gradients))), first, params, at_once)
+
+
+def _for_each_output(use: Callable, function: Callable, params: list[Array], at_once: int | None) -> Any:
+    """What `use` makes of each entry's gradients, with the output's axes first."""
     output, pull_back = jax.vjp(function, params)
     reverse = jax.make_jaxpr(pull_back)(output)
 
-    def row(cotangent: Array) -> list[Share]:
-        gradients = _evaluate(reverse.jaxpr, reverse.consts, [cotangent])
-        return [(g.left, g.right) if factored and isinstance(g, _Product) else (_made(g).ravel(),) for g in gradients]
+    def row(index: Array) -> Any:
+        cotangent = jax.nn.one_hot(index, output.size, dtype=output.dtype).reshape(output.shape)
+        return use(_evaluate(reverse.jaxpr, reverse.consts, [cotangent]))
 
-    basis = jnp.eye(output.size, dtype=output.dtype).reshape(output.size, *output.shape)
-    return jax.tree.map(lambda each: each.reshape(*output.shape, *each.shape[1:]), jax.vmap(row)(basis))
+    entries = jnp.arange(output.size)
+    is_one_batch = at_once is None or at_once >= output.size
+    rows = jax.vmap(row)(entries) if is_one_batch else jax.lax.map(row, entries, batch_size=at_once)
+    return jax.tree.map(lambda each: each.reshape(*output.shape, *each.shape[1:]), rows)
 
 
 def _made(value: Any) -> Array:
@@ -71,16 +88,27 @@ def _outputs(equation: Any, inputs: Sequence[Any]) -> list[Any]:
         given = (each.whole() if isinstance(each, _Product) else each for each in arguments or inputs)
         return primitive.bind(*given, **primitive.get_bind_params(equation.params))
 
-    products = [each for each in inputs if isinstance(each, _Product)]
-    if primitive.name == "dot_general" and not products and (factors := _factors(inputs, **equation.params)):
+    if primitive.name == "conv_general_dilated":
+        return [_in_usual_layout(primitive, *map(_made, inputs), **equation.params)]
+    unmade = [each for each in inputs if isinstance(each, _Product)]
+    if primitive.name == "dot_general" and not unmade and (factors := _factors(inputs, **equation.params)):
         return [_Product(*factors, whole=run)]
-    if len(products) == 1 and primitive.name in ("transpose", "reshape"):
-        return [dataclasses.replace(products[0], whole=run)]
+    if len(unmade) == 1 and primitive.name in ("transpose", "reshape"):
+        return [dataclasses.replace(unmade[0], whole=run)]
     is_scaled = primitive.name == "mul" or (primitive.name == "div" and isinstance(inputs[0], _Product))
-    if len(products) == 1 and is_scaled and any(each.aval.shape == () for each in equation.invars):
+    if len(unmade) == 1 and is_scaled and any(each.aval.shape == () for each in equation.invars):
         scaled = run(*(each.left if isinstance(each, _Product) else each for each in inputs))
-        return [_Product(scaled, products[0].right, whole=run)]
+        return [_Product(scaled, unmade[0].right, whole=run)]
     return run() if primitive.multiple_results else [run()]
+
+
+def _in_usual_layout(convolution: Any, x: Array, filters: Array, dimension_numbers: Any, **options: Any) -> Array:
+    """Within a loop, XLA's convolutions on the CPU are some 30 times slower in any other."""
+    (batch, channel, *spatial), (outputs, inputs, *window), output_axes = dimension_numbers
+    last, middle = x.ndim - 1, range(1, x.ndim - 1)
+    usual = jax.lax.ConvDimensionNumbers((0, last, *middle), (last, last - 1, *range(last - 1)), (0, last, *middle))
+    x, filters = x.transpose(batch, *spatial, channel), filters.transpose(*window, inputs, outputs)
+    return jnp.moveaxis(convolution.bind(x, filters, dimension_numbers=usual, **options), usual.out_spec, output_axes)
 
 
 def _factors(operands: Sequence[Array], dimension_numbers: Any, **_: Any) -> tuple[Array, Array] | None:
