@@ -14,7 +14,7 @@ import numpy as np
 from scripts import build, outcomes
 
 jax.config.update("jax_enable_x64", True)
-warnings.filterwarnings("ignore", "`FanIn` layers assume|Got potentially mismatching")
+warnings.filterwarnings("ignore", "`FanIn` layers assume|Got potentially mismatching|Negative indices|Linear scaling")
 folder = Path(sys.argv[1])
 for index, job in enumerate(json.loads((folder / "jobs.json").read_text())):
     job |= {name: np.array(job[name]) for name in ("x1", "x2", "y", "times") if job[name] is not None}

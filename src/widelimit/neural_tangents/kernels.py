@@ -3,24 +3,17 @@
 import dataclasses
 import functools
 import inspect
-import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from widelimit.errors import InputError, shown
 from widelimit.frontends.values import Translation, Value
-from widelimit.kernels.functions import kernel, kernel_diagonal
-from widelimit.kernels.tables import LacksPairs, Tables, of_images
-from widelimit.kernels.task import KINDS
-from widelimit.model.arrays import Array, is_traced, jax_defaults, namespace
+from widelimit.kernels.tables import LacksPairs, of_images
+from widelimit.model.arrays import is_traced, jax_defaults
 from widelimit.model.images import checked_for_jax
-from widelimit.model.items import graph_channels, visible_after, with_graphs
 from widelimit.model.layers.sequences import Mask
-from widelimit.model.network import Network, steps_of
-from widelimit.model.steps import has_dropout
 from widelimit.neural_tangents.arguments import (
     as_asked,
     is_tree,
@@ -29,10 +22,11 @@ from widelimit.neural_tangents.arguments import (
     tree_map,
     wanted_names,
 )
+from widelimit.neural_tangents.by_network import MASK_VALUE, Output, Sets, are_equal, by_network
 from widelimit.neural_tangents.finite import as_inputs, check_keywords, checked_shape, finite_network
 from widelimit.neural_tangents.kernel_record import FIELDS, Kernel, as_kernel, as_moments
 from widelimit.neural_tangents.layouts import Axes, Dims, Flow
-from widelimit.neural_tangents.leaves import Flattening, visible_positions
+from widelimit.neural_tangents.leaves import Flattening
 from widelimit.neural_tangents.maps import has_graphs
 from widelimit.neural_tangents.moments import Moments
 from widelimit.neural_tangents.nodes import At, Leaf, Masked, Node
@@ -41,44 +35,6 @@ from widelimit.neural_tangents.refusals import NoNetwork
 from widelimit.support.uncompiled import uncompiled
 
 Triple = tuple[Callable, Callable, "KernelFn"]
-MASK_VALUE = -(2.0**90)  # stands for the user's constant, which may be NaN or traced
-
-
-@dataclass(frozen=True)
-class Sets:
-    """One input of the network, for one set of items or two, in the usual layout."""
-
-    items: Sequence[Masked]
-    axes: Axes
-    is_one_set: Any  # which may be traced
-
-    @property
-    def flow(self) -> Flow:
-        _, *spatial, channels = self.items[0].values.shape
-        return Flow(Value(channels, tuple(spatial)), self.axes)
-
-    @property
-    def visible(self) -> list[Array] | None:
-        return [visible_positions(each.visible) for each in self.items if each.visible is not None] or None
-
-
-@dataclass(frozen=True)
-class Output:
-    """One output of a node, as a `Network`."""
-
-    flow: Flow
-    translation: Translation
-    at: At  # after the walk
-
-    @classmethod
-    def of(cls, flow: Flow, at: At) -> "Output":
-        translation = flow.value.translation()
-        channels, *spatial = translation.net.input_shape or ()
-        if at.graphs:
-            first = steps_of(translation.net, tuple(spatial))[0]
-            channels += graph_channels(getattr(first, "nodes", 0), tuple(spatial))
-        net = Network(*translation.net.layers, input_shape=(channels, *spatial))
-        return cls(flow, dataclasses.replace(translation, net=net), at)
 
 
 class KernelFn:
@@ -126,7 +82,7 @@ class KernelFn:
                     moments = self._layer_by_layer(inputs, names, options)
                 else:
                     engine = {"dtype": dtype, "threads": threads}
-                    moments = tree_map(lambda each: _by_network(each, inputs, names, options, engine), outputs)
+                    moments = tree_map(lambda each: by_network(each, inputs, names, options, engine), outputs)
             kernels = tree_map(as_kernel, moments)
         if get is None:
             return kernels
@@ -192,7 +148,7 @@ class KernelFn:
                     "shape, and give the padding's value as mask_constant"
                 )
             is_one_array = second is None or x1 is x2
-            return Sets(items[:1] * len(items) if is_one_array else items, axes, is_one_array or _are_equal(*items))
+            return Sets(items[:1] * len(items) if is_one_array else items, axes, is_one_array or are_equal(*items))
 
         firsts = self.node.inputs(functools.partial(read, "x1"), x1)
         if any(each is None or each.values.ndim < 2 for each in leaves(firsts)):
@@ -230,85 +186,8 @@ class KernelFn:
                 diagonals[error.option] = False
 
 
-def _are_equal(first: Masked, second: Masked) -> Any:
-    def equal(a: Array, b: Array) -> Any:
-        if a.shape != b.shape or is_traced(a, b):
-            return a.shape == b.shape and (a == b).all()
-        a, b = np.asarray(a), np.asarray(b)
-        return np.array_equal(a[:1], b[:1]) and np.array_equal(a, b)
-
-    has_equal_masks = first.visible is None or equal(first.visible, second.visible)
-    return equal(first.values, second.values) & has_equal_masks
-
-
 def _are_one_pattern(first: Any, second: Any) -> bool:
     return second is None or first is second or (not is_traced(first, second) and np.array_equal(first, second))
-
-
-def _by_network(
-    output: Output, sets: Sets, names: Sequence[str], options: Mapping[str, Any], engine: Mapping[str, Any]
-) -> Moments:
-    """What `names` do not ask for is None."""
-    net, flow = output.translation.net, output.flow
-    patterns = options.get("pattern", [None] * 2)
-    images = [_packed(output, each, pattern) for each, pattern in zip(sets.items, patterns)]
-    engine = {**engine, "params": output.at.traced_in(net.layers, "layers")}
-    steps = steps_of(net, sets.flow.value.spatial)
-    positions = math.prod(flow.value.spatial)
-    full = not options.get("diagonal_spatial", flow.is_diagonal)
-    of_each = options.get("diagonal_batch", True)
-    is_one_set = sets.is_one_set if len(images) == 1 or not output.at.graphs else _are_equal(*map(Masked, images))
-
-    def flat(table: Array, leading: int) -> Array:
-        table = table.reshape(*table.shape[:leading], positions, positions)
-        return table if full else namespace(table).linalg.diagonal(table)
-
-    kinds = [kind for kind in KINDS if kind in names]
-    is_one_array = sets.items[0] is sets.items[-1] and patterns[0] is patterns[1]
-    found = {
-        kind: flat(each, 2)
-        for kind, each in zip(kinds, _across(net, images[: 2 - is_one_array], kinds, is_one_set, engine))
-    }
-    own = [
-        flat((kernel_diagonal if of_each else kernel)(net, x, **engine), 2 - of_each) if name in names else None
-        for name, x in zip(("cov1", "cov2"), images)
-    ]
-    visible = sets.visible and [visible_after(steps, each, {}) for each in sets.visible]
-    tables = Tables(found.get("nngp"), found.get("ntk"), own, full, of_each, [len(x) for x in images])
-    return Moments(tables, flow, visible, is_one_set).masked()
-
-
-def _across(net: Network, images: list[Array], kinds: list[str], is_one_set: Any, engine: Mapping[str, Any]) -> list:
-    """As in neural-tangents, equal sets are one set, with one dropout mask for each image."""
-
-    def by_kind(function: Callable, *sets: Array) -> list[Array]:
-        if len(kinds) == 1:
-            return [function(net, *sets, kind=kinds[0], **engine)]
-        return list(function(net, *sets, kind=kinds, **engine)) if kinds else []
-
-    if len(images) == 1 or not is_traced(*images):
-        return by_kind(kernel, *images[: 1 if is_one_set else 2])
-    # Equal tracers may still move apart, so each keeps its own derivative.
-    matrices = by_kind(kernel, *images)
-    if is_one_set is False or not has_dropout(steps_of(net, images[0].shape[2:])):
-        return matrices
-    same = (is_one_set & np.eye(len(images[0]), dtype=bool)).reshape(
-        *matrices[0].shape[:2], *[1] * (matrices[0].ndim - 2)
-    )
-    diagonals = zip(*(by_kind(kernel_diagonal, x) for x in images))
-    return [namespace(each).where(same, (a + b) / 2, each) for each, (a, b) in zip(matrices, diagonals)]
-
-
-def _packed(output: Output, x: Masked, pattern: Any) -> Array:
-    """As a `Network` takes them: with the channels first, and with masks and graphs in the array."""
-    xp, values = namespace(x.values), x.values
-    if x.visible is not None:
-        values = xp.where(xp.max(x.visible, axis=-1, keepdims=True) > 0, values, MASK_VALUE)
-    values = xp.moveaxis(values, -1, 1)
-    if output.translation.net.input_shape == values.shape[1:]:
-        return values
-    leaf, flow = output.at.graphs[0]
-    return with_graphs(values, leaf.graphs(flow, len(values), pattern, leaf.name))
 
 
 def triple(node: Node) -> Triple:
