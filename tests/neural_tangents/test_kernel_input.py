@@ -46,6 +46,20 @@ def test_the_peers_values_from_a_kernel(known):
     assert relative_error(found.ntk, known["ntk"]) < 1e-7
 
 
+def test_the_peers_masks_and_order_of_axes():
+    x = np.where(np.eye(4)[..., None], 9.0, 1.0)
+    spreading = stax.ConvTranspose(1, (2,), padding="CIRCULAR")
+    product = stax.serial(stax.FanOut(2), stax.parallel(stax.Dense(1), spreading), stax.FanInProd())
+    for (init_fn, apply_fn, kernel_fn), expected in [(spreading, np.eye(4) + np.eye(4, k=1)), (product, np.eye(4))]:
+        of_kernel = kernel_fn(stax.Identity()[2](x, mask_constant=9.0))
+        finite = apply_fn(init_fn(0, x.shape)[1], x, mask_constant=9.0)
+        for mask in (finite.mask, kernel_fn(x, mask_constant=9.0).mask1, of_kernel.mask1):
+            np.testing.assert_array_equal(mask[..., 0], expected)
+    resizing = stax.ImageResize((-1, 2, 6, -1), "linear")
+    for kernel in (stax.serial(STEM, resizing)[2](X1), resizing[2](STEM[2](X1))):
+        assert kernel.nngp.shape == (3, 3, 2, 2, 6, 6) and not kernel.is_reversed
+
+
 def test_a_network_in_two_halves():
     assert_same_kernels(HEAD[2](STEM[2](X1, X2)), stax.serial(STEM, HEAD)[2](X1, X2))
     with pytest.raises(wl.InputError, match="diagonal_spatial"):

@@ -6,9 +6,7 @@ value that all channels have at a position. A graph lies flat in further channel
 """
 
 import dataclasses
-import functools
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple, assert_never
 
@@ -16,6 +14,7 @@ import numpy as np
 
 from widelimit.errors import InputError
 from widelimit.model.arrays import Array, common_namespace, is_traced, like, namespace, take
+from widelimit.model.patches import Window
 from widelimit.model.shapes import Shape
 from widelimit.model.steps import (
     Activate,
@@ -185,7 +184,8 @@ def visible_after(steps: Sequence[Step], visible: Array, weights: dict[Step, Any
                 if not step.spatial:
                     visible = xp.max(visible, axis=-1, keepdims=True)
                 elif step.window.is_transposed:
-                    visible = 1 - xp.sign(step.window.sums(1 - visible, -1))
+                    unwrapped = Window(tuple(dataclasses.replace(each, circular=False) for each in step.window.axes))
+                    visible = 1 - xp.sign(unwrapped.sums(1 - visible, -1))
                 else:
                     visible = take(visible, step.window.centres, -1)
             case Resample():
@@ -198,8 +198,9 @@ def visible_after(steps: Sequence[Step], visible: Array, weights: dict[Step, Any
             case Attend():
                 weights[step] = visible
             case Add() | Join() | Gate():
-                ends = [visible_after(branch, visible, weights) for branch in step.branches.values()]
-                visible = xp.sign(functools.reduce(operator.mul if isinstance(step, Gate) else operator.add, ends))
+                ends = {name: visible_after(branch, visible, weights) for name, branch in step.branches.items()}
+                repeated = [ends.pop(name) for name in step.repeated] if isinstance(step, Gate) else []
+                visible = math.prod([xp.sign(sum(ends.values())), *repeated] if ends else repeated)
             case Multiply() | Activate() | Normalise() | Drop() | Unpack() | Embed():
                 pass
             case _:

@@ -252,6 +252,7 @@ class Gate(BaseStep):
     """The product of independent branches of one shape: K = K1 K2, and Theta = Theta1 K2 + K1 Theta2."""
 
     branches: Mapping[str, "Steps"]
+    repeated: tuple[str, ...] = ()  # the branches that were stretched to that shape, which unmask no position
 
 
 class SequenceStep(BaseStep):

@@ -44,7 +44,7 @@ class FanIn(Leaf):
 class Summation(FanIn):
     def apply(self, x: Any, at: At) -> Masked:
         _common([each.values.shape for each in x], at.place)
-        return self._joined(x, functools.partial(functools.reduce, operator.add))
+        return self._joined(x, sum)
 
     def translate(self, flow: Any, at: At) -> Flow:
         return _merged(values.summed, flow, at.place)
@@ -56,7 +56,7 @@ class Summation(FanIn):
 class Multiplication(FanIn):
     def apply(self, x: Any, at: At) -> Masked:
         _common([each.values.shape for each in x], at.place)
-        return self._joined(x, math.prod)
+        return Masked(math.prod(each.values for each in x), self._joined(x, sum).visible)
 
     def translate(self, flow: Any, at: At) -> Flow:
         _common([each.shape(1) for each in flow], at.place)

@@ -164,12 +164,16 @@ class Resizing(Leaf):
         if items != -1:
             raise NoNetwork(at.place, "it resizes the items' axis")
         sizes = [old if new == -1 else new for old, new in zip(flow.value.spatial, sizes)]
-        return _then(flow, at.place, [Resize(sizes, **self.options)] if sizes else [])
+        return _then(Flow(flow.value, flow.axes), at.place, [Resize(sizes, **self.options)] if sizes else [])
 
     def carry(self, moments: Any, at: At) -> Moments:
         items, *sizes, _ = self._usual_sizes(moments.flow, at)
         moments.require_pairs(at.place, items=items != -1, positions=any(size != -1 for size in sizes))
-        return moments.mapped(lambda _, x: self._resized(x, at), self.axes, lambda _, x: self._resized(x, at))
+
+        def resize(_: int, x: Array) -> Array:
+            return self._resized(x, at)
+
+        return _unreversed(moments.mapped(resize, self.axes, resize))
 
 
 @dataclass

@@ -128,14 +128,17 @@ def without_history(flow: Flow) -> Flow:
 
 
 def weighted_sum(terms: Sequence[Moments], shares: Sequence[float], flow: Flow) -> Moments:
-    """Of uncorrelated terms, or of those that lie side by side. A position is masked if it is in them all."""
+    """Of uncorrelated terms, or of those that lie side by side."""
     scaled = [term.each(lambda table: table * share).tables for term, share in zip(terms, shares)]  # noqa: B023
     nngp, ntk, covariances, *_ = zip(*scaled)
     total_ntk = None if any(each is None for each in ntk) else sum(ntk)
     tables = scaled[0]._replace(nngp=sum(nngp), ntk=total_ntk, covariances=list(map(sum, zip(*covariances))))
+    return Moments(tables, flow, _visible_in_any(terms), terms[0].is_one_set)
+
+
+def _visible_in_any(terms: Sequence[Moments]) -> list[Array] | None:
     masks = [term.visible for term in terms if term.visible]
-    visible = [namespace(each[0]).sign(sum(each)) for each in zip(*masks)] if len(masks) == len(terms) else None
-    return Moments(tables, flow, visible, terms[0].is_one_set)
+    return [namespace(each[0]).sign(sum(each)) for each in zip(*masks)] if len(masks) == len(terms) else None
 
 
 def product(first: Moments, second: Moments) -> Moments:
@@ -143,8 +146,7 @@ def product(first: Moments, second: Moments) -> Moments:
     left, right = first.tables, second.tables
     ntk = None if left.ntk is None or right.ntk is None else left.ntk * right.nngp + left.nngp * right.ntk
     covariances = [a * b for a, b in zip(left.covariances, right.covariances)]
-    masks = [each.visible for each in (first, second) if each.visible]
-    visible = list(map(math.prod, zip(*masks))) or None
+    visible = _visible_in_any([first, second])
     value = dataclasses.replace(first.flow.value, law=Law.ANY)
     tables = left._replace(nngp=left.nngp * right.nngp, ntk=ntk, covariances=covariances)
     return Moments(tables, dataclasses.replace(first.flow, value=value), visible, first.is_one_set)

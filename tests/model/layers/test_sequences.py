@@ -13,11 +13,12 @@ pytestmark = pytest.mark.filterwarnings("ignore::widelimit.kernels.exact.SlowEng
 rng = np.random.default_rng(0)
 BOTH = ("nngp", "ntk")
 TEXT = wl.Conv(3, bias_var=0.3), wl.LayerNorm("image", eps=0.1), wl.Erf(), wl.Conv(3, bias_var=0.1)
+GATE = wl.Product([], [wl.GlobalAvgPool(), wl.Dense(), wl.Erf()])
 GRAPH = wl.Network(wl.Aggregate(), wl.Conv(1, bias_var=0.1), wl.ReLU(), wl.Aggregate(), wl.GlobalSumPool(), wl.Dense())
 
 
 @pytest.mark.parametrize("engine", ["auto", "reference"])
-@pytest.mark.parametrize("middle", [wl.ReLU(), wl.Attention(bias_var=0.2, embedding=0.5)])
+@pytest.mark.parametrize("middle", [wl.ReLU(), wl.Attention(bias_var=0.2, embedding=0.5), GATE])
 def test_padding_changes_nothing(middle, engine):
     layers = *TEXT, middle, wl.GlobalAvgPool(), wl.Dense()
     x = rng.normal(size=(3, 2, 4))

@@ -199,10 +199,12 @@ class Product(Layer):
         shapes = {name: output_shape(steps, site.spatial) for name, steps in branches.items()}
         axes = max(map(len, shapes.values()))
         whole = tuple(map(max, zip(*(shape for shape in shapes.values() if len(shape) == axes))))
+        repeated = []
         for name, shape in shapes.items():
             if shape != whole and len(shape) in (0, axes) and all(own in (1, full) for own, full in zip(shape, whole)):
                 branches[name] += Resize(whole).to_steps(site._replace(spatial=shape))
-        return (Gate(site.path, *_side_by_side(branches, site)),)
+                repeated.append(name)
+        return (Gate(site.path, *_side_by_side(branches, site), tuple(repeated)),)
 
     def output_law(self, path: str, law: Law) -> Law:
         outputs = _branch_laws(self, path, law)
