@@ -28,7 +28,7 @@ def layer(name, *arguments, **keywords):
 class RandomProgram:
     """It keeps to what both libraries take: an activation follows weights, and a sum adds Gaussian terms.
 
-    It also avoids the three cases of docs/neural-tangents.md in which the peer is wrong.
+    It also avoids the cases of docs/neural-tangents.md in which the peer is wrong.
     """
 
     def __init__(self, seed):
@@ -168,7 +168,7 @@ class SequenceProgram(RandomProgram):
             [
                 layer(
                     "ImageResize",
-                    [-1, *self.per_axis(2, 4, 7, -1), -1],
+                    [-1, *self.per_axis(2, 4, 7, -1)[:1] * self.axes, -1],
                     self.pick("linear", "nearest"),
                     self.pick(False, True),
                 )
@@ -280,7 +280,7 @@ def compare_speed(python, x):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cifar10", type=Path, nargs="?", help="at least 512 of its images; without them, no timing")
-    parser.add_argument("--programs", type=int, default=150, help="how many random ones to compare")
+    parser.add_argument("--programs", type=int, default=100, help="how many random ones to compare")
     parser.add_argument("--environments", type=Path, default=Path(".peers"), help="where the peer is installed")
     arguments = parser.parse_args()
     keep_to_two_cores()

@@ -57,7 +57,7 @@ def test_the_peers_masks_and_order_of_axes():
             np.testing.assert_array_equal(mask[..., 0], expected)
     resizing = stax.ImageResize((-1, 2, 6, -1), "linear")
     for kernel in (stax.serial(STEM, resizing)[2](X1), resizing[2](STEM[2](X1))):
-        assert kernel.nngp.shape == (3, 3, 2, 2, 6, 6) and not kernel.is_reversed
+        assert kernel.nngp.shape == (3, 3, 6, 6, 2, 2) and kernel.is_reversed
 
 
 def test_a_network_in_two_halves():

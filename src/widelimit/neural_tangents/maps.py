@@ -164,7 +164,7 @@ class Resizing(Leaf):
         if items != -1:
             raise NoNetwork(at.place, "it resizes the items' axis")
         sizes = [old if new == -1 else new for old, new in zip(flow.value.spatial, sizes)]
-        return _then(Flow(flow.value, flow.axes), at.place, [Resize(sizes, **self.options)] if sizes else [])
+        return _then(flow, at.place, [Resize(sizes, **self.options)] if sizes else [])
 
     def carry(self, moments: Any, at: At) -> Moments:
         items, *sizes, _ = self._usual_sizes(moments.flow, at)
@@ -173,7 +173,7 @@ class Resizing(Leaf):
         def resize(_: int, x: Array) -> Array:
             return self._resized(x, at)
 
-        return _unreversed(moments.mapped(resize, self.axes, resize))
+        return moments.mapped(resize, self.axes, resize)
 
 
 @dataclass
