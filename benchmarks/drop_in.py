@@ -168,7 +168,7 @@ class SequenceProgram(RandomProgram):
             [
                 layer(
                     "ImageResize",
-                    [-1, *self.per_axis(2, 4, 7, -1)[:1] * self.axes, -1],
+                    [-1, *self.per_axis(2, 4, 7, 3)[:1] * self.axes, -1],
                     self.pick("linear", "nearest"),
                     self.pick(False, True),
                 )
