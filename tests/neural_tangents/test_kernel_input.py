@@ -46,6 +46,15 @@ def test_the_peers_values_from_a_kernel(known):
     assert relative_error(found.ntk, known["ntk"]) < 1e-7
 
 
+def test_a_kernel_made_by_hand_with_the_peers_order_of_fields():
+    nngp = np.array([[2.0, 0.5], [0.5, 1.0]])
+    fields = (nngp, None, np.diag(nngp), None, True, True, False, True, True, False, (2, 9), (2, 9), 0, 1, None, None)
+    made = nt.Kernel(*fields)
+    assert made.is_input and made.astuple()[4:] == fields[4:]
+    spread = np.sqrt(1 + 2 * np.diag(nngp))
+    assert relative_error(stax.Erf()[2](made).nngp, 2 / np.pi * np.arcsin(2 * nngp / np.outer(spread, spread))) < 1e-12
+
+
 def test_the_peers_masks_and_order_of_axes():
     x = np.where(np.eye(4)[..., None], 9.0, 1.0)
     spreading = stax.ConvTranspose(1, (2,), padding="CIRCULAR")

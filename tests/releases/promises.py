@@ -1,5 +1,6 @@
 """Describes whichever widelimit is imported as plain data, and says where one description breaks another's promises."""
 
+import dataclasses
 import inspect
 import json
 import re
@@ -40,7 +41,8 @@ def interface(thing):
         return {"members": {name: interface(getattr(thing, name)) for name in thing.__all__}}
     if inspect.isfunction(thing):
         return described
-    members = {}
+    fields = dataclasses.fields(thing) if dataclasses.is_dataclass(thing) else ()  # a class lists only their defaults
+    members = {each.name: {} for each in fields if not each.name.startswith("_")}
     for name in dir(thing):
         member = inspect.getattr_static(thing, name)
         function = getattr(member, "__func__", member)
@@ -106,7 +108,7 @@ def broken(then, now, place, shown, declared):
     break nothing, unless they are required.
     """
     where = " ".join(place)
-    if "parameters" in then:
+    if "parameters" in then and _was_for_users(then["parameters"]):
         yield from _broken_parameters(then["parameters"], now.get("parameters", []), place, shown, declared)
     if "default" in then and not _keeps_default(then, now, declared.get(place[-2:])):
         yield f"{where}: the default was {then['default']}, and is {now['default']}; {DECLARE}"
@@ -122,6 +124,11 @@ def broken(then, now, place, shown, declared):
     for name, member in members.items():
         if member.get("default", "") is None and then.get("members", {}).get(name, {}).get("default", "") is not None:
             yield f"{where}: {name} is new and required"
+
+
+def _was_for_users(parameters):
+    """What requires a private argument, only the library could call."""
+    return not any(each["name"].startswith("_") and each["default"] is None for each in parameters)
 
 
 def _broken_parameters(then, now, place, shown, declared):

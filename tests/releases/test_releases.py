@@ -157,6 +157,12 @@ def test_the_guard_notices_a_changed_signature(later, shown, complaint):
     assert complaint in found[0] if complaint else not found
 
 
+def test_a_signature_is_free_only_if_it_required_a_private_argument():
+    now = promises.interface(lambda b, a: 0)
+    assert not complaints(promises.interface(lambda a, _inner: 0), now, {"a"})
+    assert complaints(promises.interface(lambda a, _inner=None: 0), now, {"a"})
+
+
 def test_only_the_manuals_names_must_stay():
     then = {"members": {"shown": {}, "inner": {}}}
     assert complaints(then, {}, {"shown"}) == ["wl f: shown is gone"]

@@ -39,6 +39,7 @@ class Kernel:
         x1_is_x2: Whether the two sets are one, so that they share their dropout masks.
         is_gaussian: Whether an activation may follow.
         is_reversed: Whether the spatial axes come in reverse, as `(n1, n2, W, W, H, H)`.
+        is_input: It has no effect.
         diagonal_batch: Whether `cov1` and `cov2` hold each image only with itself.
         diagonal_spatial: Whether each position meets only itself, as in `(n1, n2, H, W)`.
         shape1: Of the output for `x1`.
@@ -47,7 +48,6 @@ class Kernel:
         channel_axis: In those shapes.
         mask1: True at the masked positions of the output for `x1`, or None.
         mask2: Likewise for `x2`.
-        is_input: It has no effect.
     """
 
     nngp: Any
@@ -57,6 +57,7 @@ class Kernel:
     x1_is_x2: Any
     is_gaussian: bool = field(metadata=STATIC)
     is_reversed: bool = field(metadata=STATIC)
+    is_input: bool = field(metadata=STATIC)
     diagonal_batch: bool = field(metadata=STATIC)
     diagonal_spatial: bool = field(metadata=STATIC)
     shape1: tuple[int, ...] = field(metadata=STATIC)
@@ -65,7 +66,6 @@ class Kernel:
     channel_axis: int = field(default=-1, metadata=STATIC)
     mask1: Any = None
     mask2: Any = None
-    is_input: bool = field(default=False, metadata=STATIC)
 
     def __post_init__(self) -> None:
         if "jax" in sys.modules:
@@ -188,6 +188,7 @@ def as_kernel(moments: Moments) -> Kernel:
         x1_is_x2=moments.is_one_set,
         is_gaussian=Law.GAUSSIAN in flow.value.law,
         is_reversed=flow.is_reversed and full and bool(spatial),
+        is_input=False,
         diagonal_batch=of_each,
         diagonal_spatial=not full and bool(spatial),
         shape1=tuple(flow.shape(moments.counts[0])),

@@ -64,7 +64,7 @@ class KernelFn:
             dtype: "float64" or "float32". By default float64, or JAX's precision for its arrays.
             threads: By default, all cores.
             **options: `mask_constant`, the value of the entries that are padding; `pattern`, the graphs of both sets
-                as a pair; `diagonal_batch=False`, for whole matrices in `cov1` and `cov2`; `diagonal_spatial=True`,
+                as a pair; `diagonal_batch`, False for whole matrices in `cov1` and `cov2`; `diagonal_spatial`, True
                 for each position only with itself; and the input's `batch_axis` and `channel_axis`.
         """
         check_keywords(self.node, "kernel_fn", options)

@@ -1,8 +1,6 @@
-import contextlib
 import math
-import sys
-import types
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import torch
@@ -134,19 +132,9 @@ def test_own_activation_says_what_it_cannot_do():
         wl.Activation(lambda x: 3 * x, lipschitz=1)
 
 
-def test_a_function_of_jaxs_runs_in_float64(monkeypatch):
-    """The stand-in rounds to float32 unless it is told otherwise, as JAX does."""
-    precisions = [np.float32]
-
-    @contextlib.contextmanager
-    def enable_x64(is_on):
-        precisions.append(np.float64 if is_on else np.float32)
-        yield
-        precisions.pop()
-
-    monkeypatch.setitem(sys.modules, "jax", types.SimpleNamespace(enable_x64=enable_x64, Array=type("Array", (), {})))
-    own = stax.ElementwiseNumerical(lambda x: np.tanh(x.astype(precisions[-1])), deg=25)
+def test_a_function_of_jaxs_runs_in_float64():
+    own = stax.ElementwiseNumerical(jnp.tanh, deg=25)
     x = np.random.default_rng(0).normal(size=(3, 2))
     found = stax.serial(stax.Dense(1), own, stax.Dense(1))[2](x, None, "ntk")
     assert relative_error(found, wl.kernel(wl.Network(wl.Dense(), wl.Tanh(), wl.Dense()), x, kind="ntk")) < 1e-9
-    assert precisions == [np.float32]
+    assert jnp.ones(1).dtype == np.float32

@@ -82,8 +82,8 @@ def layer(layer_fn: Callable) -> Callable[..., Triple]:
 
 
 def requires(**requirements: Any) -> Callable[[Callable], Callable]:
-    """A decorator for such a `kernel_fn`: `diagonal_batch=False` gets it whole matrices in `cov1` and `cov2`, and
-    `diagonal_spatial=True` lets it do without pairs of positions."""
+    """A decorator for such a `kernel_fn`: a false `diagonal_batch` gets it whole matrices in `cov1` and `cov2`, and
+    a true `diagonal_spatial` lets it do without pairs of positions."""
 
     def decorate(kernel_fn: Any) -> Callable:
         kernel_fn.requirements = requirements
