@@ -70,7 +70,7 @@ def on_progress(monkeypatch):
 def jax_in_float64():
     import jax
 
-    jax.config.update("jax_enable_x64", True)  # for a callback's thread too
+    jax.config.update("jax_enable_x64", True)
     yield
     jax.config.update("jax_enable_x64", False)
 

@@ -3,6 +3,7 @@
 import functools
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import jax
 import jax.numpy as jnp
@@ -102,6 +103,23 @@ def test_it_answers_in_kind():
         assert isinstance(found, jax.Array) and found.dtype == np.float32
     with pytest.raises(wl.InputError, match="jax_enable_x64"):
         wl.kernel(CASE.net, jnp.asarray(X1), dtype="float64")
+
+
+@pytest.mark.slow
+def test_float64_that_the_callbacks_thread_does_not_see(by_callback, monkeypatch):
+    """As under `with jax.enable_x64()`. JAX chooses when a callback gets another thread, so here it always does."""
+    expected = jax.value_and_grad(total)(X1, "reference")
+    call = jax._src.callback.pure_callback_impl
+
+    def elsewhere(*arguments, **keywords):
+        with ThreadPoolExecutor() as pool:
+            return pool.submit(call, *arguments, **keywords).result()
+
+    monkeypatch.setattr(jax._src.callback, "pure_callback_impl", elsewhere)
+    jax.config.update("jax_enable_x64", False)
+    with jax.enable_x64(True):
+        found = jax.jit(jax.value_and_grad(total))(X1)
+        assert all(relative_error(*pair) < 1e-12 for pair in zip(found, expected))
 
 
 def test_mistakes():

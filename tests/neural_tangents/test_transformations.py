@@ -143,3 +143,36 @@ def test_an_activation_by_its_expectation():
 def test_resizing_is_that_of_jax(method, antialias, size):
     found = stax.ImageResize((-1, *size, -1), method, antialias)[1]((), X1)
     assert relative_error(found, np.asarray(jax.image.resize(X1, (4, *size, 2), method, antialias))) < 1e-12
+
+
+@pytest.mark.parametrize("diag_reg", [0.0, 0.1])
+@pytest.mark.parametrize("x", [np.eye(4), np.eye(4)[[0, 0, 1, 1]], np.eye(4)[[0, 0, 0, 0]]])
+def test_gradients_in_time_where_eigenvalues_are_equal(x, diag_reg):
+    """Orthogonal points, and copies with different targets, against the matrix exponential."""
+    x_test, direction = np.random.default_rng(1).normal(size=(2, 4, 4))
+    kernel_fn = dense()[2]
+
+    def ours(step):
+        moved = x + step * direction
+        predict_fn = predict.gradient_descent_mse_ensemble(kernel_fn, moved, Y, 8.0, diag_reg, True)
+        return jnp.stack([predict_fn(np.array([0.5, 20]), each, "ntk") for each in (None, x_test)])
+
+    def exact(step):
+        moved = x + step * direction
+        training = kernel_fn(moved, None, "ntk") + diag_reg * np.eye(4)
+        flow = np.block([[-training, np.eye(4)], [np.zeros((4, 8))]])
+        gains = np.stack([scipy.linalg.expm(time * flow)[:4, 4:] for time in (0.5, 20)])
+        return np.stack([each @ gains @ Y for each in (training, kernel_fn(x_test, moved, "ntk"))])
+
+    assert relative_error(jax.jit(ours)(0.0), exact(0.0)) < 1e-10
+    assert relative_error(jax.jit(jax.jacrev(ours))(0.0), slope(exact)) < 1e-6
+
+
+def test_derivatives_at_several_times_of_which_one_is_infinite():
+    def predicted(variance):
+        predict_fn = predict.gradient_descent_mse(variance * jnp.eye(1), np.ones((1, 1)))
+        return predict_fn(np.array([1.0, np.inf]), None, 0.0, np.ones((1, 1))).ravel()  # (1 - exp(-v t)) / v
+
+    decay = np.exp(-2)
+    assert relative_error(jax.jacrev(predicted)(2.0), [(3 * decay - 1) / 4, -1 / 4]) < 1e-12
+    assert relative_error(jax.hessian(predicted)(2.0), [(1 - 5 * decay) / 4, 1 / 4]) < 1e-12

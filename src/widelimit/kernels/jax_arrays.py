@@ -21,7 +21,7 @@ from widelimit.kernels.engines.choice import AUTO, choose_engine
 from widelimit.kernels.engines.reference.costs import work_per_pair
 from widelimit.kernels.engines.reference.traced import traced_kernel
 from widelimit.kernels.exact import ExactKernel
-from widelimit.kernels.jax_rules import with_fast_passes
+from widelimit.kernels.jax_rules import called_back, with_fast_passes
 from widelimit.kernels.task import Task, checked_precision
 from widelimit.model.arrays import Array, in_jax, is_traced
 from widelimit.model.elementwise import calls_jax
@@ -68,13 +68,11 @@ def jax_kernel(
         return twin(*inputs)
 
     def forward(*inputs: Array) -> Array:
-        result = jax.ShapeDtypeStruct((*leading, *task.entry_shape), task.dtype)
-        return jax.pure_callback(job.values, result, *inputs, vmap_method="sequential")
+        return called_back(lambda *arrays: [job.values(*arrays)], inputs, [(*leading, *task.entry_shape)])[0]
 
     def reverse(wanted: Sequence[int], cotangent: Array, *inputs: Array) -> list[Array]:
-        results = [jax.ShapeDtypeStruct(inputs[index].shape, task.dtype) for index in wanted]
-        gradients = functools.partial(job.gradients, wanted)
-        return jax.pure_callback(gradients, results, cotangent, *inputs, vmap_method="sequential")
+        shapes = [inputs[index].shape for index in wanted]
+        return called_back(functools.partial(job.gradients, wanted), [cotangent, *inputs], shapes)
 
     return with_fast_passes(twin, forward, reverse if _has_fast_reverse(task, job.paths) else None)(*inputs)
 
@@ -124,9 +122,9 @@ class _Job:
         kernel, x1, x2 = self._read(inputs)
         fields = [self.paths[index - self.sets] for index in wanted if index >= self.sets]
         sides = 0 in wanted, self.sets - 1 in wanted
-        found = kernel.vjp(x1, x2, np.asarray(cotangent), fields, self.diagonal, sides)
+        found = kernel.vjp(x1, x2, cotangent, fields, self.diagonal, sides)
         gradients = [*[found.x1, found.x2][: self.sets], *map(found.params.get, self.paths)]
-        return [np.asarray(gradients[index], kernel.dtype) for index in wanted]
+        return [gradients[index] for index in wanted]
 
     def _read(self, inputs: Sequence[Array]) -> tuple[ExactKernel, np.ndarray, np.ndarray | None]:
         x1, *others = (checked_images(f"x{at + 1}", inputs[at], check_layout=False) for at in range(self.sets))

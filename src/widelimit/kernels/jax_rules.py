@@ -5,11 +5,13 @@ differentiates that through the twin, and where reverse mode transposes it, the 
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
@@ -17,6 +19,23 @@ from widelimit.model.arrays import Array
 
 # From which inputs are wanted, a cotangent and all inputs, to the gradients in the wanted ones.
 PullBack = Callable[..., list[Array]]
+
+
+def called_back(function: Callable[..., list], inputs: Sequence[Array], shapes: Sequence[tuple]) -> list[Array]:
+    """A function of NumPy's arrays within JAX. Its results have those `shapes`, and the precision of the `inputs`.
+
+    They travel as 32-bit words, or the callback's thread, which does not see `with jax.enable_x64()`, would round them.
+    """
+    dtype, given = inputs[0].dtype, [each.shape for each in inputs]
+
+    def on_words(*words: Array) -> list[np.ndarray]:
+        arrays = [np.asarray(each).view(dtype).reshape(shape) for each, shape in zip(words, given)]
+        return [np.asarray(each, dtype).ravel().view(np.uint32) for each in function(*arrays)]
+
+    results = [jax.ShapeDtypeStruct((math.prod(shape) * dtype.itemsize // 4,), np.uint32) for shape in shapes]
+    words = [jnp.asarray(each, dtype).ravel().view(np.uint32) for each in inputs]
+    found = jax.pure_callback(on_words, results, *words, vmap_method="sequential")
+    return [each.view(dtype).reshape(shape) for each, shape in zip(found, shapes)]
 
 
 def with_fast_passes(twin: Callable[..., Array], values: Callable[..., Array], pull_back: PullBack | None) -> Callable:
