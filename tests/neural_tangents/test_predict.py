@@ -119,3 +119,16 @@ def test_repeated_images_end_at_their_mean_target():
 def test_mistakes(call, message):
     with pytest.raises(wl.InputError, match=message):
         call(KERNEL_FN(X))
+
+
+@pytest.mark.parametrize("get", ["nngp", "ntk"])
+def test_rounding_makes_no_variance_negative(get):
+    """At the training points the variances are 0, and scripts take their roots."""
+    x = np.linspace(-3, 3, 8)[:, None]
+    kernel_fn = stax.serial(stax.Dense(1, 1.5, 0.5), stax.Erf(), stax.Dense(1))[2]
+    found = predict.gradient_descent_mse_ensemble(kernel_fn, x, np.sin(x))(None, x.copy(), get, compute_cov=True)
+    assert (np.sqrt(np.diag(found.covariance)) < 1e-6).all()
+
+
+def test_kernels_that_contradict_each_other_still_show_it():
+    assert predict.gp_inference([[1.0]], [[0.0]])("nngp", [[2.0]], [[1.0]]).covariance == [[-3.0]]

@@ -19,7 +19,7 @@ from widelimit.gp.solvers.spectrum import eigh_driver, require_room
 from widelimit.model.arrays import Array, common_namespace, is_traced, namespace
 
 EPSILON = float(np.finfo(float).eps)
-INDEFINITE = 1e-4  # of the largest eigenvalue; a kernel in float32 goes less far below zero
+INDEFINITE = 1e-4  # of the largest eigenvalue, or of a prior variance; a kernel in float32 goes less far below zero
 
 
 def checked_times(place: str, times: Any) -> np.ndarray:
@@ -103,18 +103,21 @@ class Dynamics:
 
     def training_covariance(self, time: Array, prior: Array) -> Array:
         """Over initial outputs whose covariance is `prior`."""
-        return _symmetric(self.remaining(time, self.remaining(time, prior).mT))
+        return _without_rounding(self.remaining(time, self.remaining(time, prior).mT), prior)
 
     def covariance(self, time: Array, cross: Array, priors: tuple[Array, ...]) -> Array:
         """Of f0(new) - cross A(s) f0(training). The `priors` are of training, new with training, and new points."""
         training, across, new = priors
         weights = self.solved(time, cross.T)
-        return _symmetric(new + (weights.mT @ training - 2 * across) @ weights)
+        return _without_rounding(new + (weights.mT @ training - 2 * across) @ weights, new)
 
     def posterior_covariance(self, time: Array, cross: Array, new: Array) -> Array:
         """The same where the prior is the training kernel itself, ridge and all."""
-        return _symmetric(new - cross @ self.solved(2 * time, cross.T))
+        return _without_rounding(new - cross @ self.solved(2 * time, cross.T), new)
 
 
-def _symmetric(matrix: Array) -> Array:
-    return (matrix + matrix.mT) / 2
+def _without_rounding(covariance: Array, prior: Array) -> Array:
+    """Symmetric, and 0 where only rounding took a variance below that. One that is further below stays."""
+    xp = common_namespace(covariance, prior)
+    is_rounding = xp.eye(len(prior), dtype=bool) & (covariance < 0) & (covariance > -INDEFINITE * prior.diagonal())
+    return xp.where(is_rounding, 0, (covariance + covariance.mT) / 2)
