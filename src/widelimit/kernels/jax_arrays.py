@@ -118,7 +118,7 @@ class _Job:
         kernel, x1, x2 = self._read(inputs)
         return kernel.diagonal(x1) if self.diagonal else kernel.matrix(x1, x2)
 
-    def gradients(self, wanted: Sequence[int], cotangent: Array, *inputs: Array) -> list[np.ndarray]:
+    def gradients(self, wanted: Sequence[int], cotangent: Array, *inputs: Array) -> list[Array]:
         kernel, x1, x2 = self._read(inputs)
         fields = [self.paths[index - self.sets] for index in wanted if index >= self.sets]
         sides = 0 in wanted, self.sets - 1 in wanted
