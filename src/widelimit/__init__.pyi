@@ -15,6 +15,7 @@ from .frontends.pytorch.translation import from_torch
 from .frontends.scikit_learn import SklearnKernel
 from .gp.auto.estimator import AutoGP
 from .gp.classifier import GPClassifier
+from .gp.eigenlearning import spectrum
 from .gp.features import Features
 from .gp.regressor import GPRegressor
 from .gp.sweeps import sweep
@@ -42,6 +43,10 @@ from .model.network import Network
 from .model.presets import preset
 from .width.bounds.bound import wasserstein_bound
 from .width.bracket.gap import wasserstein_gap
+from .width.diagnosis.criticality import critical
+from .width.diagnosis.diagnose import diagnose
+from .width.diagnosis.rescaling import rescaled
+from .width.finite.initialising import initialise_
 from .width.finite.modules import correlated_normal_, torch_module
 from .width.finite.sampling import sample
 from .width.predictions.gap import prediction_gap
@@ -107,9 +112,12 @@ __all__ = [
     "Triangular",
     "Whiten",
     "correlated_normal_",
+    "critical",
+    "diagnose",
     "empirical_kernel",
     "from_torch",
     "gpytorch_kernel",
+    "initialise_",
     "kernel",
     "kernel_diagonal",
     "kernel_vjp",
@@ -122,8 +130,10 @@ __all__ = [
     "projected_kernel",
     "readout_kernels",
     "required_width",
+    "rescaled",
     "sample",
     "sampled_kernel",
+    "spectrum",
     "store_gram",
     "sweep",
     "torch_module",

@@ -9,6 +9,7 @@ from widelimit.cli.classify import classify
 from widelimit.cli.command import as_command
 from widelimit.cli.demo import demo
 from widelimit.cli.describe import describe
+from widelimit.cli.diagnose import diagnose
 from widelimit.cli.fit import fit
 from widelimit.cli.gap import gap
 from widelimit.cli.kernel import kernel
@@ -33,5 +34,5 @@ def _options(
     """Exact kernels of infinitely wide CNNs, and how far finite networks are from them."""
 
 
-for function in (demo, fit, predict, describe, kernel, classify, sweep, gap, prediction_gap, netsor):
+for function in (demo, fit, predict, describe, diagnose, kernel, classify, sweep, gap, prediction_gap, netsor):
     app.command()(as_command(function))

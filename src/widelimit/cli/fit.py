@@ -101,10 +101,14 @@ def fit(
     result |= {expected.metric: expected.value, "standard_error": expected.standard_error}
     result |= {"leave_one_out": expected.leave_one_out, "seconds": took, "complete": is_complete}
     result |= {"holds_for": expected.holds_for, "copies": estimator.copies_}
+    result["with_twice_the_data"] = twice = expected.with_twice_the_data
     lines: list[Any] = [
         f"{'Fitted' if net else 'Chose'} the {choice.summary}, in {duration(took)}.",
         expectation_text(expected),
     ]
+    if twice is not None:
+        figure = f"{twice:.1%}" if expected.metric == "accuracy" else f"{twice:.3g}"
+        lines.append(f"Twice the data would make that about {figure}, by a heuristic.")
     figures, parts = _in_detail(estimator.fitted_, expected)
     result |= figures
     lines += parts

@@ -145,6 +145,11 @@ class Value:
             values.append(values[-1].previous)
         return values[::-1]
 
+    @property
+    def all_draws(self) -> list[Draw]:
+        """Depth first."""
+        return _contents(self.history)[1]
+
     def translation(self) -> Translation:
         layers, draws = _contents(self.history)
         images = self.history[0]

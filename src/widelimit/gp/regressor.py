@@ -18,7 +18,7 @@ from widelimit.gp.base import (
     train_on,
 )
 from widelimit.gp.copies import observations
-from widelimit.gp.noise import NoiseModel
+from widelimit.gp.noise import NoiseModel, Observed
 from widelimit.gp.posteriors.regression import RegressionPosterior, prior_draws
 from widelimit.gp.precomputed import checked_square, is_precomputed
 from widelimit.gp.solvers.spectrum import require_room
@@ -182,14 +182,17 @@ def fit_regressor(
     groups: Any,
     known: KnownKernel = None,
     noise_variance: Any = None,
-) -> None:
-    """On images that are checked."""
+) -> Observed:
+    """On images that are checked. It gives them as evidence for a model with an intercept."""
     targets = y.reshape(len(y), -1).astype(float)
     has_intercept = None if model.intercept == "auto" else true_or_false("intercept", model.intercept)
     found = groups_of(model, x, targets, False, groups)
     repeats = observations(found.originals, targets)
     noise = NoiseModel(model.noise, model.output_scale, noise_variance, targets.shape, repeats)
-    posterior = RegressionPosterior.fitted(train_on(model, x, found, known, noise.gains), y, noise, has_intercept)
+    training = train_on(model, x, found, known, noise.gains)
+    posterior = RegressionPosterior.fitted(training, y, noise, has_intercept)
     if is_precomputed(model.net):  # its matrix cannot be made again
         posterior.keep_factors()
     adopt(model, posterior)
+    columns = noise.weighted(np.column_stack([targets - targets.mean(0), np.ones(len(y))]))[training.rows]
+    return Observed(training.spectrum, columns[:, :-1], columns[:, -1], training.solver.unit, training.groups)

@@ -99,9 +99,7 @@ class LearningCurves:
             axes.set_ylim(SHOWN_RANGE * highest, 2 * highest)
         plotting.tidy(axes, "Training at infinite width", "steps", "half the mean squared error")
         axes.legend(frameon=False, fontsize=9)
-        if path is not None:
-            plotting.save(figure, path)
-        return figure
+        return plotting.saved(figure, path)
 
 
 class GradientFlow:

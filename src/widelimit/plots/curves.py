@@ -12,9 +12,8 @@ from widelimit.errors import InputError, printable, shown
 from widelimit.gp.sweeps import Sweep
 from widelimit.model.correlations import Correlation, Decaying
 from widelimit.model.prior import Stationary
-from widelimit.plots.results import saved
 from widelimit.support.disk import PathLike
-from widelimit.support.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, Figure, tidy
+from widelimit.support.plotting import BLUE, COLOURS, GREEN, GREY, ORANGE, RED, Figure, saved, tidy
 from widelimit.width.bounds.result import WassersteinBound
 from widelimit.width.bracket.result import WassersteinGap
 

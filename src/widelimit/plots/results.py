@@ -11,7 +11,7 @@ from widelimit.errors import InputError, counted, printable
 from widelimit.gp.accuracy import INTERVAL_DEVIATIONS, confusion_matrix
 from widelimit.model.images import checked_images
 from widelimit.support.disk import PathLike
-from widelimit.support.plotting import BLUE, GREY, Figure, save, tidy
+from widelimit.support.plotting import BLUE, GREY, Figure, saved, tidy
 
 MOST_MISTAKES = 40
 SHEET_COLUMNS = 8
@@ -141,12 +141,6 @@ def intervals(targets: Any, means: Any, deviations: Any, path: PathLike | None =
         axes.locator_params(axis="x", nbins=5)  # long numbers would touch
         tidy(axes, title, "target", "prediction")
     return saved(figure, path)
-
-
-def saved(figure: Figure, path: PathLike | None) -> Figure:
-    if path is not None:
-        save(figure, path)
-    return figure
 
 
 def _vectors(**named: Any) -> list[np.ndarray]:

@@ -29,6 +29,13 @@ def save(figure: matplotlib.figure.Figure, path: PathLike) -> None:
         figure.savefig(file, format=kind, dpi=170)
 
 
+def saved(figure: Figure, path: PathLike | None) -> Figure:
+    """For a result's `plot`, whose path is optional."""
+    if path is not None:
+        save(figure, path)
+    return figure
+
+
 def tidy(axes: Axes, title: str, xlabel: str, ylabel: str) -> None:
     axes.set_title(title, loc="left", fontsize=11, parse_math=False)
     axes.set(xlabel=xlabel, ylabel=ylabel)

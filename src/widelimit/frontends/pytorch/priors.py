@@ -19,7 +19,7 @@ from widelimit.frontends.pytorch.weight_laws import (
     irregularity,
     weight_schemes,
 )
-from widelimit.frontends.values import Value
+from widelimit.frontends.values import Draw, Value
 
 ANEW = 'initialise it anew, or pass variances="default" for the kernels of PyTorch\'s default initialisation'
 
@@ -36,6 +36,16 @@ class ScaledParameter(NamedTuple):
         return self.tensor.detach().cpu().double().numpy()
 
 
+class LayerParameters(NamedTuple):
+    """What one random layer of a module is made of."""
+
+    place: str
+    weight: str  # the parameter's name
+    bias: str | None
+    is_transposed: bool  # as in x @ W
+    scale: float  # Sigma, over the covariance of one filter's own values
+
+
 class Priors:
     def __init__(self, how: str, is_standard: bool, pooled: Pooled | None = None) -> None:
         self._how = how
@@ -46,6 +56,8 @@ class Priors:
         self._taken: dict[int, ScaledParameter] = {}  # by the address of the values, which tied weights share
         self.variances: dict[str, Variance] = {}
         self.non_normal = NonNormalLayers()
+        self.layers: dict[Draw, LayerParameters] = {}
+        self._scales: dict[str, float] = {}  # by the weight's name
         self.left_out: list[str] = []  # the gains and shifts whose share the NTK lacks
 
     def counts_in_the_ntk(self, tensor: Tensor | None, has_rule: bool) -> bool:
@@ -78,6 +90,7 @@ class Priors:
         outer = (of_bias.factor if of_bias else 0.0) or 1.0
         gain = (of_weight.factor / outer) ** 2
         variance = self.variances[of_weight.name]
+        self._scales[of_weight.name] = gain * inputs
 
         prior: dict[str, Any] = {"weight_var": gain * variance.value * inputs * offsets}
         if variance.source != "default":
@@ -103,8 +116,21 @@ class Priors:
                 prior["trains_bias"] = trains_bias
         return prior, outer
 
-    def note_laws(self, output: Value, weight: Tensor, bias: Tensor | None) -> None:
-        """Of the layer that made `output`. PyTorch's default bias is too small to matter in a hidden one."""
+    def note_layer(self, output: Value, weight: Tensor, bias: Tensor | None) -> None:
+        """Of the layer that made `output`."""
+        (draw,), of_weight, of_bias = output.draws, self._known[id(weight)][1], self.find(bias)
+        names = of_weight.name, of_bias.name if of_bias else None
+        is_transposed = weight.ndim == 2 and weight.is_contiguous() != of_weight.tensor.is_contiguous()
+        self.layers[draw] = LayerParameters(draw.place, *names, is_transposed, self._scales[of_weight.name])
+        self._note_laws(output, weight, bias)
+
+    def note_part(self, whole: Value, part: Value) -> None:
+        """Some of a layer's channels, as a layer of their own."""
+        self.layers[part.draws[0]] = self.layers[whole.draws[0]]
+        self.non_normal.add_part(whole, part)
+
+    def _note_laws(self, output: Value, weight: Tensor, bias: Tensor | None) -> None:
+        """PyTorch's default bias is too small to matter in a hidden layer."""
         if output.history[-2].origins == {None}:
             self.non_normal.add(output, self._law(weight), self._law(bias))
         elif (found := self.find(bias)) and self.variances[found.name].source != "default":

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from widelimit.frontends.values import Translation, Value
 from widelimit.model.layers.scaling import LayerNorm
 from widelimit.model.network import with_image_checks
 from widelimit.model.shapes import checked_input_shape
+
+if TYPE_CHECKING:
+    from widelimit.frontends.pytorch.priors import LayerParameters
 
 FEWEST_NORMALISED = 100  # output channels, below which the NTK is off by percents
 
@@ -58,6 +61,7 @@ class Translated(NamedTuple):
     caveats: list[str]  # which are among its notes
     channels_last: bool
     has_whole_ntk: bool
+    layers: list["LayerParameters"]  # for each of the network's random layers
 
     def arranged(self, images: np.ndarray) -> np.ndarray:
         """From the module's inputs to the network's."""
@@ -94,7 +98,8 @@ def translated(
             "rule where they stand; limit_kernel counts it"
         )
     found = dataclasses.replace(found, net=net, variances=priors.variances, notes=(*notes, *found.notes))
-    return Translated(found, caveats, channels_last, has_whole_ntk=not priors.left_out)
+    layers = [priors.layers[draw] for draw in output.all_draws if draw in priors.layers]
+    return Translated(found, caveats, channels_last, not priors.left_out, layers)
 
 
 def check_parts(module: Any, is_traced: bool = True) -> None:

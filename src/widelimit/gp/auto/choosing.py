@@ -12,6 +12,7 @@ from widelimit.gp.auto.conclusion import concluded
 from widelimit.gp.auto.costs import Costs
 from widelimit.gp.auto.examples import Examples, FromFiles, examined
 from widelimit.gp.auto.fitted import Fitted
+from widelimit.gp.auto.more_data import with_more_data
 from widelimit.gp.auto.options import Options
 from widelimit.gp.auto.schedule import Schedule
 from widelimit.gp.auto.search import Search
@@ -49,6 +50,7 @@ def chosen(auto: Any, given: FromFiles, labels: Any, declared: Any, store: Works
     if isinstance(outcome.model, GPRegressor):
         outcome.model.posterior_.keep_factors()
     calibration, expected = concluded(outcome.model, examples, search.rounds, weights)
+    expected = with_more_data(expected, outcome.squares_left)
     cause = wild_value or checks.lost_detail(x.shape[1:], outcome.preparation.shape)
     remedy = f"check the labels, or give more {examples.noun}s{'' if search.has_tried_all else ' or more `seconds=`'}"
     checks.warn_if_nothing_was_learnt(expected, y, outcome.losses, cause or remedy)

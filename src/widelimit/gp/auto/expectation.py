@@ -32,6 +32,7 @@ class Expectation:
         balanced_standard_error: That of the balanced accuracy.
         auc: For two classes, the area under the ROC curve of the held-out probabilities.
         rmse_of_each: For numbers, each target's own error by leave-one-out.
+        with_twice_the_data: The `value` to expect from twice as many items, which is a heuristic. None with groups.
     """
 
     metric: str
@@ -44,6 +45,7 @@ class Expectation:
     balanced_standard_error: float | None = None
     auc: float | None = None
     rmse_of_each: tuple[float, ...] = ()
+    with_twice_the_data: float | None = None
 
     @property
     def misses_rare_classes(self) -> bool:

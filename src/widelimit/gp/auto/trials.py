@@ -11,12 +11,14 @@ import scipy.special
 
 from widelimit.gp.auto.candidates import Candidate, anchoring_items, projection_of
 from widelimit.gp.auto.efforts import Effort
+from widelimit.gp.auto.more_data import squares_left
 from widelimit.gp.auto.preparation import Preparation
 from widelimit.gp.auto.workspace import Workspace
 from widelimit.gp.base import GaussianProcess, adopt, basis_of
 from widelimit.gp.classifier import GPClassifier, fit_classifier
 from widelimit.gp.folds import are_evened_out
 from widelimit.gp.groups import Groups
+from widelimit.gp.noise import Observed
 from widelimit.gp.regressor import GPRegressor, fit_regressor
 from widelimit.gp.targets import centred_one_hot
 from widelimit.kernels.exact import ExactKernel
@@ -37,6 +39,7 @@ class Outcome(NamedTuple):
     model: GPClassifier | GPRegressor
     losses: np.ndarray
     errors: np.ndarray
+    squares_left: float | None  # the share of the squared error that twice the items would leave, if it ran on all
     warnings: list[str]
 
     @property
@@ -73,11 +76,11 @@ class Trials:
             projected = self._projected(candidate, exact, x) if effort.rank else None
             model = self._estimator(exact, effort, projected, len(x))
             model.store = store = self._store_for(candidate, exact, model, x) if is_worth_storing else None
-            losses, errors = self._fit_and_judge(model, x, rows, projected)
+            judged = self._fit_and_judge(model, x, rows, projected)
             model.store = None
         if self.store and store:  # only now has its fingerprint been checked
             self.store.used.add(store)
-        return Outcome(candidate, preparation, model, losses, errors, [str(each.message) for each in caught])
+        return Outcome(candidate, preparation, model, *judged, [str(each.message) for each in caught])
 
     def measure(self, winner: Outcome) -> None:
         """Gives its features their `error_`, if the exact kernel is quick and enough items gave no anchors."""
@@ -112,22 +115,27 @@ class Trials:
 
     def _fit_and_judge(
         self, model: GPClassifier | GPRegressor, x: np.ndarray, rows: np.ndarray, projected: ProjectedKernel | None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    ) -> tuple[np.ndarray, np.ndarray, float | None]:
         """The log loss and the mistakes; or the squared error, with and without the targets' variances taken out."""
         y, groups = self.y[rows], self.groups.of(rows)
+        looks_ahead = len(y) == len(self.y) and not groups.are_declared  # more groups are not just more items
         if isinstance(model, GPClassifier):
             training = fit_classifier(model, x, y, groups, projected)
             posterior = model.posterior_
             truth = np.searchsorted(model.classes_, y)
             logs = scipy.special.log_softmax(posterior.held_out / posterior.temperature, axis=1)
+            targets = centred_one_hot(y)[1]
             if len(y) == len(self.y) and are_evened_out(y):  # only now, so that choices rest on leaving one out alone
-                posterior.calibrate_evenly(training, centred_one_hot(y)[1])
+                posterior.calibrate_evenly(training, targets)
                 adopt(model, posterior)
-            return -logs[np.arange(len(y)), truth], (posterior.held_out.argmax(1) != truth).astype(float)
-        fit_regressor(model, x, y, groups, projected)
+            seen = Observed(training.spectrum, targets, None, training.solver.unit, training.groups)
+            left = squares_left(seen, posterior.ridge) if looks_ahead else None
+            return -logs[np.arange(len(y)), truth], (posterior.held_out.argmax(1) != truth).astype(float), left
+        seen = fit_regressor(model, x, y, groups, projected)
         errors = model.posterior_.held_out_errors
         squares = np.full((len(y), 1), np.inf) if errors is None else errors**2  # a subset may be one group
-        return (squares / self.y.var(0)).mean(1), squares.mean(1)
+        left = squares_left(seen, model.posterior_.ridge) if looks_ahead and errors is not None else None
+        return (squares / self.y.var(0)).mean(1), squares.mean(1), left
 
     def _store_for(
         self, candidate: Candidate, exact: ExactKernel, model: GaussianProcess, x: np.ndarray

@@ -55,7 +55,6 @@ class Moments:
     def along(self, variances: Array) -> Callable[[Array, int], Array]:
         """For signals with these variances, (n, length): V from the covariances at an offset, (n, length - offset)."""
         activation, length = self._step.activation, variances.shape[1]
-        paired = activation.moment
         if is_numpy_array(variances):
             if isinstance(activation, Rectifier):
                 with contextlib.suppress(Obstacle):
@@ -68,9 +67,15 @@ class Moments:
                     return _exponentiated(activation, k.copy(), first, second, "nngp")[0]
 
                 return at_offset
-            if activation.cost > DEAR and (series := self._series(variance_bound(variances), variances.dtype, (2,))):
-                paired = series.paired
+        paired = self.paired(variances)
         return lambda k, offset: paired(k, variances[:, : length - offset], variances[:, offset:])
+
+    def paired(self, variances: Array) -> Callable[[Array, Array, Array], Array]:
+        """V, entry by entry of three arrays of one shape, for variances that are no larger than these."""
+        activation = self._step.activation
+        is_dear = is_numpy_array(variances) and activation.cost > DEAR
+        series = self._series(variance_bound(variances), variances.dtype, (2,)) if is_dear else None
+        return series.paired if series else activation.moment
 
     def grams(self, anchors: list[np.ndarray], variances: np.ndarray, shares: bool) -> list[np.ndarray]:
         """Of the anchors' activations, in float64.

@@ -156,6 +156,4 @@ class PredictionGap:
         title = "The mean's shift ± 2 standard errors" if self.trusted else "The mean's shift, whose error is unknown"
         plotting.tidy(below, title, "new image", "deviations")
         figure.legend(frameon=False, fontsize=9, loc="outside lower center", ncols=2)
-        if path is not None:
-            plotting.save(figure, path)
-        return figure
+        return plotting.saved(figure, path)

@@ -60,7 +60,7 @@ class Rules:
             raise InputError("only a layer's output that nothing else reads can be split, and only along its channels")
         assert made.previous and isinstance(layer, RandomLayer) and value.layer
         part = made.previous.random(self.place, layer, self.shape[dim])
-        self.priors.non_normal.add_part(made, part)
+        self.priors.note_part(made, part)
         return replace(x, value=part if made is value else part.then(self.place, value.layer))
 
     def affine(self, x: Traced, gains: Tensor | None, shifts: Tensor | None, by_channel: bool = True) -> Traced:

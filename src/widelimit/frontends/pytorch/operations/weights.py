@@ -27,7 +27,7 @@ class WeightRules(Rules):
         offsets = math.prod(source.spatial) if source else 1
         prior, factor = self.priors.prior(weight, bias, value.channels // offsets, offsets)
         output = value.dense(self.place, prior, len(weight))
-        self.priors.note_laws(output, weight, bias)
+        self.priors.note_layer(output, weight, bias)
         return self.by_channel(replace(input, value=output), Scale(factor))
 
     def matmul(self, input: Traced, other: Tensor) -> Traced:
@@ -82,5 +82,5 @@ class WeightRules(Rules):
         prior, factor = self.priors.prior(weight, bias, value.channels // groups, math.prod(size))
         layer = kind(shortest(size), **{name: shortest(each) for name, each in geometry.items()}, **prior)
         output = value.random(self.place, layer, self.shape[1])
-        self.priors.note_laws(output, weight, bias)
+        self.priors.note_layer(output, weight, bias)
         return self.by_channel(Traced.plain(output), Scale(factor))

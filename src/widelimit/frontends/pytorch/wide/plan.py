@@ -140,7 +140,7 @@ class Plan:
     def _weight_layer(self, call: Call, is_first: bool) -> None:
         source, given = call.arguments[0], call.argument(1, "weight")
         is_convolution = call.operation.startswith("conv")
-        axis = 1 if is_convolution else len(call.shape) - 1
+        axis = channel_axis(call)
         self.axes[call] = (axis,)
         weight, values = weight_behind(given, self._value), self._value(given).detach()
         fan_in = weight.parameter[0].numel()
@@ -180,6 +180,15 @@ def is_weight_layer(call: Call) -> bool:
         and len(weight.shape) >= 2
         and (call.operation != "matmul" or len(weight.shape) == 2)
     )
+
+
+def is_random_layer(call: Call) -> bool:
+    """Depthwise filters count too."""
+    return is_weight_layer(call) or (call.reads_images and _is_depthwise(call))
+
+
+def channel_axis(layer: Call) -> int:
+    return 1 if layer.operation.startswith("conv") else len(layer.shape) - 1
 
 
 def bias_of(call: Call) -> Any:

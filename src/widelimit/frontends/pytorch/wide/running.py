@@ -1,5 +1,6 @@
 """One pass of all the copies. Each trained parameter has a random tangent, so the output's tangent samples the NTK."""
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -84,8 +85,9 @@ class Pass:
     def _dense(self, call: Call, planned: Call) -> Copies:
         repeats = self.repeats if planned in self.plan.ending else 1
         sketch = self.plan.sketches[planned]
-        generators = self._generators(self.plan.streams[planned])
-        mixed = sketch(self._results[call.arguments[0]].values, repeats, *generators)
+        streams = self.plan.streams[planned]
+        trained = functools.partial(self._trained, streams)
+        mixed = sketch(self._results[call.arguments[0]].values, repeats, self._generator(streams.values, 0), trained)
         if (bias := self._value(bias_of(call), len(mixed))) is not None:
             mixed += _along(bias, mixed, sketch.axis)
         return Copies(mixed)
@@ -97,17 +99,21 @@ class Pass:
             return argument
         if id(argument) not in self._parameters:
             law = self.plan.laws.by_identity.get(id(argument))
-            generator, of_tangent = self._generators(self.plan.laws.streams[id(argument)])
+            streams = self.plan.laws.streams[id(argument)]
+            generator = self._generator(streams.values, 0)
             values = law.draw(copies or self.copies, generator) if law else argument.detach().clone()
-            if of_tangent and argument.requires_grad:
-                values = make_dual(values, signs(values.shape, of_tangent, values))
+            values = self._trained(streams, values, 1.0) if argument.requires_grad else values
             self._parameters[id(argument)] = Copies(values) if law else values
         return self._parameters[id(argument)]
 
-    def _generators(self, streams: Streams) -> tuple[torch.Generator, torch.Generator | None]:
-        seeds = hash((self.seed, streams.values, 0)), hash((self.seed, streams.tangent, 1))
-        of_values, of_tangent = (torch.Generator().manual_seed(each) for each in seeds)
-        return of_values, of_tangent if self.with_tangent else None
+    def _trained(self, streams: Streams, values: Tensor, rate: float) -> Tensor:
+        """Values that change by `rate` for each unit of a trained parameter."""
+        if not self.with_tangent:
+            return values
+        return make_dual(values, rate * signs(values.shape, self._generator(streams.tangent, 1), values))
+
+    def _generator(self, stream: int, use: int) -> torch.Generator:
+        return torch.Generator().manual_seed(hash((self.seed, stream, use)))
 
 
 def _part(call: Call, arguments: Any, keywords: Any) -> Tensor:

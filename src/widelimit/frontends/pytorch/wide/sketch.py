@@ -12,7 +12,6 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from torch import Generator, Tensor
-from torch.autograd.forward_ad import make_dual
 from torch.nn import functional
 
 from widelimit.frontends.pytorch.tangents import signs
@@ -35,10 +34,13 @@ class Sketch:
     depthwise: Callable[[Tensor, Tensor], Tensor] | None
     _mixers: dict[int, Tensor] = field(default_factory=dict)  # by the repeats
 
-    def __call__(self, x: Tensor, repeats: int, generator: Generator, of_tangent: Generator | None) -> Tensor:
-        """From (copies, n, ...) to `repeats` times as many copies."""
+    def __call__(
+        self, x: Tensor, repeats: int, generator: Generator, trained: Callable[[Tensor, float], Tensor]
+    ) -> Tensor:
+        """From (copies, n, ...) to `repeats` times as many copies. Its filters pass `trained`, with their `tangent`."""
         copies = len(x)
-        filtered = self._filtered(x, self._filters(copies, generator, of_tangent, x))
+        filters = self._filters(copies, generator, x)
+        filtered = self._filtered(x, trained(filters, self.tangent) if self.tangent else filters)
         if repeats not in self._mixers:
             self._mixers[repeats] = _signs_between(self.inputs, self.outputs, self.groups, repeats).to(x)
         mixer = self._mixers[repeats]
@@ -57,15 +59,11 @@ class Sketch:
         filtered = self.depthwise(side_by_side, filters.reshape(-1, 1, *self.size))
         return filtered.unflatten(1, (len(x), -1)).movedim((1, 2), (0, -1))
 
-    def _filters(self, copies: int, generator: Generator, of_tangent: Generator | None, model: Tensor) -> Tensor:
+    def _filters(self, copies: int, generator: Generator, model: Tensor) -> Tensor:
         shape = (copies, self.inputs, math.prod(self.size))
         if self.root is None:
-            filters = self.deviation * signs(shape, generator, model)
-        else:
-            filters = signs((*shape[:2], self.root.shape[1]), generator, model) @ self.root.T.to(model)
-        if of_tangent and self.tangent:
-            return make_dual(filters, self.tangent * signs(shape, of_tangent, model))
-        return filters
+            return self.deviation * signs(shape, generator, model)
+        return signs((*shape[:2], self.root.shape[1]), generator, model) @ self.root.T.to(model)
 
 
 def _times(rows: Tensor, matrix: Tensor) -> Tensor:

@@ -50,11 +50,15 @@ class Runs(RunningMean):
 
     @property
     def error(self) -> np.ndarray:
-        """The standard error, widened by Student's t so that 1.96 of it make a 95% interval."""
-        return self.standard_error * special.stdtrit(self.count - 1, 0.975) / special.ndtri(0.975)
+        return self.standard_error * student_factor(self.count)
 
     def needed_for(self, tolerance: float) -> float:
         return self.count * (relative_error(self.error, self.mean) / tolerance) ** 2
+
+
+def student_factor(runs: int) -> float:
+    """It widens a standard error by Student's t, so that 1.96 of that make a 95% interval."""
+    return special.stdtrit(runs - 1, 0.975) / special.ndtri(0.975)
 
 
 def relative_error(errors: np.ndarray, kernel: np.ndarray) -> float:
@@ -93,9 +97,9 @@ def sampled_limit(
     """A wider network has less noise and less bias, so it is preferred to more runs of a narrower one."""
     size = network.bytes_per_copy(kind)
     require_memory(2 * size, "a wide copy of this module", "use fewer or smaller images")
-    most = _power_of_two(max(min(WORKING_BYTES / size, MOST_WIDTH / network.width), 2))
+    most = power_of_two(max(min(WORKING_BYTES / size, MOST_WIDTH / network.width), 2))
     first = min(FIRST_WIDTH, USUAL_BIAS / tolerance)
-    runs = Runs(network, kind, _power_of_two(min(first / network.width, most / WIDENING)), rng, keeps)
+    runs = Runs(network, kind, power_of_two(min(first / network.width, most / WIDENING)), rng, keeps)
     _check_reachable(runs.needed_for(tolerance) * runs.copies / most, tolerance)
     while True:
         narrower, runs = runs, Runs(network, kind, min(WIDENING * runs.copies, most), rng, keeps)
@@ -125,5 +129,5 @@ def _check_reachable(runs: float, tolerance: float) -> None:
         )
 
 
-def _power_of_two(most: float) -> int:
+def power_of_two(most: float) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)

@@ -25,6 +25,7 @@ from widelimit.model.steps import Activate, Convolve, Normalise, TangentShare
 def rectified(activation: Rectifier, k: np.ndarray, v1: np.ndarray, v2: np.ndarray, kind: str) -> list[np.ndarray]:
     """As `Expectations.across`, and many times faster. It overwrites `k`."""
     slopes = np.empty_like(k if kind == "ntk" else k[:0])
+    v1, v2 = np.ascontiguousarray(v1), np.ascontiguousarray(v2)
     rectify(k, slopes, v1, v2, np.empty((2, len(v2)), k.dtype), *_kink_and_gain(activation))
     return [k, slopes] if kind == "ntk" else [k]
 

@@ -216,6 +216,10 @@ def with_own(steps: Sequence[Step], x: Array) -> Batch:
 
 
 def each_with_itself(steps: Sequence[Step], start: Kernels, full_output: bool, own: dict[Step, Array]) -> Kernels:
+    return propagate(steps, start, full_output, own_pairs(steps, own))
+
+
+def own_pairs(steps: Sequence[Step], own: dict[Step, Array]) -> Pairs:
     """`own` holds what masks and graphs give, and gains what comes from each image's own second moments."""
 
     def record(step: Step, kernels: Kernels) -> tuple[Array, Array]:
@@ -226,7 +230,7 @@ def each_with_itself(steps: Sequence[Step], start: Kernels, full_output: bool, o
         return own[step], own[step]
 
     pairs = Pairs(record, True, steps_with_means(steps))
-    return propagate(steps, start, full_output, pairs)
+    return pairs
 
 
 def paired_kernel(
