@@ -47,6 +47,14 @@ def seeded_cnn(rng):
     return wl.Network(*layers, wl.Dense(correlation=rng.choice([None, wl.MeanPool(), wl.Matern(2.0)]))), depth
 
 
+def estimate(net, x, width):
+    """With more draws where its own standard error passes 5%."""
+    gap = wl.wasserstein_gap(net, x, width=width, draws=12_000, seed=0)
+    if gap.estimate_error > 0.05 * gap.estimate:
+        gap = wl.wasserstein_gap(net, x, width=width, draws=60_000, seed=0)
+    return gap.estimate
+
+
 def shares(digits):
     """From the estimate at 32 channels throughout, that at three other sets of widths."""
     misses = []
@@ -56,9 +64,7 @@ def shares(digits):
         x = digits[rng.choice(len(digits), rng.integers(1, 4))]
         found = wl.diagnose(net, x, width=32, seed=seed).width_share
         widths = rng.choice([12, 24, 48, 96], (3, depth))
-        even, *others = (
-            wl.wasserstein_gap(net, x, width=each, draws=12_000, seed=0).estimate for each in (32, *widths)
-        )
+        even, *others = (estimate(net, x, each) for each in (32, *widths))
         misses += list(even * (32 / widths) @ found / others - 1)
         print(f"network {seed}: shares {found.round(2)}, off by {np.round(misses[-3:], 2)}", flush=True)
     print(f"median {np.median(np.abs(misses)):.1%}")

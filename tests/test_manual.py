@@ -43,6 +43,10 @@ CONCLUSIONS = {
         "distances['before training'] < 0.25 and distances['after training'] > 0.5",
         "alignments['after training'] > alignments['before training'] + 0.1",
     ],
+    "docs/tutorials/deep-tanh.md": [
+        "'untrainable' in diagnosis.findings[0] and after.findings == []",
+        "max(curves['default, rate 0.1'] + curves['default, rate 0.001']) < 0.15 and curves['rescaled'][-1] > 0.75",
+    ],
     "docs/tutorials/any-kernel.md": [
         "all(error < 3 * stated for error, stated in errors)",
         "0.88 < min(scores.values()) and max(scores.values()) < min(scores.values()) + 0.04",

@@ -1,6 +1,6 @@
 """Runs the code on pages of the manual, and renews their figures and their printed output.
 
-    python docs/figures/remake.py                              # the page of ideas and all tutorials
+    python docs/figures/remake.py                              # the ideas, the diagnosis and all tutorials
     python docs/figures/remake.py docs/tutorials/how-wide.md   # one page
 
 A figure is renewed if the page's code saves a file of its name. A `text` block directly after a `python` block is
@@ -49,6 +49,7 @@ def remake(page: Path) -> None:
 
 
 if __name__ == "__main__":
-    for each in sys.argv[1:] or [FIGURES.parent / "ideas.md", *sorted(FIGURES.parent.glob("tutorials/*.md"))]:
+    pages = [FIGURES.parent / "ideas.md", FIGURES.parent / "diagnosis.md", *FIGURES.parent.glob("tutorials/*.md")]
+    for each in sys.argv[1:] or sorted(pages):
         print(each)
         remake(Path(each).resolve())

@@ -119,6 +119,13 @@ def test_a_module_that_overflows_gets_a_finding():
     assert "overflows float32" in wl.diagnose(module, X, seed=0).findings[0]
 
 
+def test_transposed_images_suit_a_module_that_takes_a_view():
+    module = Forward(lambda m, x: m.last(m.first(x).relu().view(len(x), -1)), first=conv(3, 8), last=nn.Linear(128, 1))
+    transposed = np.moveaxis(np.moveaxis(X, 1, -1).copy(), -1, 1)
+    assert wl.diagnose(module, transposed).ntk_distance == pytest.approx(wl.diagnose(module, X).ntk_distance)
+    assert wl.empirical_kernel(module, transposed) == pytest.approx(wl.empirical_kernel(module, X))
+
+
 def test_names_stay_text_in_a_notebook():
     module = nn.Sequential()
     module.add_module("<b>", nn.Linear(3, 2))

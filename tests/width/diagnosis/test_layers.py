@@ -161,7 +161,7 @@ def chain(activation, depth, **prior):
         (wl.Network(Dense(weight_var=1e5), ReLU(), Dense()), ["layers[0]", "where about 1 is usual"]),
         (chain(wl.Sign(), 3), ["no gradient reaches"]),
         (wl.Network(Dense(), *[wl.Residual([ReLU(), Dense(weight_var=2)])] * 8, Dense()), ["grows 2 times"]),
-        (wl.Network(*[Dense(weight_var=4), wl.LayerNorm(), wl.Sin(rate=2)] * 12, Dense()), ["explodes", "no scale"]),
+        (wl.Network(*[Dense(weight_var=4), wl.LayerNorm(), wl.Sin(rate=2)] * 16, Dense()), ["explodes", "no scale"]),
         (wl.Network(Dense(), ReLU(), Dense(weight_var=1e-4, bias_var=1), ReLU(), Dense()), ["layers[2]", "look alike"]),
     ],
 )

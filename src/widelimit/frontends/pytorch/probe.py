@@ -36,7 +36,11 @@ def seeded(rng: np.random.Generator) -> Iterator[None]:
 
 
 def as_inputs(module: nn.Module, images: Tensor) -> Tensor:
-    """On the module's device and in its precision, but for the indices of an embedding."""
+    """On the module's device and in its precision, but for the indices of an embedding.
+
+    They are in row-major order, even if they were transposed, as a module's `view` may need.
+    """
+    images = images.clone(memory_format=torch.contiguous_format)
     tensors = itertools.chain(module.parameters(), module.buffers(), [torch.empty(0)])
     model = next(real_values(each) for each in tensors if each.is_floating_point() or each.is_complex())
     takes_indices = any(isinstance(each, nn.Embedding | nn.EmbeddingBag) for each in module.modules())

@@ -62,14 +62,14 @@ def trend_of(names: Sequence[str], values: np.ndarray) -> Trend:
 
 
 def faults_of(
-    names: Sequence[str], variance: np.ndarray, correlation: np.ndarray, sensitivity: np.ndarray
+    names: Sequence[str], variance: np.ndarray, correlation: np.ndarray, sensitivity: np.ndarray, is_normalised: bool
 ) -> list[Fault]:
     """The last layer has no part in a trend, since pooling often comes before it."""
     of_variance, of_gradient = (trend_of(names, each[:-1]) for each in (variance, sensitivity))
     faults = []
     if of_variance.exceeds(least := VARIANCE_GROWTH if of_variance.factor > 1 else VARIANCE_LOSS):
-        grows, explodes = ("grows", "explodes") if of_variance.factor > 1 else ("shrinks", "vanishes")
-        text = f"the variance {grows} {of_variance.times}, so the signal {explodes}"
+        grows, fate = ("grows", "explodes") if of_variance.factor > 1 else ("shrinks", "vanishes")
+        text = f"the variance {grows} {of_variance.times}, so the signal {fate}"
         faults.append(of_variance.fault(text, least, 1 / of_variance.factor))
     if (beyond := variance > LARGEST_FLOAT32).any():
         place = int(beyond.argmax())
@@ -79,11 +79,12 @@ def faults_of(
     if not faults and (odd := _badly_scaled(variance)) is not None:
         text = f"{names[odd]}: the variance is {variance[odd]:.3g}, where about 1 is usual"
         faults.append(_scale_fault(text + ", so check the images' scale" * (odd == 0), variance[odd]))
+    explodes = of_gradient.factor < 1  # which training soon damps, where the layers are normalised
     if len(names) > 1 and not faults and not sensitivity[:-1].any():
         remedy = "give its weights a weight_var of 1, and use activations that have a slope"
         faults.append(Fault(f"{names[-1]}: no gradient reaches the layers before it", remedy, remedy))
-    elif of_gradient.exceeds(GRADIENT_CHANGE):
-        faults.append(_gradient_fault(of_gradient))
+    elif of_gradient.exceeds(least := UNTRAINABLE_CHANGE if is_normalised and explodes else GRADIENT_CHANGE):
+        faults.append(_gradient_fault(of_gradient, least))
     elif not faults and (alike := 1 - correlation < COLLAPSE * (1 - correlation[0] - 1e-9))[:-1].any():
         place = int(alike.argmax())
         text = f"{names[place]}: from here on all images look alike, with a correlation above {correlation[place]:.4f}"
@@ -104,7 +105,7 @@ def _scale_fault(text: str, variance: float) -> Fault:
     return Fault(text, remedy, remedy)
 
 
-def _gradient_fault(trend: Trend) -> Fault:
+def _gradient_fault(trend: Trend, least: float) -> Fault:
     vanishes = trend.factor > 1
     if max(trend.change, 1 / trend.change) > UNTRAINABLE_CHANGE:
         outcome = "the network is untrainable as it is"
@@ -112,7 +113,7 @@ def _gradient_fault(trend: Trend) -> Fault:
         outcome = f"the first layers will learn far {'more slowly' if vanishes else 'faster'} than the last"
     verbs = "vanishes, as its square shrinks" if vanishes else "explodes, as its square grows"
     text = f"the gradient {verbs} {trend.times} on its way back, so {outcome}"
-    return trend.fault(text, GRADIENT_CHANGE, trend.factor)
+    return trend.fault(text, least, trend.factor)
 
 
 def width_findings(names: Sequence[str], widths: np.ndarray, shares: np.ndarray, errors: np.ndarray) -> list[str]:

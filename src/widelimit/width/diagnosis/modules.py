@@ -80,8 +80,8 @@ def _sampled(module: Any, x: np.ndarray, rng: np.random.Generator) -> Diagnosis:
     if not sampled.layers:
         raise InputError("source: a diagnosis needs a linear layer or a convolution, and the module runs none")
     moments, errors = sampled.moments(rng)
-    diagnosis, faults = of_moments([call.place for call in sampled.layers], moments, pairs)
     is_normalised = any(call.name in NORMALISATIONS for call in network.calls)
+    diagnosis, faults = of_moments([call.place for call in sampled.layers], moments, pairs, is_normalised)
     diagnosis = dataclasses.replace(
         diagnosis,
         exact=False,

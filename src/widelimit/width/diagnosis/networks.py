@@ -10,6 +10,7 @@ from widelimit.kernels.by_layer.moments import LayerMoments, LayerRecursion
 from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network
 from widelimit.model.parameters import parameter_values
+from widelimit.model.steps import Normalise, walk
 from widelimit.width.diagnosis.findings import Fault, faults_of, width_findings
 from widelimit.width.diagnosis.rescaling import rescaled
 from widelimit.width.diagnosis.result import Diagnosis
@@ -35,7 +36,7 @@ def of_network(
         optional_package("torch", "torch", "the layers' shares of the distance")
     kinds = {path: type(layer).__name__ for path, layer in named_layers(net.layers)}
     places = list(names or (f"{step.path} ({kinds.get(step.path, 'Conv')})" for step in recursion.layers))
-    diagnosis, faults = of_moments(places, recursion.moments(threads), recursion.pairs)
+    diagnosis, faults = _of_recursion(places, recursion, threads)
     how = "initialise_(module, rescaled(diagnosis.net, x))" if names else "rescaled(net, x)"
     if remedy := faults and _by_rescaling(net, x, places, threads):
         findings = [f"{fault.text}; {remedy}, as {how} sets it" for fault in faults]
@@ -54,8 +55,15 @@ def of_network(
     return with_shares(diagnosis, hidden, shares_in_network(net, x, width, rng))
 
 
+def _of_recursion(names: list[str], recursion: LayerRecursion, threads: int | None) -> tuple[Diagnosis, list[Fault]]:
+    is_normalised = any(isinstance(step, Normalise) for step in walk(recursion.steps))
+    return of_moments(names, recursion.moments(threads), recursion.pairs, is_normalised)
+
+
 @np.errstate(all="ignore")
-def of_moments(names: list[str], moments: LayerMoments, pairs: np.ndarray) -> tuple[Diagnosis, list[Fault]]:
+def of_moments(
+    names: list[str], moments: LayerMoments, pairs: np.ndarray, is_normalised: bool
+) -> tuple[Diagnosis, list[Fault]]:
     """It is taken to be exact, and has no findings yet."""
     variances = np.where(np.isnan(moments.variances), np.inf, moments.variances)  # only an overflow gives NaN
     deviations = np.sqrt(variances)
@@ -80,7 +88,7 @@ def of_moments(names: list[str], moments: LayerMoments, pairs: np.ndarray) -> tu
         diagnosis.notes.append("a dash also stands for what an overflow hides")
     elif not moments.tangents.any():
         diagnosis.notes.append("the NTK is 0, so it has no shares")
-    return diagnosis, faults_of(names, variance, correlation, moments.sensitivities)
+    return diagnosis, faults_of(names, variance, correlation, moments.sensitivities, is_normalised)
 
 
 def with_shares(diagnosis: Diagnosis, hidden: list[int], shares: tuple | None) -> Diagnosis:
@@ -88,7 +96,10 @@ def with_shares(diagnosis: Diagnosis, hidden: list[int], shares: tuple | None) -
         notes = [*diagnosis.notes, "it has no hidden layer, so no width takes it nearer to its limit"]
         return dataclasses.replace(diagnosis, notes=notes)
     if shares is None:
-        notes = [*diagnosis.notes, "there are no width shares, as its finite networks overflow or do not vary"]
+        notes = [
+            *diagnosis.notes,
+            "there are no width shares, as in its finite networks they overflow or drown in noise",
+        ]
         return dataclasses.replace(diagnosis, notes=notes)
     values, errors, widths = shares
     # Any other finding comes first, since its remedy changes the shares.
@@ -119,8 +130,7 @@ def _by_rescaling(net: Network, x: np.ndarray, names: list[str], threads: int | 
         mended = rescaled(net, x)
     except InputError:
         return None
-    recursion = LayerRecursion(mended, x)
-    if of_moments(names, recursion.moments(threads), recursion.pairs)[1]:
+    if _of_recursion(names, LayerRecursion(mended, x), threads)[1]:
         return None
     fields = parameter_values(mended).items()
     first, *others = (np.sum(value) for path, value in fields if path.endswith((".weight_var", ".covariance")))

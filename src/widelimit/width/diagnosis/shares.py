@@ -35,6 +35,7 @@ SECONDS_PER_FLOP = 5e-11  # of the way forward, with both ways back
 SECONDS_PER_LAYER = 1.5e-3
 MOST_IMAGES = 8
 TOLERANCE = 0.02  # of the largest share, for each one's standard error
+USELESS_ERROR = 0.5
 NULL = 1e-6  # of Khat's largest eigenvalue
 EVEN_WIDTH = 64  # and 4 times that without positions, where channels are cheap and each shows less
 MORE_OUTPUTS = 8  # times that width, so that Khat is well seen in the outputs
@@ -74,7 +75,7 @@ def shares_in_network(net: Network, x: np.ndarray, width: Width, rng: np.random.
 
 
 def shares_in_draws(draw: Draw, drawn: np.ndarray, widths: np.ndarray, rng: np.random.Generator) -> Shares | None:
-    """At `widths`, from networks of the `drawn` ones. None where there is nothing to share out, or it overflows."""
+    """At `widths`, from networks of the `drawn` ones. None where they cannot be measured."""
     if not len(widths):
         return None
     with seeded(rng), torch.enable_grad():
@@ -94,7 +95,7 @@ def shares_in_draws(draw: Draw, drawn: np.ndarray, widths: np.ndarray, rng: np.r
             if len(parts) % (2 * FEWEST_DRAWS) == 0 and _is_settled(np.array(parts) * widths):
                 break
     values, errors = _normalised(np.array(parts))
-    return Shares(values, errors, widths) if np.isfinite(values).all() else None
+    return Shares(values, errors, widths) if errors.max() < USELESS_ERROR else None
 
 
 def _scatter(covariances: Tensor) -> Tensor:
