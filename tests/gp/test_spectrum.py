@@ -50,6 +50,13 @@ def test_labels_become_one_hot_targets(task, digits):
     assert wl.spectrum(kernel, labels, task="classification").error_at(30) == pytest.approx(expected)
 
 
+def test_copies_do_not_flatter(task):
+    rows = np.repeat(np.arange(60), 2)
+    once, twice = (wl.spectrum(task[0][np.ix_(each, each)], task[1][each]) for each in (rows[::2], rows))
+    assert twice.error_at(120, noise=1e-6) == pytest.approx(once.error_at(60, noise=1e-6), rel=1e-3)
+    assert twice.error_at(120) == pytest.approx(once.error_at(60), rel=0.1)
+
+
 def test_it_says_where_it_is_not_trusted(task):
     found = wl.spectrum(task[0][:60, :60], task[1][:60])
     with pytest.warns(UserWarning, match="beyond 120"):

@@ -108,7 +108,8 @@ def fit(
     ]
     if twice is not None:
         figure = f"{twice:.1%}" if expected.metric == "accuracy" else f"{twice:.3g}"
-        lines.append(f"Twice the data would make that about {figure}, by a heuristic.")
+        gain = "gain little" if figure in lines[-1].partition("(")[0] else f"make that about {figure}"
+        lines.append(f"Twice the data would {gain}, by a heuristic.")
     figures, parts = _in_detail(estimator.fitted_, expected)
     result |= figures
     lines += parts

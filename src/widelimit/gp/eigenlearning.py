@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from widelimit.errors import InputError, real_number, shown, warn
-from widelimit.gp.evidence import Evidence
+from widelimit.gp.groups import Groups, renumbered
+from widelimit.gp.noise import Observed
 from widelimit.gp.precomputed import checked_square
 from widelimit.gp.solvers.spectrum import Spectrum, require_room
 from widelimit.gp.subsets import equivalent, left_by_doubling
@@ -17,6 +18,7 @@ from widelimit.support.disk import PathLike
 FEWEST_ITEMS = 4
 TRUSTED_GROWTH = 2  # times the items at hand
 LEAST_NOISE = 1e-12
+ROUNDINGS = 8  # by which the entries of two copies may differ
 PLOTTED_SIZES = 40
 
 
@@ -39,6 +41,7 @@ class KernelSpectrum:
     noise: float
     _decomposition: Spectrum
     _targets: np.ndarray
+    _groups: np.ndarray  # of copies, which are left out together
 
     def __repr__(self) -> str:
         return f"KernelSpectrum(eigenvalues=<{len(self.eigenvalues)}>, trusted_size={self.trusted_size})"
@@ -108,14 +111,14 @@ class KernelSpectrum:
             with_all = self._error(count, noise)
             return with_all * left_by_doubling(self._error(count / 2, noise), with_all) ** math.log2(size / count)
         ridge, inflation = equivalent(self._decomposition.values, size, noise)
-        errors = self._decomposition.held_out(self._targets, np.array([ridge]), np.arange(count)).errors
+        errors = self._decomposition.held_out(self._targets, np.array([ridge]), self._groups).errors
         return inflation * float(np.mean(errors**2))
 
 
 def spectrum(kernel: Any, y: Any, *, task: str | None = None) -> KernelSpectrum:
     """A kernel's eigenvalues, how the targets align with them, and the error to expect from any number of items.
 
-    The items must be independent draws from one source, so leave out copies, and take one of each group.
+    The items must be independent draws from one source, so take one of each group. Exact copies are held out together.
 
     Args:
         kernel: The matrix of any kernel on the items, `(n, n)`, such as `kernel(net, x)`.
@@ -144,14 +147,23 @@ def spectrum(kernel: Any, y: Any, *, task: str | None = None) -> KernelSpectrum:
         targets = checked_numbers("y", y, count).reshape(count, -1)
     if not targets.any():
         raise InputError("y: all the targets are 0, so there is nothing to learn; give the real ones")
-    decomposition = Spectrum(checked_square("kernel", kernel, count, what))
+    matrix = checked_square("kernel", kernel, count, what)
+    decomposition, groups = Spectrum(matrix), _copies(matrix)
+    seen = Observed(decomposition, targets, None, decomposition.unit, Groups(groups, groups, groups.max() + 1 < count))
     values, coordinates = (each[::-1] for each in decomposition.rotated(targets))
     powers = np.mean(coordinates**2, axis=1) / count
     return KernelSpectrum(
         values * decomposition.unit / count,
         np.cumsum(powers) / np.cumsum(powers)[-1],
         TRUSTED_GROWTH * count,
-        Evidence(decomposition, targets[:, targets.any(0)]).likeliest_noise(),
+        seen.evidence(targets.any(0)).likeliest_noise(),
         decomposition,
         targets,
+        groups,
     )
+
+
+def _copies(matrix: np.ndarray) -> np.ndarray:
+    """A number for each item, which those share that the kernel cannot tell apart."""
+    sizes = np.add.outer(matrix.diagonal(), matrix.diagonal())
+    return renumbered(np.argmax(sizes - 2 * matrix <= ROUNDINGS * np.finfo(matrix.dtype).eps * sizes, axis=1))

@@ -126,6 +126,32 @@ def test_transposed_images_suit_a_module_that_takes_a_view():
     assert wl.empirical_kernel(module, transposed) == pytest.approx(wl.empirical_kernel(module, X))
 
 
+@pytest.mark.slow
+def test_batch_normalisation_counts_only_in_training_mode():
+    module = nn.Sequential(conv_bn(3, 16), *[each for _ in range(5) for each in (nn.ReLU(), conv_bn(16, 16))])
+    module = module.append(nn.ReLU()).extend(pooled_head(16))
+    assert wl.diagnose(module, 255 * X, seed=0).findings == []
+    found = wl.diagnose(module.eval(), X, seed=0)
+    assert "multiply these layers' weights by 2." in found.findings[0] and "in eval mode" in str(found)
+
+
+@pytest.mark.slow
+def test_a_few_correlated_filters_can_be_diagnosed_after_they_are_written():
+    module = nn.Sequential(nn.Conv2d(1, 32, 3), nn.Tanh(), nn.MaxPool2d(2), nn.Flatten(), nn.Linear(32, 10))
+    net, x = wl.Network(Conv(3, padding="valid", correlation=wl.Matern(2.0)), wl.Tanh(), Dense()), 1 + X[:, :1]
+    found = wl.diagnose(wl.initialise_(module, net, seed=0), x, seed=0)
+    assert found.variance[0] == pytest.approx(wl.diagnose(net, x).variance[0], rel=3 * (2 / 32) ** 0.5)
+    assert found.position_correlation[0] > 0.7
+
+
+def test_layers_that_are_defined_out_of_order_need_the_shape():
+    module = Forward(lambda m, x: m.last(m.first(x).relu()), last=nn.Linear(64, 10), first=nn.Linear(64, 64))
+    net = wl.Network(Dense(weight_var=0), ReLU(), Dense())
+    with pytest.raises(wl.InputError, match="input_shape"):
+        wl.initialise_(module, net)
+    assert not wl.initialise_(module, net, input_shape=(64,)).first.weight.any()
+
+
 def test_names_stay_text_in_a_notebook():
     module = nn.Sequential()
     module.add_module("<b>", nn.Linear(3, 2))

@@ -158,8 +158,16 @@ def chain(activation, depth, **prior):
         (chain(ReLU(), 10, weight_var=1), ["shrinks 2 times in each layer", "weight_var=2 keeps it"]),
         (chain(wl.Erf(), 40, weight_var=0.5, bias_var=0.05), ["gradient vanishes", "untrainable", "weight_var=1.38"]),
         (chain(wl.Erf(), 20, weight_var=4, bias_var=0.05), ["gradient explodes", "weight_var=1.38"]),
-        (wl.Network(Dense(weight_var=1e5), ReLU(), Dense()), ["layers[0]", "where about 1 is usual"]),
-        (chain(wl.Sign(), 3), ["no gradient reaches"]),
+        (
+            wl.Network(Dense(weight_var=1e5), ReLU(), Dense()),
+            ["layers[0]", "where about 1 is usual", "divide the images by 15"],
+        ),
+        (chain(wl.Sign(), 3), ["layers[4]", "no gradient reaches"]),
+        (
+            wl.Network(*[Dense(), ReLU(), Dense(weight_var=0, bias_var=1), ReLU()], Dense()),
+            ["layers[0]", "no gradient"],
+        ),
+        (wl.Network(Dense(weight_var=1e-4, bias_var=1), ReLU(), Dense()), ["layers[0]", "subtract their mean"]),
         (wl.Network(Dense(), *[wl.Residual([ReLU(), Dense(weight_var=2)])] * 8, Dense()), ["grows 2 times"]),
         (wl.Network(*[Dense(weight_var=4), wl.LayerNorm(), wl.Sin(rate=2)] * 16, Dense()), ["explodes", "no scale"]),
         (wl.Network(Dense(), ReLU(), Dense(weight_var=1e-4, bias_var=1), ReLU(), Dense()), ["layers[2]", "look alike"]),
@@ -175,6 +183,9 @@ def test_a_fault_gets_one_finding_with_its_remedy(net, words, digits):
     [
         *map(wl.preset, ["digits", "myrtle5", "myrtle10", "cnngp14"]),
         mlp(60),
+        wl.Network(*mlp(2).layers[:-1], Dense(weight_var=0, fan_in=8)),
+        wl.Network(Dense(weight_var=0.01), ReLU(), Dense(weight_var=400), ReLU(), *mlp(1).layers),
+        wl.Network(*[each for v in (0.01, 1, 100) for each in (Dense(weight_var=v), wl.LayerNorm(), ReLU())], Dense()),
         chain(wl.Erf(), 100, weight_var=1.3758, bias_var=0.05),
         chain(wl.Erf(), 100, weight_var=np.pi / 4),
         wl.Network(Conv(3), *[wl.Residual([ReLU(), Conv(3, weight_var=0.1)])] * 20, wl.GlobalAvgPool(), *mlp(3).layers),

@@ -21,8 +21,13 @@ def first_of(names: Sequence[str]) -> str:
     return names[0] + f" and {len(names) - 1} more" * (len(names) > 1)
 
 
+def is_in_eval_mode(call: Call) -> bool:
+    """Whether it is a batch normalisation that takes its running statistics."""
+    return call.name == "batch_norm" and not call.argument(5, "training")
+
+
 def _unnormalised(calls: Sequence[Call]) -> str | None:
-    in_eval_mode = (call for call in calls if call.name == "batch_norm" and not call.argument(5, "training"))
+    in_eval_mode = filter(is_in_eval_mode, calls)
     places = [call.place for call in in_eval_mode if not any(each.any() for each in tensors_behind(call.arguments[1]))]
     if not places:
         return None

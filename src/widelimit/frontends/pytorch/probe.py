@@ -17,6 +17,7 @@ from widelimit.frontends.pytorch.snapshot import Snapshot
 from widelimit.support.threads import slices
 
 BATCH = 64  # images in one pass, unless the module couples them
+WRAP = "; wrap it in a module that returns the one that you mean"
 TRIAL = 3  # images on which a module is tried
 MARKED_VALUES = 16  # of each parameter, which is enough to tell two draws apart
 
@@ -180,7 +181,7 @@ class Probe:
                 f"{self._images_name}: the module fails on inputs of shape {tuple(x.shape[1:])} ({error})"
             ) from error
         if not torch.is_tensor(output) or (len(x) > 1 and output.shape[:1] != x.shape[:1]):
-            raise InputError(f"{self.name}: expected one tensor with a row for each input, got {shown(output)}")
+            raise InputError(f"{self.name}: expected one tensor with a row for each input, got {shown(output)}{WRAP}")
         if output.is_complex():
             raise InputError(f"{self.name}: its output is complex; return torch.view_as_real of it")
         self.shape = self.shape or tuple(output.shape[1:]) or (output.numel() // len(x),)

@@ -180,7 +180,7 @@ def filter_covariance(filters: np.ndarray) -> np.ndarray | None:
     variances = covariance.diagonal()
     are_alike = chi_square_tail(count * variances / variances.mean(), count) > UNLIKELY / offsets
     limits = (SURE + 1) * np.sqrt(np.outer(variances, variances) / count)
-    are_independent = (np.abs(np.triu(covariance, 1)) <= limits).all()
+    are_independent = (np.abs(np.triu(covariance, 1)) <= limits).all() and not are_correlated(filters)
     return None if are_alike and are_independent else covariance
 
 

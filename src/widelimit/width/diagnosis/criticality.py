@@ -115,7 +115,8 @@ def critical(activation: Pointwise, *, bias_var: float = 0) -> CriticalPoint:
     """
     if not isinstance(activation, Pointwise):
         raise InputError(
-            f"activation: expected one such as Tanh(), or Activation(function) for your own, got {shown(activation)}"
+            f"activation: expected one of widelimit's, such as widelimit.Tanh() or widelimit.Activation(np.tanh), got "
+            f"{shown(activation)}"
         )
     bias = real_number("bias_var", bias_var, least=0)
     chain = Chain(activation)

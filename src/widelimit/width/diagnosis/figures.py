@@ -44,8 +44,8 @@ def layers_figure(table: Any, path: PathLike | None) -> plotting.Figure:
     of_shares.set_ylim(0, 1.25 * of_shares.get_ylim()[1])
     plotting.tidy(of_variance, "The signal", "", "variance")
     plotting.tidy(of_gradient, "The gradient", "", "squared length")
-    plotting.tidy(of_correlations, "Correlations", "layer", "mean correlation")
-    plotting.tidy(of_shares, "Each layer's share", "layer", "share")
+    plotting.tidy(of_correlations, "Correlations", "layer, as a row of the table", "mean correlation")
+    plotting.tidy(of_shares, "Each layer's share", "layer, as a row of the table", "share")
     for axes in (of_correlations, of_shares):
         axes.legend(frameon=False, fontsize=9)
     return plotting.saved(figure, path)

@@ -10,7 +10,8 @@ import torch
 
 from widelimit.errors import InputError
 from widelimit.frontends.pytorch.calls import NORMALISATIONS
-from widelimit.frontends.pytorch.limit import OF_NORMAL_DRAWS, exact_translation, limit_kernel
+from widelimit.frontends.pytorch.caveats import first_of, is_in_eval_mode
+from widelimit.frontends.pytorch.limit import exact_translation, limit_kernel
 from widelimit.frontends.pytorch.probe import Probe, seeded
 from widelimit.frontends.pytorch.redrawing import ShuffledModule
 from widelimit.frontends.pytorch.snapshot import preserved
@@ -26,18 +27,21 @@ from widelimit.width.diagnosis.shares import shares_in_draws
 
 MOST_EXACT_ENTRIES = 2**26  # of all the tables of one image, beyond which sampling is far quicker
 NTK_TOLERANCE = 0.05
+AS_NORMAL = "its first layer is taken to be drawn from a normal law, which changes them by a few percent at most"
 
 
 def of_module(module: Any, x: np.ndarray, rng: np.random.Generator, threads: int | None) -> Diagnosis:
     few = x[spread_out(len(x), BATCH)]
     found = exact_translation(module, x, ("ntk",))
     diagnosis = (found and _exact(found, x, rng, threads)) or _sampled(_in_range(module, few), few, rng)
+    if frozen := [name for name, each in module.named_parameters() if not each.requires_grad]:
+        diagnosis.notes.append(f"{first_of(frozen)}: what is frozen has no share of the NTK")
     with preserved(module), seeded(rng):
         probe = Probe(module, torch.tensor(few), images_name="x")
         seed = int(rng.integers(2**62))
         rate = largest_learning_rate(probe, seed)
     if rate is None:
-        diagnosis.notes.append("its own NTK is left out, as it is 0, overflows, or has no second way back in PyTorch")
+        diagnosis.notes.append("its own NTK is left out, as it is 0 or overflows, or PyTorch lacks a second derivative")
         return diagnosis
     if len(few) < diagnosis.images:
         diagnosis.notes.append(f"its own NTK and the learning rate are those of {len(few)} of the images")
@@ -63,7 +67,7 @@ def _exact(found: Translated, x: np.ndarray, rng: np.random.Generator, threads: 
         return None
     names = [each.place for each in found.layers]
     diagnosis = of_network(net, recursion, x, names, found.translation.width, rng, threads)
-    diagnosis.notes.extend([*found.caveats, *[OF_NORMAL_DRAWS.partition(";")[0]] * bool(net.image_checks)])
+    diagnosis.notes.extend([*found.caveats, *[AS_NORMAL] * bool(net.image_checks)])
     return diagnosis
 
 
@@ -80,20 +84,22 @@ def _sampled(module: Any, x: np.ndarray, rng: np.random.Generator) -> Diagnosis:
     if not sampled.layers:
         raise InputError("source: a diagnosis needs a linear layer or a convolution, and the module runs none")
     moments, errors = sampled.moments(rng)
-    is_normalised = any(call.name in NORMALISATIONS for call in network.calls)
+    is_normalised = any(call.name in NORMALISATIONS and not is_in_eval_mode(call) for call in network.calls)
     diagnosis, faults = of_moments([call.place for call in sampled.layers], moments, pairs, is_normalised)
     diagnosis = dataclasses.replace(
         diagnosis,
         exact=False,
         standard_error={"variance": errors.variances, "gradient": errors.gradients},
-        findings=[f"{each.text}; {each.despite_scale if is_normalised else each.by_hand}" for each in faults],
+        findings=[f"{each.text}; {(is_normalised and each.despite_scale) or each.remedy}" for each in faults],
     )
     with np.errstate(all="ignore"):
         relative = np.concatenate([each / getattr(diagnosis, name) for name, each in diagnosis.standard_error.items()])
     largest = relative.max(initial=0, where=np.isfinite(relative))
     diagnosis.notes.append(
-        f"they come from about {sampled.width:,.0f} channels, with standard errors of up to {largest:.0%}"
+        f"it was widened to about {sampled.width:,.0f} channels, and the standard errors reach {largest:.0%}"
     )
+    if len(pairs) and np.isnan(moments.between_images).any():
+        diagnosis.notes.append("a layer that has the images and their positions on one axis gets no correlations")
     diagnosis.notes.extend(network.caveats)
     shuffled = ShuffledModule(network)
     widths = np.array([call.shape[channel_axis(call)] for call in shuffled.hidden])

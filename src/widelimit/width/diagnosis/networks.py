@@ -11,7 +11,7 @@ from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network
 from widelimit.model.parameters import parameter_values
 from widelimit.model.steps import Normalise, walk
-from widelimit.width.diagnosis.findings import Fault, faults_of, width_findings
+from widelimit.width.diagnosis.findings import Fault, faults_of, starts_at_zero, width_findings
 from widelimit.width.diagnosis.rescaling import rescaled
 from widelimit.width.diagnosis.result import Diagnosis
 from widelimit.width.finite.widths import Width, count_channels
@@ -38,10 +38,11 @@ def of_network(
     places = list(names or (f"{step.path} ({kinds.get(step.path, 'Conv')})" for step in recursion.layers))
     diagnosis, faults = _of_recursion(places, recursion, threads)
     how = "initialise_(module, rescaled(diagnosis.net, x))" if names else "rescaled(net, x)"
-    if remedy := faults and _by_rescaling(net, x, places, threads):
-        findings = [f"{fault.text}; {remedy}, as {how} sets it" for fault in faults]
-    else:
-        findings = [f"{fault.text}; {fault.despite_scale}" for fault in faults]
+    variances = any(fault.despite_scale for fault in faults) and _by_rescaling(net, x, places, threads)
+    findings = []
+    for fault in faults:
+        by_scale = f"{variances}; {how} does that" if variances else fault.despite_scale
+        findings.append(f"{fault.text}; {by_scale if fault.despite_scale else fault.remedy}")
     diagnosis = dataclasses.replace(diagnosis, findings=findings, net=net)
     if len(recursion.pairs) < (pairs := len(x) * (len(x) - 1) // 2):
         diagnosis.notes.append(f"the correlation is the mean over {len(recursion.pairs):,} of their {pairs:,} pairs")
@@ -70,7 +71,7 @@ def of_moments(
     correlation = _mean_of_known(moments.between_images / deviations[:, pairs[:, 0]] / deviations[:, pairs[:, 1]])
     variance = variances.mean(1)
     diagnosis = Diagnosis(
-        names,
+        _numbered(names),
         variance,
         correlation,
         _mean_of_known(moments.between_positions / variances),
@@ -88,7 +89,9 @@ def of_moments(
         diagnosis.notes.append("a dash also stands for what an overflow hides")
     elif not moments.tangents.any():
         diagnosis.notes.append("the NTK is 0, so it has no shares")
-    return diagnosis, faults_of(names, variance, correlation, moments.sensitivities, is_normalised)
+    elif starts_at_zero(diagnosis):
+        diagnosis.notes.append("its output starts at 0, so the gradient says nothing of the layers before the last")
+    return diagnosis, faults_of(diagnosis, moments.sensitivities, is_normalised)
 
 
 def with_shares(diagnosis: Diagnosis, hidden: list[int], shares: tuple | None) -> Diagnosis:
@@ -118,6 +121,14 @@ def with_shares(diagnosis: Diagnosis, hidden: list[int], shares: tuple | None) -
     )
 
 
+def _numbered(names: Sequence[str]) -> list[str]:
+    """Attention has several layers in one place, and so has a loop."""
+    return [
+        f"{name} #{names[: index + 1].count(name)}" if names.count(name) > 1 else name
+        for index, name in enumerate(names)
+    ]
+
+
 def _mean_of_known(values: np.ndarray) -> np.ndarray:
     """Along rows. A blank image has no correlation."""
     is_known = np.isfinite(values)
@@ -135,7 +146,7 @@ def _by_rescaling(net: Network, x: np.ndarray, names: list[str], threads: int | 
     fields = parameter_values(mended).items()
     first, *others = (np.sum(value) for path, value in fields if path.endswith((".weight_var", ".covariance")))
     if len(others) < 2:
-        return f"weight_var={first:.3g} in the first layer mends it"
+        return f"weight_var={first:.3g} in the first layer, and the like in the others, mends it"
     low, middle, high = np.quantile(others[:-1], [0.1, 0.5, 0.9])
     later = f"weight_var={middle:.3g}" if high < ALIKE * low else f"weight_var from {low:.3g} to {high:.3g}"
-    return f"{later} keeps it ({first:.3g} in the first layer)"
+    return f"{later} keeps it level, with {first:.3g} in the first layer"

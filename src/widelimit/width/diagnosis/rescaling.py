@@ -23,7 +23,7 @@ def rescaled(net: Network, x: Any, *, variance: float | None = None) -> Network:
     That is the critical variance of the next activation, at the layer's `bias_var`. Where there is none, it is the one
     nearest to 1 that keeps the gradient within a factor of 2 over the whole depth. The weights of a layer that no
     activation follows give a variance of 1. This allows for correlated filters, padding, pooling and the images' scale.
-    Biases and correlations stay as they are, and a `covariance` is scaled as a whole.
+    Biases, correlations and weights of 0 stay as they are, and a `covariance` is scaled as a whole.
 
     Args:
         net: The network.
@@ -38,6 +38,8 @@ def rescaled(net: Network, x: Any, *, variance: float | None = None) -> Network:
     >>> wl.rescaled(net, [[2.0], [-2.0]])
     Network(Dense(weight_var=0.25), ReLU(), Dense(weight_var=2.0), ReLU(), Dense(weight_var=2.0))
     """
+    if net is None:
+        raise InputError("net: it is None, as for a module with no exact limit; write a Network with its layers")
     x = checked_images("x", x)
     recursion = LayerRecursion(net, x[spread_out(len(x), MOST_IMAGES)])
     fields = {
@@ -48,12 +50,12 @@ def rescaled(net: Network, x: Any, *, variance: float | None = None) -> Network:
     wanted = _wanted_of_weights(recursion, None if variance is None else real_number("variance", variance, above=0))
 
     def factor_of(step: Convolve, found: float) -> float:
-        if step.path not in fields:  # it lies within attention
+        if step.path not in fields or not np.any(fields[step.path][1]):  # it lies within attention, or starts at 0
             return 1.0
         if not 0 < found < math.inf:
             raise InputError(
-                f"{step.path}: its weights give a variance of {found:g} on these images, which no factor mends; give "
-                "it a weight_var of 1, and use images that are not blank"
+                f"{step.path}: its weights give a variance of {found:g} on these images, which no factor mends; use "
+                "images that are not blank, and of the order of 1"
             )
         return float(f"{wanted[step] / found:.12g}")
 

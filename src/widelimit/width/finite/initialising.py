@@ -137,12 +137,18 @@ def _by_definition(module: Any, net: Network, shape: Shape | None) -> list[Targe
     steps = random_steps(steps_of(net, shape[1:])) if shape else []
     maps = [step.window.size for step in steps if isinstance(_random_layers(net).get(step.path), Dense)]
     targets = []
+    is_chain = not any(layer.chains for layer in net.layers)
     before = None  # the layer
     for name, part in module.named_modules(prefix="module"):
         if not isinstance(part, kinds):
             continue
         if not isinstance(part.weight, nn.Parameter):
             raise InputError(f"{name}: its weight is computed, as by weight normalisation; apply that afterwards")
+        if before is not None and is_chain and not _may_follow(part, before):
+            raise InputError(
+                f"{name}: it cannot take the output of the layer that is defined before it; define the layers in the "
+                "network's order, or if from_torch translates the module, give `input_shape=`"
+            )
         if isinstance(part, nn.Linear):
             size = _feature_map(part, before, maps)
             targets.append(Target(name, part.weight, part.bias, size, part.in_features / math.prod(size or ())))
@@ -150,6 +156,13 @@ def _by_definition(module: Any, net: Network, shape: Shape | None) -> list[Targe
             targets.append(Target(name, part.weight, part.bias, part.kernel_size, part.in_channels / part.groups))
         before = part
     return targets
+
+
+def _may_follow(part: Any, before: Any) -> bool:
+    """Flattening multiplies the channels, and a gate or a shortcut divides them."""
+    inputs = getattr(part, "in_features", None) or part.in_channels
+    outputs = getattr(before, "out_features", None) or before.out_channels
+    return not max(inputs, outputs) % min(inputs, outputs)
 
 
 def _feature_map(linear: Any, before: Any, maps: list[Shape]) -> Shape | None:
