@@ -97,7 +97,7 @@ def test_large_images_go_without_their_tables_and_give_the_same_numbers(monkeypa
 
 
 def test_pooling_on_huge_images_is_refused_before_any_work():
-    with pytest.raises(wl.InputError, match=r"needs about .*torch_module"):
+    with pytest.raises(wl.InputError, match=r"needs about .*PyTorch module"):
         wl.diagnose(wl.preset("myrtle5"), np.ones((2, 1, 512, 512)))
 
 

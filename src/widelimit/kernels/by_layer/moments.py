@@ -14,6 +14,7 @@ from widelimit.kernels.engines.tiles import threads_within_memory
 from widelimit.kernels.task import Task
 from widelimit.model.items import check_packing, unpacked
 from widelimit.model.network import Network
+from widelimit.model.shapes import SMALLER_IMAGES
 from widelimit.model.steps import Convolve, Step, random_steps, walk
 from widelimit.support.memory import require_memory
 from widelimit.support.progress import progress_counter
@@ -24,7 +25,7 @@ BATCH_ENTRIES = 2**18  # of one step's tables
 PAIR_ENTRIES = 2**28  # of all steps' tables for all the pairs of different images
 RESCALED_ENTRIES = 2**24  # of one step's tables for all the images, which pass together
 LIVE_TABLES = 8
-SMALLER = "use smaller images (`resize=`), or diagnose torch_module(net, ...), whose limit is sampled in linear time"
+OR_SAMPLED = "or write it as a PyTorch module, whose limit is sampled in linear time"
 
 
 class LayerMoments(NamedTuple):
@@ -67,7 +68,7 @@ class LayerRecursion:
     def moments(self, threads: int | None) -> LayerMoments:
         count = len(self._pixels)
         held = 8 * (self.entries + LIVE_TABLES * self._sizes(self.has_tables).max())
-        require_memory(held, "following each pair of positions through this network", SMALLER)
+        require_memory(held, "following each pair of positions through this network", f"{SMALLER_IMAGES}, {OR_SAMPLED}")
         threads = threads_within_memory(int(held), threads, "following the layers")
         advance = progress_counter("following the layers", count + len(self.pairs))
 
@@ -91,7 +92,7 @@ class LayerRecursion:
     def factors(self, factor_of: Callable[[Convolve, float], float]) -> dict[Convolve, float]:
         """Each layer's Sigma in turn gets the factor that suits the variance that its weights give with none."""
         size = self._sizes(self._needs_tables).max()
-        require_memory(8 * LIVE_TABLES * size, "following each pair of positions", "use smaller images")
+        require_memory(8 * LIVE_TABLES * size, "following each pair of positions", SMALLER_IMAGES)
         images = spread_out(len(self._pixels), int(RESCALED_ENTRIES // size) or 1)
         found = {}
 
