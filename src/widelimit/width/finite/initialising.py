@@ -101,9 +101,7 @@ def _weights(target: Target, path: str, layer: RandomLayer, generator: Any) -> A
         deviation = math.sqrt((layer.weight_var or 0) / target.scale / math.prod(size or ()))
         return deviation * torch.randn(target.weight.shape, generator=generator)
     if size is None:
-        raise InputError(
-            f"input_shape: {path} is correlated, so give the images' shape, as in `input_shape=(3, 24, 32)`"
-        )
+        raise InputError(f"input_shape: {path} is correlated, so give the images' shape, as in input_shape=(3, 24, 32)")
     filters = torch.empty(target.weight.numel() // math.prod(size), 1, *size)
     prior = {name: value for name, value in _prior_of(layer).items() if name != "bias_var"}
     try:
@@ -147,7 +145,7 @@ def _by_definition(module: Any, net: Network, shape: Shape | None) -> list[Targe
         if before is not None and is_chain and not _may_follow(part, before):
             raise InputError(
                 f"{name}: it cannot take the output of the layer that is defined before it; define the layers in the "
-                "network's order, or if from_torch translates the module, give `input_shape=`"
+                "network's order, or if from_torch translates the module, give input_shape"
             )
         if isinstance(part, nn.Linear):
             size = _feature_map(part, before, maps)
