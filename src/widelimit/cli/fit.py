@@ -107,8 +107,10 @@ def fit(
         expectation_text(expected),
     ]
     if twice is not None:
-        figure = f"{twice:.1%}" if expected.metric == "accuracy" else f"{twice:.3g}"
-        gain = "gain little" if figure in lines[-1].partition("(")[0] else f"make that about {figure}"
+        now, then = (
+            format(each, ".1%" if expected.metric == "accuracy" else ".3g") for each in (expected.value, twice)
+        )
+        gain = "gain little" if then == now else f"make that about {then}"
         lines.append(f"Twice the data would {gain}, by a heuristic.")
     figures, parts = _in_detail(estimator.fitted_, expected)
     result |= figures

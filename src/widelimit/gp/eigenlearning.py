@@ -1,5 +1,6 @@
 """`spectrum`: what a kernel's eigenvalues say of a task."""
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -66,15 +67,23 @@ class KernelSpectrum:
             raise InputError(f"sizes: expected numbers of training items, each at least 1, got {shown(sizes)}")
         if (counts > self.trusted_size).any():
             warn(
-                f"sizes: beyond {self.trusted_size:,}, the error is a power law's extrapolation, which is often too "
-                "low; a kernel of more items is trusted further"
+                f"sizes: beyond {self.trusted_size:,}, the error is a power law's extrapolation, which may be far "
+                "off; a kernel of more items is trusted further"
             )
         noise = max(
             self.noise if noise is None else real_number("noise", noise, least=0),
             self._decomposition.least_noise,
             LEAST_NOISE,
         )
-        return np.reshape([self._error(size, noise) for size in counts.ravel().tolist()], counts.shape)[()]
+        at_hand = len(self._targets)
+
+        @functools.cache  # every extrapolation starts from the same two
+        def error(size: float) -> float:
+            if size <= at_hand:
+                return self._error_of_subset(size, noise)
+            return error(at_hand) * left_by_doubling(error(at_hand / 2), error(at_hand)) ** math.log2(size / at_hand)
+
+        return np.reshape([error(size) for size in counts.ravel().tolist()], counts.shape)[()]
 
     def plot(self, path: PathLike | None = None, *, noise: float | None = None) -> Any:
         """The eigenvalues, the alignment and the predicted error, in one Matplotlib `Figure`.
@@ -105,11 +114,7 @@ class KernelSpectrum:
         plotting.tidy(of_errors, "Error on new items", "training items", "mean squared error")
         return plotting.saved(figure, path)
 
-    def _error(self, size: float, noise: float) -> float:
-        count = len(self._targets)
-        if size > count:
-            with_all = self._error(count, noise)
-            return with_all * left_by_doubling(self._error(count / 2, noise), with_all) ** math.log2(size / count)
+    def _error_of_subset(self, size: float, noise: float) -> float:
         ridge, inflation = equivalent(self._decomposition.values, size, noise)
         errors = self._decomposition.held_out(self._targets, np.array([ridge]), self._groups).errors
         return inflation * float(np.mean(errors**2))

@@ -15,7 +15,7 @@ from typing import assert_never
 import numpy as np
 
 from widelimit.kernels.by_layer.transposes import through_convolution, through_mean
-from widelimit.kernels.engines.reference.recursion import Kernels, Pairs, needs_full, propagate
+from widelimit.kernels.engines.reference.recursion import Kernels, Pairs, mixed, needs_full, propagate
 from widelimit.kernels.features.moments import Moments
 from widelimit.kernels.task import Task
 from widelimit.model.arrays import Array
@@ -90,18 +90,15 @@ class Follower:
                 self.follow(step.branches["keys"], kernels, True)
                 values, of_values = self.follow(step.branches["values"], kernels, True)
                 left, right = self._pairs.own(step, kernels)
-                result = values.map(lambda each: left.mT @ each @ right).narrowed(full)
-                return result, lambda moments: of_values(left @ moments @ right.mT)
+                return mixed(values, left, right).narrowed(full), lambda moments: of_values(left @ moments @ right.mT)
             case Mix():
                 matrix = self._pairs.own(step, kernels)[0] if step.matrix is None else step.matrix
                 return propagate([step], kernels, full, self._pairs), lambda moments: matrix @ moments @ matrix.mT
             case Average() | Resample():
                 return propagate([step], kernels, full, self._pairs), functools.partial(through_mean, step)
             case Unroll():
-                count = step.window.inputs
-                return propagate(
-                    [step], kernels, full, self._pairs
-                ), lambda moments: moments * mean_weights(count, full)
+                result, count = propagate([step], kernels, full, self._pairs), step.window.inputs
+                return result, lambda moments: moments * mean_weights(count, full)
             case Multiply() | Normalise() | Drop() | Weigh() | Embed() | Unpack():
                 return self._entrywise(step, kernels, full)
             case _:

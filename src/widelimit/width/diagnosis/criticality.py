@@ -115,7 +115,7 @@ def critical(activation: Pointwise, *, bias_var: float = 0) -> CriticalPoint:
     """
     if not isinstance(activation, Pointwise):
         raise InputError(
-            f"activation: expected one of widelimit's, such as widelimit.Tanh() or widelimit.Activation(np.tanh), got "
+            "activation: expected one of widelimit's, such as widelimit.Tanh() or widelimit.Activation(np.tanh), got "
             f"{shown(activation)}"
         )
     bias = real_number("bias_var", bias_var, least=0)
@@ -206,7 +206,9 @@ class Chain:
             return (weight_var * moment + bias) / variances[0, 0] - correlation
 
         below_one = next((1 - gap for gap in np.logspace(-1, -7, 7) if name == "chaotic" and rise(1 - gap) < 0), None)
-        correlation = 1.0 if below_one is None else optimize.brentq(rise, 0, below_one) if rise(0) > 0 else 0.0
+        correlation = 1.0
+        if below_one is not None:
+            correlation = optimize.brentq(rise, 0, below_one) if rise(0) > 0 else 0.0
         of_correlation = weight_var * self.activation.slope_moment(correlation * variances[0], *variances).item()
         depths = map(_depth, (weight_var * self.square_slope(variance), of_correlation, factor))
         return Phase(name, variance, factor, correlation, *depths)

@@ -9,10 +9,9 @@ from widelimit.errors import InputError, optional_package
 from widelimit.kernels.by_layer.moments import LayerMoments, LayerRecursion
 from widelimit.model.layers.base import named_layers
 from widelimit.model.network import Network
-from widelimit.model.parameters import parameter_values
 from widelimit.model.steps import Normalise, walk
 from widelimit.width.diagnosis.findings import Fault, faults_of, starts_at_zero, width_findings
-from widelimit.width.diagnosis.rescaling import rescaled
+from widelimit.width.diagnosis.rescaling import rescaled, weight_fields
 from widelimit.width.diagnosis.result import Diagnosis
 from widelimit.width.finite.widths import Width, count_channels
 
@@ -143,8 +142,7 @@ def _by_rescaling(net: Network, x: np.ndarray, names: list[str], threads: int | 
         return None
     if _of_recursion(names, LayerRecursion(mended, x), threads)[1]:
         return None
-    fields = parameter_values(mended).items()
-    first, *others = (np.sum(value) for path, value in fields if path.endswith((".weight_var", ".covariance")))
+    first, *others = map(np.sum, weight_fields(mended).values())
     if len(others) < 2:
         return f"weight_var={first:.3g} in the first layer, and the like in the others, mends it"
     low, middle, high = np.quantile(others[:-1], [0.1, 0.5, 0.9])

@@ -10,7 +10,7 @@ from widelimit.errors import InputError, real_number
 from widelimit.kernels.by_layer.moments import LayerRecursion, spread_out
 from widelimit.model.images import checked_images
 from widelimit.model.network import Network
-from widelimit.model.parameters import parameter_values, with_parameters
+from widelimit.model.parameters import layer_of, parameter_values, with_parameters
 from widelimit.model.steps import Activate, Convolve, walk
 from widelimit.width.diagnosis.criticality import Chain
 
@@ -42,11 +42,7 @@ def rescaled(net: Network, x: Any, *, variance: float | None = None) -> Network:
         raise InputError("net: it is None, as for a module with no exact limit; write a Network with its layers")
     x = checked_images("x", x)
     recursion = LayerRecursion(net, x[spread_out(len(x), MOST_IMAGES)])
-    fields = {
-        path.rpartition(".")[0]: (path, value)
-        for path, value in parameter_values(net).items()
-        if path.endswith((".weight_var", ".covariance"))
-    }
+    fields = {layer_of(path): (path, value) for path, value in weight_fields(net).items()}
     wanted = _wanted_of_weights(recursion, None if variance is None else real_number("variance", variance, above=0))
 
     def factor_of(step: Convolve, found: float) -> float:
@@ -61,6 +57,12 @@ def rescaled(net: Network, x: Any, *, variance: float | None = None) -> Network:
 
     factors = {step.path: factor for step, factor in recursion.factors(factor_of).items()}
     return with_parameters(net, {path: factors[layer] * np.array(value) for layer, (path, value) in fields.items()})
+
+
+def weight_fields(net: Network) -> dict[str, Any]:
+    """Each random layer's `weight_var` or `covariance`, by its path."""
+    fields = parameter_values(net).items()
+    return {path: value for path, value in fields if path.endswith((".weight_var", ".covariance"))}
 
 
 def _wanted_of_weights(recursion: LayerRecursion, variance: float | None) -> dict[Convolve, float]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from widelimit.errors import InputError, counted, optional_package, random_generator
+from widelimit.errors import InputError, counted, optional_package
 from widelimit.frontends.pytorch.translation import check_parts, translated
 from widelimit.model.correlations import Independent
 from widelimit.model.layers.base import named_layers
@@ -12,7 +12,7 @@ from widelimit.model.layers.convolution import Dense, RandomLayer, SlidingLayer
 from widelimit.model.network import Network, checked_network, steps_of
 from widelimit.model.shapes import Shape, checked_input_shape, shape_text
 from widelimit.model.steps import random_steps
-from widelimit.width.finite.modules import correlated_normal_
+from widelimit.width.finite.modules import correlated_normal_, torch_generator
 
 MATCHING = "give it one Conv or Dense for each of the module's layers, as from_torch(module, input_shape).net has"
 
@@ -56,7 +56,7 @@ def initialise_(module: Any, net: Network, *, input_shape: Sequence[int] | None 
     check_parts(module)
     layers = _random_layers(checked_network(net))
     shape = net.input_shape if input_shape is None else checked_input_shape(input_shape)
-    generator = None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
+    generator = torch_generator(seed)
     targets = (shape and _by_translation(module, shape)) or _by_definition(module, net, shape)
     if len(targets) != len(layers) or not layers:
         raise InputError(
@@ -133,7 +133,8 @@ def _by_definition(module: Any, net: Network, shape: Shape | None) -> list[Targe
 
     kinds = nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d
     steps = random_steps(steps_of(net, shape[1:])) if shape else []
-    maps = [step.window.size for step in steps if isinstance(_random_layers(net).get(step.path), Dense)]
+    layers = _random_layers(net)
+    maps = [step.window.size for step in steps if isinstance(layers.get(step.path), Dense)]
     targets = []
     is_chain = not any(layer.chains for layer in net.layers)
     before = None  # the layer

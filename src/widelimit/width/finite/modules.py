@@ -36,13 +36,20 @@ def torch_module(net: Network, input_shape: Sequence[int], *, width: Width, outp
     >>> module(torch.ones(2, 1, 8, 8)).shape
     torch.Size([2, 10])
     """
-    torch = optional_package("torch", "torch", "torch_module")
+    optional_package("torch", "torch", "torch_module")
     from widelimit.width.finite.torch_layers import FiniteModule
 
     shape = checked_input_shape(input_shape)
     steps = steps_on(net, shape)
-    generator = None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
+    generator = torch_generator(seed)
     return FiniteModule(steps, shape, count_channels(steps, shape, width, outputs), int(outputs), generator)
+
+
+def torch_generator(seed: Any) -> Any:
+    """From a user's seed. None stands for PyTorch's global generator."""
+    import torch
+
+    return None if seed is None else torch.Generator().manual_seed(int(random_generator(seed).integers(2**63)))
 
 
 def correlated_normal_(

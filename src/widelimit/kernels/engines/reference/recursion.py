@@ -129,11 +129,11 @@ def propagate(steps: Sequence[Step], kernels: Kernels, full_output: bool, pairs:
                 kernels = _rescaled(kernels, *pairs.own(step, kernels))
             case Mix():
                 shared = None if step.matrix is None else (like(step.matrix, kernels.nngp),) * 2
-                kernels = _mixed(kernels, *(shared or pairs.own(step, kernels)))
+                kernels = mixed(kernels, *(shared or pairs.own(step, kernels)))
             case Embed():
                 kernels = _embedded(step, kernels)
             case Attend():
-                kernels = _mixed(propagate(step.branches["values"], kernels, True, pairs), *pairs.own(step, kernels))
+                kernels = mixed(propagate(step.branches["values"], kernels, True, pairs), *pairs.own(step, kernels))
             case _:
                 assert_never(step)
         kernels = kernels.narrowed(full)
@@ -166,7 +166,7 @@ def _rescaled(kernels: Kernels, gains1: Array, gains2: Array) -> Kernels:
     return kernels.times(gains1[..., :, None] * gains2[..., None, :] if kernels.full else gains1 * gains2)
 
 
-def _mixed(kernels: Kernels, matrix1: Array, matrix2: Array) -> Kernels:
+def mixed(kernels: Kernels, matrix1: Array, matrix2: Array) -> Kernels:
     return kernels.map(lambda each: matrix1.mT @ each @ matrix2)
 
 
